@@ -12,8 +12,12 @@ from torch import Tensor
 
 from fastvrf._bases import Bases, GaussianBases
 from fastvrf._cholesky import factorise, raise_if_failed
+from fastvrf.covariances.base import CovarianceLike, diagonal
 
 __all__ = [
+    "gp_log_marginal",
+    "gp_predict",
+    "gram",
     "krr_solve",
     "krr_solve_ex",
     "rff_features",
@@ -31,6 +35,13 @@ class KrrSolution(NamedTuple):
     logdet: Tensor
     info: Tensor
     jitter: Tensor
+
+
+class Posterior(NamedTuple):
+    """What ``gp_predict`` returns."""
+
+    mean: Tensor
+    variance: Tensor | None
 
 
 def rff_features(x: Tensor, omega: Bases, bias: Tensor, *, scale: float | None = None) -> Tensor:
@@ -129,6 +140,82 @@ def rff_krr(
     z = rff_features(_real_rows(x, mask), omega, bias, scale=scale)
     alpha = krr_solve(z @ z.mT, y, ridge, mask=mask, jitter=jitter, check=check)
     return (rff_features(query, omega, bias, scale=scale) @ z.mT) @ alpha
+
+
+def gram(covariance: CovarianceLike, x: Tensor, x2: Tensor | None = None) -> Tensor:
+    """k(x, x2)."""
+    return covariance(x, x if x2 is None else x2)
+
+
+def gp_log_marginal(
+    covariance: CovarianceLike,
+    x: Tensor,
+    y: Tensor,
+    noise_variance: Tensor | float,
+    *,
+    mask: Tensor | None = None,
+    jitter: float = 0.0,
+    check: bool = True,
+) -> Tensor:
+    """The sum over the outputs of log N(y; 0, k(x, x) + noise_variance I)."""
+    prior = gram(covariance, without_padding(x, mask))
+    return log_density(prior, y, noise_variance, mask=mask, jitter=jitter, check=check)
+
+
+def log_density(
+    gram: Tensor,
+    y: Tensor,
+    ridge: Tensor | float,
+    *,
+    mask: Tensor | None = None,
+    jitter: float = 0.0,
+    check: bool = True,
+) -> Tensor:
+    """``gp_log_marginal`` on a given gram."""
+    system = factorise(gram, ridge, mask, jitter)
+    if check:
+        raise_if_failed(system.info)
+    white = torch.linalg.solve_triangular(system.factor, _real_rows(y, mask), upper=False)
+    points = y.shape[-2] if mask is None else mask.sum(-1, dtype=y.dtype)
+    constant = system.logdet() + points * math.log(2 * math.pi)
+    return -0.5 * (white.square().sum((-2, -1)) + y.shape[-1] * constant)
+
+
+def gp_predict(
+    covariance: CovarianceLike,
+    x: Tensor,
+    y: Tensor,
+    query: Tensor,
+    noise_variance: Tensor | float,
+    *,
+    variance: str | None = "diagonal",
+    mask: Tensor | None = None,
+    jitter: float = 0.0,
+    check: bool = True,
+) -> Posterior:
+    """k(query, x) A⁻¹ y and k(query, query) − k(query, x) A⁻¹ k(x, query), for A = K + noise I."""
+    x = without_padding(x, mask)
+    system = factorise(gram(covariance, x), noise_variance, mask, jitter)
+    if check:
+        raise_if_failed(system.info)
+    cross = _real_rows(gram(covariance, x, query), mask)
+    mean = cross.mT @ torch.cholesky_solve(_real_rows(y, mask), system.factor)
+    if variance is None:
+        return Posterior(mean, None)
+    white = torch.linalg.solve_triangular(system.factor, cross, upper=False)
+    if variance == "full":
+        spread = gram(covariance, query) - white.mT @ white
+        return Posterior(mean, spread.expand(*mean.shape[:-1], -1))
+    spread = (diagonal(covariance, query) - white.square().sum(-2)).clamp(min=0)
+    return Posterior(mean, spread.expand(mean.shape[:-1]))
+
+
+def without_padding(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Masked points moved onto a real one, where a covariance is finite and the centre is near."""
+    if mask is None:
+        return x
+    first = mask & (mask.cumsum(-1) == 1)
+    return torch.where(mask[..., None], x, _real_rows(x.detach(), first).sum(-2, keepdim=True))
 
 
 def _built(omega: Bases) -> Tensor:
