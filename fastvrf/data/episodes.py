@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastvrf.data.errors import InputError
+
 SPLITS = ("train", "val", "test")
 
 Embed = Callable[[Tensor], Tensor]  # [N, *input] to [N, d]
@@ -39,6 +41,10 @@ class TaskShape(NamedTuple):
 class Tasks(Protocol):
     """One split of a data set, on a device."""
 
+    @property
+    def test_queries(self) -> int:
+        """How many queries a class has in the data set's protocol of evaluation."""
+
     def most_queries(self, shot: int) -> int | None:
         """How many queries every class has left beside its support; None if there is no limit."""
 
@@ -50,6 +56,11 @@ class Tasks(Protocol):
 
     def embedded(self, embed: Embed) -> "Tasks":
         """The same tasks with features for inputs. A stored input is embedded once."""
+
+
+def require_one_way(shape: TaskShape, dataset: str) -> None:
+    if shape.way != 1:
+        raise InputError(f"--way is {shape.way}, but {dataset} is regression and has no classes")
 
 
 def uniforms(seed: int, stream: int, indices: range, count: int) -> Tensor:

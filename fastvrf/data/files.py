@@ -15,11 +15,14 @@ from fastvrf.data.errors import InputError
 
 def write_atomically(path: Path, content: bytes) -> None:
     """After a crash or a full disk, ``path`` holds its old content or all of the new."""
+    _replace(path, lambda partial: partial.write_bytes(content))
+
+
+def _replace(path: Path, write: Callable[[Path], object]) -> None:
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
+        write(partial)
+        with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
@@ -35,14 +38,14 @@ def cache_folder() -> Path:
 
 
 def cached(name: str, compute: Callable[[], Tensor]) -> Tensor:
-    """The tensor kept under ``name``, computed if it is absent or damaged."""
+    """The tensor kept under ``name``, mapped into memory; computed if it is absent or damaged."""
     path = cache_folder() / f"{name}.safetensors"
     with suppress(OSError, SafetensorError):
-        return safetensors.torch.load(path.read_bytes())["tensor"]
+        return safetensors.torch.load_file(path)["tensor"]
     tensor = compute()
-    with suppress(OSError):  # without a cache, the next run is only slower
+    with suppress(OSError, SafetensorError):  # without a cache, the next run is only slower
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, safetensors.torch.save({"tensor": tensor}))
+        _replace(path, lambda partial: safetensors.torch.save_file({"tensor": tensor}, partial))
     return tensor
 
 

@@ -1,71 +1,112 @@
-"""Images in a zip file or a folder, read alike."""
+"""Users' images: found among the litter of their folders, and read as a viewer shows them."""
 
-import hashlib
 import io
 import os
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import struct
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
 
 from fastvrf.data.errors import InputError
 
-
-def fingerprint(source: Path) -> str:
-    """A digest that changes with the source: of a zip's bytes, or a folder's sizes and times."""
-    if source.is_file():
-        with source.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    stats = {name: os.stat(f"{source}/{name}") for name in _pngs(_walk(source))}
-    stamps = sorted((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items())
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()
-
-
-@contextmanager
-def open_images(source: Path) -> Iterator[tuple[list[str], Callable[[str], Image.Image]]]:
-    """The sorted names of the source's PNG files, and a function that decodes one."""
-    if source.is_dir():
-        yield _pngs(_walk(source)), _decoder(source, lambda name: (source / name).read_bytes())
-        return
-    try:
-        archive = zipfile.ZipFile(source)
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{source} is not a whole zip file; replace or delete it") from error
-    with archive:
-        yield _pngs(archive.namelist()), _decoder(source, archive.read)
-
-
-def _walk(folder: Path) -> list[str]:
-    names = []
-    for parent, _, files in os.walk(folder, followlinks=True):
-        prefix = Path(parent).relative_to(folder).as_posix()
-        names += [name if prefix == "." else f"{prefix}/{name}" for name in files]
-    return names
-
-
-def _pngs(names: list[str]) -> list[str]:
-    def hidden(name: str) -> bool:
-        return any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
-
-    return sorted(name for name in names if name.lower().endswith(".png") and not hidden(name))
-
-
-def _decoder(source: Path, read: Callable[[str], bytes]) -> Callable[[str], Image.Image]:
-    def decode(name: str) -> Image.Image:
-        try:
-            image = Image.open(io.BytesIO(read(name)))
-            image.load()
-        except _UNREADABLE as error:
-            raise InputError(f"{name} in {source} is not a readable image") from error
-        return image
-
-    return decode
-
-
-_UNREADABLE = (
-    *(OSError, SyntaxError, ValueError, Image.DecompressionBombError),  # from Pillow
-    *(EOFError, RuntimeError, zipfile.BadZipFile, zlib.error),  # cut, encrypted or damaged members
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "SUN")
+_HEIF = (".heic", ".heif")  # listed, so that they are refused by name rather than passed over
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
+    *(".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".ras", *_HEIF),
 )
+
+
+def read_image(path: Path) -> Image.Image:
+    """The picture in sRGB, upright, on white where it is transparent."""
+    return decode(path, str(path))
+
+
+def list_images(folder: Path) -> list[Path]:
+    """Every image under the folder, sorted."""
+    return [folder / name for name in walk(folder) if is_image(name)]
+
+
+def class_folders(folder: Path) -> dict[str, list[Path]]:
+    """The images of each subfolder, by its name."""
+    layout = "expected one subfolder of images for each class"
+    images = list_images(folder)
+    classes: dict[str, list[Path]] = {name: [] for name in subfolders(folder)}
+    if not classes:
+        raise InputError(f"{folder} has no subfolders; {layout}")
+    for image in images:
+        if image.parent == folder:
+            raise InputError(f"{image} belongs to no class; {layout}")
+        classes[image.parts[len(folder.parts)]].append(image)
+    for name, members in classes.items():
+        if not members:
+            raise InputError(f"{folder / name} holds no images; {layout}")
+    return classes
+
+
+def subfolders(folder: Path) -> list[str]:
+    return sorted(p.name for p in folder.iterdir() if p.is_dir() and not is_litter(p.name))
+
+
+def walk(folder: Path) -> list[str]:
+    """The sorted relative names of the files under the folder, without litter."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot list the folder {error.filename}: {error.strerror}") from error
+
+    names = []
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        relative = Path(parent).relative_to(folder)
+        if os.path.islink(parent) and any((folder / p).samefile(parent) for p in relative.parents):
+            folders[:] = files[:] = []  # a link back to a folder on the way here
+        folders[:] = [name for name in folders if not is_litter(name)]
+        prefix = "".join(f"{part}/" for part in relative.parts)
+        names += [prefix + name for name in files if not is_litter(name)]
+    return sorted(names)
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def decode(file: Path | io.BytesIO, name: str, side: int | None = None) -> Image.Image:
+    """As ``read_image``. Given the side that is needed, a large JPEG is decoded at a fraction."""
+    Image.init()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of damaged tags, which viewers pass over
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            with Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
+                if side is not None:
+                    image.draft(None, (2 * side, 2 * side))
+                return _as_shown(ImageOps.exif_transpose(image))
+    except (Image.DecompressionBombWarning, Image.DecompressionBombError) as error:
+        raise InputError(
+            f"{name} has more than {Image.MAX_IMAGE_PIXELS:,} pixels, the limit; scale it down"
+        ) from error
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
+        reason = getattr(error, "strerror", None) or "it is damaged, or of an unknown format"
+        if name.lower().endswith(_HEIF):
+            reason = "HEIC is not supported, so export it as JPEG"
+        raise InputError(f"{name} is not a readable image: {reason}") from error
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode == "F" or image.mode.startswith("I"):  # Pillow would clip these, not scale them
+        levels = np.nan_to_num(image) * (255.0 if image.mode == "F" else 1 / 257)
+        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    if profile:
+        with suppress(ImageCms.PyCMSError):  # a viewer ignores a profile that does not fit
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
+    return image.convert("RGB")

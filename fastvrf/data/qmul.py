@@ -1,0 +1,93 @@
+"""QMUL head pose (Gong, McKenna and Collins, 1996): predict the tilt of a head as it turns."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fastvrf.data.episodes import SPLITS, Embed, Episode, TaskShape, require_one_way, send, uniforms
+from fastvrf.data.errors import InputError
+from fastvrf.data.pixels import decoded
+from fastvrf.data.qmul_split import SUBJECTS
+from fastvrf.data.sources import Picture, Source, locate
+from fastvrf.data.splits import require_disjoint
+from fastvrf.data.stored import embed_all, floats
+
+FOLDER = "QMUL_360degreeViewSphere_FaceDatabase"
+LAYOUT = f"{FOLDER}.zip or the folder {FOLDER}/, holding Set1_Greyscale/<Subject>Grey/*.ras"
+SIDE = 100
+TILTS, YAWS = range(60, 121, 10), range(0, 181, 10)
+
+
+@dataclass(frozen=True)
+class PoseTasks:
+    """A task is one subject; at yaw 10 i, the tilt is 90 + 10 round(a sin(φ + i)).
+
+    a is uniform in [−3, 3] and φ in [−5, 5]. The target is (tilt − 90) / 30.
+    """
+
+    split: str
+    names: list[str]
+    inputs: Tensor  # [subjects · tilts · yaws, *input]
+    test_queries: int = len(YAWS) - 5
+
+    def most_queries(self, shot: int) -> int:
+        return len(YAWS) - shot
+
+    def check(self, shape: TaskShape) -> None:
+        require_one_way(shape, "qmul")
+        if shape.queries > self.most_queries(shape.shot):
+            raise InputError(
+                f"a trajectory has {len(YAWS)} frames, but --shot {shape.shot} and --queries "
+                f"{shape.queries} need {shape.shot + shape.queries}"
+            )
+
+    def sample(self, shape: TaskShape, seed: int, indices: range, augment: bool = False) -> Episode:
+        numbers = uniforms(seed, SPLITS.index(self.split), indices, 3 + len(YAWS))
+        subject, a, phase, keys = numbers.split([1, 1, 1, len(YAWS)], 1)
+        frames = keys.argsort()[:, : shape.shot + shape.queries]  # [T, n + m]
+        tens = ((6 * a - 3) * torch.sin(10 * phase - 5 + frames)).round()  # tilt − 90, over 10
+        views = (subject * len(self.names)).long() * len(TILTS) + tens.long() + TILTS.index(90)
+        device, points = self.inputs.device, [shape.shot, shape.queries]
+        x = floats(self.inputs[send(views * len(YAWS) + frames, device)])
+        y = send(tens.float()[..., None] / 3, device)
+        (support_x, query_x), (support_y, query_y) = x.split(points, 1), y.split(points, 1)
+        return Episode(support_x, support_y, query_x, query_y)
+
+    def embedded(self, embed: Embed) -> "PoseTasks":
+        return replace(self, inputs=embed_all(embed, self.inputs))
+
+
+def load(data: Path | None, split: str, device: torch.device) -> PoseTasks:
+    source = locate(data, [f"qmul/{FOLDER}", FOLDER], LAYOUT)
+    lists = _subjects(source.path.parent if source.path.is_file() else source.path)
+    names = sorted(set(lists.get(split, lists["train"])))  # by default, no subject validates
+    found = source.folders(2)
+    pictures = [view for name in names for view in _views(source, found, name)]
+    return PoseTasks(split, names, decoded(pictures, 1, SIDE).to(device))
+
+
+def _subjects(folder: Path) -> dict[str, list[str]]:
+    """The user's lists, or else the published ones."""
+    given = [split for split in SPLITS if (folder / f"{split}.txt").is_file()]
+    if not given:
+        return SUBJECTS
+    lists = {split: Source(folder).lines(f"{split}.txt") for split in given}
+    if not ({"train", "test"} <= set(lists) and all(lists.values())):
+        raise InputError(
+            f"lists of subjects in {folder} must be train.txt, test.txt and perhaps val.txt, "
+            "each with at least one subject's folder, one a line"
+        )
+    require_disjoint(lists, folder, "list each subject once")
+    return lists
+
+
+def _views(source: Source, found: dict[str, list[Picture]], subject: str) -> list[Picture]:
+    """Tilt after tilt. A file's name need not begin with its subject's."""
+    pictures = found.get(f"Set1_Greyscale/{subject}", [])
+    by_pose = {"_".join(picture.name.lower().split("_")[-2:]): picture for picture in pictures}
+    poses = [f"{tilt:03}_{yaw:03}.ras" for tilt in TILTS for yaw in YAWS]
+    if absent := [pose for pose in poses if pose not in by_pose]:
+        raise InputError(f"expected Set1_Greyscale/{subject}/*_{absent[0]} in {source.path}")
+    return [by_pose[pose] for pose in poses]
