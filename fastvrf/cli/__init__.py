@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 import typer
 
-from fastvrf.cli import demo, evaluate, info, train, tune
+from fastvrf.cli import demo, evaluate, info, plot, train, tune
 from fastvrf.data.errors import InputError
 
 __all__ = ["main"]
@@ -21,6 +21,7 @@ app.command("demo")(demo.demo)
 app.command("info")(info.info)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
+app.add_typer(plot.app, name="plot")
 app.command("tune")(tune.tune)
 
 

@@ -51,7 +51,7 @@ def _print_times(backend: str, device: torch.device) -> None:
 def _learn_sines(steps: int, backend: str, device: torch.device) -> None:
     config, sine = recipe("sine", steps=steps), DATASETS["sine"]
     torch.manual_seed(config.seed)
-    model = build_model(config, sine, backend).to(device)
+    model = build_model(config, backend).to(device)
     test = sine.load(None, "test", device)
     shape = evaluation_shape(test, config.way, config.shot)
     print(f"\nMetaVRF fits a new sine from {config.shot} points, over {EPISODES:,} test tasks:")

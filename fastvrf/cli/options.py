@@ -7,6 +7,7 @@ import torch
 from typer import Option
 
 from fastvrf.backends import select
+from fastvrf.data.episodes import SPLITS
 from fastvrf.data.errors import InputError
 
 Data = Annotated[
@@ -14,7 +15,7 @@ Data = Annotated[
     Option(
         envvar="FASTVRF_DATA",
         metavar="DIR",
-        help="The folder that holds one folder for each data set. Absent sets are downloaded.",
+        help="The folder that holds one folder for each data set. Omniglot is downloaded if absent.",
     ),
 ]
 Device = Annotated[
@@ -23,6 +24,11 @@ Device = Annotated[
 Backend = Annotated[
     str | None, Option(help="reference, cpu or cuda; by default the fastest that can run.")
 ]
+Split = Annotated[str, Option(help=f"One of {', '.join(SPLITS)}.")]
+Way = Annotated[int | None, Option(help="Classes in a task; by default the run's.")]
+Shot = Annotated[int | None, Option(help="For each class; by default the run's.")]
+Episodes = Annotated[int, Option(help="Tasks to score.")]
+Seed = Annotated[int, Option(help="Decides the episodes.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 
 

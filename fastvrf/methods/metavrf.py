@@ -2,10 +2,17 @@
 
 from torch import Tensor, nn
 
-from fastvrf.data import Episode
-from fastvrf.methods.method import Method, ModelSpec, Outcome, prediction_loss
+from fastvrf.data.episodes import Episode, TaskShape
+from fastvrf.data.errors import InputError
+from fastvrf.methods.method import Method, Outcome, prediction_loss
+from fastvrf.methods.spec import Bases, ModelSpec
 from fastvrf.nn import MetaVRFHead
 from fastvrf.nn.backbones import Backbone
+
+OPTIONS = (
+    *("bases", "context", "prior", "infer", "focus", "see_targets"),
+    *("normalise", "resample", "kl_weight"),
+)
 
 
 class MetaVRF(Method):
@@ -29,32 +36,44 @@ class MetaVRF(Method):
         super().__init__(backbone)
         self.head, self.kl_weight = head, kl_weight
 
-    def forward(self, episode: Episode) -> Outcome:
-        support, query = self._embed(episode.support_x, episode.query_x)
-        predictions, kl = self.head.forward_with_kl(support, episode.support_y, query)
-        misfit = prediction_loss(predictions, episode.query_y)
-        return Outcome(predictions, {"prediction": misfit, "kl": self.kl_weight * kl.mean()})
+    def _learn(self, embedded: Episode) -> Outcome:
+        predictions, kl = self.head.forward_with_kl(*embedded[:3])
+        losses = {"prediction": prediction_loss(predictions, embedded.query_y)}
+        if self.head.prior is not None:
+            losses["kl"] = self.kl_weight * kl.mean()
+        return Outcome(predictions, losses)
 
     def _predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
         return self.head(support, support_y, query)
 
-    def _floats_per_task(self, support: int, queries: int) -> int:
-        width, bases = self.head.width, self.head.bases  # the reference holds bases and features
+    def _floats_per_task(self, shape: TaskShape) -> int:
+        support, queries = shape.way * shape.shot, shape.way * shape.queries
+        width, bases = self.head.width, len(self.head.bias)  # the reference holds all features
         return (support + queries) * (width + bases + support) + bases * width
 
-    def _redraw(self, bases: int) -> None:
-        self.head.redraw(bases)
+    def _redraw(self, bases: Bases, samples: int = 1) -> None:
+        self.head.redraw(bases, samples)
 
 
-def build(spec: ModelSpec, backbone: Backbone, has_classes: bool, backend: str | None) -> MetaVRF:
+def build(spec: ModelSpec, backbone: Backbone, backend: str | None) -> MetaVRF:
+    classes = spec.has_classes
+    if spec.focus and not (classes and spec.infer):
+        raise InputError("--focus infers the bases from classes; add --no-focus")
+    if spec.see_targets and classes:
+        raise InputError("--see-targets is for regression; --focus uses the classes")
     head = MetaVRFHead(
         backbone.width,
         spec.bases,
-        layers=3 if has_classes else 2,  # Tables 9 and 8
+        layers=3 if classes else 2,  # Tables 9 and 8
+        context=spec.context,
+        prior=spec.prior,
+        infer=spec.infer,
+        focus=spec.focus,
+        targets=1 if spec.see_targets else None,
         normalise=spec.normalise,
         resample=spec.resample,
-        ridge=0.1 if has_classes else 0.01,
-        logit_scale=10.0 if has_classes else None,
+        ridge=0.1 if classes else 0.01,
+        logit_scale=10.0 if classes else None,
         backend=backend,
     )
     return MetaVRF(backbone, head, kl_weight=spec.kl_weight)

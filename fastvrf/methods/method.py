@@ -1,27 +1,16 @@
 """What training and evaluation ask of every method."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from fastvrf.data import Episode
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelSpec:
-    """The options that shape a model. One added later needs a default that keeps old runs alike."""
-
-    method: str
-    backbone: str
-    dropout: float
-    bases: int
-    normalise: bool
-    resample: bool
-    kl_weight: float
+from fastvrf.data.episodes import Episode, Tasks, TaskShape
+from fastvrf.data.errors import InputError
+from fastvrf.methods.spec import Bases
 
 
 class Outcome(NamedTuple):
@@ -35,27 +24,60 @@ class Method(nn.Module, ABC):
     def __init__(self, backbone: nn.Module) -> None:
         super().__init__()
         self.backbone = backbone
+        self._turns, self._transductive = 1, False
 
-    @abstractmethod
     def forward(self, episode: Episode) -> Outcome:
         """The predictions for a batch of tasks, and the losses to train on."""
+        support, query = self._embed(episode.support_x, episode.query_x)
+        turns = self._turns if self.training else 1
+        embedded = episode._replace(support_x=support, query_x=query)
+        predictions, losses = self._learn(take_turns(embedded, turns))
+        return Outcome(predictions[::turns], losses)
 
-    @abstractmethod
-    def _predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
-        """``predict`` from features, ``[T, n, d]`` and ``[T, m, d]``."""
-
-    @abstractmethod
-    def _floats_per_task(self, support: int, queries: int) -> int:
-        """About how many numbers ``_predict_embedded`` holds at once for a task of this size."""
-
-    @abstractmethod
-    def _redraw(self, bases: int) -> None:
-        """Predict with this many random features from now on."""
+    def _learn(self, embedded: Episode) -> Outcome:
+        """``forward`` from what ``_encode`` gave."""
+        predictions = self._predict_embedded(*embedded[:3])
+        return Outcome(predictions, {"prediction": prediction_loss(predictions, embedded.query_y)})
 
     def predict(self, support_x: Tensor, support_y: Tensor, query_x: Tensor) -> Tensor:
         """Logits or real predictions, ``[T, m, C]``, for the first three fields of an Episode."""
         support, query = self._embed(support_x, query_x)
         return self._predict_embedded(support, support_y, query)
+
+    @abstractmethod
+    def _predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
+        """``predict`` from what ``_encode`` gave, ``[T, n, d]`` and ``[T, m, d]``."""
+
+    def _encode(self, inputs: Tensor) -> Tensor:
+        """The work on ``[N, *input]`` that no task changes. Evaluation does it once an input."""
+        return self.backbone(inputs)
+
+    @abstractmethod
+    def _floats_per_task(self, shape: TaskShape) -> int:
+        """About how many numbers ``_predict_embedded`` holds at once for a task of this shape."""
+
+    def _batch(
+        self, tasks: Tasks, shape: TaskShape, seed: int, indices: range, augment: bool
+    ) -> Episode:
+        """What ``forward`` is trained on."""
+        return tasks.sample(shape, seed, indices, augment)
+
+    def _rate_factor(self, parameter: str) -> float:
+        """The named parameter's learning rate, over the recipe's."""
+        return 1.0
+
+    def _redraw(self, bases: Bases, samples: int = 1) -> None:
+        """Predict with the mean over this many sets of random features from now on."""
+        raise InputError(f"{type(self).__name__} has no random features for --bases or --samples")
+
+    def _transduce(self) -> None:
+        """From now on, batch norm takes its statistics from all the points that it is given."""
+        norms = [module for module in self.modules() if isinstance(module, _BatchNorm)]
+        if not norms:
+            raise InputError("--transductive changes batch norm, and this model has none")
+        for norm in norms:
+            norm.running_mean = norm.running_var = None
+        self._transductive = True
 
     def _embed(self, support_x: Tensor, query_x: Tensor) -> tuple[Tensor, ...]:
         """Both sets' features from one pass, so that batch norm treats them alike."""
@@ -66,8 +88,28 @@ class Method(nn.Module, ABC):
                 "[T, n, *input] and [T, m, *input], with T = 1 for a single task"
             )
         points = torch.cat([support_x, query_x], 1)
-        features = self.backbone(points.flatten(0, 1)).unflatten(0, points.shape[:2])
+        features = self._encode(points.flatten(0, 1)).unflatten(0, points.shape[:2])
         return features.tensor_split([support_x.shape[1]], 1)
+
+
+def take_turns(episode: Episode, turns: int) -> Episode:
+    """Each task ``turns`` times, with its next n points as the support each time.
+
+    The backbone is nearly all of a step's cost, so this gets more tasks for almost nothing. The
+    points must be in the sampler's order, where any n in a row hold each class equally often.
+    """
+    if turns == 1:
+        return episode
+    support_x, support_y, query_x, query_y = episode
+    n, classes = support_x.shape[1], not query_y.is_floating_point()
+    if classes:
+        numbers = torch.arange(support_y.shape[-1], device=query_y.device)
+        query_y = (query_y[..., None] == numbers).to(support_y.dtype)
+    x, y = (
+        torch.stack([points.roll(-n * turn, 1) for turn in range(turns)], 1).flatten(0, 1)
+        for points in (torch.cat([support_x, query_x], 1), torch.cat([support_y, query_y], 1))
+    )
+    return Episode(x[:, :n], y[:, :n], x[:, n:], y[:, n:].argmax(-1) if classes else y[:, n:])
 
 
 def prediction_loss(predictions: Tensor, targets: Tensor) -> Tensor:

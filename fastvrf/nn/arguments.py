@@ -1,6 +1,7 @@
 """Checks of the modules' arguments."""
 
 import math
+from collections.abc import Collection
 from numbers import Integral
 
 import torch
@@ -11,6 +12,11 @@ def require_counts(**counts: int) -> None:
     for name, count in counts.items():
         if not isinstance(count, Integral) or count < 1:
             raise ValueError(f"{name} is {count!r}; it must be a whole number, at least 1")
+
+
+def require_one_of(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
 
 
 def log_of_positive(name: str, value: float) -> float:
@@ -35,9 +41,14 @@ def require_features(draws: Tensor, **features: Tensor) -> None:
             )
 
 
-def require_tasks(x: Tensor, query: Tensor, mask: Tensor | None) -> None:
-    """The mask must mark the support's points, and all three must describe the same tasks."""
-    tasks = {"query": query.shape[:-2]}
+def require_tasks(x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None) -> None:
+    """Targets and mask must match the support's points, and all must describe the same tasks."""
+    _require_tensor("y", y, x.device)
+    if not y.is_floating_point():
+        raise TypeError(f"y is {y.dtype}; it must hold one-hot or real targets, in floating point")
+    if y.shape[-2:-1] != x.shape[-2:-1]:
+        raise ValueError(f"y has shape {list(y.shape)}; it must be [..., {x.shape[-2]}, C]")
+    tasks = {"y": y.shape[:-2], "query": query.shape[:-2]}
     if mask is not None:
         _require_tensor("mask", mask, x.device)
         if mask.dtype != torch.bool or mask.shape[-1:] != x.shape[-2:-1]:

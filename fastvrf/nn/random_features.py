@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf._bases import GaussianBases
-from fastvrf.nn.arguments import log_of_positive, require_counts
+from fastvrf.nn.arguments import log_of_positive, require_counts, require_one_of
 from fastvrf.nn.spectra import matern_draws, orthogonal_draws, uniform_biases
 from fastvrf.ops.features import rff_features
 from fastvrf.ops.gram import rff_gram
@@ -55,8 +55,7 @@ class RandomFeatures(nn.Module):
         super().__init__()
         require_counts(width=width, bases=bases)
         log_of_positive("nu", nu)
-        if kind not in KINDS:
-            raise ValueError(f"kind is {kind!r}; it must be one of {', '.join(KINDS)}")
+        require_one_of("kind", kind, KINDS)
         self.width, self.bases, self.kind, self.nu = width, bases, kind, nu
         self.backend, self.precision = backend, precision
         per_basis = nn.Parameter if learn_bases else nn.Buffer

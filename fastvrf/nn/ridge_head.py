@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastvrf._bases import GaussianBases
 from fastvrf.nn.arguments import log_of_positive
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.ops.fit import rff_krr
@@ -33,11 +32,11 @@ class RidgeRegression(nn.Module):
     def ridge(self) -> Tensor:
         return RIDGE_FLOOR + self.log_ridge.exp()
 
-    def _regress(
-        self, x: Tensor, y: Tensor, query: Tensor, omega: GaussianBases, bias: Tensor, **solve: Any
-    ) -> Tensor:
+    def _solving(self) -> dict[str, Any]:
         # A training step never waits for the device: there, a failed task shows as a NaN loss.
-        fitted = rff_krr(x, y, query, omega, bias, self.ridge, check=not self.training, **solve)
+        return {"ridge": self.ridge, "check": not self.training}
+
+    def _scaled(self, fitted: Tensor) -> Tensor:
         return fitted if self.log_scale is None else self.log_scale.exp() * fitted
 
 
@@ -75,8 +74,9 @@ class RidgeHead(RidgeRegression):
     def forward(self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None = None) -> Tensor:
         """Predictions ``[..., m, C]``; the arguments are those of ``fastvrf.rff_krr``."""
         features = self.features
-        options = features._options()
-        return self._regress(x, y, query, features.omega, features.bias, mask=mask, **options)
+        options = features._options() | self._solving()
+        fitted = rff_krr(x, y, query, features.omega, features.bias, mask=mask, **options)
+        return self._scaled(fitted)
 
     def extra_repr(self) -> str:
         learned = isinstance(self.log_ridge, nn.Parameter)

@@ -2,14 +2,25 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
+from typing import Any
 
 from fastvrf.data.episodes import TaskShape
 from fastvrf.data.errors import InputError
 from fastvrf.data.table import DATASETS
-from fastvrf.methods.method import ModelSpec
+from fastvrf.methods.spec import Bases, ModelSpec, option
 from fastvrf.methods.table import METHODS
 from fastvrf.nn.backbones import BACKBONES
+from fastvrf.nn.context import CONTEXTS
+from fastvrf.nn.metavrf_head import PRIORS
 
+CHOICES: dict[str, Collection[str]] = {
+    "method": METHODS,
+    "backbone": BACKBONES,
+    "context": CONTEXTS,
+    "prior": PRIORS,
+    "optimiser": ("adamw", "muon"),
+    "schedule": ("one-cycle", "constant"),
+}
 MAX_SEED = 2**63 - 1
 MAX_COUNT = 10**9  # so that a product of two sizes fits in 64 bits
 HUGE = 1e30  # within float32
@@ -17,49 +28,86 @@ HUGE = 1e30  # within float32
 
 @dataclass(frozen=True, kw_only=True)
 class Config(ModelSpec):
-    dataset: str
+    dataset: str  # a name, or an absolute path
     data: str | None
-    way: int
-    shot: int
-    queries: int
-    tasks: int  # in one step
-    steps: int | None
-    minutes: float | None
-    learning_rate: float  # at its peak
-    weight_decay: float
-    augment: bool
+    image_size: int | None = option("Tasks", "Resize photographs to this many pixels.", None)
+    way: int = option("Tasks", "Classes in a task.")
+    shot: int = option("Tasks", "Support points of each class.")
+    queries: int = option("Tasks", "Queries of each class.")
+    tasks: int = option("Tasks", "Tasks in a step.")
+    augment: bool = option("Tasks", "Distort the training images.")
+
+    steps: int | None = option("Optimisation", "Train for this many steps,")
+    minutes: float | None = option("Optimisation", "or for this long.")
+    optimiser: str = option("Optimisation", "For the backbone's filters and matrices.", "adamw")
+    schedule: str = option("Optimisation", "Of the learning rate.", "one-cycle")
+    learning_rate: float = option("Optimisation", "The peak of the schedule.")
+    weight_decay: float = option("Optimisation", "Decoupled, on matrices and filters.")
+    validations: int = option("Optimisation", "Times to validate; the best weights are kept.", 1)
     bf16: bool
     seed: int
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value, kind = getattr(self, field.name), field.type
-            if not isinstance(value, kind):  # type: ignore[arg-type]
-                self._refuse(field.name, f"of type {getattr(kind, '__name__', kind)}")
-        require_choice("the data set", self.dataset, DATASETS)
-        require_choice("--method", self.method, METHODS)
-        require_choice("--backbone", self.backbone, BACKBONES)
+        self._require_types()
+        for name, choices in CHOICES.items():
+            require_choice(flag(name), getattr(self, name), choices)
         if (self.steps is None) == (self.minutes is None):
             raise InputError("give either --steps or --minutes, not both")
         require_counts(way=self.way, shot=self.shot, queries=self.queries, tasks=self.tasks)
-        require_counts(bases=self.bases, steps=self.steps)
+        require_counts(steps=self.steps, inner_steps=self.inner_steps, image_size=self.image_size)
+        require_bases(self.bases)
         points = self.tasks * self.way * (self.shot + self.queries)
         require_range("the number of points in a step", points, 1)
+        require_range("--turns", self.turns, 1, most_turns(self.shot, self.queries))
+        require_range("--validations", self.validations, 0)
         require_range("--seed", self.seed, 0, MAX_SEED)
-        for name in ("minutes", "learning_rate"):
+        for name in ("minutes", "learning_rate", "inner_rate"):
             if getattr(self, name) is not None and not 0 < getattr(self, name) < HUGE:
                 self._refuse(name, f"above 0 and below {HUGE}")
         for name, limit in [("dropout", 1), ("kl_weight", HUGE), ("weight_decay", HUGE)]:
             if not 0 <= getattr(self, name) < limit:
                 self._refuse(name, f"at least 0 and below {limit}")
 
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Config":
+        """From ``dataclasses.asdict`` by way of JSON."""
+        if "input_shape" not in record:  # format 1
+            require_choice("the data set", record["dataset"], DATASETS)
+            known = DATASETS[record["dataset"]]
+            record = record | {"input_shape": known.input_shape, "has_classes": known.has_classes}
+        return cls(**record | {"input_shape": tuple(record["input_shape"])})
+
     @property
     def shape(self) -> TaskShape:
         return TaskShape(self.way, self.shot, self.queries)
 
+    def _require_types(self) -> None:
+        for field in fields(self):
+            kind: Any = {"bases": int | str, "input_shape": tuple}.get(field.name, field.type)
+            if not isinstance(getattr(self, field.name), kind):
+                self._refuse(field.name, f"of type {getattr(kind, '__name__', kind)}")
+
     def _refuse(self, name: str, wanted: str) -> None:
-        option = "--" + name.replace("_", "-")
-        raise InputError(f"{option} is {getattr(self, name)!r}; it must be {wanted}")
+        raise InputError(f"{flag(name)} is {getattr(self, name)!r}; it must be {wanted}")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def most_turns(shot: int, queries: int) -> int:
+    """How many supports it takes until every point has been in one."""
+    return 1 - (-queries // max(shot, 1))
+
+
+def require_bases(bases: int | str) -> Bases:
+    """``--bases``, as it is typed or stored."""
+    if bases == "exact":
+        return "exact"
+    if not str(bases).isdecimal():
+        raise InputError(f"--bases is {bases!r}; it must be a whole number, or exact")
+    require_counts(bases=int(bases))
+    return int(bases)
 
 
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:
@@ -75,4 +123,4 @@ def require_range(name: str, value: int, least: int, most: int = MAX_COUNT) -> N
 def require_counts(**options: int | None) -> None:
     for name, value in options.items():
         if value is not None:
-            require_range(f"--{name}", value, 1)
+            require_range(flag(name), value, 1)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -12,8 +12,9 @@ from fastvrf.data.episodes import Tasks, TaskShape
 from fastvrf.data.errors import InputError
 from fastvrf.methods.method import Method
 
-QUERIES = 15
 CPU_BATCH_FLOATS, GPU_BATCH_FLOATS = 2**24, 2**28
+
+Report = Callable[[float], None]  # the fraction done
 
 
 class Score(NamedTuple):
@@ -22,55 +23,84 @@ class Score(NamedTuple):
     ci95: float  # half the width of the interval
     episodes_per_second: float  # once the stored inputs are embedded
     embedding_seconds: float
+    each: Tensor  # [episodes], for comparing models on the same tasks
 
 
 def evaluation_shape(tasks: Tasks, way: int, shot: int, queries: int | None = None) -> TaskShape:
-    """A shape that the tasks can have; by default with 15 queries a class, or all that are left."""
+    """A shape that the tasks can have; by default with the protocol's queries, or all left."""
     if queries is None:
         left = tasks.most_queries(shot)
-        queries = QUERIES if left is None else max(1, min(QUERIES, left))
+        queries = tasks.test_queries if left is None else max(1, min(tasks.test_queries, left))
     shape = TaskShape(way, shot, queries)
     tasks.check(shape)
     return shape
 
 
-@torch.no_grad()
 def evaluate(
     model: Method,
     tasks: Tasks,
     shape: TaskShape,
     episodes: int,
     seed: int = 0,
-    report: Callable[[float], None] = lambda done: None,
+    report: Report = lambda done: None,
 ) -> Score:
     """The mean score of episodes 0 to ``episodes - 1``. Leaves the model in evaluation mode."""
-    device = next(model.eval().parameters()).device
-    start = _clock(device)
-    tasks = tasks.embedded(model.backbone)
-    embedded = _clock(device)
-    budget = CPU_BATCH_FLOATS if device.type == "cpu" else GPU_BATCH_FLOATS
-    batch = max(
-        1, budget // model._floats_per_task(shape.way * shape.shot, shape.way * shape.queries)
-    )
-    scores = torch.empty(episodes, device=device)
-    for first in range(0, episodes, batch):
-        last = min(first + batch, episodes)
-        *task, targets = tasks.sample(shape, seed, range(first, last))
+    start = _clock(model)
+    embedded = embed(model, tasks)
+    seconds = _clock(model) - start
+    result = score(model, embedded, shape, episodes, seed, report)
+    return result._replace(embedding_seconds=seconds)
+
+
+@torch.no_grad()
+def embed(model: Method, tasks: Tasks) -> Tasks:
+    """The tasks as ``score`` and ``predictions`` take them; one result serves every shape."""
+    return tasks if model.eval()._transductive else tasks.embedded(model._encode)
+
+
+def score(
+    model: Method,
+    embedded: Tasks,
+    shape: TaskShape,
+    episodes: int,
+    seed: int = 0,
+    report: Report = lambda done: None,
+) -> Score:
+    start, scores, done = _clock(model), [], 0
+    for predicted, targets in predictions(model, embedded, shape, range(episodes), seed):
+        scores.append(_task_scores(predicted, targets))
+        done += len(targets)
+        report(done / episodes)
+    each = torch.cat(scores).cpu().double()
+    metric = "mse" if targets.is_floating_point() else "accuracy"
+    return Score(metric, *mean_and_ci95(each), episodes / (_clock(model) - start), 0.0, each)
+
+
+@torch.no_grad()
+def predictions(
+    model: Method, embedded: Tasks, shape: TaskShape, episodes: range, seed: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The predictions and targets of these episodes, in batches of bounded size."""
+    budget = CPU_BATCH_FLOATS if next(model.parameters()).is_cpu else GPU_BATCH_FLOATS
+    predict, batch = model._predict_embedded, max(1, budget // model._floats_per_task(shape))
+    if model._transductive:
+        predict, batch = model.predict, 1  # type: ignore[assignment]
+    for first in range(0, len(episodes), batch):
+        *task, targets = embedded.sample(shape, seed, episodes[first : first + batch])
         try:
-            predictions = model._predict_embedded(*task)
+            yield predict(*task), targets
         except torch.linalg.LinAlgError as error:  # its cures are arguments of the operators
             raise InputError(
                 "a task's ridge system cannot be solved: the model's features are not finite, or "
                 f"its ridge is too small for {shape.way * shape.shot:,} support points"
             ) from error
-        scores[first:last] = _task_scores(predictions, targets)
-        report(last / episodes)
-    rate = episodes / (_clock(device) - embedded)
-    spread, mean = map(float, torch.std_mean(scores.cpu().double()))
+
+
+def mean_and_ci95(each: Tensor) -> tuple[float, float]:
+    spread, mean = map(float, torch.std_mean(each))
     if not math.isfinite(mean):
         raise InputError("the model's predictions are not finite; its weights are unusable")
-    metric = "mse" if targets.is_floating_point() else "accuracy"
-    return Score(metric, mean, 1.96 * spread / math.sqrt(episodes), rate, embedded - start)
+    return mean, 1.96 * spread / math.sqrt(len(each))
 
 
 def _task_scores(predictions: Tensor, targets: Tensor) -> Tensor:
@@ -80,7 +110,8 @@ def _task_scores(predictions: Tensor, targets: Tensor) -> Tensor:
     return 100 * torch.where(best.isfinite(), guesses == targets, torch.nan).mean(1)
 
 
-def _clock(device: torch.device) -> float:
+def _clock(model: Method) -> float:
+    device = next(model.parameters()).device
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
     return time.perf_counter()

@@ -63,8 +63,13 @@ class _Trainer:
             # Weights count as good once a step from them has had a finite loss.
             candidate = self._snapshot() if self.steps % STEPS_PER_READ == 0 else None
             indices = range(self.steps * config.tasks, (self.steps + 1) * config.tasks)
-            episode = self.tasks.sample(config.shape, config.seed, indices, config.augment)
-            self.step(episode, config.learning_rate * one_cycle(done))
+            episode = self.model._batch(
+                self.tasks, config.shape, config.seed, indices, config.augment
+            )
+            self.step(
+                episode,
+                config.learning_rate * (1 if config.schedule == "constant" else one_cycle(done)),
+            )
             self.steps += 1
             if candidate is not None and not self._accept(candidate):
                 return "diverged"

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from fastvrf.data.errors import InputError
 from fastvrf.data.files import write_atomically
-from fastvrf.data.table import DATASETS
 from fastvrf.methods.method import Method
 from fastvrf.methods.table import build_model
 from fastvrf.training.config import Config
@@ -83,7 +82,7 @@ def load_run(folder: Path, backend: str | None = None) -> Run:
             raise InputError(f"{folder} is not a run of fastvrf train: expected {folder / name}")
     config = _read_config(folder / RECORD)
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        model = build_model(config, DATASETS[config.dataset], backend)
+        model = build_model(config, backend)
     try:
         with safe_open(folder / WEIGHTS, "pt") as file:
             progress = Progress(**json.loads(file.metadata()["progress"]))
@@ -112,7 +111,7 @@ def _read_config(path: Path) -> Config:
     try:
         record = json.loads(path.read_bytes())
         if record["format"] == FORMAT:
-            return Config(**record["config"])
+            return Config.from_record(record["config"])
     except (LookupError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is not a run's record: {reason}") from error

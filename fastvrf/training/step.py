@@ -8,6 +8,7 @@ from torch import Tensor
 from fastvrf.data import Episode
 from fastvrf.methods.method import Method
 from fastvrf.training.config import Config
+from fastvrf.training.optimisers import build_optimisers
 
 Work = Callable[[], None]
 
@@ -26,18 +27,10 @@ class Step:
     ) -> None:
         self.model, self.bf16 = model, config.bf16
         self.device = next(model.parameters()).device
-        self.rate = torch.zeros((), device=self.device)
         self.episode: Episode | None = None
         self.totals: dict[str, Tensor] = {}
         self.calls = 0
-        matrices = [weight for weight in model.parameters() if weight.ndim > 1]
-        others = [weight for weight in model.parameters() if weight.ndim <= 1]
-        groups = [
-            {"params": matrices, "weight_decay": config.weight_decay},
-            {"params": others, "weight_decay": 0.0},
-        ]
-        capturable = wrap is CudaGraph
-        self.optimiser = torch.optim.AdamW(groups, self.rate, fused=True, capturable=capturable)
+        self.optimisers = build_optimisers(model, config, self.device, wrap is CudaGraph)
         self.work = wrap(self._work) if wrap else self._work
 
     def __call__(self, episode: Episode, rate: float) -> None:
@@ -45,7 +38,9 @@ class Step:
             self.episode = Episode(*(part.new_empty(part.shape) for part in episode))
         for buffer, part in zip(self.episode, episode, strict=True):
             buffer.copy_(part)
-        self.rate.fill_(rate)
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"].fill_(rate * group["factor"])
         self.work()
         self.calls += 1
 
@@ -58,11 +53,12 @@ class Step:
         return means
 
     def _work(self) -> None:
-        self.optimiser.zero_grad()
+        self.model.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             losses = self.model(self.episode).losses
         torch.autograd.backward(list(losses.values()))
-        self.optimiser.step()
+        for optimiser in self.optimisers:
+            optimiser.step()
         for name, loss in losses.items():
             if name not in self.totals:
                 self.totals[name] = torch.zeros_like(loss)

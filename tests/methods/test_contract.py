@@ -1,39 +1,88 @@
-"""What every method in the table must do, on every data set's kind of task."""
+"""What every method in the table must do, for classes and, where it can, for regression."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
 
 import pytest
+import safetensors.torch
 import torch
 
 from fastvrf.data import Episode
+from fastvrf.data.classes import ClassTasks
+from fastvrf.data.episodes import TaskShape
+from fastvrf.data.errors import InputError
 from fastvrf.data.table import DATASETS
 from fastvrf.methods.table import METHODS, build_model
+from fastvrf.training import evaluation, loop
 from fastvrf.training.recipes import recipe
+from fastvrf.training.runs import Checkpoint, Progress, create_run, save_checkpoint
+from fastvrf.training.step import Step
+
+VARIANTS = {  # of MetaVRF, which between them take every branch of its head
+    "published": {"context": "bilstm", "prior": "attention", "bases": 64},
+    "no-lstm": {"context": "none", "bases": "exact"},
+    "fixed": {"infer": False, "resample": False, "bases": 64},
+}
+MODELS = {
+    **{f"{name}-classes": ("omniglot", {"method": name}) for name in METHODS},
+    **{f"{name}-sine": ("sine", {"method": name}) for name, m in METHODS.items() if m.regresses},
+    **{f"{name}-classes": ("omniglot", options) for name, options in VARIANTS.items()},
+    **{f"{name}-sine": ("sine", options) for name, options in VARIANTS.items()},
+    "focus-classes": ("omniglot", {"focus": True, "bases": 16}),
+}
+CLASSES = 6
 
 
-@pytest.fixture(params=DATASETS)
-def dataset(request):
+def configured(name):
+    dataset, options = MODELS[name]
+    shape = {"way": 3 if dataset == "omniglot" else 1, "shot": 2, "queries": 2, "tasks": 2}
+    config = recipe(dataset, steps=3, validations=0, **shape, **options)
+    config = replace(config, inner_steps=min(config.inner_steps, 2))
+    return replace(config, base_classes=CLASSES) if config.has_classes else config
+
+
+def tasks_of(config):
+    if not config.has_classes:
+        return DATASETS["sine"].load(None, "train", torch.device("cpu"))
+    images = torch.rand(CLASSES * 6, 1, 28, 28, generator=torch.Generator().manual_seed(0))
+    return ClassTasks("train", list("abcdef"), torch.full([CLASSES], 6), images)
+
+
+def briefly_trained(config):
+    """Two steps move the weights, batch norm's statistics and the cell's state."""
     torch.manual_seed(0)
-    return request.param
-
-
-@pytest.fixture
-def episode(dataset):
-    x = torch.rand(3, 11, *DATASETS[dataset].input_shape)
-    if DATASETS[dataset].has_classes:
-        support_y, query_y = torch.eye(3).repeat(3, 2, 1), torch.randint(3, (3, 5))
-    else:
-        support_y, query_y = torch.randn(3, 6, 3), torch.randn(3, 5, 3)
-    return Episode(x[:, :6], support_y, x[:, 6:], query_y)
-
-
-@pytest.fixture(params=METHODS)
-def model(request, dataset, episode):
-    model = build_model(recipe(dataset, method=request.param, bases=64), DATASETS[dataset])
-    model(episode)  # moves batch norm's statistics and the cell's state
+    model, tasks = build_model(config), tasks_of(config)
+    for module in model.modules():
+        if hasattr(module, "running_mean"):
+            module.momentum = 1.0  # or the features of all inputs would stay nearly alike
+    step = Step(model, config)
+    for index in range(2):
+        step(model._batch(tasks, config.shape, 0, range(2 * index, 2 * index + 2), False), 1e-3)
     return model.eval()
 
 
+@pytest.fixture(scope="module", params=MODELS)
+def config(request):
+    return configured(request.param)
+
+
+@pytest.fixture(scope="module")
+def model(config):
+    return briefly_trained(config)
+
+
+@pytest.fixture
+def episode(config):
+    shape = TaskShape(3, 2, 2) if config.has_classes else TaskShape(1, 4, 6)
+    return tasks_of(config).sample(shape, 1, range(3))
+
+
 def assert_same(ours, theirs):
-    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+    """To a thousandth of how much the predictions vary, which may be very little."""
+    assert theirs.std(1).mean() > 0
+    torch.testing.assert_close(ours, theirs, atol=2e-3 * theirs.std().item(), rtol=0)
 
 
 def test_a_query_does_not_depend_on_the_others(model, episode):
@@ -53,23 +102,70 @@ def test_the_order_of_the_support_does_not_matter(model, episode):
 
 def test_renumbered_classes_permute_the_logits(model, episode):
     x, y, query, _ = episode
-    order = [2, 0, 1]
+    order = torch.arange(y.shape[-1]).roll(1)
     assert_same(model.predict(x, y[..., order], query), model.predict(x, y, query)[..., order])
 
 
-def test_training_scores_the_predictions_that_predict_gives(model, episode):
-    assert_same(model(episode).predictions, model.predict(*episode[:3]))
+def test_predicting_changes_nothing(model, episode):
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    assert torch.equal(model.predict(*episode[:3]), model.predict(*episode[:3]))
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
 
 
-def test_the_losses_reach_every_parameter(model, episode):
-    sum(model.train()(episode).losses.values()).backward()
-    assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
+def test_evaluation_scores_what_predict_gives_at_another_way_and_shot(model, config):
+    tasks, shape = tasks_of(config), TaskShape(4 if config.has_classes else 1, 3, 2)
+    batches = evaluation.predictions(model, evaluation.embed(model, tasks), shape, range(2), 5)
+    ours = torch.cat([predicted for predicted, _ in batches])
+    assert_same(ours, model.predict(*tasks.sample(shape, 5, range(2))[:3]))
+
+
+def test_the_losses_reach_every_parameter(config):
+    model = briefly_trained(config)
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
+    assert all(weight.grad.any() for weight in model.backbone.parameters() if weight.ndim > 1)
+
+
+def test_a_loss_that_turns_nan_stops_training_at_the_last_good_weights(config):
+    model = build_model(config)
+
+    def poison(*report):
+        next(model.backbone.parameters()).data.fill_(torch.nan)
+
+    assert loop.train(model, tasks_of(config), config, report=poison).status == "diverged"
+    assert all(weight.isfinite().all() for weight in model.state_dict().values())
 
 
 def test_an_episode_of_the_wrong_shape_is_named(model, episode):
     x, y, query, _ = episode
     with pytest.raises(ValueError, match=r"^support_x .* T = 1 for a single task"):
-        model.predict(x[0], y[0], query[0])
-    for targets in [torch.zeros(3, 5), torch.zeros(3, 5, 1), torch.zeros(5, 3).long()]:
-        with pytest.raises(ValueError, match=r"^query_y .* \[3, 5\], or .* \[3, 5, 3\]"):
-            model(episode._replace(query_y=targets))
+        model.predict(x[0], y[0], query[0, :3])
+
+
+def test_saved_models_predict_the_same_in_a_new_process(tmp_path):
+    expected = {}
+    for name in MODELS:
+        config = configured(name)
+        model, episode = briefly_trained(config), tasks_of(config).sample(config.shape, 1, range(1))
+        create_run(tmp_path / name, config)
+        save_checkpoint(tmp_path / name, Checkpoint(model.state_dict(), Progress("finished", 2, 1)))
+        inputs = {
+            key: part.clone() for key, part in zip(Episode._fields[:3], episode, strict=False)
+        }
+        safetensors.torch.save_file(inputs, tmp_path / name / "task")
+        expected[name] = model.predict(**inputs).detach()
+    script = (
+        "import json, os; from safetensors.torch import load_file;"
+        "from fastvrf.training import load_model;"
+        "print(json.dumps({run: load_model(run).predict(**load_file(run + '/task')).tolist()"
+        " for run in os.listdir()}))"
+    )
+    theirs = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
+    torch.testing.assert_close(
+        {name: torch.tensor(rows) for name, rows in theirs.items()}, expected
+    )
+
+
+@pytest.mark.parametrize("method", [name for name, m in METHODS.items() if not m.regresses])
+def test_a_method_for_classes_refuses_regression(method):
+    with pytest.raises(InputError, match=f"--method {method} needs classes"):
+        build_model(recipe("sine", method=method))

@@ -5,7 +5,8 @@ from torch.distributions import Normal
 from torch.nn import functional as F
 
 from fastvrf.nn.backbones import conv4_256, mlp
-from fastvrf.nn.inference import ContextCell, Gaussian, kl_divergence
+from fastvrf.nn.context import ContextCell
+from fastvrf.nn.inference import Gaussian, kl_divergence
 
 
 def equation_13(cell, e, c):

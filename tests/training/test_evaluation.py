@@ -13,7 +13,7 @@ from fastvrf.training.recipes import recipe
 
 def setting(dataset, data):
     torch.manual_seed(0)
-    model = build_model(recipe(dataset, bases=16), DATASETS[dataset]).eval()
+    model = build_model(recipe(dataset, bases=16)).eval()
     return model, DATASETS[dataset].load(data, "val", torch.device("cpu"))
 
 

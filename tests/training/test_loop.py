@@ -18,7 +18,7 @@ def run(fault=None, **options):
     """Train on sines. Gives every saved checkpoint, and the weights before each step."""
     config = recipe("sine", tasks=2, bases=16, **options)
     torch.manual_seed(config.seed)
-    model, saved, history = build_model(config, DATASETS["sine"]), [], []
+    model, saved, history = build_model(config), [], []
 
     def remember(*report):
         history.append({name: weight.clone() for name, weight in model.state_dict().items()})
@@ -99,7 +99,7 @@ def test_the_device_is_read_only_now_and_then(monkeypatch):
 def validation_score(dataset, data, steps):
     config = recipe(dataset, steps=steps)
     torch.manual_seed(0)
-    model = build_model(config, DATASETS[dataset])
+    model = build_model(config)
     loop.train(model, DATASETS[dataset].load(data, "train", CPU), config)
     tasks = DATASETS[dataset].load(data, "val", CPU)
     return evaluate(model, tasks, evaluation_shape(tasks, config.way, config.shot), 300).mean

@@ -13,7 +13,6 @@ import torch
 
 from fastvrf.data.episodes import uniforms
 from fastvrf.data.errors import InputError
-from fastvrf.data.table import DATASETS
 from fastvrf.methods.table import build_model
 from fastvrf.training import load_model
 from fastvrf.training.recipes import recipe
@@ -55,7 +54,7 @@ def test_an_omniglot_run_of_format_1_predicts_as_it_did(tmp_path):
 
 def test_a_saved_model_predicts_the_same_in_a_new_process(tmp_path):
     config, x = recipe("omniglot", bases=32), torch.rand(2, 3, 1, 28, 28)
-    model = build_model(config, DATASETS["omniglot"])
+    model = build_model(config)
     model.predict(x, torch.eye(3), x)  # moves batch norm's statistics and the cell's state
     create_run(tmp_path, config)
     save_checkpoint(tmp_path, Checkpoint(model.state_dict(), Progress("finished", 1, 1.0)))

@@ -49,7 +49,7 @@ def setting(dataset, data, device="cpu", backend=None, **options):
     way = 3 if DATASETS[dataset].has_classes else 1
     config = recipe(dataset, way=way, queries=1, tasks=2, bases=32, **options)
     torch.manual_seed(0)
-    model = build_model(config, DATASETS[dataset], backend).to(device)
+    model = build_model(config, backend).to(device)
     return model, config, DATASETS[dataset].load(data, "train", torch.device(device))
 
 

@@ -1,0 +1,86 @@
+"""First-order MAML: Finn, Abbeel and Levine, "Model-Agnostic Meta-Learning", 2017."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+from torch.nn import functional as F
+
+from fastvrf.data.episodes import TaskShape
+from fastvrf.methods.method import Method
+from fastvrf.methods.spec import ModelSpec
+from fastvrf.nn.backbones import Backbone
+from fastvrf.nn.support_norm import normalise_by_support
+
+Weights = dict[str, Tensor]
+ACTIVATIONS_PER_INPUT = 256  # what a backward pass keeps, for each number of an input
+
+
+class MAML(Method):
+    """Backbone and linear head take a few gradient steps on each task's support.
+
+    For classes the head starts each task at zero, so that it suits any way and any numbering.
+    Batch norm uses the support's statistics, so that no query sees another.
+    """
+
+    def __init__(self, backbone: Backbone, spec: ModelSpec) -> None:
+        super().__init__(backbone)
+        self.norms = normalise_by_support(backbone)
+        self.head = None if spec.has_classes else nn.Linear(backbone.width, 1)
+        self.width, self.inputs = backbone.width, math.prod(spec.input_shape)
+        self.steps, self.rate = spec.inner_steps, spec.inner_rate
+
+    def _encode(self, inputs: Tensor) -> Tensor:
+        return inputs  # every task changes the backbone
+
+    def _predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
+        for norm in self.norms:
+            norm.points = None if self._transductive else support.shape[1]
+        if self.norms:  # as a grouped convolution, a batch of tasks is slower than a loop
+            return torch.stack(list(map(self._solve, support, support_y, query)))
+        return vmap(self._solve, randomness="different")(support, support_y, query)
+
+    def _solve(self, support: Tensor, y: Tensor, query: Tensor) -> Tensor:
+        start = dict(self.backbone.named_parameters()) | self._first_head(y)
+        adapting = {name: weight for name, weight in start.items() if weight.requires_grad}
+        change = {name: torch.zeros_like(start[name]) for name in {*adapting, ".weight", ".bias"}}
+        with torch.no_grad():  # first order: the change counts as a constant
+            for _ in range(self.steps):
+                slopes = grad(self._misfit)(change, start, support, y)
+                change = {name: change[name] - self.rate * slopes[name] for name in change}
+        return self._outputs(change, start, torch.cat([support, query]))[len(support) :]
+
+    def _first_head(self, y: Tensor) -> Weights:
+        outputs = y.shape[-1]
+        if self.head is None:
+            return {".weight": y.new_zeros(outputs, self.width), ".bias": y.new_zeros(outputs)}
+        return {
+            ".weight": self.head.weight.expand(outputs, -1),
+            ".bias": self.head.bias.expand(outputs),
+        }
+
+    def _outputs(self, change: Weights, start: Weights, inputs: Tensor) -> Tensor:
+        weights = {name: start[name] + change[name] for name in change}
+        head = weights.pop(".weight"), weights.pop(".bias")
+        return F.linear(functional_call(self.backbone, weights, inputs), *head)
+
+    def _misfit(self, change: Weights, start: Weights, inputs: Tensor, y: Tensor) -> Tensor:
+        outputs = self._outputs(change, start, inputs)
+        if self.head is None:
+            return -(y * outputs.log_softmax(-1)).sum(-1).mean()
+        return (outputs - y).square().mean()
+
+    def _floats_per_task(self, shape: TaskShape) -> int:
+        points = shape.way * (shape.shot + shape.queries)
+        weights = sum(weight.numel() for weight in self.parameters()) + shape.way * self.width
+        return points * self.inputs * ACTIVATIONS_PER_INPUT + 4 * weights
+
+    def _transduce(self) -> None:
+        if not self.norms:
+            super()._transduce()  # which says that there is no batch norm
+        self._transductive = True
+
+
+def build(spec: ModelSpec, backbone: Backbone, backend: str | None) -> MAML:
+    return MAML(backbone, spec)

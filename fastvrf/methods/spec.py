@@ -1,0 +1,37 @@
+"""The options that shape a model. Each field with a help text is an option of ``fastvrf train``."""
+
+from dataclasses import MISSING, dataclass, field
+from typing import Any, Literal
+
+Bases = int | Literal["exact"]
+
+
+def option(panel: str, text: str, default: Any = MISSING) -> Any:
+    """A field of a recipe. ``default`` is what a stored run without it means: never change one."""
+    return field(default=default, metadata={"panel": panel, "help": text})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    method: str = option("Model", "The few-shot method.")
+    backbone: str = option("Model", "The feature network.")
+    dropout: float = option("Model", "The backbone's probability of dropping.")
+    turns: int = option("Tasks", "Times that a task is used, each with another support.", 1)
+
+    bases: Bases = option("MetaVRF", "D, the number of random features, or exact.")
+    context: str = option("MetaVRF", "The memory of other tasks.", "cell")
+    prior: str = option("MetaVRF", "How the prior sees the support.", "concat")
+    infer: bool = option("MetaVRF", "Infer the bases; otherwise they are fixed.", True)
+    focus: bool = option("MetaVRF", "Draw the bases towards the class means' span.", False)
+    see_targets: bool = option("MetaVRF", "Regression: infer from targets; learn a mean.", False)
+    normalise: bool = option("MetaVRF", "Scale features to unit length.")
+    resample: bool = option("MetaVRF", "Take new draws at every step.")
+    kl_weight: float = option("MetaVRF", "The weight of the ELBO's KL term.")
+
+    inner_steps: int = option("Other methods", "Steps of adaptation to a task.", 5)
+    inner_rate: float = option("Other methods", "The size of those steps.", 0.01)
+
+    # Facts of the data, kept so that a run loads without it.
+    input_shape: tuple[int, ...]
+    has_classes: bool
+    base_classes: int | None = None  # in the training split

@@ -1,0 +1,33 @@
+"""The means of a task's classes, and the subspace that they span."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fastvrf.ops.solve import krr_solve
+
+SPAN_RIDGE = 1e-3  # of the means' squared spread; centred means are always one short of full rank
+
+
+def class_means(x: Tensor, y: Tensor) -> Tensor:
+    """``[..., C, d]``, from points and one-hot targets. A class with no points gets zeros."""
+    return y.mT @ x / y.sum(-2)[..., None].clamp(min=1)
+
+
+def attend(query: Tensor, keys: Tensor, present: Tensor | None) -> Tensor:
+    """For each query, the keys' mean under softmax(−‖query − key‖₁ / √d): ``[..., m, d]``."""
+    scores = -torch.cdist(query, keys, p=1) / math.sqrt(keys.shape[-1])
+    if present is not None:
+        scores = scores.masked_fill(~present[..., None, :], torch.finfo(scores.dtype).min)
+    return scores.softmax(-1) @ keys
+
+
+def span_factors(x: Tensor, y: Tensor, backend: str | None) -> tuple[Tensor, Tensor]:
+    """A, ``[..., d, C]``, and B, ``[..., C, d]``: A B projects on the class means' differences."""
+    means, present = class_means(x, y), (y.sum(-2) > 0)[..., None]
+    classes = present.sum(-2, keepdim=True).clamp(min=1)
+    centred = (means - means.sum(-2, keepdim=True) / classes) * present
+    ridge = SPAN_RIDGE * centred.square().sum((-2, -1)) / classes[..., 0, 0] + 1e-12
+    dual = krr_solve(centred @ centred.mT, centred, ridge, check=False, backend=backend)
+    return centred.mT, dual

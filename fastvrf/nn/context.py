@@ -1,0 +1,106 @@
+"""What MetaVRF's posterior remembers of other tasks."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+
+class TaskContext(nn.Module, ABC):
+    """A recurrence over tasks, from ``[..., d]`` to ``[..., outputs]``.
+
+    In training it runs over the tasks in order, and its last state starts the next call. In
+    evaluation every task takes one step from that state, so that no task depends on another.
+    """
+
+    outputs: int
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        tasks = inputs.reshape(-1, inputs.shape[-1])
+        if self.training and len(tasks):
+            _refuse_recomputation()
+            states = self._in_order(tasks)
+        else:
+            states = self._each_alone(tasks)
+        return states.reshape(*inputs.shape[:-1], self.outputs)
+
+    @abstractmethod
+    def _each_alone(self, tasks: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _in_order(self, tasks: Tensor) -> Tensor:
+        """Also saves the last state, which a task that is not finite must not spoil for good."""
+
+
+class ContextCell(TaskContext):
+    """Eq. 13: c = forget ⊙ c + admit ⊙ candidate, with gates that see e and c."""
+
+    state: Tensor  # [d]
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.outputs = width
+        self.from_input = nn.Linear(width, 3 * width)  # forget, admit, candidate
+        self.from_state = nn.Linear(width, 2 * width, bias=False)  # forget, admit
+        self.state = nn.Buffer(torch.zeros(width))
+
+    def _each_alone(self, tasks: Tensor) -> Tensor:
+        gates, candidates = self._read(tasks)
+        return _update(self.state, gates + self.from_state(self.state), candidates)
+
+    def _in_order(self, tasks: Tensor) -> Tensor:
+        gates, candidates = self._read(tasks)
+        gates, candidates = gates.nan_to_num(torch.inf), candidates.nan_to_num(0)  # c stays
+        state = self.state.clone()  # the buffer is overwritten before the backward pass reads it
+        states = []
+        for gate, candidate in zip(gates, candidates, strict=True):
+            state = _update(state, gate.addmv(self.from_state.weight, state), candidate)
+            states.append(state)
+        self.state.copy_(state.detach())
+        return torch.stack(states)
+
+    def _read(self, tasks: Tensor) -> tuple[Tensor, Tensor]:
+        gates, candidates = self.from_input(tasks).split([2 * self.outputs, self.outputs], -1)
+        return gates, candidates.tanh()
+
+
+def _update(state: Tensor, gates: Tensor, candidate: Tensor) -> Tensor:
+    forget, admit = gates.sigmoid().chunk(2, -1)
+    return torch.addcmul(forget * state, admit, candidate)
+
+
+class BidirectionalLSTM(TaskContext):
+    """Two ordinary LSTMs, one in each direction, whose outputs are joined."""
+
+    state: Tensor  # [hidden and cell, direction, 1, d]
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.outputs = 2 * width
+        self.lstm = nn.LSTM(width, width, bidirectional=True)
+        self.state = nn.Buffer(torch.zeros(2, 2, 1, width))
+
+    def _each_alone(self, tasks: Tensor) -> Tensor:
+        start = self.state.repeat(1, 1, len(tasks), 1)
+        return self.lstm(tasks[None], start.unbind())[0]
+
+    def _in_order(self, tasks: Tensor) -> Tensor:
+        outputs, last = self.lstm(tasks.nan_to_num(0, 0, 0)[:, None], self.state.clone().unbind())
+        self.state.copy_(torch.stack(last).detach())
+        return outputs
+
+
+def _refuse_recomputation() -> None:
+    """A second run would start from the state that the first left, and give other gradients."""
+    if not torch.compiler.is_compiling() and torch._C._current_graph_task_id() != -1:
+        raise RuntimeError(
+            "MetaVRFHead updates its state in training mode, so it cannot be recomputed in a "
+            "backward pass; checkpoint the backbone alone"
+        )
+
+
+CONTEXTS: dict[str, type[ContextCell | BidirectionalLSTM] | None] = {
+    "cell": ContextCell,
+    "bilstm": BidirectionalLSTM,
+    "none": None,
+}

@@ -1,0 +1,1 @@
+"""The papers' figures, one kind a file. Each function gives a matplotlib ``Figure``."""
