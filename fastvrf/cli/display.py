@@ -52,9 +52,13 @@ def describe_shape(shape: TaskShape) -> str:
 
 
 def describe_score(score: Score) -> str:
-    if score.metric == "accuracy":
-        return f"accuracy {score.mean:.2f}% ± {score.ci95:.2f}"
-    return f"mean squared error {score.mean:.4f} ± {score.ci95:.4f}"
+    return describe_figures({score.metric: score.mean, "ci95": score.ci95})
+
+
+def describe_figures(figures: dict[str, float]) -> str:
+    if "accuracy" in figures:
+        return f"accuracy {figures['accuracy']:.2f}% ± {figures['ci95']:.2f}"
+    return f"mean squared error {figures['mse']:.4f} ± {figures['ci95']:.4f}"
 
 
 def describe_rate(episodes_per_second: float) -> str:

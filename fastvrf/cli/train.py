@@ -9,7 +9,7 @@ import torch
 from typer import Argument, Exit, Option
 
 from fastvrf.cli.allocator import keep_freed_memory
-from fastvrf.cli.display import describe_rate, describe_score, describe_shape, note, progress_bar
+from fastvrf.cli.display import describe_figures, describe_rate, describe_shape, note, progress_bar
 from fastvrf.cli.options import Backend, Data, Device, Json, choose_backend, choose_device
 from fastvrf.cli.recipe_options import with_recipe_options
 from fastvrf.data.classes import ClassTasks
@@ -17,11 +17,11 @@ from fastvrf.data.errors import InputError
 from fastvrf.data.table import DATASETS, find_dataset
 from fastvrf.methods.table import build_model
 from fastvrf.training import loop
-from fastvrf.training.evaluation import evaluate, evaluation_shape
+from fastvrf.training.metrics import best_validation
 from fastvrf.training.recipes import recipe, require_heeded
-from fastvrf.training.runs import Progress, require_vacant, run_writer
-
-VALIDATION_EPISODES = 500
+from fastvrf.training.runs import Progress, require_vacant
+from fastvrf.training.validation import Validation
+from fastvrf.training.writer import RunWriter
 
 
 @with_recipe_options
@@ -38,13 +38,15 @@ def train(
     backend: Backend = None,
     bf16: Annotated[bool, Option("--bf16", help="Run the backbone in bfloat16.")] = False,
     graph: Annotated[bool, Option("--graph", help="Replay the step as a CUDA graph.")] = False,
-    validate: Annotated[bool, Option(help="Finish by scoring the validation split.")] = True,
+    validate: Annotated[bool, Option(help="--no-validate is --validations 0.")] = True,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in RUN.")] = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Meta-train a model, and write it to a run folder."""
     folder = str(data.absolute()) if data else None
+    if not validate:
+        options["validations"] = 0
     config = recipe(dataset, preset, data=folder, bf16=bf16, seed=seed, **options)
     require_heeded(config.method, options)
     where = choose_device(device)
@@ -59,17 +61,27 @@ def train(
     if isinstance(training, ClassTasks):
         config = replace(config, base_classes=len(training.names))
     model = build_model(config, backend).to(where)
-    if validate:
-        validation = source.load(data, "val", where)
-        shape = evaluation_shape(validation, config.way, config.shot)
-    save = run_writer(out, config, overwrite)
+    validation = None
+    if config.validations:
+        validation = Validation.plan(model, source.load(data, "val", where), config)
+    out.mkdir(parents=True, exist_ok=True)
+    writer = RunWriter(out, config)
 
     task = f"{dataset}, {describe_shape(config.shape)}"
     note(f"Training {config.method} on {task}, on {where} with the {backend} back end.")
     keep_freed_memory()
     with progress_bar("train") as report:
-        progress = loop.train(model, training, config, save=save, report=report, graph=graph)
-    _stop_unless_finished(progress, out)
+        progress = loop.train(
+            model,
+            training,
+            config,
+            validation=validation,
+            save=writer.save,
+            report=report,
+            graph=graph,
+        )
+    assert writer.last is not None
+    _stop_unless_finished(writer.last.kept.progress, out)
 
     rate = progress.steps * config.tasks / progress.seconds
     result = {"run": str(out), "steps": progress.steps, "seconds": progress.seconds}
@@ -77,11 +89,11 @@ def train(
     spent = f"{progress.steps:,} steps in {progress.seconds:.1f} s"
     tell = note if as_json else print
     tell(f"Wrote {out}: {spent}, {describe_rate(rate)}")
-    if validate:
-        with progress_bar("validate") as report:
-            score = evaluate(model, validation, shape, VALIDATION_EPISODES, report=report)
-        result |= {"split": "val", score.metric: score.mean, "ci95": score.ci95}
-        tell(f"Validation, {describe_shape(shape)}: {describe_score(score)}")
+    if validation and writer.last and (best := best_validation(writer.last.records)):
+        result |= {"split": "val", "best_step": best["step"]} | best["validation"]
+        episodes = f"{validation.episodes} episodes of {describe_shape(validation.shape)}"
+        score = describe_figures(best["validation"])
+        tell(f"Kept step {best['step']:,}. Validation, {episodes}: {score}")
     if as_json:
         print(json.dumps(result))
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +16,10 @@ from fastvrf.data.files import write_atomically
 from fastvrf.methods.method import Method
 from fastvrf.methods.table import build_model
 from fastvrf.training.config import Config
+from fastvrf.training.metrics import METRICS
 
-FORMAT = 1
-RECORD, WEIGHTS = "run.json", "weights.safetensors"
+FORMAT = 2
+RECORD, WEIGHTS, CHECKPOINT = "run.json", "weights.safetensors", "checkpoint.safetensors"
 
 
 class Progress(NamedTuple):
@@ -46,25 +46,11 @@ def require_vacant(folder: Path, overwrite: bool) -> None:
         raise InputError(f"{folder} already holds a run; choose another --out, or add --overwrite")
 
 
-def run_writer(folder: Path, config: Config, overwrite: bool) -> Callable[[Checkpoint], None]:
-    """Saves checkpoints. Until the first, no run is made and none is replaced."""
-    folder.mkdir(parents=True, exist_ok=True)
-    created = False
-
-    def save(checkpoint: Checkpoint) -> None:
-        nonlocal created
-        if not created:
-            create_run(folder, config, overwrite)
-            created = True
-        save_checkpoint(folder, checkpoint)
-
-    return save
-
-
 def create_run(folder: Path, config: Config, overwrite: bool = False) -> None:
     require_vacant(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / WEIGHTS).unlink(missing_ok=True)  # old weights must never meet the new record
+    for name in (WEIGHTS, CHECKPOINT, METRICS):  # an old run's must never meet the new record
+        (folder / name).unlink(missing_ok=True)
     record = {"format": FORMAT, "config": asdict(config)}
     write_atomically(folder / RECORD, f"{json.dumps(record, indent=2)}\n".encode())
 
@@ -110,12 +96,12 @@ def load_model(run: str | os.PathLike[str], *, backend: str | None = None) -> Me
 def _read_config(path: Path) -> Config:
     try:
         record = json.loads(path.read_bytes())
-        if record["format"] == FORMAT:
+        if record["format"] in range(1, FORMAT + 1):
             return Config.from_record(record["config"])
     except (LookupError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is not a run's record: {reason}") from error
     raise InputError(
-        f"{path} has format {record['format']!r}, but this release reads format {FORMAT}; "
+        f"{path} has format {record['format']!r}, but this release reads formats 1 to {FORMAT}; "
         "upgrade fastvrf"
     )

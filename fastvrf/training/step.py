@@ -1,6 +1,7 @@
 """One optimiser step. It works on fixed buffers and reads nothing back, so it can be captured."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,12 @@ from fastvrf.training.optimisers import build_optimisers
 Work = Callable[[], None]
 
 WARM_UP_CALLS = 3  # kernels compile, and the optimiser makes its state, before a capture
+
+
+class StepState(NamedTuple):
+    moments: dict[str, Tensor]  # the optimisers', as "parameter/key"
+    totals: dict[str, float]  # of each loss, since the last mean
+    calls: int
 
 
 class Step:
@@ -51,6 +58,40 @@ class Step:
             total.zero_()
         self.calls = 0
         return means
+
+    def is_finite(self) -> bool:
+        """Whether the weights are, and the losses since the last mean. It waits for the device."""
+        tensors = [*self.totals.values(), *self.model.state_dict().values()]
+        return bool(torch.stack([tensor.isfinite().all() for tensor in tensors]).all())
+
+    def state(self) -> StepState:
+        """A copy of all but the weights. It waits for the device."""
+        names = {weight: name for name, weight in self.model.named_parameters()}
+        moments = {
+            f"{names[weight]}/{key}": moment.clone()
+            for optimiser in self.optimisers
+            for weight, state in optimiser.state.items()
+            for key, moment in state.items()
+        }
+        totals = {name: total.item() for name, total in self.totals.items()}
+        return StepState(moments, totals, self.calls)
+
+    def restore(self, state: StepState) -> None:
+        """Call it before the first step."""
+        owners = {
+            weight: optimiser
+            for optimiser in self.optimisers
+            for group in optimiser.param_groups
+            for weight in group["params"]
+        }
+        for path, moment in state.moments.items():
+            name, key = path.rsplit("/", 1)
+            weight = self.model.get_parameter(name)
+            # Fused AdamW needs a moment to have its weight's strides.
+            blank = torch.empty_like(weight if moment.ndim else moment, device=self.device)
+            owners[weight].state[weight][key] = blank.copy_(moment)
+        self.totals = {k: torch.tensor(v, device=self.device) for k, v in state.totals.items()}
+        self.calls = state.calls
 
     def _work(self) -> None:
         self.model.zero_grad()

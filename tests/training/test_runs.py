@@ -94,7 +94,7 @@ def test_a_write_that_fails_leaves_the_last_checkpoint(run, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "has format 2, .* upgrade fastvrf"),
+        ('"format": 1', '"format": 3', "has format 3, .* upgrade fastvrf"),
         ('"format"', '"version"', "it lacks 'format'"),
         ('"config": {', '"config": [', "is not a run's record"),
         ('"way": 1', '"way": "1"', "--way is '1'; it must be of type int"),

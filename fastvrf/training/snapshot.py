@@ -1,0 +1,64 @@
+"""All that it takes to go on training, and its file, ``checkpoint.safetensors``."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from fastvrf.data.errors import InputError
+from fastvrf.data.files import write_atomically
+from fastvrf.training.metrics import Record, best_validation
+from fastvrf.training.runs import Checkpoint, Progress
+from fastvrf.training.step import StepState
+
+Weights = dict[str, Tensor]
+
+
+class Snapshot(NamedTuple):
+    """It needs no generator's state: episodes and draws are functions of the seed and the step."""
+
+    weights: Weights
+    progress: Progress
+    step: StepState
+    best: Weights  # empty until a validation
+    records: tuple[Record, ...]
+
+    @property
+    def kept(self) -> Checkpoint:
+        """The weights to use: the best validated, or else the latest."""
+        if (best := best_validation(self.records)) is None:
+            return Checkpoint(self.weights, self.progress)
+        return Checkpoint(self.best, Progress(self.progress.status, best["step"], best["seconds"]))
+
+
+def write_snapshot(path: Path, snapshot: Snapshot) -> None:
+    groups = {"weights": snapshot.weights, "best": snapshot.best, "moments": snapshot.step.moments}
+    tensors = {
+        f"{group}/{name}": tensor.to("cpu", copy=True).contiguous()  # the best may be the latest
+        for group, named in groups.items()
+        for name, tensor in named.items()
+    }
+    header = {
+        "progress": json.dumps(snapshot.progress._asdict()),
+        "losses": json.dumps({"totals": snapshot.step.totals, "calls": snapshot.step.calls}),
+        "metrics": json.dumps(snapshot.records),
+    }
+    write_atomically(path, safetensors.torch.save(tensors, header))
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    groups: dict[str, Weights] = {"weights": {}, "best": {}, "moments": {}}
+    try:
+        with safe_open(path, "pt") as file:
+            header = {key: json.loads(text) for key, text in file.metadata().items()}
+            for key in file.offset_keys():
+                group, name = key.split("/", 1)
+                groups[group][name] = file.get_tensor(key).clone()  # the file is to be replaced
+        step = StepState(groups["moments"], **header["losses"])
+        progress, records = Progress(**header["progress"]), tuple(header["metrics"])
+    except (SafetensorError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged; to start again, use --overwrite") from error
+    return Snapshot(groups["weights"], progress, step, groups["best"], records)
