@@ -1,0 +1,158 @@
+"""The options of MetaVRF's head, each against its formula."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from fastvrf.nn import MetaVRFHead, spectral_ridge
+from fastvrf.nn.class_means import attend, class_means, span_factors
+from fastvrf.nn.context import BidirectionalLSTM
+
+REGRESSION = {"logit_scale": None}
+VARIANTS = {
+    "exact": {"bases": "exact"},
+    "no-lstm": {"context": "none"},
+    "bilstm": {"context": "bilstm"},
+    "attention": {"prior": "attention"},
+    "attention-regression": {"prior": "attention", **REGRESSION},
+    "fixed": {"infer": False},
+    "focus": {"focus": True},
+    "targets": {"targets": 3, **REGRESSION},
+}
+
+
+def make(**options):
+    return MetaVRFHead(6, **{"bases": 32} | options).double().eval()
+
+
+def task(*tasks):
+    x, query = torch.randn(*tasks, 7, 6).double(), torch.randn(*tasks, 4, 6).double()
+    return x, torch.eye(3).double()[[0, 1, 0, 1, 2, 2, 2]].repeat(*tasks, 1, 1), query
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_padding_changes_neither_predictions_nor_kl(variant):
+    head, (x, y, query) = make(**VARIANTS[variant]), task(2)
+    mask = torch.arange(7) < torch.tensor([[7], [4]])  # the second task loses a whole class
+    x[1, 4:], y[1, 4:] = torch.nan, torch.inf
+    padded = head.forward_with_kl(x.requires_grad_(), y, query, mask)
+    alone = head.forward_with_kl(x[1, :4], y[1, :4], query[1])
+    torch.testing.assert_close([part[1] for part in padded], list(alone))
+    (padded[0].sum() + padded[1].sum()).backward()
+    assert all(p.grad.isfinite().all() for p in [x, *head.parameters()])
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("tasks", [(), (2, 3), (0,)])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_tasks_may_have_any_shape(variant, tasks, training):
+    predictions, kl = make(**VARIANTS[variant]).train(training).forward_with_kl(*task(*tasks))
+    assert (predictions.shape, kl.shape) == ((*tasks, 4, 3), (*tasks, 4))
+
+
+@pytest.mark.parametrize("variant", ["no-lstm", "fixed", "focus", "targets"])
+def test_many_bases_tend_to_the_exact_limit(variant):
+    head, inputs = make(ridge=1.0, **VARIANTS[variant] | {"bases": "exact"}), task()
+    exact, errors = head(*inputs), []
+    for bases in (2**6, 2**16):
+        head.redraw(bases)
+        errors.append((head(*inputs) - exact).square().mean().sqrt() / exact.std())
+    assert errors[1] < min(0.03, errors[0] / 8)  # 1/√D predicts a thirty-second
+
+
+def test_the_exact_limit_takes_queries_in_parts(monkeypatch):
+    head, inputs, sizes = make(bases="exact"), task(2), []
+    whole, gram = head(*inputs), spectral_ridge.gram
+    monkeypatch.setattr(spectral_ridge, "CPU_GRAM_FLOATS", 2 * 7 * 3)
+    monkeypatch.setattr(
+        spectral_ridge,
+        "gram",
+        lambda k, x, *rest, **how: sizes.append(x.shape[-2]) or gram(k, x, *rest, **how),
+    )
+    torch.testing.assert_close(head(*inputs), whole)
+    assert sizes == [7, 3, 1]
+
+
+def test_samples_average_the_predictions_of_independent_bases():
+    head, inputs, each = make(), task(2), []
+    head.redraw(8, samples=3)
+    for draws, bias in zip(head.draws.chunk(3), head.bias.chunk(3), strict=True):
+        single = copy.deepcopy(head)
+        single.draws, single.bias, single.samples = draws, bias, 1
+        each.append(single(*inputs))
+    assert head.bases == 8
+    assert not torch.allclose(each[0], each[1])
+    torch.testing.assert_close(head(*inputs), torch.stack(each).mean(0))
+
+
+def test_fixed_features_tend_to_the_rbf_covariance_and_have_no_kl():
+    head, (x, y, query) = make(bases="exact", infer=False, normalise=False, **REGRESSION), task()
+    gram = (-torch.cdist(torch.cat([x, query]), x).square() / 2).exp()
+    expected = gram[7:] @ torch.linalg.solve(gram[:7] + head.ridge * torch.eye(7), y)
+    torch.testing.assert_close(
+        head.forward_with_kl(x, y, query), (expected, torch.zeros(4).double())
+    )
+
+
+def test_the_attention_prior_weighs_class_means_by_their_l1_distance():
+    x, y, query = task()
+    means = torch.stack([x[[0, 2]].mean(0), x[[1, 3]].mean(0), x[4:].mean(0)])
+    torch.testing.assert_close(class_means(x, y), means)
+    weights = (-(query[:, None] - means).abs().sum(-1) / 6**0.5).softmax(-1)
+    torch.testing.assert_close(attend(query, means, None), weights @ means)
+    head, seen = make(prior="attention", normalise=False), []
+    head.prior.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    head.forward_with_kl(x, y, query)
+    torch.testing.assert_close(seen, [weights @ means])
+
+
+def test_focus_keeps_the_differences_of_class_means_and_drops_the_rest():
+    means = torch.eye(6).double()[:3] + 5
+    onto, back = span_factors(means, torch.eye(3).double(), None)
+    difference, others = means[0] - means[2], torch.cat([torch.eye(6)[3:], torch.ones(1, 6)])
+    torch.testing.assert_close(difference @ onto @ back, difference, atol=2e-3, rtol=0)
+    assert (others.double() @ onto @ back).abs().max() < 1e-9
+
+
+def test_a_posterior_that_sees_targets_changes_with_them():
+    x, y, query = task()
+    for targets, changes in [(3, True), (None, False)]:
+        head = make(targets=targets, **REGRESSION)
+        kls = [head.forward_with_kl(x, values, query)[1] for values in (y, -y)]
+        assert torch.equal(*kls) != changes
+
+
+def test_without_support_the_prediction_is_the_learned_mean():
+    head, (x, y, query) = make(targets=3, **REGRESSION), task()
+    torch.testing.assert_close(head(x[:0], y[:0], query), head.mean(F.normalize(query, dim=-1)))
+
+
+def test_the_bidirectional_lstm_sees_later_tasks_in_training_alone():
+    lstm, batch = BidirectionalLSTM(5), torch.randn(4, 5)
+    expected, last = lstm.lstm(batch)
+    torch.testing.assert_close(lstm(batch), expected)
+    torch.testing.assert_close(lstm.state[:, :, 0], torch.stack(last))
+    alone = torch.cat([lstm.lstm(row[None], last)[0] for row in batch])
+    torch.testing.assert_close(lstm.eval()(batch), alone)
+    lstm.train()(nn.init.constant_(batch, torch.nan))
+    assert lstm.state.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"context": "gru"}, "context is 'gru'; it must be one of cell, bilstm, none"),
+        ({"prior": "flat"}, "prior is 'flat'"),
+        ({"bases": "all"}, "bases is 'all'"),
+        ({"focus": True, "infer": False}, "focus .* needs infer"),
+        ({"focus": True, **REGRESSION}, "focus .* a logit_scale"),
+        ({"targets": 1}, "targets is for regression"),
+        ({"targets": 2, **REGRESSION}, "y has width 3 but targets is 2"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        make(**options)(*task())
