@@ -10,7 +10,7 @@ _SPLITS = {"train": slice(0, None, 2), "val": slice(1, None, 4), "test": slice(3
 
 
 def classes(data: Path | None, split: str) -> dict[str, list[Picture]]:
-    source = locate(data, ["cub/CUB_200_2011", "CUB_200_2011"], LAYOUT)
+    source = locate(data, ["cub/CUB_200_2011", "CUB_200_2011", "cub"], LAYOUT)
     found = {
         folder.removeprefix("images/"): pictures
         for folder, pictures in source.folders(2).items()

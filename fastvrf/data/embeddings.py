@@ -10,7 +10,6 @@ import numpy as np
 import safetensors.torch
 import torch
 from numpy.lib import format as npy
-from numpy.lib.npyio import NpzFile
 
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import SPLITS
@@ -22,12 +21,13 @@ LAYOUT = "features [N, d] and labels [N], or the same with train_, val_ and test
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Every array of the file. Nothing is unpickled; floats that NumPy lacks become float32."""
+    """Every array of the file. Nothing is unpickled; safetensors' narrow floats are widened."""
     with _reading(path):
         if path.suffix.lower() == ".safetensors":
             return {name: _numpy(t) for name, t in safetensors.torch.load_file(path).items()}
-        with NpzFile(path, allow_pickle=False) as file:
-            return {name: file[name] for name in _shapes(path)}
+        names = _shapes(path)
+        with np.load(path, allow_pickle=False) as file:
+            return {name: file[name] for name in names}
 
 
 def width(path: Path) -> int:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from fastvrf.data.errors import InputError
 
@@ -18,6 +18,16 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".ras", *_HEIF),
 )
+_UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error)
+_TO_UPRIGHT = {  # by the EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def read_image(path: Path) -> Image.Image:
@@ -85,12 +95,12 @@ def decode(file: Path | io.BytesIO, name: str, side: int | None = None) -> Image
             with Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
                 if side is not None:
                     image.draft(None, (2 * side, 2 * side))
-                return _as_shown(ImageOps.exif_transpose(image))
+                return _as_shown(image)
     except (Image.DecompressionBombWarning, Image.DecompressionBombError) as error:
         raise InputError(
             f"{name} has more than {Image.MAX_IMAGE_PIXELS:,} pixels, the limit; scale it down"
         ) from error
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
+    except _UNREADABLE as error:
         reason = getattr(error, "strerror", None) or "it is damaged, or of an unknown format"
         if name.lower().endswith(_HEIF):
             reason = "HEIC is not supported, so export it as JPEG"
@@ -98,15 +108,27 @@ def decode(file: Path | io.BytesIO, name: str, side: int | None = None) -> Image
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
+    # Pillow's own `exif_transpose` writes the other tags back, and fails on a camera's odd ones.
+    image.load()  # this turns a TIFF, and removes its tag
+    turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    shown = _in_srgb(image if turn is None else image.transpose(turn))
+    shown.info = {}  # so that nothing turns or converts it again
+    return shown
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode == "F" or image.mode.startswith("I"):  # Pillow would clip these, not scale them
-        levels = np.nan_to_num(image) * (255.0 if image.mode == "F" else 1 / 257)
+        levels = np.nan_to_num(np.asarray(image)) * (255.0 if image.mode == "F" else 1 / 257)
         image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    if image.mode not in ("L", "RGB", "CMYK"):  # the modes that profiles describe
+        image = image.convert("RGB")
     if profile:
         with suppress(ImageCms.PyCMSError):  # a viewer ignores a profile that does not fit
             srgb = ImageCms.createProfile("sRGB")
-            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
+            transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, image.mode, "RGB")
+            image = transform.apply(image)
     return image.convert("RGB")

@@ -42,6 +42,8 @@ def decoded(pictures: Sequence[Picture], channels: int, side: int) -> Tensor:
 def photo_tasks(
     split: str, classes: Mapping[str, list[Picture]], side: int, device: torch.device
 ) -> ClassTasks:
+    if not classes:
+        raise InputError(f"the data set's {split} split has no classes; its files are incomplete")
     inputs = decoded([picture for members in classes.values() for picture in members], 3, side)
     counts = torch.tensor([len(members) for members in classes.values()])
     return ClassTasks(split, list(classes), counts, inputs.to(device), PHOTOGRAPHS)

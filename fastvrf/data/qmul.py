@@ -9,9 +9,8 @@ from torch import Tensor
 from fastvrf.data.episodes import SPLITS, Embed, Episode, TaskShape, require_one_way, send, uniforms
 from fastvrf.data.errors import InputError
 from fastvrf.data.pixels import decoded
-from fastvrf.data.qmul_split import SUBJECTS
+from fastvrf.data.qmul_split import default_lists, own_lists
 from fastvrf.data.sources import Picture, Source, locate
-from fastvrf.data.splits import require_disjoint
 from fastvrf.data.stored import embed_all, floats
 
 FOLDER = "QMUL_360degreeViewSphere_FaceDatabase"
@@ -60,32 +59,20 @@ class PoseTasks:
 
 
 def load(data: Path | None, split: str, device: torch.device) -> PoseTasks:
-    source = locate(data, [f"qmul/{FOLDER}", FOLDER], LAYOUT)
-    lists = _subjects(source.path.parent if source.path.is_file() else source.path)
-    names = sorted(set(lists.get(split, lists["train"])))  # by default, no subject validates
-    found = source.folders(2)
-    pictures = [view for name in names for view in _views(source, found, name)]
+    source = locate(data, [f"qmul/{FOLDER}", FOLDER, "qmul"], LAYOUT)
+    found = {
+        folder.removeprefix("Set1_Greyscale/"): pictures
+        for folder, pictures in source.folders(2).items()
+        if folder.startswith("Set1_Greyscale/")
+    }
+    lists = own_lists(source.path) or (data and own_lists(data / "qmul")) or default_lists(found)
+    names = sorted(set(lists.get(split, lists["train"])))  # by default, no subject is held for val
+    pictures = [view for name in names for view in _views(source, name, found.get(name, []))]
     return PoseTasks(split, names, decoded(pictures, 1, SIDE).to(device))
 
 
-def _subjects(folder: Path) -> dict[str, list[str]]:
-    """The user's lists, or else the published ones."""
-    given = [split for split in SPLITS if (folder / f"{split}.txt").is_file()]
-    if not given:
-        return SUBJECTS
-    lists = {split: Source(folder).lines(f"{split}.txt") for split in given}
-    if not ({"train", "test"} <= set(lists) and all(lists.values())):
-        raise InputError(
-            f"lists of subjects in {folder} must be train.txt, test.txt and perhaps val.txt, "
-            "each with at least one subject's folder, one a line"
-        )
-    require_disjoint(lists, folder, "list each subject once")
-    return lists
-
-
-def _views(source: Source, found: dict[str, list[Picture]], subject: str) -> list[Picture]:
+def _views(source: Source, subject: str, pictures: list[Picture]) -> list[Picture]:
     """Tilt after tilt. A file's name need not begin with its subject's."""
-    pictures = found.get(f"Set1_Greyscale/{subject}", [])
     by_pose = {"_".join(picture.name.lower().split("_")[-2:]): picture for picture in pictures}
     poses = [f"{tilt:03}_{yaw:03}.ras" for tilt in TILTS for yaw in YAWS]
     if absent := [pose for pose in poses if pose not in by_pose]:

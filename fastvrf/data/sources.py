@@ -39,11 +39,12 @@ class Source:
 
     def lines(self, ending: str) -> list[str]:
         """The lines that are not blank of the text file whose name ends so."""
-        name = next((n for n in self.names() if f"/{n}".endswith(f"/{ending}")), None)
+        names = [ending] if (self.path / ending).is_file() else self.names()
+        name = next((name for name in names if f"/{name}".endswith(f"/{ending}")), None)
         if name is None:
             raise InputError(f"expected {ending} in {self.path}")
         try:
-            text = self.read(name, "list in UTF-8").decode("utf-8-sig")
+            text = self.read(name, "list").decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError(f"{name} in {self.path} is not UTF-8 text; save it so") from error
         return [line.strip() for line in text.splitlines() if line.strip()]
