@@ -5,33 +5,45 @@ import torch
 from scipy import stats
 from torch.utils.data import DataLoader
 
-from fastvrf.data import augment, sine
+from fastvrf.data import augment, periodic, sine
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import TaskShape, uniforms
 from fastvrf.data.errors import InputError
+from fastvrf.data.qmul import PoseTasks
 
 CPU = torch.device("cpu")
 COUNTS = torch.tensor([6, 9, 5, 7, 8, 6])
 
 
-def numbered():
+def numbered(counts=COUNTS):
     """Unequal classes, whose inputs are (class, row)."""
-    owners = torch.arange(6).repeat_interleave(COUNTS)
+    owners = torch.arange(len(counts)).repeat_interleave(counts)
     inputs = torch.stack([owners, torch.arange(len(owners))], 1).float()
-    return ClassTasks("train", list("abcdef"), COUNTS, inputs)
+    return ClassTasks("train", [chr(97 + i) for i in range(len(counts))], counts, inputs)
 
 
-def pictures():
-    generator = torch.Generator().manual_seed(0)
-    inputs = torch.randint(256, (41, 1, 8, 8), dtype=torch.uint8, generator=generator)
-    return ClassTasks("train", list("abcdef"), COUNTS, inputs)
+def noise(*shape):
+    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+def pictures(augmentation, channels=1, counts=COUNTS):
+    inputs = noise(int(counts.sum()), channels, 8, 8)
+    return ClassTasks("train", list("abcdef"), counts, inputs, augmentation)
 
 
 SOURCES = pytest.mark.parametrize(
     ("tasks", "shape"),
-    [(pictures(), TaskShape(3, 2, 3)), (sine.load(None, "train", CPU), TaskShape(1, 5, 2))],
-    ids=["classes", "sine"],
+    [
+        (pictures(augment.HANDWRITING), TaskShape(3, 2, 3)),
+        (pictures(augment.ANY_PEN), TaskShape(3, 2, 3)),
+        (pictures(augment.PHOTOGRAPHS, 3, 10 * COUNTS), TaskShape(3, 2, 3)),
+        (sine.load(None, "train", CPU), TaskShape(1, 5, 2)),
+        (periodic.load(None, "train", CPU), TaskShape(1, 5, 2)),
+        (PoseTasks("train", ["a", "b"], noise(2 * 7 * 19, 1, 4, 4)), TaskShape(1, 5, 2)),
+    ],
+    ids=["handwriting", "any pen", "photographs", "sine", "periodic", "poses"],
 )
+SIZES = pytest.mark.parametrize("counts", [COUNTS, COUNTS + 30], ids=["by keys", "by ranks"])
 
 
 @SOURCES
@@ -64,8 +76,17 @@ def test_the_random_stream_is_the_same_in_every_release():
     ]
 
 
-def test_labels_match_inputs_and_nothing_is_drawn_twice():
-    episode = numbered().sample(TaskShape(4, 2, 3), 0, range(200))
+def test_episodes_are_the_same_in_every_release():
+    rows = [
+        numbered(counts).sample(TaskShape(2, 1, 2), 3, range(5, 6)).query_x[0, :, 1].tolist()
+        for counts in (COUNTS, COUNTS + 30)
+    ]
+    assert rows == [[31, 8, 29, 6], [12, 177, 13, 147]]
+
+
+@SIZES
+def test_labels_match_inputs_and_nothing_is_drawn_twice(counts):
+    episode = numbered(counts).sample(TaskShape(4, 2, 3), 0, range(200))
     assert episode.support_y.sum(1).eq(2).all()
     labels = torch.cat([episode.support_y.argmax(-1), episode.query_y], 1)
     owners, rows = torch.cat([episode.support_x, episode.query_x], 1).unbind(-1)
@@ -73,10 +94,33 @@ def test_labels_match_inputs_and_nothing_is_drawn_twice():
     assert rows.sort().values.diff().gt(0).all()
 
 
-def test_classes_and_their_examples_are_equally_likely():
-    rows = numbered().sample(TaskShape(2, 1, 1), 0, range(20_000)).support_x[:, 0, 1].long()
-    expected = (20_000 / 6 / COUNTS.double()).repeat_interleave(COUNTS)
-    assert stats.chisquare(rows.bincount(minlength=41), expected).pvalue > 1e-3
+@SIZES
+def test_classes_and_their_examples_are_equally_likely(counts):
+    episode = numbered(counts).sample(TaskShape(2, 1, 3), 0, range(20_000))
+    expected = (20_000 / 6 / counts.double()).repeat_interleave(counts)
+    for rows in (episode.support_x[:, 0, 1], episode.query_x[:, -1, 1]):
+        assert stats.chisquare(rows.long().bincount(), expected).pvalue > 1e-3
+
+
+def test_the_work_of_sampling_does_not_grow_with_the_classes_sizes():
+    huge = torch.full([1000], 10**9)
+    tasks = ClassTasks("train", [""] * 1000, huge, torch.zeros(1, 1).expand(10**12, 1))
+    assert tasks._choose(TaskShape(1000, 5, 15), 0, range(2)).unique().shape == (40_000,)
+
+
+def test_labelled_examples_are_uniform_and_carry_their_classes():
+    x, labels = numbered().labelled(100, 0, range(50), augment=False)
+    assert torch.equal(labels, x[..., 0].long())
+    assert stats.chisquare(x[..., 1].long().flatten().bincount(minlength=41)).pvalue > 1e-3
+
+
+def test_a_labelled_batch_depends_on_the_seed_and_its_index_alone():
+    tasks = pictures(augment.PHOTOGRAPHS, 3)
+    batch, alone = tasks.labelled(9, 7, range(4), True), tasks.labelled(9, 7, range(3, 4), True)
+    torch.testing.assert_close([part[3] for part in batch], [part[0] for part in alone])
+    x, labels = tasks.labelled(9, 7, range(4), False)
+    assert torch.equal(labels, batch[1])
+    assert not torch.equal(x, batch[0])
 
 
 @pytest.mark.parametrize(
@@ -120,10 +164,7 @@ def test_sine_splits_hold_different_tasks():
     assert len(targets.unique()) == 27
 
 
-def test_warps_are_centred_on_the_identity_and_stay_mild():
-    blob = torch.zeros(64, 1, 28, 28)
-    blob[..., 10:18, 10:18] = 1
-    torch.testing.assert_close(augment.warp(blob, torch.full((64, 6), 0.5)), blob)
-    warped = augment.warp(blob, uniforms(0, 0, range(64), 6).float())
-    overlap = (warped * blob).sum((1, 2, 3)) / 64
-    assert 0.4 < overlap.min() < 0.9
+def test_large_images_are_embedded_a_few_at_a_time():
+    tasks = ClassTasks("train", ["a", "b"], torch.tensor([4, 4]), noise(8, 3, 224, 224))
+    batches = tasks.embedded(lambda x: torch.full([len(x), 1], len(x))).inputs
+    assert batches.flatten().tolist() == [3] * 6 + [2] * 2

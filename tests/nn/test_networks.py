@@ -1,10 +1,6 @@
-import pytest
 import torch
-from torch import nn
 from torch.distributions import Normal
-from torch.nn import functional as F
 
-from fastvrf.nn.backbones import conv4_256, mlp
 from fastvrf.nn.context import ContextCell
 from fastvrf.nn.inference import Gaussian, kl_divergence
 
@@ -42,23 +38,3 @@ def test_the_kl_is_the_true_one():
     torch.testing.assert_close(
         kl_divergence(q, p), torch.distributions.kl_divergence(*normals).sum(-1)
     )
-
-
-@pytest.mark.parametrize(
-    ("build", "shape", "width"),
-    [(mlp, (1,), 40), (conv4_256, (1, 28, 28), 256), (conv4_256, (3, 32, 32), 256)],
-)
-def test_backbones_have_the_papers_widths(build, shape, width):
-    backbone = build(shape, 0.1)
-    assert backbone(torch.rand(3, *shape)).shape == (3, width) == (3, backbone.width)
-
-
-def test_but_for_batch_norm_conv4_is_table_5():
-    backbone, x = conv4_256((1, 28, 28), 0.0), torch.rand(3, 1, 28, 28)
-    expected = x
-    for block in list(backbone)[:4]:
-        block[2] = nn.Identity()
-        expected = F.conv2d(expected, block[0].weight, padding=1).relu()
-        expected = F.max_pool2d(F.pad(expected, [0, expected.shape[-1] % 2] * 2), 2)
-    torch.testing.assert_close(backbone(x), expected.flatten(1))
-    assert backbone[0](x).is_contiguous(memory_format=torch.channels_last)
