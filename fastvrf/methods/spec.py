@@ -16,6 +16,8 @@ class ModelSpec:
     method: str = option("Model", "The few-shot method.")
     backbone: str = option("Model", "The feature network.")
     dropout: float = option("Model", "The backbone's probability of dropping.")
+    skip: bool = option("Model", "Put the inputs beside the backbone's features.", False)
+    latent: int | None = option("Model", "End the backbone in this many tanh units.", None)
     turns: int = option("Tasks", "Times that a task is used, each with another support.", 1)
 
     bases: Bases = option("MetaVRF", "D, the number of random features, or exact.")
@@ -28,6 +30,9 @@ class ModelSpec:
     resample: bool = option("MetaVRF", "Take new draws at every step.")
     kl_weight: float = option("MetaVRF", "The weight of the ELBO's KL term.")
 
+    covariance: str | None = option(
+        "Other methods", "DKT's; by default bncossim for classes, and otherwise spectral.", None
+    )
     inner_steps: int = option("Other methods", "Steps of adaptation to a task.", 5)
     inner_rate: float = option("Other methods", "The size of those steps.", 0.01)
 

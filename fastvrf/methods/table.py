@@ -4,10 +4,23 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fastvrf.data.errors import InputError
-from fastvrf.methods import maml, metavrf, protonet, r2d2
+from fastvrf.methods import (
+    baseline_plus_plus,
+    dkt,
+    feature_transfer,
+    maml,
+    matchingnet,
+    metavrf,
+    protonet,
+    r2d2,
+    relationnet,
+)
 from fastvrf.methods.method import Method
 from fastvrf.methods.spec import ModelSpec
 from fastvrf.nn.backbones import BACKBONES, Backbone
+from fastvrf.nn.backbones.endings import with_latent, with_skip
+
+ADAPTATION = ("inner_steps", "inner_rate")
 
 
 class Entry(NamedTuple):
@@ -18,9 +31,14 @@ class Entry(NamedTuple):
 
 METHODS = {
     "metavrf": Entry(metavrf.build, True, metavrf.OPTIONS),
+    "dkt": Entry(dkt.build, True, ("covariance",)),
     "protonet": Entry(protonet.build, False),
     "r2d2": Entry(r2d2.build, True),
-    "maml": Entry(maml.build, True, ("inner_steps", "inner_rate")),
+    "maml": Entry(maml.build, True, ADAPTATION),
+    "matchingnet": Entry(matchingnet.build, False),
+    "relationnet": Entry(relationnet.build, False),
+    "feature-transfer": Entry(feature_transfer.build, True, ADAPTATION),
+    "baseline++": Entry(baseline_plus_plus.build, False, ADAPTATION),
 }
 
 
@@ -33,6 +51,10 @@ def build_model(spec: ModelSpec, backend: str | None = None) -> Method:
         backbone = BACKBONES[spec.backbone](spec.input_shape, spec.dropout)
     except ValueError as error:
         raise InputError(f"--backbone {error}") from error
+    if spec.skip:
+        backbone = with_skip(backbone, spec.input_shape)
+    if spec.latent is not None:
+        backbone = with_latent(backbone, spec.latent)
     model = method.build(spec, backbone, backend)
     model._turns = spec.turns
     return model

@@ -11,11 +11,13 @@ from fastvrf.methods.spec import Bases, ModelSpec, option
 from fastvrf.methods.table import METHODS
 from fastvrf.nn.backbones import BACKBONES
 from fastvrf.nn.context import CONTEXTS
+from fastvrf.nn.learned_covariances import COVARIANCES
 from fastvrf.nn.metavrf_head import PRIORS
 
 CHOICES: dict[str, Collection[str]] = {
     "method": METHODS,
     "backbone": BACKBONES,
+    "covariance": COVARIANCES,
     "context": CONTEXTS,
     "prior": PRIORS,
     "optimiser": ("adamw", "muon"),
@@ -50,11 +52,13 @@ class Config(ModelSpec):
     def __post_init__(self) -> None:
         self._require_types()
         for name, choices in CHOICES.items():
-            require_choice(flag(name), getattr(self, name), choices)
+            if getattr(self, name) is not None:
+                require_choice(flag(name), getattr(self, name), choices)
         if (self.steps is None) == (self.minutes is None):
             raise InputError("give either --steps or --minutes, not both")
         require_counts(way=self.way, shot=self.shot, queries=self.queries, tasks=self.tasks)
         require_counts(steps=self.steps, inner_steps=self.inner_steps, image_size=self.image_size)
+        require_counts(latent=self.latent)
         require_bases(self.bases)
         points = self.tasks * self.way * (self.shot + self.queries)
         require_range("the number of points in a step", points, 1)

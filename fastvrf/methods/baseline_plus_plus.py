@@ -1,0 +1,30 @@
+"""Baseline++: Chen et al., "A Closer Look at Few-shot Classification", 2019."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from fastvrf.methods.spec import ModelSpec
+from fastvrf.methods.transfer import Head, Transfer
+from fastvrf.nn.backbones import Backbone
+from fastvrf.nn.class_means import class_means
+
+
+class BaselinePlusPlus(Transfer):
+    """A weight-normalised cosine head: each class has a direction, and the logarithm of a length.
+
+    A task's directions start at its class means.
+    """
+
+    def _logits(self, head: Head, features: Tensor) -> Tensor:
+        directions, log_lengths = head
+        cosines = F.normalize(features, dim=-1) @ F.normalize(directions, dim=-1).mT
+        scale = 2 if log_lengths.shape[-1] <= 200 else 10
+        return scale * log_lengths.exp()[..., None, :] * cosines
+
+    def _first_head(self, support: Tensor, support_y: Tensor) -> Head:
+        means = F.normalize(class_means(F.normalize(support, dim=-1), support_y), dim=-1)
+        return means, means.new_zeros(means.shape[:-1])
+
+
+def build(spec: ModelSpec, backbone: Backbone, backend: str | None) -> BaselinePlusPlus:
+    return BaselinePlusPlus(backbone, spec)

@@ -1,0 +1,68 @@
+"""What Feature Transfer and Baseline++ share: one classifier for training, a new one a task."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.func import grad
+
+from fastvrf.data.classes import ClassTasks
+from fastvrf.data.episodes import Episode, Tasks, TaskShape
+from fastvrf.methods.method import Method, Outcome, prediction_loss
+from fastvrf.methods.spec import ModelSpec
+from fastvrf.nn.backbones import Backbone
+
+Head = tuple[Tensor, Tensor]  # a row for each class, [..., C, d], and a number for each, [..., C]
+MOMENTUM = 0.9
+
+
+class Transfer(Method):
+    """Trains a classifier of all base classes, then fits a head to each task's frozen features.
+
+    The heads of a batch of tasks descend together, each on its whole support and from a start that
+    is not random. So neither the support's order nor the classes' numbers matter.
+    """
+
+    def __init__(self, backbone: Backbone, spec: ModelSpec) -> None:
+        super().__init__(backbone)
+        if spec.base_classes is None:
+            raise ValueError(f"{spec.method} needs base_classes, the number of training classes")
+        self.width, self.steps, self.rate = backbone.width, spec.inner_steps, spec.inner_rate
+        self.classifier = nn.Linear(self.width, spec.base_classes)
+
+    @abstractmethod
+    def _logits(self, head: Head, features: Tensor) -> Tensor:
+        """``[..., m, d]`` to ``[..., m, C]``."""
+
+    @abstractmethod
+    def _first_head(self, support: Tensor, support_y: Tensor) -> Head:
+        """Where each task's descent starts."""
+
+    def _batch(
+        self, tasks: Tasks, shape: TaskShape, seed: int, indices: range, augment: bool
+    ) -> Episode:
+        """As many examples as the tasks would hold: all are queries, among all base classes."""
+        assert isinstance(tasks, ClassTasks)
+        x, labels = tasks.labelled(shape.way * (shape.shot + shape.queries), seed, indices, augment)
+        return Episode(x[:, :0], x.new_zeros(len(x), 0, len(tasks.names)), x, labels)
+
+    def _learn(self, embedded: Episode) -> Outcome:
+        logits = self._logits((self.classifier.weight, self.classifier.bias), embedded.query_x)
+        return Outcome(logits, {"prediction": prediction_loss(logits, embedded.query_y)})
+
+    def _predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
+        with torch.no_grad():
+            head = self._first_head(support, support_y)
+            speeds = [torch.zeros_like(part) for part in head]
+            for _ in range(self.steps):
+                slopes = grad(self._misfit)(head, support, support_y)
+                for part, speed, slope in zip(head, speeds, slopes, strict=True):
+                    part.sub_(speed.mul_(MOMENTUM).add_(slope), alpha=self.rate)
+        return self._logits(head, query)
+
+    def _misfit(self, head: Head, support: Tensor, support_y: Tensor) -> Tensor:
+        """The sum over tasks of each one's mean cross-entropy."""
+        return -(support_y * self._logits(head, support).log_softmax(-1)).sum() / support.shape[-2]
+
+    def _floats_per_task(self, shape: TaskShape) -> int:
+        return shape.way * (4 * shape.shot + 2 * shape.queries + 6) * (self.width + shape.way)

@@ -1,0 +1,63 @@
+"""Covariances whose parameters are learned. Calling one gives the covariance as it now stands.
+
+A positive parameter is the softplus of a raw one. The starts suit points of about unit length.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fastvrf.covariances import RBF, Cosine, Covariance, Linear, Matern, Polynomial, SpectralMixture
+
+COMPONENTS = 4
+FIRST_MEANS, FIRST_DEVIATIONS = (0.03, 0.6), (0.03, 0.35)  # cycles per unit
+
+
+class LearnedFormula(nn.Module):
+    """An output scale times ``formula(**parameters)``, whose parameters are positive numbers."""
+
+    def __init__(self, formula: Callable[..., Covariance], **shapes: tuple[int, ...]) -> None:
+        super().__init__()
+        self.formula, self.raw_scale = formula, nn.Parameter(torch.zeros(()))
+        self.raw = nn.ParameterDict({name: torch.zeros(shape) for name, shape in shapes.items()})
+
+    def forward(self) -> Covariance:
+        parameters = {name: F.softplus(raw) for name, raw in self.raw.items()}
+        return self.formula(**parameters) * F.softplus(self.raw_scale)
+
+
+class LearnedMixture(nn.Module):
+    """A spectral mixture. Its components start smooth, and apart, or they would stay one."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        # Flat, because weight decay would draw a matrix of raw values towards a rough covariance.
+        means, deviations = torch.empty(2, COMPONENTS * width)
+        self.raw_weights = nn.Parameter(torch.zeros(COMPONENTS))
+        self.raw_means = _raw(means.uniform_(*FIRST_MEANS))
+        self.raw_deviations = _raw(deviations.uniform_(*FIRST_DEVIATIONS))
+
+    def forward(self) -> Covariance:
+        means = F.softplus(self.raw_means).view(COMPONENTS, -1)
+        deviations = F.softplus(self.raw_deviations).view(COMPONENTS, -1)
+        return SpectralMixture(F.softplus(self.raw_weights), means, deviations.square())
+
+
+def _raw(positive: Tensor) -> nn.Parameter:
+    return nn.Parameter(positive.expm1().log())
+
+
+COVARIANCES: dict[str, Callable[[int], nn.Module]] = {  # each is built from the points' width
+    "bncossim": lambda width: LearnedFormula(Cosine),  # the method adds the batch norm
+    "cossim": lambda width: LearnedFormula(Cosine),
+    "linear": lambda width: LearnedFormula(Linear),
+    "matern": lambda width: LearnedFormula(Matern, lengthscale=(1,)),
+    "matern-1.5": lambda width: LearnedFormula(partial(Matern, nu=1.5), lengthscale=(1,)),
+    "poly1": lambda width: LearnedFormula(partial(Polynomial, 1), offset=()),
+    "poly2": lambda width: LearnedFormula(partial(Polynomial, 2), offset=()),
+    "rbf": lambda width: LearnedFormula(RBF, lengthscale=(1,)),
+    "spectral": LearnedMixture,
+}
