@@ -77,6 +77,7 @@ def raise_if_failed(info: Tensor) -> None:
     others = f" ({len(failed)} of {info.numel()} tasks failed)" if len(failed) > 1 else ""
     raise torch.linalg.LinAlgError(
         f"the ridge system of {task} cannot be factored: pivot {int(info[index])} is not positive "
-        f"and finite{others}. Look for NaN or infinity in its inputs; otherwise raise the ridge, "
-        "pass jitter=1e-6 or use float64. With check=False a failed task gives NaN instead."
+        f"and finite{others}. Look for NaN or infinity in its inputs; otherwise raise the ridge "
+        "(a Gaussian process's noise variance), pass jitter=1e-6 or use float64. With check=False "
+        "a failed task gives NaN instead."
     )

@@ -2,6 +2,8 @@
 #include "cholesky_blocked.h"
 #include "cholesky_lanes.h"
 #include "inner.h"
+#include "mixture_gradients.h"
+#include "radial_gradients.h"
 #include "sweep.h"
 
 namespace fastvrf {
@@ -34,7 +36,7 @@ constexpr Needs kNeeds = Needs::kNothing;
 #endif
 
 template <class T>
-constexpr Routines<T> kRoutines = {sweep<T>, inner<T>, solve<T>};
+constexpr Routines<T> kRoutines = {sweep<T>, inner<T>, solve<T>, radial<T>, mixture<T>};
 
 }  // namespace
 

@@ -107,6 +107,69 @@ void substitute(const Kernels& kernels, Index tasks, handle factor, handle y, ha
   });
 }
 
+Formula formula_named(const std::string& name) {
+  if (name == "matern32") return Formula::kMatern32;
+  if (name == "matern52") return Formula::kMatern52;
+  Reader::require(name == "rbf", "formula", "is unknown");
+  return Formula::kRbf;
+}
+
+// Operands are named as in Radial and Mixture.
+void radial(const Kernels& kernels, Index tasks, const std::string& formula, handle x,
+            py::dict rest, int threads) {
+  dispatch(kernels, x, threads, [&]<class T>(const Routines<T>& routines) {
+    Reader in(tasks);
+    const auto named = [&](const char* name, const char* dims, int flags = 0) {
+      return in.read<T>(name, PyDict_GetItemString(rest.ptr(), name), dims, flags);
+    };
+    Radial<T> r = {formula_named(formula), in.read<T>("x", x, "Tnd")};
+    r.x2 = named("x2", "Tmd", kOptional);
+    r.scales = named("scales", "Td");
+    r.frequencies = named("frequencies", "Td", kOptional);
+    const char* pairs = r.x2 ? "Tnm" : "Tnn";
+    r.grad = named("grad", pairs, kOptional);
+    r.slopes = named("slopes", pairs, r.grad ? 0 : kResult);
+    if (r.frequencies) r.turns = named("turns", pairs, r.grad ? 0 : kResult);
+    if (r.grad) {
+      r.x_grad = named("x_grad", "Tnd", kDense);
+      if (r.x2) r.x2_grad = named("x2_grad", "Tmd", kDense);
+      r.scales_grad = named("scales_grad", "Td", kDense);
+      if (r.frequencies) r.frequencies_grad = named("frequencies_grad", "Td", kDense);
+    } else {
+      r.gram = named("gram", pairs, kDense);
+    }
+    py::gil_scoped_release released;
+    routines.radial(r, threads);
+  });
+}
+
+void mixture(const Kernels& kernels, Index tasks, handle x, py::dict rest, int threads) {
+  dispatch(kernels, x, threads, [&]<class T>(const Routines<T>& routines) {
+    Reader in(tasks);
+    const auto named = [&](const char* name, const char* dims, int flags = 0) {
+      return in.read<T>(name, PyDict_GetItemString(rest.ptr(), name), dims, flags);
+    };
+    Mixture<T> s = {in.read<T>("x", x, "Tnd")};
+    s.x2 = named("x2", "Tmd", kOptional);
+    s.weights = named("weights", "TQ");
+    s.means = named("means", "TQd");
+    s.variances = named("variances", "TQd");
+    const char* pairs = s.x2 ? "Tnm" : "Tnn";
+    s.grad = named("grad", pairs, kOptional);
+    if (s.grad) {
+      s.x_grad = named("x_grad", "Tnd", kDense);
+      if (s.x2) s.x2_grad = named("x2_grad", "Tmd", kDense);
+      s.weights_grad = named("weights_grad", "TQ", kDense);
+      s.means_grad = named("means_grad", "TQd", kDense);
+      s.variances_grad = named("variances_grad", "TQd", kDense);
+    } else {
+      s.gram = named("gram", pairs, kDense);
+    }
+    py::gil_scoped_release released;
+    routines.mixture(s, threads);
+  });
+}
+
 void whole_pass(const Kernels& kernels, Index tasks, py::dict tensors, py::dict totals,
                 bool backward, double scale, double jitter, int threads) {
   Reader::require(!tensors.empty(), "tensors", "is empty");
@@ -131,6 +194,8 @@ PYBIND11_MODULE(_cpu, module) {
       .def("inner", inner)
       .def("solve", solve)
       .def("substitute", substitute)
+      .def("radial", radial)
+      .def("mixture", mixture)
       .def("whole_pass", whole_pass);
 
 #if defined(__x86_64__)

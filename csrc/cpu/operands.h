@@ -72,11 +72,34 @@ struct Solve {
   Batch<std::int32_t> info;               // [1, 1]
 };
 
+enum class Formula { kRbf, kMatern32, kMatern52 };
+
+// gram = formula(‖scales ⊙ τ‖²) · cos(frequencies · τ), for τ = x − x2, or x − x with no x2. With
+// a grad, the slopes and turns are read, and the gradients are the results.
+template <class T>
+struct Radial {
+  Formula formula;
+  Batch<T> x, x2, scales, frequencies;  // [n, d], [m, d], [1, d], [1, d]
+  Batch<T> gram, grad;                  // [n, m]
+  Batch<T> slopes, turns;  // [n, m]: the gram's derivatives by the squared distance, and the phase
+  Batch<T> x_grad, x2_grad, scales_grad, frequencies_grad;
+};
+
+// The spectral mixture's gram or, with a grad, its gradients.
+template <class T>
+struct Mixture {
+  Batch<T> x, x2, weights, means, variances;  // [n, d], [m, d], [1, Q], [Q, d], [Q, d]
+  Batch<T> gram, grad;                        // [n, m]
+  Batch<T> x_grad, x2_grad, weights_grad, means_grad, variances_grad;
+};
+
 template <class T>
 struct Routines {
   void (*sweep)(const Sweep<T>&, int threads);
   void (*inner)(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out, int threads);
   void (*solve)(const Solve<T>&, int threads);
+  void (*radial)(const Radial<T>&, int threads);
+  void (*mixture)(const Mixture<T>&, int threads);
 };
 
 enum class Needs { kNothing, kAvx2, kAvx512 };

@@ -53,6 +53,25 @@ FASTVRF_INLINE void store(T* to, Vec<T> v) {
   *reinterpret_cast<Unaligned*>(to) = v;  // unlike memcpy, known not to alias sizes and pointers
 }
 
+// The first `count` lanes, where the end of a row may come before the end of a vector.
+template <class T>
+FASTVRF_INLINE Vec<T> load_some(const T* from, Index count) {
+  if (count >= kLanes<T>) return load(from);
+  Vec<T> v = {};
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T> - 1; ++i) v[i] = i < count ? from[i] : 0;
+  return v;
+}
+
+template <class T>
+FASTVRF_INLINE void store_some(T* to, Vec<T> v, Index count) {
+  if (count >= kLanes<T>) return store(to, v);
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T> - 1; ++i) {
+    if (i < count) to[i] = v[i];
+  }
+}
+
 // Lane i of the result is lane pick(i) of a and b laid end to end.
 template <class T, auto pick, int... I>
 FASTVRF_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b, std::integer_sequence<int, I...>) {

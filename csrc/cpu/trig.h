@@ -53,14 +53,14 @@ FASTVRF_INLINE void horner(const T (&coefficients)[N], const Vec<T>* u, Vec<T>* 
 // Count vectors in step, since each alone is one long chain of dependent operations. Sets the top
 // bit of `seen` if some |x| is past the limit.
 template <int Count, bool Slope, class T>
-FASTVRF_INLINE void cosine_vectors(const T* product, T shift, const T* bias, T scale, T* cos,
-                                   T* slope, Unsigned<T>& seen) {
+FASTVRF_INLINE void cosine_vectors(const Vec<T>* x, T scale, Vec<T>* cos, Vec<T>* slope,
+                                   Unsigned<T>& seen) {
   using C = Trig<T>;
   using U = Unsigned<T>;
-  constexpr int W = kLanes<T>, kSignBit = 8 * sizeof(T) - 1;
+  constexpr int kSignBit = 8 * sizeof(T) - 1;
   Vec<T> r[Count], k[Count], u[Count], signed_scale[Count], sum[Count];
   for (int v = 0; v < Count; ++v) {
-    r[v] = load(product + v * W) + shift + load(bias + v * W);
+    r[v] = x[v];
     seen |= U(splat(C::kLimit)) - (U(r[v]) & ~U(splat(-T(0))));
     k[v] = r[v] * T(0.318309886183790671538) + C::kRound;  // the integer is now in the low bits
   }
@@ -73,11 +73,28 @@ FASTVRF_INLINE void cosine_vectors(const T* product, T shift, const T* bias, T s
   }
   for (int v = 0; v < Count; ++v) u[v] = r[v] * r[v];
   horner<Count>(C::kCos, u, sum);
-  for (int v = 0; v < Count; ++v) store(cos + v * W, signed_scale[v] * sum[v]);
+  for (int v = 0; v < Count; ++v) cos[v] = signed_scale[v] * sum[v];
   if constexpr (Slope) {
     horner<Count>(C::kSin, u, sum);
-    for (int v = 0; v < Count; ++v) store(slope + v * W, -r[v] * signed_scale[v] * sum[v]);
+    for (int v = 0; v < Count; ++v) slope[v] = -r[v] * signed_scale[v] * sum[v];
   }
+}
+
+template <class T>
+FASTVRF_INLINE bool any_past_limit(Unsigned<T> seen) {
+  return sum_lanes<T>(Bits<T>(seen) < 0 ? splat(T(1)) : 0) != 0;
+}
+
+// The same from memory to memory, for x = product + shift + bias.
+template <int Count, bool Slope, class T>
+FASTVRF_INLINE void cosine_vectors(const T* product, T shift, const T* bias, T scale, T* cos,
+                                   T* slope, Unsigned<T>& seen) {
+  constexpr int W = kLanes<T>;
+  Vec<T> x[Count], values[Count], slopes[Count];
+  for (int v = 0; v < Count; ++v) x[v] = load(product + v * W) + shift + load(bias + v * W);
+  cosine_vectors<Count, Slope>(x, scale, values, slopes, seen);
+  for (int v = 0; v < Count; ++v) store(cos + v * W, values[v]);
+  for (int v = 0; Slope && v < Count; ++v) store(slope + v * W, slopes[v]);
 }
 
 // cos = scale · cos(x) and, with Slope, slope = −scale · sin(x), where x = product + shifts (one
@@ -99,7 +116,7 @@ void cosines(const Matrix<T> product, const T* shifts, const T* bias, T scale, c
       cosine_vectors<1, Slope>(from + j, shift, bias + j, scale, to + j, other + j, seen);
     }
   }
-  if (sum_lanes<T>(Bits<T>(seen) < 0 ? splat(T(1)) : 0) == 0) return;
+  if (!any_past_limit<T>(seen)) return;
   for (Index i = 0; i < product.rows; ++i) {
     for (Index j = 0; j < product.cols; ++j) {
       const T x = product(i, j) + (shifts ? shifts[i] : 0) + bias[j];

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.backends import linalg, native
+from fastvrf.backends.cpu_pairs import CpuPairs
 from fastvrf.backends.interface import FeatureMap, Gradients, Solution, Wanted
 
 # Our solver gives each system one thread, so LAPACK wins when threads would idle for long.
@@ -107,6 +108,9 @@ class CpuBackend:
         self, x: Tensor, feature_map: FeatureMap, precision: str, passes: int = 1
     ) -> CpuFeatures:
         return CpuFeatures(self.kernels, x, feature_map, passes)
+
+    def pairs(self, x: Tensor, x2: Tensor | None, precision: str) -> CpuPairs:
+        return CpuPairs(self.kernels, x, x2)
 
     def inner(self, a: Tensor, b: Tensor | None, precision: str) -> Tensor:
         products = a.new_empty(*a.shape[:2], (a if b is None else b).shape[1])

@@ -1,4 +1,4 @@
-"""The GPU back end: Triton kernels for the features, CUDA kernels for the solver.
+"""The GPU back end: Triton kernels for features and grams, CUDA kernels for the solver.
 
 Triton is imported at first use, so that ``import fastvrf`` neither needs it nor waits for it.
 """
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fastvrf.backends.cuda_solver import CudaSolver
 from fastvrf.backends.interface import FeatureMap, Features, Solution
+from fastvrf.backends.pairs import Pairs
 
 if TYPE_CHECKING:
     from fastvrf._triton.plan import Plan
@@ -72,6 +73,11 @@ class CudaBackend:
         from fastvrf.backends.cuda_features import CudaFeatures
 
         return CudaFeatures(self.plan(x, precision), x, feature_map, keep=passes > 1)
+
+    def pairs(self, x: Tensor, x2: Tensor | None, precision: str) -> Pairs:
+        from fastvrf.backends.cuda_pairs import CudaPairs
+
+        return CudaPairs(self.plan(x, precision), x, x2)
 
     def inner(self, a: Tensor, b: Tensor | None, precision: str) -> Tensor:
         from fastvrf._triton.product import product

@@ -1,4 +1,4 @@
-"""What a native back end provides: a few products with a feature matrix, and a Cholesky solver.
+"""What a native back end provides: products with a feature matrix, exact grams and a solver.
 
 The operators, their derivatives and the chunking that bounds memory are built from these once, in
 ``fastvrf.ops``. Every tensor here has one task dimension T, is not empty, and may have any strides:
@@ -10,6 +10,8 @@ from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
+
+from fastvrf.backends.pairs import Pairs
 
 
 class FeatureMap(NamedTuple):
@@ -94,6 +96,9 @@ class Backend(Protocol):
         ``passes`` is 1 if the result is used once. It is 2 if it serves several products, and 3 if
         ``pull_back`` is among them: the back end may then keep ``passes - 1`` matrices of z's size.
         """
+
+    def pairs(self, x: Tensor, x2: Tensor | None, precision: str) -> Pairs:
+        """The exact grams of x ``[T, n, d]`` with x2 ``[T, m, d]``, or with itself for None."""
 
     def inner(self, a: Tensor, b: Tensor | None, precision: str) -> Tensor:
         """a bᵀ for ``[T, n, k]`` and ``[T, m, k]``; a aᵀ, exactly symmetric, for None."""

@@ -50,13 +50,13 @@ def print_check(backend: str, device: torch.device) -> bool:
     print(
         f"\nError of the {backend} back end against float64, over what is allowed (up to 1 passes):"
     )
-    print(f"  {'':<14}{'values':>8}{'gradients':>11}")
+    print(f"  {'':<16}{'values':>8}{'gradients':>11}")
     passed = True
     for operator in trials.ARGUMENTS:
         errors = trials.check(operator, backend, device)
         verdict = "ok" if errors.passed else "DISAGREES"
         print(
-            f"  {operator:<14}{errors.values:8.2f}{errors.gradients:11.2f}  {verdict}", flush=True
+            f"  {operator:<16}{errors.values:8.2f}{errors.gradients:11.2f}  {verdict}", flush=True
         )
         passed &= errors.passed
     return passed

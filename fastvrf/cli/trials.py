@@ -11,10 +11,12 @@ from torch import Tensor
 
 import fastvrf
 from fastvrf._accuracy import error_ratio
+from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Matern, SpectralMixture
 
 # Enough tasks to pool the error over, each 10-way 5-shot with 15 queries a class.
 TASKS, SUPPORT, QUERIES, WIDTH, BASES, OUTPUTS = 16, 50, 150, 256, 512, 10
 ROUNDS = 9
+NARROW = 20  # the width at which every formula is checked: the reference mixture is costly
 
 ARGUMENTS = {
     "rff_features": ("x", "omega", "bias"),
@@ -24,7 +26,11 @@ ARGUMENTS = {
     "rff_fit": ("x", "y", "omega", "bias", "ridge"),
     "rff_predict": ("query", "weights", "omega", "bias"),
     "rff_krr": ("x", "y", "query", "omega", "bias", "ridge"),
+    "gram": ("covariance", "x"),
+    "gp_log_marginal": ("covariance", "x", "y", "ridge"),
+    "gp_predict": ("covariance", "x", "y", "query", "ridge"),
 }
+_MADE_FROM = {"omega": ("omega", "mean", "std"), "covariance": ("std",)}
 
 
 class Errors(NamedTuple):
@@ -66,18 +72,38 @@ def _results(
 ) -> tuple[list[Tensor], list[Tensor]]:
     inputs = {name: tensor.requires_grad_() for name, tensor in _inputs(device, dtype).items()}
     result = _bind(operator, inputs)(backend)
-    values = [result] if isinstance(result, Tensor) else list(result[:2])  # alpha and logdet
+    values = [result] if isinstance(result, Tensor) else list(result[:2])  # no reports
+    used = [part for name in ARGUMENTS[operator] for part in _MADE_FROM.get(name, [name])]
+    if operator == "gram":
+        values += _other_grams(inputs, backend)
+        used += ["mean"]
     generator = torch.Generator().manual_seed(1)
     incoming = [torch.randn(value.shape, generator=generator).to(value) for value in values]
     torch.autograd.backward(values, incoming)
-    used = [*ARGUMENTS[operator], *(("mean", "std") if "omega" in ARGUMENTS[operator] else ())]
     gradients = [inputs[name].grad for name in used]
     return values, [torch.tensor(math.nan) if grad is None else grad for grad in gradients]
 
 
+def _other_grams(inputs: dict[str, Tensor], backend: str) -> list[Tensor]:
+    """One from each kernel that the trials' own covariance does not reach."""
+    x, mean, std = (inputs[name][..., :NARROW] for name in ("x", "mean", "std"))
+    mixture = SpectralMixture(
+        std[:, :2], torch.stack([mean, std], 1), torch.stack([std, std], 1) / 9
+    )
+    covariances = (
+        RBF(std / 4),
+        Matern(std / 4, nu=1.5),
+        GaussianSpectrum(mean, std),
+        Cosine(),
+        mixture,
+    )
+    return [fastvrf.gram(covariance, x, backend=backend) for covariance in covariances]
+
+
 def _bind(operator: str, inputs: dict[str, Tensor]) -> Callable[[str], Tensor | tuple[Tensor, ...]]:
     given = inputs | {
-        "omega": fastvrf.GaussianBases(inputs["mean"], inputs["std"], inputs["omega"])
+        "omega": fastvrf.GaussianBases(inputs["mean"], inputs["std"], inputs["omega"]),
+        "covariance": Matern(inputs["std"]),
     }
     arguments = [given[name] for name in ARGUMENTS[operator]]
     return lambda backend: getattr(fastvrf, operator)(*arguments, backend=backend)

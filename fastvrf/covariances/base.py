@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 
 import torch
 from torch import Tensor
@@ -28,7 +27,7 @@ class Covariance(ABC):
         """``[..., n, d]`` and ``[..., m, d]`` to ``[..., n, m]``. In a self-gram, ``x2 is x``."""
 
     def diagonal(self, x: Tensor) -> Tensor:
-        """k(x, x) for each point: ``[..., n, d]`` to something that broadcasts to ``[..., n]``."""
+        """k(x, x) for each point: ``[..., n, d]`` to ``[..., n]``."""
         return diagonal(self.formula, x)
 
     def __call__(self, x: Tensor, x2: Tensor | None = None) -> Tensor:
@@ -38,9 +37,7 @@ class Covariance(ABC):
         return Sum(self, other) if callable(other) else NotImplemented
 
     def __mul__(self, other: CovarianceLike | Tensor | float) -> "Covariance":
-        if isinstance(other, (Tensor, Real)):
-            return Scaled(other, self)  # type: ignore[arg-type]
-        return Product(self, other) if callable(other) else NotImplemented
+        return Product(self, other) if callable(other) else Scaled(other, self)
 
     __radd__ = __add__
     __rmul__ = __mul__

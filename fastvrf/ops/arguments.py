@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fastvrf._bases import Bases, GaussianBases
+from fastvrf.backends import select
 
 
 def bases(omega: Bases, bias: Tensor) -> dict[str, Tensor]:
@@ -16,19 +17,30 @@ def bases(omega: Bases, bias: Tensor) -> dict[str, Tensor]:
     return {"omega": omega, "bias": bias}
 
 
-def system(like: Tensor, ridge: Tensor | float, mask: Tensor | None) -> dict[str, Tensor]:
+def system(
+    like: Tensor, ridge: Tensor | float, mask: Tensor | None, name: str = "ridge"
+) -> dict[str, Tensor]:
     """The ridge, as a tensor, and the mask if there is one."""
-    if not isinstance(ridge, Tensor) and isinstance(like, Tensor) and like.is_floating_point():
-        value = number("ridge", ridge, "a number or a tensor")
-        dtype = like.dtype if like.itemsize > 2 else torch.float32
-        if torch.compiler.is_compiling():  # as a factor, the number is not compiled in
-            ridge = like.new_ones((), dtype=dtype) * value
-        else:
-            ridge = like.new_full((), value, dtype=dtype)
-    tensors: dict[str, Any] = {"ridge": ridge}
-    if mask is not None:
-        tensors["mask"] = mask
-    return tensors
+    if not isinstance(ridge, Tensor):
+        ridge = constant(like, number(name, ridge, "a number or a tensor"))
+    return {name: ridge} if mask is None else {name: ridge, "mask": mask}
+
+
+def constant(like: Any, value: float, *shape: int) -> Any:
+    """The number as a tensor to go with ``like``. If that is unfit, a later check will say so."""
+    if not isinstance(like, Tensor) or not like.is_floating_point() or like.layout != torch.strided:
+        return value
+    dtype = like.dtype if like.itemsize > 2 else torch.float32
+    if torch.compiler.is_compiling():  # as a factor, the number is not compiled in
+        return like.new_ones(shape, dtype=dtype) * value
+    return like.new_full(shape, value, dtype=dtype)
+
+
+def options(backend: str | None, precision: str, device: torch.device) -> str:
+    """Check both, and give the name of the back end to run."""
+    if precision not in ("full", "fast"):
+        raise ValueError(f"precision is {precision!r}; it must be 'full' or 'fast'")
+    return select(backend, device)
 
 
 def scale(value: float | None) -> float | None:

@@ -80,6 +80,11 @@ class Call:
         sizes = self.layout.sizes
         return (sizes.get("n", 0) + sizes["m"]) * sizes["d"]
 
+    def pair_numbers(self) -> int:
+        """What one task's exact gram takes: copies of the points, their gradients, and grams."""
+        n, m, d = (self.layout.sizes[letter] for letter in "nmd")
+        return (n + m) * (2 * d + ROW_WORKSPACE) + 3 * n * m
+
     def rows(self, letter: str) -> list["Call"]:
         """Parts over the points, for ``pull_back``."""
         return self.cut(letter, self.size("d") + ROW_WORKSPACE)

@@ -1,10 +1,17 @@
-"""Gaussian-process regression with an exact covariance."""
+"""Gaussian-process regression with an exact covariance and a prior mean of zero."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from fastvrf import reference
-from fastvrf.covariances.base import CovarianceLike
-from fastvrf.reference import Posterior
+from fastvrf.covariances.base import CovarianceLike, diagonal
+from fastvrf.ops import arguments, exact
+from fastvrf.ops.density import LOG_DENSITY
+from fastvrf.ops.fused import LINEAR
+from fastvrf.ops.solve import krr_solve
+from fastvrf.ops.wiring import apply
+from fastvrf.reference import Posterior, without_padding
 
 
 def gp_log_marginal(
@@ -19,10 +26,31 @@ def gp_log_marginal(
     backend: str | None = None,
     precision: str = "full",
 ) -> Tensor:
-    """The log marginal likelihood, ``[...]``, summed over the C outputs."""
-    return reference.gp_log_marginal(
-        covariance, x, y, noise_variance, mask=mask, jitter=jitter, check=check
-    )
+    """The log marginal likelihood, log N(y; 0, k(x, x) + noise_variance I), summed over outputs.
+
+    The C outputs are independent processes with one covariance, so one factorisation serves all.
+
+    Args:
+        covariance: as in ``gram``.
+        x: support points, ``[..., n, d]``.
+        y: their targets, ``[..., n, C]``.
+        noise_variance: a number ≥ 0, or a tensor with one value per task.
+        mask, jitter, check: as in ``krr_solve``.
+        backend, precision: as in ``rff_features``.
+
+    Returns:
+        ``[...]``.
+
+    Example:
+        >>> from fastvrf.covariances import Matern
+        >>> gp_log_marginal(Matern(2.0), torch.randn(8, 25, 4), torch.randn(8, 25, 5), 0.1).shape
+        torch.Size([8])
+    """
+    options, jitter = (backend, precision), arguments.number("jitter", jitter)
+    covariance, t = _checked(covariance, {"x": x, "y": y}, noise_variance, mask, options)
+    prior = exact.evaluate(covariance, {"x": t["x"]}, *options)
+    system = {"gram": prior, "y": t["y"], **arguments.system(prior, t["noise_variance"], mask)}
+    return apply(LOG_DENSITY, system, *options, None, jitter, check)[0]
 
 
 def gp_predict(
@@ -39,6 +67,78 @@ def gp_predict(
     backend: str | None = None,
     precision: str = "full",
 ) -> Posterior:
-    """The posterior mean and variance of the latent function at the queries."""
-    solve = {"mask": mask, "jitter": jitter, "check": check}
-    return reference.gp_predict(covariance, x, y, query, noise_variance, variance=variance, **solve)
+    """The posterior of the latent function at the queries. For new targets, add the noise variance.
+
+    With A = k(x, x) + noise_variance I, the mean is k(query, x) A⁻¹ y, and the variance is
+    k(query, query) − k(query, x) A⁻¹ k(x, query), the same for every output.
+
+    Args:
+        query: the points to predict at, ``[..., m, d]``.
+        variance: ``"diagonal"`` for each query's own, which is never negative; ``"full"`` for the
+            covariance between queries; or None, which is cheapest.
+        covariance, x, y, noise_variance, mask, jitter, check, backend, precision: as in
+            ``gp_log_marginal``.
+
+    Returns:
+        A named tuple of ``mean`` ``[..., m, C]`` and ``variance``: ``[..., m]``, ``[..., m, m]`` or
+        None.
+
+    Example:
+        >>> from fastvrf.covariances import RBF
+        >>> x, y, query = torch.zeros(1, 1), torch.ones(1, 1), torch.tensor([[0.0], [100.0]])
+        >>> mean, variance = gp_predict(RBF(1.0), x, y, query, 3.0)
+        >>> mean.tolist(), variance.tolist()
+        ([[0.25], [0.0]], [0.75, 1.0])
+    """
+    if not (variance is None or (isinstance(variance, str) and variance in ("diagonal", "full"))):
+        raise ValueError(f"variance is {variance!r}; it must be 'diagonal', 'full' or None")
+    options, jitter = (backend, precision), arguments.number("jitter", jitter)
+    points = {"x": x, "y": y, "query": query}
+    covariance, t = _checked(covariance, points, noise_variance, mask, options)
+    x, y, query, noise = t["x"], t["y"], t["query"], t["noise_variance"]
+    prior = exact.evaluate(covariance, {"x": x}, *options)
+    cross = exact.evaluate(covariance, {"x": x, "x2": query}, *options)  # [..., n, m]
+    if mask is not None:
+        cross = torch.where(mask[..., None], cross, 0)
+    solve: dict[str, Any] = {"mask": mask, "jitter": jitter, "check": check}
+    solve |= {"backend": backend, "precision": precision}
+    if variance is None:
+        y = torch.broadcast_tensors(y, noise[..., None, None])[0] if noise.dim() else y
+        return Posterior(
+            _transposed_times(cross, krr_solve(prior, y, noise, **solve), options), None
+        )
+    solved = krr_solve(prior, _side_by_side(y, cross), noise, **solve)
+    alpha, beta = solved.split([y.shape[-1], cross.shape[-1]], -1)
+    mean = _transposed_times(cross, alpha, options)
+    if variance == "full":
+        spread = exact.evaluate(covariance, {"x": query}, *options)
+        spread = spread - _transposed_times(cross, beta, options)
+        return Posterior(mean, (spread + spread.mT) / 2)
+    with exact.without_autocast(query):
+        own = diagonal(covariance, query)
+    own = exact.check_result("covariance.diagonal", own, query, (query.shape[-2],))
+    return Posterior(mean, (own - (cross * beta).sum(-2)).clamp(min=0))
+
+
+def _checked(
+    covariance: CovarianceLike,
+    tensors: dict[str, Tensor],
+    noise_variance: Tensor | float,
+    mask: Tensor | None,
+    options: tuple[str | None, str],
+) -> tuple[CovarianceLike, dict[str, Tensor]]:
+    tensors |= arguments.system(tensors["x"], noise_variance, mask, "noise_variance")
+    covariance, tensors = exact.checked(covariance, tensors, *options)
+    return covariance, tensors | {"x": without_padding(tensors["x"], mask)}
+
+
+def _transposed_times(a: Tensor, b: Tensor, options: tuple[str | None, str]) -> Tensor:
+    """aᵀ b. Unlike ``torch.matmul``, it ignores autocast and the TF32 flags."""
+    return apply(LINEAR, {"x": a.mT, "x2": b.mT}, *options)[0]
+
+
+def _side_by_side(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[:-2] != b.shape[:-2]:
+        tasks = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = a.expand(*tasks, -1, -1), b.expand(*tasks, -1, -1)
+    return torch.cat([a, b], -1)

@@ -132,14 +132,18 @@ def _flatten(name: str, tensor: Tensor, layout: Layout) -> Tensor:
     return tensor.expand(layout.batch + shape[rank:]).reshape(count, *shape[rank:])
 
 
+def autocast_is_on(kind: str) -> bool:
+    return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+
+
 def _products_are_rounded(kind: str) -> bool:
     """Whether autocast or a global flag makes float32 matrix products less exact."""
-    if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+    if autocast_is_on(kind):
         return True
     library = torch.backends.cuda if kind == "cuda" else torch.backends.mkldnn
     return library.matmul.fp32_precision in ("tf32", "bf16")
 
 
 # What torch.compiler.assume_constant_result does, without its two seconds of imports.
-for _function in (_products_are_rounded, select):
+for _function in (autocast_is_on, _products_are_rounded, select):
     _function._dynamo_marked_constant = True  # type: ignore[union-attr]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# After the task dimensions: n support points, m queries, d input width, D bases, C outputs, and k
-# the size of the system that is solved.
+# After the task dimensions: n support points, m queries, d input width, D bases, C outputs,
+# Q components of a mixture, l lengthscales (1 or d), and k the size of the system that is solved.
 INPUTS = {
     "x": "nd",
     "x2": "md",
@@ -20,7 +20,16 @@ INPUTS = {
     "y": "nC",
     "weights": "DC",
     "ridge": "",
+    "noise_variance": "",
     "mask": "n",
+    "covariance.scale": "",
+    "covariance.offset": "",
+    "covariance.lengthscale": "l",
+    "covariance.mean": "d",
+    "covariance.std": "d",
+    "covariance.weights": "Q",
+    "covariance.means": "Qd",
+    "covariance.variances": "Qd",
 }
 RESULTS = {
     "features": "nD",
@@ -32,18 +41,22 @@ RESULTS = {
     "info": "",
     "jitter": "",
     "factor": "kk",
+    "density": "",
+    "slopes": "nm",
+    "turns": "nm",
 }
 PHASES = {"x.phases": "nD", "query.phases": "mD"}  # which a forward pass may leave for the backward
 DIMS = INPUTS | RESULTS | PHASES | {f"{name}.grad": dims for name, dims in RESULTS.items()}
 
-_MEANING = {"n": "{} points", "m": "{} points", "d": "width {}", "D": "{} bases", "C": "{} outputs"}
+_MEANING = {"n": "{} points", "m": "{} points", "d": "width {}", "D": "{} bases"}
+_MEANING |= {"C": "{} outputs", "Q": "{} components"}
 _COMPUTED_IN = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
     torch.float32: torch.float32,
     torch.float64: torch.float64,
 }
-_PER_TASK = ("ridge", "mask")
+_PER_TASK = ("ridge", "noise_variance", "mask")
 
 
 class Layout(NamedTuple):
@@ -58,14 +71,22 @@ class Layout(NamedTuple):
     shapes: dict[str, tuple[int, ...]]  # of every tensor, with all tasks; see `with_shapes`
 
 
-def check(tensors: Mapping[str, Tensor]) -> Layout:
-    """Raise an error that names the first wrong argument, or say what the arguments amount to."""
+def check(tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = ()) -> Layout:
+    """Raise an error that names the first wrong argument, or say what the arguments amount to.
+
+    ``tasks`` are the task dimensions of other arguments, which were checked apart from these.
+    """
     labels = {name: name for name in tensors}
     if "mean" in tensors:
         labels |= {"omega": "omega.draws", "mean": "omega.mean", "std": "omega.std"}
     dtype, device = _check_types(tensors, labels)
     sizes = _check_sizes(tensors, labels)
-    batch = _check_tasks(tensors, labels)
+    batch = _check_tasks(tensors, labels, tasks)
+    if "l" in sizes and sizes["l"] != 1 and sizes["l"] != sizes["d"]:
+        raise ValueError(
+            f"covariance.lengthscale has width {sizes['l']} but x has width {sizes['d']}; "
+            f"it must be a number, [..., 1] or [..., {sizes['d']}]"
+        )
     if sizes.get("D") == 0:
         raise ValueError(f"{labels['omega']} has no bases; it must be [..., D, d] with D ≥ 1")
     sizes["T"] = 1
@@ -145,9 +166,10 @@ def _check_sizes(tensors: Mapping[str, Tensor], labels: dict[str, str]) -> dict[
     return sizes
 
 
-def _check_tasks(tensors: Mapping[str, Tensor], labels: dict[str, str]) -> tuple[int, ...]:
+def _check_tasks(
+    tensors: Mapping[str, Tensor], labels: dict[str, str], batch: tuple[int, ...]
+) -> tuple[int, ...]:
     """Broadcast the task dimensions. Ridge and mask come last, and may not enlarge them."""
-    batch: tuple[int, ...] = ()
     for name, tensor in tensors.items():
         tasks = tuple(tensor.shape[: tensor.dim() - len(INPUTS[name])])
         rank = max(len(batch), len(tasks))
@@ -155,7 +177,7 @@ def _check_tasks(tensors: Mapping[str, Tensor], labels: dict[str, str]) -> tuple
         pairs = list(zip(*padded, strict=True))
         if name in _PER_TASK:
             if rank > len(batch) or any(own != 1 and own != size for size, own in pairs):
-                each = "value" if name == "ridge" else "row"
+                each = "row" if name == "mask" else "value"
                 raise ValueError(
                     f"{name} has shape {list(tensor.shape)} but the tasks have shape "
                     f"{list(batch)}; {name} must have one {each} for all tasks or one for each"

@@ -16,8 +16,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from fastvrf._cholesky import raise_if_failed
-from fastvrf.backends import select
-from fastvrf.ops import shapes
+from fastvrf.ops import arguments, shapes
 from fastvrf.ops.call import Options
 from fastvrf.ops.operator import Operator
 from fastvrf.ops.shapes import INPUTS, PHASES, Layout
@@ -37,11 +36,11 @@ def apply(
     check: bool = False,
 ) -> Sequence[Tensor]:
     """Check the arguments and run the operator. Its outputs come first in the result."""
-    if precision not in ("full", "fast"):
-        raise ValueError(f"precision is {precision!r}; it must be 'full' or 'fast'")
     route = _route(tensors.values())
     layout = _remembered_layout(tensors) if route == "direct" else shapes.check(tensors)
-    options = Options(select(backend, layout.device), precision, scale, jitter)
+    options = Options(
+        arguments.options(backend, precision, layout.device), precision, scale, jitter
+    )
     if layout.half:
         tensors = {name: t if name == "mask" else t.float() for name, t in tensors.items()}
     if route == "formula" or options.backend == "reference" or layout.empty:
@@ -58,6 +57,12 @@ def apply(
     if check:
         raise_if_failed(results[len(operator.outputs) + operator.reports.index("info")])
     return results
+
+
+def layout_of(tensors: dict[str, Tensor], tasks: tuple[int, ...]) -> Layout:
+    """The checks alone, for a function that is made of several operators."""
+    direct = _route(tensors.values()) == "direct"
+    return _remembered_layout(tensors, tasks) if direct else shapes.check(tensors, tasks)
 
 
 def _route(tensors: Collection[Tensor]) -> _Route:
@@ -77,14 +82,14 @@ def _route(tensors: Collection[Tensor]) -> _Route:
     return "direct"
 
 
-def _remembered_layout(tensors: dict[str, Tensor]) -> Layout:
+def _remembered_layout(tensors: dict[str, Tensor], tasks: tuple[int, ...] = ()) -> Layout:
     """The checks cost more than a small problem does, and depend on this key alone."""
-    key = tuple([(name, t.shape, t.dtype, t.device, t.layout) for name, t in tensors.items()])
+    key = tasks, *[(name, t.shape, t.dtype, t.device, t.layout) for name, t in tensors.items()]
     layout = _LAYOUTS.get(key)
     if layout is None:
         if len(_LAYOUTS) >= 1024:
             _LAYOUTS.clear()
-        layout = _LAYOUTS[key] = shapes.with_shapes(shapes.check(tensors))
+        layout = _LAYOUTS[key] = shapes.with_shapes(shapes.check(tensors, tasks))
     return layout
 
 
@@ -155,10 +160,10 @@ def _differentiate_formula(
     with torch.inference_mode(False), torch.enable_grad():
         # Aliases, so that a tensor passed twice, or made from another, gets partial derivatives.
         inputs = {name: t.view_as(t) for name, t in tensors.items() if name in INPUTS}
-        arguments = dict(inputs)
+        given = dict(inputs)
         if options.jitter:  # the system that the forward pass solved, with no new search
-            arguments["ridge"] = inputs["ridge"] + tensors["jitter"]
-        values = operator.run_formula(arguments, options._replace(jitter=0.0), check=False)
+            given["ridge"] = inputs["ridge"] + tensors["jitter"]
+        values = operator.run_formula(given, options._replace(jitter=0.0), check=False)
         used = [
             (value, grads[name])
             for name, value in zip(operator.outputs, values, strict=False)

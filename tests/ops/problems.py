@@ -9,13 +9,38 @@ import torch
 
 import fastvrf
 from fastvrf._accuracy import error_ratio
+from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern, SpectralMixture
 from fastvrf.ops.operator import OPERATORS
 from fastvrf.ops.shapes import INPUTS
 
-# A new operator joins every suite by being registered.
-NAMES = sorted(OPERATORS)
-SOLVERS = [name for name in NAMES if "jitter" in OPERATORS[name].keywords]
-every_operator = pytest.mark.parametrize("name", NAMES)
+# Each of these operators is reached through the public function that takes its covariance.
+COVARIANCES = {
+    "gram_linear": Linear,
+    "gram_cosine": Cosine,
+    "gram_rbf": lambda lengthscale: RBF(lengthscale),
+    "gram_matern32": lambda lengthscale: Matern(lengthscale, nu=1.5),
+    "gram_matern52": lambda lengthscale: Matern(lengthscale),
+    "gram_gaussian_spectrum": GaussianSpectrum,
+    "gram_spectral_mixture": SpectralMixture,
+    "gp_log_marginal": lambda scale, lengthscale: scale * Matern(lengthscale),
+    "gp_predict": lambda scale, lengthscale: scale * RBF(lengthscale),
+}
+# A new operator joins every suite by being registered. The processes are made of several.
+PROCESSES = ["gp_log_marginal", "gp_predict"]
+NAMES = sorted({*OPERATORS, *PROCESSES} - {"log_density"})
+SOLVERS = [name for name in NAMES if name in PROCESSES or "jitter" in OPERATORS[name].keywords]
+GRAMS = [name for name in NAMES if name.startswith("gram_")]
+# The processes take these through the same tests, or they differ from another in one formula.
+COVERED = {"gram_linear", "gram_rbf", "gram_matern32", "gram_matern52"}
+
+
+def each_of(names):
+    cases = [pytest.param(n, marks=pytest.mark.full if n in COVERED else ()) for n in names]
+    return pytest.mark.parametrize("name", cases)
+
+
+every_operator = each_of(NAMES)
+every_single_operator = each_of([name for name in NAMES if name in OPERATORS])
 every_solver = pytest.mark.parametrize("name", SOLVERS)
 every_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 
@@ -27,28 +52,53 @@ class Sizes(NamedTuple):
     d: int = 3
     D: int = 12
     C: int = 2
+    Q: int = 2
 
 
 SMALL = Sizes()
+POSITIVE = {"std", "ridge", "noise_variance"}
+POSITIVE |= {f"covariance.{key}" for key in ("scale", "lengthscale", "std", "weights")}
+
+
+def public(name, module=fastvrf):
+    return getattr(module, "gram" if name in GRAMS else name)
+
+
+def ridge_of(name):
+    return "noise_variance" if name in PROCESSES else "ridge"
 
 
 def problem(name, sizes=SMALL, dtype=torch.float32, *, gaussian=True, cross=False, seed=0):
-    """Well-conditioned inputs by name. Gaussian bases share their draws; others are per task."""
+    """Well-conditioned inputs by name. Gaussian bases share their draws; others are per task.
+
+    With ``gaussian``, a covariance has a lengthscale for each dimension.
+    """
     generator = torch.Generator().manual_seed(seed)
-    parameters = inspect.signature(getattr(fastvrf, name)).parameters
+    parameters = list(inspect.signature(public(name)).parameters)
+    if name in COVARIANCES:
+        parameters += [
+            f"covariance.{key}" for key in inspect.signature(COVARIANCES[name]).parameters
+        ]
+    if name == "gram_cosine":  # else a gradient is 0 but for rounding, and has no relative error
+        sizes = sizes._replace(n=sizes.n + (sizes.n == 1), d=sizes.d + (sizes.d == 1))
+    lengths = sizes._asdict() | {"l": sizes.d if gaussian else 1}
     keys = [key for key in INPUTS if key in parameters and key != "mask" and (key != "x2" or cross)]
     keys += ["mean", "std"] if gaussian and "omega" in keys else []
     tensors = {}
     for key in keys:
         tasks = () if gaussian and key in ("omega", "bias") else sizes.tasks
-        shape = (*tasks, *(getattr(sizes, letter) for letter in INPUTS[key]))
+        shape = (*tasks, *(lengths[letter] for letter in INPUTS[key]))
         normal = torch.randn(shape, generator=generator, dtype=torch.float64)
         if key in ("x", "x2", "query"):
             normal /= math.sqrt(max(sizes.d, 1))
         elif key == "gram":
             normal = normal @ normal.mT / max(sizes.n, 1)
-        elif key in ("std", "ridge"):
+        elif key in POSITIVE:
             normal = normal.sigmoid() + 0.25
+        elif key == "covariance.variances":
+            normal = normal.sigmoid() / 30
+        elif key == "covariance.means":
+            normal /= 5
         elif key == "bias":
             normal = 3 * normal % math.tau
         tensors[key] = normal.to(dtype)
@@ -84,8 +134,12 @@ def call(name, tensors, module=fastvrf, **options):
     if "mean" in arguments:
         mean, std = arguments.pop("mean"), arguments.pop("std")
         arguments["omega"] = fastvrf.GaussianBases(mean, std, arguments["omega"])
-    result = getattr(module, name)(**arguments, **options)
-    return (result,) if isinstance(result, torch.Tensor) else result[: len(OPERATORS[name].outputs)]
+    if name in COVARIANCES:
+        keys = [key for key in tensors if key.startswith("covariance.")]
+        fields = {key.removeprefix("covariance."): arguments.pop(key) for key in keys}
+        arguments["covariance"] = COVARIANCES[name](**fields)
+    result = public(name, module)(**arguments, **options)
+    return (result,) if isinstance(result, torch.Tensor) else result[:2]  # the rest are reports
 
 
 def cotangent(output, seed=1):

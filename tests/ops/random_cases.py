@@ -48,13 +48,15 @@ def cases(draw, largest):
     name = draw(st.sampled_from(NAMES))
     tasks = draw(st.sampled_from(BATCHES if largest > 100 else BATCHES[:4]))
     n, m, d, bases, outputs = (draw(_size(largest // share)) for share in (2, 2, 1, 1, 4))
+    if "mixture" in name:  # whose reference is n × m × Q × d for each task
+        n, m, d = 1 + n // 2, 1 + m // 2, 1 + d // 3
     gaussian, cross, masked = (draw(st.booleans()) for _ in range(3))
     keys = list(problem(name, Sizes((), 1, 1, 1, 1, 1), gaussian=gaussian, cross=cross))
     fixed_draws = [key for key in keys if key not in ("omega", "bias")]
     sharing = st.sampled_from(["own", "own", "one", "absent", "expanded"])
     return Case(
         name,
-        Sizes(tasks, n, m, d, bases, outputs),
+        Sizes(tasks, n, m, d, bases, outputs, 1 + outputs % 3),
         draw(st.sampled_from([torch.float32, torch.float64])),
         gaussian,
         cross,

@@ -9,6 +9,8 @@ import torch
 import fastvrf
 from fastvrf.backends import BACKENDS
 from tests.ops.problems import (
+    COVARIANCES,
+    GRAMS,
     NAMES,
     Sizes,
     assert_accurate,
@@ -47,16 +49,16 @@ def shapes(table):
     return pytest.mark.parametrize("sizes", table.values(), ids=table)
 
 
-@every_operator
+@pytest.mark.parametrize("name", NAMES)
 @every_dtype
 @shapes(SHAPES)
 def test_gaussian_bases(native, name, dtype, sizes):
     assert_accurate(name, native, lambda seed: problem(name, sizes, dtype, seed=seed))
 
 
-@every_operator
+@pytest.mark.parametrize("name", NAMES)
 @shapes(SHAPES)
-def test_bases_of_each_task(native, name, sizes):
+def test_bases_of_each_task_or_two_sets_of_points(native, name, sizes):
     assert_accurate(
         name, native, lambda seed: problem(name, sizes, gaussian=False, cross=True, seed=seed)
     )
@@ -71,6 +73,8 @@ def test_large_shapes(native, name, dtype, sizes, threads):
     threads(2)
     if name.startswith("krr") and sizes.n > 2000:
         sizes = sizes._replace(n=600)
+    if name in COVARIANCES:  # the reference's mixture is n × n × Q × d
+        sizes = sizes._replace(n=min(sizes.n, 70 if "mixture" in name else 300))
     assert_accurate(name, native, lambda seed: problem(name, sizes, dtype, seed=seed))
 
 
@@ -94,7 +98,7 @@ def test_each_gradient_alone(cpu, name):
             assert_accurate(name, cpu, lambda seed, t=tensors: t, wrt=[key])
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("rff")])
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("krr")])
 @pytest.mark.parametrize("sizes", [Sizes((2,), 5, 4, 3, 130), Sizes((2,), 130, 4, 3, 7)], ids=str)
 def test_work_cut_into_the_smallest_parts(native, name, sizes, monkeypatch):
     monkeypatch.setattr(BACKENDS[native.name], "workspace", 2)
@@ -138,9 +142,10 @@ def test_duplicate_points_and_a_small_ridge(native, name, n):
     assert_accurate(name, native, make)
 
 
-def test_a_self_gram_is_exactly_symmetric(native):
-    tensors = moved(problem("rff_gram", Sizes(n=70, D=90)), native.device)
-    (gram,) = call("rff_gram", tensors, backend=native.name)
+@pytest.mark.parametrize("name", ["rff_gram", *GRAMS])
+def test_a_self_gram_is_exactly_symmetric(native, name):
+    tensors = moved(problem(name, Sizes(n=70, D=90)), native.device)
+    (gram,) = call(name, tensors, backend=native.name)
     assert torch.equal(gram, gram.mT)
 
 

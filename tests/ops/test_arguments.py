@@ -8,7 +8,15 @@ import fastvrf
 from fastvrf.backends import BACKENDS
 from fastvrf.ops.operator import Operator
 from fastvrf.ops.shapes import INPUTS
-from tests.ops.problems import Sizes, assert_same, call, every_operator, every_solver, problem
+from tests.ops.problems import (
+    Sizes,
+    assert_same,
+    call,
+    every_operator,
+    every_solver,
+    problem,
+    ridge_of,
+)
 
 FAULTS = {
     "NumPy": (lambda tensor: tensor.numpy(), TypeError),
@@ -32,9 +40,9 @@ def nothing_runs(monkeypatch):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_tensor_is_checked(name, fault, nothing_runs):
     spoil, error = FAULTS[fault]
-    tensors = problem(name)
+    tensors = problem(name, cross=fault != "None")
     for key in tensors:
-        with pytest.raises(error, match=rf"\b{key}\b" if fault != "tasks" else None):
+        with pytest.raises(error, match=rf"\b{key.split('.')[-1]}\b" if fault != "tasks" else None):
             call(name, tensors | {key: spoil(tensors[key])})
 
 
@@ -46,6 +54,8 @@ def test_each_rank_and_size_is_checked(name, nothing_runs):
             if sum(INPUTS[other].count(letter) for other in tensors) > 1:
                 with pytest.raises(ValueError, match=rf"\b{key}\b"):
                     call(name, tensors | {key: tensor.narrow(axis, 0, 1)})
+            if letter == "l":  # a lengthscale may be one number
+                continue
             with pytest.raises(ValueError, match=rf"\b{key}\b.* has shape"):
                 call(name, tensors | {key: tensor.select(axis, 0)})
 
@@ -73,6 +83,7 @@ def test_the_message_says_what_would_work():
     ],
 )
 def test_solver_arguments(name, key, value, error, nothing_runs):
+    key = ridge_of(name) if key == "ridge" else key
     with pytest.raises(error, match=f"^{key} "):
         call(name, problem(name) | {key: value})
 

@@ -16,6 +16,7 @@ from tests.ops.problems import (
     cotangent,
     evaluate,
     every_operator,
+    every_single_operator,
     moved,
     problem,
     ragged,
@@ -173,7 +174,7 @@ def test_the_log_determinant_alone(native, create_graph, keys):
     assert_same(grads, [expected[key] for key in keys])
 
 
-@every_operator
+@every_single_operator
 def test_a_call_is_one_node_and_its_graph_can_be_reused(native, name):
     tensors = moved(problem(name, Sizes((2, 1))), native.device)
     leaves = [tensor.requires_grad_() for tensor in tensors.values()]

@@ -16,6 +16,7 @@ from tests.ops.problems import (
     moved,
     problem,
     ragged,
+    ridge_of,
 )
 
 # Each native solver changes method between these.
@@ -53,7 +54,7 @@ def test_a_failed_task_is_nan_and_touches_no_other(target, name, n, fault):
     clean = moved(problem(name, Sizes((4,), n=n), torch.float64, gaussian=False), target.device)
     broken = {key: tensor.clone() for key, tensor in clean.items()}
     if fault == "indefinite":
-        broken["ridge"][2] = -100
+        broken[ridge_of(name)][2] = -100
     else:
         broken["gram" if "gram" in broken else "x"][2, 2, 2] = fault
     options = {"backend": target.name} | ({} if name.endswith("_ex") else {"check": False})

@@ -13,6 +13,7 @@ from tests.ops.problems import (
     assert_same,
     call,
     cotangent,
+    each_of,
     every_operator,
     moved,
     problem,
@@ -152,9 +153,9 @@ def test_forward_mode_through_a_traced_graph_raises(cpu):
         torch.func.jvp(graph, (tensors,), (tensors,))
 
 
-@every_operator
+@each_of(sorted(OPERATORS))
 def test_registered_operators_pass_opcheck(native, name):
-    tensors = inputs(name, native, Sizes())
+    tensors = inputs("krr_solve" if name == "log_density" else name, native, Sizes())
     tensors = {
         key: t.nan_to_num().requires_grad_() if key != "mask" else t for key, t in tensors.items()
     }

@@ -1,0 +1,136 @@
+// The gradients of radial.h's gram, from the slopes that it saved. See docs/architecture.md.
+#pragma once
+
+#include "radial.h"
+
+namespace fastvrf {
+namespace {
+
+template <class T>
+class RadialWorker {
+  static constexpr int W = kLanes<T>;
+  static constexpr Index kRows = 8 * kTileRows;
+
+ public:
+  RadialWorker(const Radial<T>& r, const Centred<T>& centred, const Terms<T>& scales,
+               const Terms<T>& frequencies, Index parts)
+      : r_(r),
+        centred_(centred),
+        scales_(scales),
+        frequencies_(frequencies),
+        parts_(parts),
+        longer_(most(r.grad.first.rows, r.grad.first.cols)),
+        grad_(least(kRows, longer_), least(kDepth, longer_)),
+        terms_(least(kRows, longer_), least(kDepth, longer_)),
+        pulled_(least(kRows, longer_) + 2, r.x.first.cols) {}
+
+  void operator()(Index item) {
+    const Index part = item % parts_, d = r_.x.first.cols;
+    task_ = item / parts_;
+    const Matrix<T> sums = pulled_.view(2, round_up(d, W));  // for the scales and the frequencies
+    fill(sums, T(0));
+    for (side_ = 0; side_ < (r_.x2 ? 2 : 1); ++side_) {
+      const Range rows = share(centred_.side(side_).first.rows, part, parts_);
+      for (Index blocks = ceil_div(rows.size(), kRows), block = 0; block < blocks; ++block) {
+        const Range some = share(rows.size(), block, blocks);
+        const Matrix<T> pulled = sums.block(2, 0, some.size(), sums.cols);
+        pull(rows.begin + some.begin, pulled);
+        finish(rows.begin + some.begin, pulled, sums);
+      }
+    }
+    copy(sums.block(0, 0, 1, d), scales_.of(task_, part));
+    if (r_.frequencies) copy(sums.block(1, 0, 1, d), frequencies_.of(task_, part));
+  }
+
+ private:
+  // A matrix of the gram's shape, with this side's points as its rows.
+  Matrix<T> facing(const Batch<T>& pairs) const {
+    return side_ ? pairs[task_].transposed() : pairs[task_];
+  }
+
+  // pulled = (grad ⊙ slopes) times the other side's points, with the sums along the rows.
+  void pull(Index row, const Matrix<T> pulled) {
+    const Matrix<T> others = centred_.side(1 - side_)[task_];
+    for (Index i = 0; i < pulled.rows; ++i) weights_[i] = turns_[i] = 0;
+    for (Index col = 0; col < others.rows; col += kDepth) {
+      const Index cols = least(kDepth, others.rows - col);
+      const Matrix<T> grad = grad_.view(pulled.rows, cols), terms = terms_.view(pulled.rows, cols);
+      const auto fetch = [&](const Matrix<T>& from, const Matrix<T>& to) {
+        copy_padded(from.block(row, col, pulled.rows, cols), to);
+      };
+      fetch(facing(r_.grad), grad);
+      if (!r_.x2) fetch(r_.grad[task_].transposed(), terms), add(terms, grad);
+      if (r_.turns) fetch(facing(r_.turns), terms), weigh(grad, terms, turns_);
+      fetch(facing(r_.slopes), terms), weigh(grad, terms, weights_);
+      multiply(terms, Panels<T>::of(others.block(col, 0, cols, 0)), pulled, set_if(col == 0));
+    }
+  }
+
+  static void add(const Matrix<T> from, const Matrix<T> to) {
+    for (Index i = 0; i < to.rows; ++i) {
+      for (Index j = 0; j < to.cols; j += W) store(&to(i, j), load(&to(i, j)) + load(&from(i, j)));
+    }
+  }
+
+  // terms ⊙= grad, and each row's sum is added to `sums`.
+  static void weigh(const Matrix<T> grad, const Matrix<T> terms, T* sums) {
+    for (Index i = 0; i < terms.rows; ++i) {
+      Vec<T> sum = {};
+      for (Index j = 0; j < terms.cols; j += W) {
+        const Vec<T> term = load(&terms(i, j)) * load(&grad(i, j));
+        store(&terms(i, j), term);
+        sum += term;
+      }
+      sums[i] += sum_lanes<T>(sum);
+    }
+  }
+
+  void finish(Index row, const Matrix<T> pulled, const Matrix<T> sums) const {
+    const Matrix<T> points = centred_.side(side_)[task_];
+    const T sign = side_ ? -1 : 1;
+    for (Index p = 0; p < pulled.cols; p += W) {
+      const Vec<T> scale = load(&centred_.scales(task_)(0, p));
+      const Vec<T> frequency = r_.turns ? load(&centred_.frequencies(task_)(0, p)) : Vec<T>{};
+      Vec<T> of_scale = {}, of_frequency = {};
+      for (Index i = 0; i < pulled.rows; ++i) {
+        const Vec<T> point = load(&points(row + i, p));
+        const Vec<T> of_scaled = 2 * scale * (weights_[i] * point - load(&pulled(i, p)));
+        store(&pulled(i, p), of_scaled * scale + sign * turns_[i] * frequency);
+        of_scale += of_scaled * point;
+        of_frequency += sign * turns_[i] * point;
+      }
+      store(&sums(0, p), load(&sums(0, p)) + of_scale);
+      store(&sums(1, p), load(&sums(1, p)) + of_frequency);
+    }
+    const Matrix<T> result = (side_ ? r_.x2_grad : r_.x_grad)[task_];
+    copy(pulled.block(0, 0, pulled.rows, result.cols),
+         result.block(row, 0, pulled.rows, result.cols));
+  }
+
+  const Radial<T>& r_;
+  const Centred<T>& centred_;
+  const Terms<T>&scales_, &frequencies_;
+  const Index parts_, longer_;
+  const Scratch<T> grad_, terms_, pulled_;
+  T weights_[kRows], turns_[kRows];  // the row sums of grad ⊙ slopes, and of grad ⊙ turns
+  Index task_ = 0;
+  int side_ = 0;
+};
+
+template <class T>
+void radial(const Radial<T>& r, int threads) {
+  if (!r.grad) return RadialGram<T>(r)(threads);
+  const Index tasks = r.x.tasks, n = r.grad.first.rows, m = r.grad.first.cols;
+  threads = threads_for(double(tasks) * n * m * (r.x.first.cols + 16), threads);
+  const Centred<T> centred(r);
+  parallel_for(tasks, threads, [&] { return [&](Index task) { centred.fill_in(task); }; });
+  const Index parts = least(parts_to_balance(tasks, threads), most(n, m));
+  const Terms<T> scales(r.scales_grad, parts), frequencies(r.frequencies_grad, parts);
+  parallel_for(tasks * parts, threads,
+               [&] { return RadialWorker<T>(r, centred, scales, frequencies, parts); });
+  scales.add_up(threads);
+  frequencies.add_up(threads);
+}
+
+}  // namespace
+}  // namespace fastvrf
