@@ -23,10 +23,15 @@ def kl_divergence(q: Gaussian, p: Gaussian) -> Tensor:
 
 
 class Posterior(nn.Module):
-    """q(ω | support, other tasks)."""
+    """q(ω | support, other tasks).
 
-    def __init__(self, width: int, layers: int, context: str) -> None:
+    tanh holds |μ| / σ under 1.65, which makes every spectrum broad. ``peaked`` multiplies μ by a
+    learned factor, so that the covariance can be nearly periodic.
+    """
+
+    def __init__(self, width: int, layers: int, context: str, peaked: bool) -> None:
         super().__init__()
+        self.log_reach = nn.Parameter(torch.tensor(2.0).log()) if peaked else None
         self.encoder = nn.Sequential()
         for _ in range(layers):
             self.encoder.extend([nn.Linear(width, width), nn.ELU()])
@@ -39,7 +44,10 @@ class Posterior(nn.Module):
         encoded = self.encoder(pooled)
         if self.cell is not None:
             encoded = torch.cat([encoded, self.cell(encoded)], -1)
-        return Gaussian(*self.output(encoded).tanh().chunk(2, -1))
+        mean, log_variance = self.output(encoded).tanh().chunk(2, -1)
+        if self.log_reach is not None:
+            mean = mean * self.log_reach.exp()
+        return Gaussian(mean, log_variance)
 
 
 class PairEncoder(nn.Module):

@@ -40,8 +40,8 @@ class MetaVRFHead(SpectralRidge):
             means weighted by their nearness to it (``"attention"``).
         infer: False gives fixed random features: no posterior or prior, and a KL of zero.
         focus: for classes, draw the bases towards the subspace that the class means span.
-        targets: for regression, C. The posterior then sees the support's targets, and the
-            regression is about a learned mean function.
+        targets: for regression, C. The posterior then sees the support's targets, its mean
+            may pass the bounds of tanh, and the regression is about a learned mean function.
         normalise: scale each feature vector to unit length. Without it, features must lie within
             a distance of about 1 of each other: much further apart, the gram is the identity and
             nothing is learned.
@@ -89,7 +89,7 @@ class MetaVRFHead(SpectralRidge):
             raise ValueError("targets is for regression; it needs logit_scale=None")
         self.width, self.normalise, self.resample = width, normalise, resample
         self.backend, self.precision, self.attends = backend, precision, prior == "attention"
-        self.posterior = Posterior(width, layers, context) if infer else None
+        self.posterior = Posterior(width, layers, context, bool(targets)) if infer else None
         self.prior = Prior(width) if infer else None
         self.pairs = PairEncoder(width, targets) if infer and targets else None
         self.mean = nn.Linear(width, targets) if targets else None
