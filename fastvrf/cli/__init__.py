@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 import typer
 
-from fastvrf.cli import demo, evaluate, info, plot, train, tune
+from fastvrf.cli import demo, evaluate, fit, info, plot, predict, train, tune
+from fastvrf.cli.processes import among_others
 from fastvrf.data.errors import InputError
 
 __all__ = ["main"]
@@ -21,15 +22,18 @@ app.command("demo")(demo.demo)
 app.command("info")(info.info)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command("fit")(fit.fit)
+app.command("predict")(predict.predict)
 app.add_typer(plot.app, name="plot")
 app.command("tune")(tune.tune)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. What the user can mend is told in one line."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        return app(list(arguments) or ["--help"], prog_name="fastvrf", standalone_mode=False) or 0
+        with among_others(arguments[0]):
+            return app(arguments, prog_name="fastvrf", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), 2)
     except (InputError, OSError, torch.linalg.LinAlgError) as error:

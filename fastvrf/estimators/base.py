@@ -1,0 +1,90 @@
+"""What the two estimators share: their parameters, and the checks of their input."""
+
+import math
+import os
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from torch import Tensor
+
+from fastvrf.estimators.encoders import Encoder, RunEncoder
+from fastvrf.estimators.predictor import Validation, fit_predictor
+from fastvrf.estimators.process import Process
+from fastvrf.estimators.scaling import SCALINGS
+from fastvrf.estimators.search import Fixed
+from fastvrf.estimators.support import gather, require_few
+
+
+class FewShotEstimator(BaseEstimator):
+    _task: str
+
+    def __init__(
+        self,
+        *,
+        bandwidth: float | None = None,
+        ridge: float | None = None,
+        scaling: str | None = None,
+        run: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.bandwidth, self.ridge, self.scaling, self.run = bandwidth, ridge, scaling, run
+
+    def _examples(self, X: Any, y: Any, sample_weight: Any, **checks: bool) -> list[np.ndarray]:
+        """The checked rows, labels and weights, without those of weight 0."""
+        X, y = validate_data(self, self._flat(X), y, dtype=np.float64, **checks)
+        weights = _weights(sample_weight, len(X))
+        require_few(np.count_nonzero(weights), "X")
+        return [array[weights > 0] for array in (X, y, weights)]
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Validation:
+        fixed = self._fixed()
+        encoder = Encoder()
+        if self.run is not None:  # a run's head has settings of its own, and takes no weights
+            task = None if any(fixed) or np.ptp(weights) else self._task
+            encoder = RunEncoder(Path(self.run), torch.device("cpu"), task)
+        support = gather(encoder.rows(X).numpy(), y, weights)
+        self._predictor, validation = fit_predictor(support, encoder, fixed)
+        self._encoder, solver = encoder, self._predictor.solver
+        settings = solver.settings._asdict() if isinstance(solver, Process) else {}
+        self.scaling_, self.bandwidth_, self.ridge_ = map(settings.get, Fixed._fields)
+        return validation
+
+    def _features(self, X: Any) -> Tensor:
+        check_is_fitted(self, "_predictor")
+        return self._encoder.rows(validate_data(self, self._flat(X), dtype=np.float64, reset=False))
+
+    def _flat(self, X: Any) -> Any:
+        """A run's inputs may come in their own shape, such as images."""
+        if self.run is not None and np.ndim(X) > 2:
+            return np.reshape(np.asarray(X), (len(X), -1))
+        return X
+
+    def _fixed(self) -> Fixed:
+        if self.scaling not in (None, *SCALINGS):
+            raise ValueError(f"scaling is {self.scaling!r}; it must be None or one of {SCALINGS}")
+        return Fixed(
+            self.scaling, _positive("bandwidth", self.bandwidth), _positive("ridge", self.ridge)
+        )
+
+
+def _positive(name: str, value: Any) -> float | None:
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"{name} is {value!r}; it must be above 0, or None to have it chosen")
+    return None if value is None else float(value)
+
+
+def _weights(sample_weight: Any, rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; it must be ({rows},)")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must not be negative, and not all weights may be zero")
+    return weights
