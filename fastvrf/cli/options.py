@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,13 +10,14 @@ from typer import Option
 from fastvrf.backends import select
 from fastvrf.data.episodes import SPLITS
 from fastvrf.data.errors import InputError
+from fastvrf.training import distributed
 
 Data = Annotated[
     Path | None,
     Option(
         envvar="FASTVRF_DATA",
         metavar="DIR",
-        help="The folder that holds one folder for each data set. Omniglot is downloaded if absent.",
+        help="The folder that holds a folder for each data set. Omniglot is downloaded if absent.",
     ),
 ]
 Device = Annotated[
@@ -38,6 +40,8 @@ def choose_device(name: str | None) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
         return torch.device(name)
+    if distributed.size() > 1:
+        name = _own_gpu(name)
     present = ["cpu"]
     if accelerator := torch.accelerator.current_accelerator(check_available=True):
         count = torch.accelerator.device_count()
@@ -48,6 +52,15 @@ def choose_device(name: str | None) -> torch.device:
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
     return device
+
+
+def _own_gpu(name: str) -> str:
+    place, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    if name != "cuda":
+        raise InputError(f"--device is {name!r}; under torchrun it must be cpu or cuda")
+    if place >= count:
+        raise InputError(f"each process needs a GPU of its own, and this machine has {count}")
+    return f"cuda:{place}"
 
 
 def choose_backend(name: str | None, device: torch.device) -> str:

@@ -1,27 +1,28 @@
 """``fastvrf train``."""
 
 import json
+import signal
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 from typer import Argument, Exit, Option
 
 from fastvrf.cli.allocator import keep_freed_memory
 from fastvrf.cli.display import describe_figures, describe_rate, describe_shape, note, progress_bar
 from fastvrf.cli.options import Backend, Data, Device, Json, choose_backend, choose_device
+from fastvrf.cli.processes import deferred_signals
 from fastvrf.cli.recipe_options import with_recipe_options
-from fastvrf.data.classes import ClassTasks
 from fastvrf.data.errors import InputError
-from fastvrf.data.table import DATASETS, find_dataset
-from fastvrf.methods.table import build_model
-from fastvrf.training import loop
-from fastvrf.training.metrics import best_validation
+from fastvrf.data.table import DATASETS
+from fastvrf.training import distributed
+from fastvrf.training.config import Config
+from fastvrf.training.job import Job, Summary, summary
+from fastvrf.training.metrics import Record
 from fastvrf.training.recipes import recipe, require_heeded
-from fastvrf.training.runs import Progress, require_vacant
-from fastvrf.training.validation import Validation
-from fastvrf.training.writer import RunWriter
+from fastvrf.training.resume import is_finished, require_agreement, stored_config
+from fastvrf.training.runs import require_vacant
 
 
 @with_recipe_options
@@ -32,76 +33,102 @@ def train(
     ],
     out: Annotated[Path, Option(metavar="RUN", help="The run folder to write.")],
     data: Data = None,
-    preset: Annotated[str, Option(help="The recipe to start from: default, or paper.")] = "default",
-    seed: Annotated[int, Option(help="Decides the first weights and the episodes.")] = 0,
+    preset: Annotated[
+        str | None, Option(help="The recipe to start from: default, or paper.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(help="Decides the first weights and the episodes; by default 0.")
+    ] = None,
     device: Device = None,
     backend: Backend = None,
     bf16: Annotated[bool, Option("--bf16", help="Run the backbone in bfloat16.")] = False,
     graph: Annotated[bool, Option("--graph", help="Replay the step as a CUDA graph.")] = False,
     validate: Annotated[bool, Option(help="--no-validate is --validations 0.")] = True,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from RUN's last checkpoint, if it has one.")
+    ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in RUN.")] = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Meta-train a model, and write it to a run folder."""
-    folder = str(data.absolute()) if data else None
-    if not validate:
-        options["validations"] = 0
-    config = recipe(dataset, preset, data=folder, bf16=bf16, seed=seed, **options)
+    if resume and overwrite:
+        raise InputError("give either --resume or --overwrite, not both")
+    options |= {"seed": seed, "bf16": bf16 or None} | ({} if validate else {"validations": 0})
+    if stored := stored_config(out) if resume else None:
+        require_agreement(stored, dataset, preset, options)
+    config = stored or _new_config(dataset, preset, data, options)
     require_heeded(config.method, options)
     where = choose_device(device)
     backend = choose_backend(backend, where)
     if graph and where.type != "cuda":
         raise InputError(f"--graph needs a CUDA device, but the device is {where}")
-    require_vacant(out, overwrite)
-    torch.manual_seed(seed)
-    source = find_dataset(config.dataset, config.image_size)
-    training = source.load(data, "train", where)
-    training.check(config.shape)
-    if isinstance(training, ClassTasks):
-        config = replace(config, base_classes=len(training.names))
-    model = build_model(config, backend).to(where)
-    validation = None
-    if config.validations:
-        validation = Validation.plan(model, source.load(data, "val", where), config)
-    out.mkdir(parents=True, exist_ok=True)
-    writer = RunWriter(out, config)
-
-    task = f"{dataset}, {describe_shape(config.shape)}"
-    note(f"Training {config.method} on {task}, on {where} with the {backend} back end.")
-    keep_freed_memory()
-    with progress_bar("train") as report:
-        progress = loop.train(
-            model,
-            training,
-            config,
-            validation=validation,
-            save=writer.save,
-            report=report,
-            graph=graph,
-        )
-    assert writer.last is not None
-    _stop_unless_finished(writer.last.kept.progress, out)
-
-    rate = progress.steps * config.tasks / progress.seconds
-    result = {"run": str(out), "steps": progress.steps, "seconds": progress.seconds}
-    result |= {"episodes_per_second": rate, "device": str(where), "backend": backend}
-    spent = f"{progress.steps:,} steps in {progress.seconds:.1f} s"
-    tell = note if as_json else print
-    tell(f"Wrote {out}: {spent}, {describe_rate(rate)}")
-    if validation and writer.last and (best := best_validation(writer.last.records)):
-        result |= {"split": "val", "best_step": best["step"]} | best["validation"]
-        episodes = f"{validation.episodes} episodes of {describe_shape(validation.shape)}"
-        score = describe_figures(best["validation"])
-        tell(f"Kept step {best['step']:,}. Validation, {episodes}: {score}")
+    if graph and distributed.size() > 1:
+        raise InputError("--graph is for one process; leave it out under torchrun")
+    if stored and is_finished(out):
+        result, opening = summary(out), f"{out} has finished, so there is nothing to resume"
+    else:
+        require_vacant(out, overwrite or stored is not None)
+        job = Job(config, data, where, backend)
+        with job.writing(out, stored, overwrite):
+            note(f"Training {config.method} on {dataset}, {_describe(job)}")
+            result, opening = _run(job, out, graph), f"Wrote {out}"
+    figures = _tell(opening, result, config, note if as_json else print)
     if as_json:
-        print(json.dumps(result))
+        print(json.dumps({"run": str(out), "device": str(where), "backend": backend} | figures))
 
 
-def _stop_unless_finished(progress: Progress, out: Path) -> None:
-    kept = f"{out} keeps the weights of step {progress.steps:,}"
-    if progress.status == "diverged":
-        raise InputError(f"the loss or a weight is not finite; {kept}. Try a lower --learning-rate")
-    if progress.status == "interrupted":
-        note(f"Interrupted; {kept}.")
-        raise Exit(130)
+def _new_config(
+    dataset: str, preset: str | None, data: Path | None, options: dict[str, Any]
+) -> Config:
+    folder = str(data.absolute()) if data else None
+    config = recipe(dataset, preset or "default", data=folder, **options)
+    if preset is None and options["tasks"] is None and config.tasks < distributed.size():
+        note(f"Taking --tasks {distributed.size()}, not {config.tasks}: one for each process.")
+        return replace(config, tasks=distributed.size())
+    return config
+
+
+def _describe(job: Job) -> str:
+    config, processes = job.config, distributed.size()
+    among = f", in {processes} processes" if processes > 1 else ""
+    text = (
+        f"{describe_shape(config.shape)}, on {job.device} with the {job.backend} back end{among}."
+    )
+    if config.tasks < processes:
+        text += f"\nWith --tasks {config.tasks}, only {config.tasks} of the processes can help."
+    if job.validation:
+        _, shape, episodes = job.validation
+        text += f"\nValidating on {episodes} episodes, {describe_shape(shape)}."
+    if job.start:
+        text += f"\nResuming from step {job.start.progress.steps:,}."
+    return text
+
+
+def _run(job: Job, out: Path, graph: bool) -> Summary:
+    keep_freed_memory()
+    if job.config.freeze:
+        note("Embedding the images with the frozen backbone.")
+        job.embed_once()
+    with deferred_signals() as signals, progress_bar("train") as report:
+        last = job.train(report, lambda: bool(signals), graph)
+    if last.progress.status == "diverged":
+        raise InputError(
+            f"the loss, a weight or the last validation is not finite; {out} keeps the weights of "
+            f"step {last.kept.progress.steps:,}. Try a lower --learning-rate"
+        )
+    if last.progress.status == "interrupted":
+        note(f"Interrupted at step {last.progress.steps:,}; add --resume to go on.")
+        raise Exit(128 + (signals[0] if signals else signal.SIGINT))
+    return Summary.of(last.progress, last.records)
+
+
+def _tell(opening: str, result: Summary, config: Config, say: Callable[[str], None]) -> Record:
+    (_, steps, seconds), best = result
+    rate = steps * config.tasks / seconds
+    figures: Record = {"steps": steps, "seconds": seconds, "episodes_per_second": rate}
+    say(f"{opening}: {steps:,} steps in {seconds:.1f} s, {describe_rate(rate)}")
+    if best:
+        figures |= {"split": "val", "best_step": best["step"]} | best["validation"]
+        say(f"Kept step {best['step']:,}. Validation: {describe_figures(best['validation'])}")
+    return figures

@@ -14,7 +14,8 @@ def option(panel: str, text: str, default: Any = MISSING) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     method: str = option("Model", "The few-shot method.")
-    backbone: str = option("Model", "The feature network.")
+    backbone: str = option("Model", "The feature network, or a Hugging Face name or model folder.")
+    freeze: bool = option("Model", "Leave a pretrained backbone as it is.", False)
     dropout: float = option("Model", "The backbone's probability of dropping.")
     skip: bool = option("Model", "Put the inputs beside the backbone's features.", False)
     latent: int | None = option("Model", "End the backbone in this many tanh units.", None)
@@ -40,3 +41,4 @@ class ModelSpec:
     input_shape: tuple[int, ...]
     has_classes: bool
     base_classes: int | None = None  # in the training split
+    pretrained: dict | None = field(default=None, hash=False)  # Pretrained.description

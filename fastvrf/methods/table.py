@@ -42,13 +42,18 @@ METHODS = {
 }
 
 
-def build_model(spec: ModelSpec, backend: str | None = None) -> Method:
-    """An untrained model on the CPU, initialised by torch's global generator."""
+def build_model(
+    spec: ModelSpec, backend: str | None = None, backbone: Backbone | None = None
+) -> Method:
+    """An untrained model on the CPU, initialised by torch's global generator.
+
+    A pretrained backbone has no line in the table, and is handed in.
+    """
     method = METHODS[spec.method]
     if not (spec.has_classes or method.regresses):
         raise InputError(f"--method {spec.method} needs classes, but the data set is regression")
     try:
-        backbone = BACKBONES[spec.backbone](spec.input_shape, spec.dropout)
+        backbone = backbone or BACKBONES[spec.backbone](spec.input_shape, spec.dropout)
     except ValueError as error:
         raise InputError(f"--backbone {error}") from error
     if spec.skip:

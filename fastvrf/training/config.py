@@ -44,7 +44,9 @@ class Config(ModelSpec):
     optimiser: str = option("Optimisation", "For the backbone's filters and matrices.", "adamw")
     schedule: str = option("Optimisation", "Of the learning rate.", "one-cycle")
     learning_rate: float = option("Optimisation", "The peak of the schedule.")
+    backbone_rate: float = option("Optimisation", "The backbone's share of that rate.", 1.0)
     weight_decay: float = option("Optimisation", "Decoupled, on matrices and filters.")
+    clip: float = option("Optimisation", "The gradient's greatest norm; 0 for none.", 0.0)
     validations: int = option("Optimisation", "Times to validate; the best weights are kept.", 1)
     bf16: bool
     seed: int
@@ -52,8 +54,10 @@ class Config(ModelSpec):
     def __post_init__(self) -> None:
         self._require_types()
         for name, choices in CHOICES.items():
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None and not (name == "backbone" and self.pretrained):
                 require_choice(flag(name), getattr(self, name), choices)
+        if self.freeze and not self.pretrained:
+            raise InputError(f"--freeze is for a pretrained --backbone, not {self.backbone}")
         if (self.steps is None) == (self.minutes is None):
             raise InputError("give either --steps or --minutes, not both")
         require_counts(way=self.way, shot=self.shot, queries=self.queries, tasks=self.tasks)
@@ -65,10 +69,11 @@ class Config(ModelSpec):
         require_range("--turns", self.turns, 1, most_turns(self.shot, self.queries))
         require_range("--validations", self.validations, 0)
         require_range("--seed", self.seed, 0, MAX_SEED)
-        for name in ("minutes", "learning_rate", "inner_rate"):
+        for name in ("minutes", "learning_rate", "backbone_rate", "inner_rate"):
             if getattr(self, name) is not None and not 0 < getattr(self, name) < HUGE:
                 self._refuse(name, f"above 0 and below {HUGE}")
-        for name, limit in [("dropout", 1), ("kl_weight", HUGE), ("weight_decay", HUGE)]:
+        for name in ("dropout", "kl_weight", "weight_decay", "clip"):
+            limit = 1 if name == "dropout" else HUGE
             if not 0 <= getattr(self, name) < limit:
                 self._refuse(name, f"at least 0 and below {limit}")
 

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import Tasks, TaskShape
 from fastvrf.data.errors import InputError
 from fastvrf.methods.method import Method
+from fastvrf.training import distributed
 
 CPU_BATCH_FLOATS, GPU_BATCH_FLOATS = 2**24, 2**28
 
@@ -66,14 +68,23 @@ def score(
     seed: int = 0,
     report: Report = lambda done: None,
 ) -> Score:
-    start, scores, done = _clock(model), [], 0
-    for predicted, targets in predictions(model, embedded, shape, range(episodes), seed):
-        scores.append(_task_scores(predicted, targets))
-        done += len(targets)
-        report(done / episodes)
-    each = torch.cat(scores).cpu().double()
-    metric = "mse" if targets.is_floating_point() else "accuracy"
-    return Score(metric, *mean_and_ci95(each), episodes / (_clock(model) - start), 0.0, each)
+    """Under torchrun each process takes a share of the episodes, and all get the whole score."""
+    start, own = _clock(model), distributed.shard(range(episodes))
+    each, scores, done = torch.zeros(episodes, dtype=torch.float64), [], 0
+    try:
+        for predicted, targets in predictions(model, embedded, shape, own, seed):
+            scores.append(_task_scores(predicted, targets))
+            done += len(targets)
+            report(done / len(own))
+    except InputError:
+        distributed.summed(each.fill_(torch.nan))  # so that the others fail too, and none waits
+        raise
+    if scores:
+        each[own.start : own.stop] = torch.cat(scores).cpu()
+    distributed.summed(each)
+    seconds = _clock(model) - start
+    metric = "accuracy" if isinstance(embedded, ClassTasks) else "mse"
+    return Score(metric, *mean_and_ci95(each), episodes / seconds, 0.0, each)
 
 
 @torch.no_grad()

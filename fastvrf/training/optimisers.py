@@ -18,9 +18,11 @@ def build_optimisers(
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             matrix = weight.ndim > 1
-            by_muon = matrix and config.optimiser == "muon" and name.startswith("backbone.")
+            in_backbone = name.startswith("backbone.")
+            by_muon = matrix and in_backbone and config.optimiser == "muon"
             decay = config.weight_decay if matrix else 0.0
-            alike[by_muon, decay, model._rate_factor(name)].append(weight)
+            factor = model._rate_factor(name) * (config.backbone_rate if in_backbone else 1)
+            alike[by_muon, decay, factor].append(weight)
     groups = defaultdict(list)
     for (by_muon, decay, factor), weights in alike.items():
         rate = torch.zeros((), device=device)

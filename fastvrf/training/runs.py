@@ -2,9 +2,11 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -14,9 +16,9 @@ from torch import Tensor
 from fastvrf.data.errors import InputError
 from fastvrf.data.files import write_atomically
 from fastvrf.methods.method import Method
-from fastvrf.methods.table import build_model
 from fastvrf.training.config import Config
 from fastvrf.training.metrics import METRICS
+from fastvrf.training.pretrained import assemble
 
 FORMAT = 2
 RECORD, WEIGHTS, CHECKPOINT = "run.json", "weights.safetensors", "checkpoint.safetensors"
@@ -43,7 +45,9 @@ def require_vacant(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out {folder} is a file; it must be a folder")
     if not overwrite and any((folder / name).exists() for name in (RECORD, WEIGHTS)):
-        raise InputError(f"{folder} already holds a run; choose another --out, or add --overwrite")
+        raise InputError(
+            f"{folder} already holds a run; choose another --out, or add --overwrite or --resume"
+        )
 
 
 def create_run(folder: Path, config: Config, overwrite: bool = False) -> None:
@@ -66,18 +70,18 @@ def load_run(folder: Path, backend: str | None = None) -> Run:
     for name in (RECORD, WEIGHTS):
         if not (folder / name).is_file():
             raise InputError(f"{folder} is not a run of fastvrf train: expected {folder / name}")
-    config = _read_config(folder / RECORD)
+    config = read_config(folder / RECORD)
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        model = build_model(config, backend)
-    try:
-        with safe_open(folder / WEIGHTS, "pt") as file:
-            progress = Progress(**json.loads(file.metadata()["progress"]))
-            model.load_state_dict({name: file.get_tensor(name) for name in file.offset_keys()})
-    except (SafetensorError, RuntimeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{folder / WEIGHTS} is damaged, or is not of the model that {RECORD} describes"
-        ) from error
-    return Run(config, model.eval(), progress)
+        model = assemble(config, backend, blank=True)
+    with _open_weights(folder) as file:
+        model.load_state_dict({name: file.get_tensor(name) for name in file.offset_keys()})
+        return Run(config, model.eval(), _progress(file))
+
+
+def read_progress(folder: Path) -> Progress:
+    """The run's status, with the steps and seconds at which its kept weights were reached."""
+    with _open_weights(folder) as file:
+        return _progress(file)
 
 
 def load_model(run: str | os.PathLike[str], *, backend: str | None = None) -> Method:
@@ -93,7 +97,7 @@ def load_model(run: str | os.PathLike[str], *, backend: str | None = None) -> Me
     return load_run(Path(run), backend).model
 
 
-def _read_config(path: Path) -> Config:
+def read_config(path: Path) -> Config:
     try:
         record = json.loads(path.read_bytes())
         if record["format"] in range(1, FORMAT + 1):
@@ -105,3 +109,18 @@ def _read_config(path: Path) -> Config:
         f"{path} has format {record['format']!r}, but this release reads formats 1 to {FORMAT}; "
         "upgrade fastvrf"
     )
+
+
+@contextmanager
+def _open_weights(folder: Path) -> Iterator[Any]:
+    try:
+        with safe_open(folder / WEIGHTS, "pt") as file:
+            yield file
+    except (SafetensorError, RuntimeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{folder / WEIGHTS} is damaged, or is not of the model that {RECORD} describes"
+        ) from error
+
+
+def _progress(file: Any) -> Progress:
+    return Progress(**json.loads(file.metadata()["progress"]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
 from fastvrf.data.errors import InputError
 from fastvrf.data.files import write_atomically
@@ -32,6 +32,10 @@ class Snapshot(NamedTuple):
         if (best := best_validation(self.records)) is None:
             return Checkpoint(self.weights, self.progress)
         return Checkpoint(self.best, Progress(self.progress.status, best["step"], best["seconds"]))
+
+    def fits(self, model: nn.Module) -> bool:
+        shapes = {name: weight.shape for name, weight in model.state_dict().items()}
+        return shapes == {name: weight.shape for name, weight in self.weights.items()}
 
 
 def write_snapshot(path: Path, snapshot: Snapshot) -> None:

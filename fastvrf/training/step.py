@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fastvrf.data import Episode
 from fastvrf.methods.method import Method
+from fastvrf.training import distributed
 from fastvrf.training.config import Config
 from fastvrf.training.optimisers import build_optimisers
+from fastvrf.training.sharded import sharded
 
 Work = Callable[[], None]
 
@@ -23,7 +25,7 @@ class StepState(NamedTuple):
 
 
 class Step:
-    """Trains ``model`` on one batch of tasks a call.
+    """Trains ``model`` on one batch of tasks a call; among other processes, on its ``own_tasks``.
 
     Args:
         wrap: is given the step's device work, and returns what to call in its place.
@@ -32,12 +34,13 @@ class Step:
     def __init__(
         self, model: Method, config: Config, wrap: Callable[[Work], Work] | None = None
     ) -> None:
-        self.model, self.bf16 = model, config.bf16
+        self.model, self.bf16, self.clip = model, config.bf16, config.clip
         self.device = next(model.parameters()).device
         self.episode: Episode | None = None
         self.totals: dict[str, Tensor] = {}
         self.calls = 0
         self.optimisers = build_optimisers(model, config, self.device, wrap is CudaGraph)
+        self.sharded = sharded(model, config.tasks) if distributed.size() > 1 else None
         self.work = wrap(self._work) if wrap else self._work
 
     def __call__(self, episode: Episode, rate: float) -> None:
@@ -61,8 +64,14 @@ class Step:
 
     def is_finite(self) -> bool:
         """Whether the weights are, and the losses since the last mean. It waits for the device."""
-        tensors = [*self.totals.values(), *self.model.state_dict().values()]
-        return bool(torch.stack([tensor.isfinite().all() for tensor in tensors]).all())
+        changing = [w for w in self.model.state_dict(keep_vars=True).values() if not _frozen(w)]
+        finite = torch.stack([part.isfinite().all() for part in [*self.totals.values(), *changing]])
+        return not distributed.largest(not finite.all())[0]
+
+    def weights(self) -> dict[str, Tensor]:
+        """The ``state_dict``, with a copy of whatever a step can change."""
+        named = self.model.state_dict(keep_vars=True)
+        return {k: w.detach() if _frozen(w) else w.detach().clone() for k, w in named.items()}
 
     def state(self) -> StepState:
         """A copy of all but the weights. It waits for the device."""
@@ -76,8 +85,9 @@ class Step:
         totals = {name: total.item() for name, total in self.totals.items()}
         return StepState(moments, totals, self.calls)
 
-    def restore(self, state: StepState) -> None:
+    def restore(self, weights: dict[str, Tensor], state: StepState) -> None:
         """Call it before the first step."""
+        self.model.load_state_dict(weights)
         owners = {
             weight: optimiser
             for optimiser in self.optimisers
@@ -96,14 +106,20 @@ class Step:
     def _work(self) -> None:
         self.model.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            losses = self.model(self.episode).losses
+            losses = self.sharded(self.episode) if self.sharded else self.model(self.episode).losses
         torch.autograd.backward(list(losses.values()))
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.clip)
         for optimiser in self.optimisers:
             optimiser.step()
         for name, loss in losses.items():
             if name not in self.totals:
                 self.totals[name] = torch.zeros_like(loss)
-            self.totals[name] += loss.detach()
+            self.totals[name] += distributed.mean(loss.detach())
+
+
+def _frozen(weight: Tensor) -> bool:
+    return isinstance(weight, nn.Parameter) and not weight.requires_grad
 
 
 class CudaGraph:

@@ -6,6 +6,7 @@ from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import Tasks, TaskShape
 from fastvrf.data.errors import InputError
 from fastvrf.methods.method import Method
+from fastvrf.training import distributed
 from fastvrf.training.config import Config
 from fastvrf.training.evaluation import evaluate, evaluation_shape
 
@@ -30,6 +31,7 @@ class Validation(NamedTuple):
 
     def score(self, model: Method) -> dict[str, float] | None:
         """None if the predictions are not finite. Leaves the model in training mode."""
+        distributed.take_first(model.buffers())  # the batch-norm statistics that are saved
         try:
             score = evaluate(model, self.tasks, self.shape, self.episodes)
         except InputError:

@@ -14,6 +14,7 @@ from fastvrf.data.errors import InputError
 from fastvrf.data.table import DATASETS, find_dataset
 from fastvrf.methods.table import METHODS
 from fastvrf.training.config import Config, flag, most_turns, require_bases, require_choice
+from fastvrf.training.pretrained import implied_options, is_pretrained
 
 Table = dict[str, Any]
 
@@ -32,6 +33,8 @@ def recipe(dataset: str, preset: str = "default", **options: Any) -> Config:
         dataset = str(Path(dataset).absolute())
         book = "folder" if Path(dataset).is_dir() else "embeddings"
     chosen = {"method": method, "data": None, "minutes": None} | _preset(book, preset, method)
+    if is_pretrained(given.get("backbone", chosen["backbone"])):
+        chosen |= implied_options(given.pop("backbone"), given.get("freeze"), book == "folder")
     chosen |= _implied(chosen, given) | given
     source = find_dataset(dataset, chosen.get("image_size"))
     facts: Table = {"input_shape": source.input_shape, "has_classes": source.has_classes}

@@ -1,0 +1,45 @@
+"""A command as one process among others: under torchrun, and when it is told to stop."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+
+from fastvrf.data.errors import InputError
+from fastvrf.training import distributed
+
+SHARED_COMMANDS = ("train", "eval")
+
+
+@contextmanager
+def among_others(command: str) -> Iterator[None]:
+    """Join the other processes of torchrun, if there are any. Only the first one prints."""
+    with ExitStack() as stack:
+        if distributed.launched():
+            if command not in SHARED_COMMANDS:
+                raise InputError(f"only {' and '.join(SHARED_COMMANDS)} run under torchrun")
+            stack.enter_context(distributed.joined())
+        if distributed.rank():
+            nowhere = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
+            stack.enter_context(redirect_stdout(nowhere))
+            stack.enter_context(redirect_stderr(nowhere))
+        yield
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM are only added to the list. A second Ctrl-C interrupts at once."""
+    received: list[int] = []
+
+    def receive(number: int, frame: object) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) == 2:
+            raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    stack.callback(signal.signal, number, signal.signal(number, receive))
+        yield received

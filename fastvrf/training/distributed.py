@@ -1,0 +1,67 @@
+"""The processes that torchrun started. Alone, a process is the first of one, and sends nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def launched() -> bool:
+    """Whether torchrun started this process beside others."""
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Tensors on the host always go by gloo, so that agreeing never waits for a GPU."""
+    nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if size() > 1 else 0
+
+
+def shard(indices: range) -> range:
+    """This process's consecutive part. The first processes take what does not divide."""
+    each, extra = divmod(len(indices), size())
+    first = rank() * each + min(rank(), extra)
+    return indices[first : first + each + (rank() < extra)]
+
+
+def summed(tensor: Tensor) -> Tensor:
+    """Over the processes, in place."""
+    if size() > 1:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def mean(tensor: Tensor) -> Tensor:
+    return summed(tensor / size()) if size() > 1 else tensor
+
+
+def largest(*numbers: float) -> list[float]:
+    """Each number's maximum over the processes, from which all can decide alike."""
+    if size() == 1:
+        return list(numbers)
+    tensor = torch.tensor(numbers, dtype=torch.float64)
+    dist.all_reduce(tensor, dist.ReduceOp.MAX)
+    return tensor.tolist()
+
+
+def take_first(tensors: Iterator[Tensor]) -> None:
+    """Overwrite the tensors with the first process's."""
+    if size() > 1:
+        for tensor in tensors:
+            dist.broadcast(tensor, 0)

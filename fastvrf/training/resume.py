@@ -1,0 +1,73 @@
+"""What ``--resume`` finds in a run folder, and whether the command agrees with it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fastvrf.data.errors import InputError
+from fastvrf.data.table import DATASETS
+from fastvrf.training import distributed
+from fastvrf.training.config import Config, flag, require_bases
+from fastvrf.training.recipes import recipe
+from fastvrf.training.runs import CHECKPOINT, RECORD, WEIGHTS, read_config, read_progress
+from fastvrf.training.snapshot import Snapshot, read_snapshot
+
+_NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained")
+
+
+def stored_config(folder: Path) -> Config | None:
+    return read_config(folder / RECORD) if (folder / RECORD).is_file() else None
+
+
+def require_agreement(
+    stored: Config, dataset: str, preset: str | None, options: dict[str, Any]
+) -> None:
+    """Refuse a data set, a preset or an option, of those that are given, that the run lacks."""
+    same = dataset == stored.dataset or (dataset not in DATASETS and _same(dataset, stored.dataset))
+    if not same:
+        raise InputError(f"the data set is {dataset}, but the run to resume is of {stored.dataset}")
+    given = {name: value for name, value in options.items() if value is not None}
+    if "bases" in given:
+        given["bases"] = require_bases(given["bases"])
+    if stored.pretrained and _same(given.get("backbone", ""), stored.backbone):
+        given["backbone"] = stored.backbone
+    _require_values(stored, given, "")
+    if preset is not None:
+        implied = asdict(recipe(dataset, preset, **given))
+        wanted = {name: value for name, value in implied.items() if name not in _NOT_OPTIONS}
+        _require_values(stored, wanted, f" in --preset {preset}")
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / WEIGHTS).is_file() and read_progress(folder).status == "finished"
+
+
+def starting_point(folder: Path) -> Snapshot | None:
+    """The last checkpoint, or None if none was reached."""
+    start = read_snapshot(folder / CHECKPOINT) if (folder / CHECKPOINT).is_file() else None
+    steps = start.progress.steps if start else 0
+    if sum(distributed.largest(steps, -steps)):
+        raise InputError(f"the processes find different checkpoints; all must share {folder}")
+    if start and start.progress.status == "diverged":
+        raise InputError(
+            f"{folder} diverged, and would do so again; start anew with a lower --learning-rate"
+        )
+    if not start and (folder / WEIGHTS).is_file() and (steps := read_progress(folder).steps):
+        raise InputError(
+            f"{folder} has the weights of step {steps:,}, but no {CHECKPOINT} to go on from; "
+            "choose another --out, or use --overwrite"
+        )
+    return start
+
+
+def _require_values(stored: Config, wanted: dict[str, Any], source: str) -> None:
+    for name, value in wanted.items():
+        if value != getattr(stored, name):
+            raise InputError(
+                f"{flag(name)} is {value}{source}, but {getattr(stored, name)} in the run to "
+                "resume; leave it out, or choose another --out"
+            )
+
+
+def _same(path: str, other: str) -> bool:
+    return bool(path) and Path(path).resolve() == Path(other).resolve()
