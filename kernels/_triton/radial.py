@@ -72,33 +72,28 @@ def profile(square: tl.tensor, FORMULA: tl.constexpr) -> tuple[tl.tensor, tl.ten
 
 
 @triton.jit
+def height(row: tl.tensor, column: tl.tensor, tile: tl.tensor, symmetric: tl.tensor) -> tl.tensor:
+    """How far below the diagonal each element of a tile lies; 1 if there is no diagonal."""
+    within = tl.arange(0, tile.shape[0])[:, None] - tl.arange(0, tile.shape[1])[None, :]
+    return ((row - column).to(tl.int32) + within) * symmetric + (1 - symmetric)
+
+
+@triton.jit
 def store_pairs(
     view: View,
     row: tl.tensor,
     column: tl.tensor,
-    values: tl.tensor,
+    tile: tl.tensor,
     symmetric: tl.tensor,
     SIGN: tl.constexpr,
 ) -> None:
-    """A tile. If the matrix is symmetric up to SIGN, its lower part is stored on both sides."""
-    ROWS: tl.constexpr = values.shape[0]
-    COLUMNS: tl.constexpr = values.shape[1]
-    below = height(row, column, ROWS, COLUMNS)
-    addresses, inside = locate(view, row, column, ROWS, COLUMNS)
-    tl.store(addresses, values, inside & ((symmetric == 0) | (below >= 0)))
+    """If the matrix is symmetric up to SIGN, the tile's lower part is stored on both sides."""
+    below = height(row, column, tile, symmetric)
+    addresses, inside = locate(view, row, column, tile.shape[0], tile.shape[1])
+    tl.store(addresses, tile, inside & (below >= 0))
     if symmetric != 0:
-        mirror, inside = locate(transposed(view), row, column, ROWS, COLUMNS)
-        tl.store(mirror, SIGN * values, inside & (below > 0))
-
-
-@triton.jit
-def height(
-    row: tl.tensor, column: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-) -> tl.tensor:
-    """How far below the diagonal each element of a tile lies."""
-    return (
-        (row - column).to(tl.int32) + tl.arange(0, ROWS)[:, None] - tl.arange(0, COLUMNS)[None, :]
-    )
+        mirror, _ = locate(transposed(view), row, column, tile.shape[0], tile.shape[1])
+        tl.store(mirror, SIGN * tile, inside & (below > 0))
 
 
 @triton.jit(do_not_specialize=["row_tiles", "column_tiles", "symmetric"])
@@ -135,7 +130,7 @@ def radial_kernel(
         # Each step's terms cancel before they are added, which keeps the sum small for near points.
         norms = tl.sum(a * a, 1)[:, None] + tl.sum(b * b, 1)[None, :]
         square += tl.fma(dot(a, tl.trans(b), PRECISION), -2.0, norms)
-    same = (symmetric != 0) & (height(row, column, ROWS, COLUMNS) == 0)
+    same = height(row, column, square, symmetric) == 0
     square = tl.where(same | (square < 0.0), 0.0 * square, square)  # NaN stays
     value, slope = profile(square, FORMULA)
     if FORMULA == "spectrum":
