@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 import typer
 
-from fastvrf.cli import demo, evaluate, fit, info, plot, predict, train, tune
+from fastvrf.cli import compare, demo, evaluate, fit, info, plot, predict, train, tune
 from fastvrf.cli.processes import among_others
 from fastvrf.data.errors import InputError
 
@@ -22,6 +22,7 @@ app.command("demo")(demo.demo)
 app.command("info")(info.info)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command("compare")(compare.compare)
 app.command("fit")(fit.fit)
 app.command("predict")(predict.predict)
 app.add_typer(plot.app, name="plot")

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Do inferred bases need fewer features than fixed ones? One model for each kind and D: Fig. 4.
+set -euo pipefail
+
+runs=() labels=()
+kind() {
+  for bases in 16 32 64 128 256; do
+    runs+=("runs/bases/$1-$bases") labels+=(--label "$2")
+    fastvrf train omniglot --resume --out "runs/bases/$1-$bases" --bases $bases --no-resample \
+      --way 10 --steps 400 --no-validate "${@:3}"
+  done
+}
+kind fixed "fixed features" --no-infer
+kind diagonal "MetaVRF"
+kind focus "MetaVRF with --focus" --focus
+fastvrf compare "${runs[@]}" --way 5 --way 20 --shot 1 --shot 5
+fastvrf plot bases "${runs[@]}" "${labels[@]}" --way 5 --shot 1 --out docs/figures/bases.png

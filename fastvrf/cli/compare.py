@@ -1,0 +1,80 @@
+"""``fastvrf compare``."""
+
+import json
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from typer import Argument, Option
+
+from fastvrf.cli import options
+from fastvrf.cli.display import describe_shape, progress_bar
+from fastvrf.cli.evaluate import open_trial
+from fastvrf.data.episodes import TaskShape
+from fastvrf.data.errors import InputError
+from fastvrf.training.evaluation import Score, mean_and_ci95
+from fastvrf.training.trial import Protocol
+
+
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The first is the yardstick.")],
+    data: options.Data = None,
+    split: options.Split = "test",
+    ways: Annotated[list[int] | None, Option("--way", help="Repeat it for each way.")] = None,
+    shots: Annotated[list[int] | None, Option("--shot", help="Repeat it for each shot.")] = None,
+    episodes: options.Episodes = 1000,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score runs on the same tasks, with each one's paired difference from the first."""
+    where = options.choose_device(device)
+    protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
+    trials = [open_trial(run, protocol) for run in runs]
+    dataset = trials[0].dataset
+    for run, trial in zip(runs, trials, strict=True):
+        if trial.dataset != dataset:
+            raise InputError(f"{run} is of {trial.dataset}, but {runs[0]} is of {dataset}")
+    shapes = [trials[0].shape(*pair) for pair in product(ways or [None], shots or [None])]
+    scores = []
+    with progress_bar("compare") as report:
+        while trials:
+            trial = trials.pop(0)  # so that its features are freed
+            scores.append([trial.score(shape) for shape in shapes])
+            report(len(scores) / len(runs))
+    rows = [list(map(_cell, shapes, own, scores[0])) for own in scores]
+    if as_json:
+        results = [
+            {"run": str(run)} | cell for run, row in zip(runs, rows, strict=True) for cell in row
+        ]
+        settings = {"dataset": dataset, "split": split, "episodes": episodes, "seed": seed}
+        print(json.dumps(settings | {"results": results}))
+    else:
+        print(f"{dataset} {split}, {episodes:,} episodes; in brackets, less the first run's score")
+        _print_table(runs, shapes, rows)
+
+
+def _cell(shape: TaskShape, score: Score, first: Score) -> dict[str, Any]:
+    difference, interval = mean_and_ci95(score.each - first.each)
+    own = {score.metric: score.mean, "ci95": score.ci95}
+    return shape._asdict() | own | {"difference": difference, "difference_ci95": interval}
+
+
+def _print_table(
+    runs: list[Path], shapes: list[TaskShape], rows: list[list[dict[str, Any]]]
+) -> None:
+    metric, digits = ("mse", 4) if "mse" in rows[0][0] else ("accuracy", 2)
+    table = Table(metric, *map(describe_shape, shapes), box=box.MARKDOWN)
+    for run, row in zip(runs, rows, strict=True):
+        texts = [f"{cell[metric]:.{digits}f} ± {cell['ci95']:.{digits}f}" for cell in row]
+        if row is not rows[0]:
+            texts = [
+                f"{text} ({cell['difference']:+.{digits}f} ± {cell['difference_ci95']:.{digits}f})"
+                for text, cell in zip(texts, row, strict=True)
+            ]
+        table.add_row(Text(str(run)), *texts)
+    Console(width=10_000).print(table)  # never cut a figure to fit a terminal
