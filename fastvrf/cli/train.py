@@ -22,7 +22,7 @@ from fastvrf.training.job import Job, Summary, summary
 from fastvrf.training.metrics import Record
 from fastvrf.training.recipes import recipe, require_heeded
 from fastvrf.training.resume import is_finished, require_agreement, stored_config
-from fastvrf.training.runs import require_vacant
+from fastvrf.training.runs import CHECKPOINT, require_vacant
 
 
 @with_recipe_options
@@ -69,7 +69,7 @@ def train(
         result, opening = summary(out), f"{out} has finished, so there is nothing to resume"
     else:
         require_vacant(out, overwrite or stored is not None)
-        job = Job(config, data, where, backend)
+        job = Job(config, data, where, backend, blank=bool(stored) and (out / CHECKPOINT).is_file())
         with job.writing(out, stored, overwrite):
             note(f"Training {config.method} on {dataset}, {_describe(job)}")
             result, opening = _run(job, out, graph), f"Wrote {out}"

@@ -43,8 +43,9 @@ class Job:
     """Loads the data and checks it, which writes nothing; then trains, within ``writing``."""
 
     def __init__(
-        self, config: Config, data: Path | None, device: torch.device, backend: str
+        self, config: Config, data: Path | None, device: torch.device, backend: str, blank: bool
     ) -> None:
+        """``blank`` is for a job whose weights will all come from a checkpoint."""
         self.device, self.backend = device, backend
         if data is None and config.data is not None:
             data = Path(config.data)
@@ -55,7 +56,7 @@ class Job:
             config = _with_classes(config, len(self.tasks.names))
         self.config = config
         torch.manual_seed(config.seed)
-        self.model = assemble(config, backend).to(device)
+        self.model = assemble(config, backend, blank=blank).to(device)
         self.validation = None
         if config.validations:
             self.validation = Validation.plan(self.model, source.load(data, "val", device), config)
@@ -70,6 +71,8 @@ class Job:
             self.start = starting_point(folder) if stored else None
             if self.start and not self.start.fits(self.model):
                 raise InputError(f"{folder / CHECKPOINT} is not of the model of its {RECORD}")
+            if self.start:  # before `embed_once`, which needs the backbone
+                self.model.load_state_dict(self.start.weights)
             self.writer = RunWriter(folder, self.config, resumes=stored is not None)
             yield
 

@@ -48,7 +48,7 @@ def implied_options(backbone: str, freeze: bool | None, own_photographs: bool) -
     """What a recipe becomes with this backbone. A benchmark's images keep its protocol's size."""
     name = os.path.abspath(backbone) if os.path.isdir(backbone) else backbone
     description = _fetch(name).description
-    implied = {"backbone": name, "pretrained": description, "optimiser": "adamw"}
+    implied: dict[str, Any] = {"backbone": name, "pretrained": description, "optimiser": "adamw"}
     if own_photographs:
         implied["image_size"] = min(max(description["image_size"], SIDES[0]), SIDES[-1])
     return implied | ({"augment": False} if freeze else {"backbone_rate": BACKBONE_RATE})
@@ -75,8 +75,9 @@ def assemble(spec: ModelSpec, backend: str | None = None, *, blank: bool = False
 def embedded_if_frozen(model: Method, tasks: Tasks) -> Tasks:
     """Tasks that train and validate the model alike, but for which each image is embedded once."""
     backbone = model.backbone
-    frozen = isinstance(backbone, PretrainedBackbone) and backbone.frozen
-    return tasks.embedded(backbone.embed) if frozen else tasks
+    if isinstance(backbone, PretrainedBackbone) and backbone.frozen:
+        return tasks.embedded(backbone.embed)
+    return tasks
 
 
 def _fetch(name: str) -> Pretrained:

@@ -16,7 +16,12 @@ _NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained")
 
 
 def stored_config(folder: Path) -> Config | None:
-    return read_config(folder / RECORD) if (folder / RECORD).is_file() else None
+    """None if the folder holds no run."""
+    if (folder / RECORD).is_file():
+        return read_config(folder / RECORD)
+    if (folder / WEIGHTS).exists():
+        raise InputError(f"{folder} has weights but no {RECORD}, so it cannot be resumed")
+    return None
 
 
 def require_agreement(
@@ -62,10 +67,13 @@ def starting_point(folder: Path) -> Snapshot | None:
 
 def _require_values(stored: Config, wanted: dict[str, Any], source: str) -> None:
     for name, value in wanted.items():
-        if value != getattr(stored, name):
+        if value != (theirs := getattr(stored, name)):
+            ours = "unset" if value is None else value
+            had = (
+                "the run to resume has none" if theirs is None else f"{theirs} in the run to resume"
+            )
             raise InputError(
-                f"{flag(name)} is {value}{source}, but {getattr(stored, name)} in the run to "
-                "resume; leave it out, or choose another --out"
+                f"{flag(name)} is {ours}{source}, but {had}; leave it out, or choose another --out"
             )
 
 

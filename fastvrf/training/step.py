@@ -75,7 +75,7 @@ class Step:
 
     def state(self) -> StepState:
         """A copy of all but the weights. It waits for the device."""
-        names = {weight: name for name, weight in self.model.named_parameters()}
+        names: dict[Tensor, str] = {weight: name for name, weight in self.model.named_parameters()}
         moments = {
             f"{names[weight]}/{key}": moment.clone()
             for optimiser in self.optimisers

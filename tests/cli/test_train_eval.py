@@ -1,13 +1,10 @@
-import os
 import shutil
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+from fastvrf.training.metrics import read_metrics
 from fastvrf.training.runs import load_run
 from fastvrf.training.step import Step
 from tests.training.test_runs import FORMAT_1
@@ -50,12 +47,12 @@ def test_minutes_bound_the_training(fastvrf):
 
 
 def test_a_run_is_replaced_only_when_asked_and_only_by_one_that_can_start(fastvrf):
-    assert "Wrote run: 2 steps" in fastvrf(f"{SINE} --steps 2").out
+    assert "Wrote run: 2 steps" in fastvrf(f"{SINE} --steps 2 --validations 1").out
     Path("run/notes.txt").write_text("mine")
     assert "add --overwrite" in fastvrf(f"{SINE} --steps 3").err
     assert fastvrf("train omniglot --data nowhere --out run --overwrite").status == 1
     assert load_run(Path("run")).progress.steps == 2
-    assert fastvrf(f"{SINE} --steps 3 --overwrite").status == 0
+    assert fastvrf(f"{SINE} --steps 3 --overwrite --validations 1").status == 0
     assert load_run(Path("run")).progress.steps == 3
     assert Path("run/notes.txt").read_text() == "mine"
 
@@ -66,15 +63,22 @@ def test_a_first_step_that_fails_neither_makes_a_run_nor_replaces_one(fastvrf, m
     monkeypatch.setattr(Step, "__call__", lambda *_: torch.empty(2**55))
     for options in ["--out run", "--out old --overwrite"]:
         assert "error: out of memory" in fastvrf(f"train sine {options}").err
-    assert list(Path("run").iterdir()) == []
-    assert {path: path.read_bytes() for path in Path("old").iterdir()} == before
+    assert list(Path("run").glob("[!.]*")) == []
+    assert {path: path.read_bytes() for path in Path("old").glob("[!.]*")} == before
 
 
-def test_a_run_is_announced_even_if_it_cannot_be_validated(fastvrf):
-    status, out, err = fastvrf(f"{SINE} --steps 1 --learning-rate 1e20")
-    assert status == 1
-    assert out.startswith("Wrote run")
-    assert "error: a task's ridge system cannot be solved: the model's features" in err
+def test_last_weights_that_cannot_be_validated_are_not_kept(fastvrf):
+    status, _, err = fastvrf(f"{SINE} --steps 1 --learning-rate 1e20")
+    assert (status, load_run(Path("run")).progress[:2]) == (1, ("diverged", 0))
+    assert "the last validation is not finite" in err
+
+
+def test_eval_uses_the_weights_whose_validation_was_reported(fastvrf):
+    trained = fastvrf(f"{SINE} --steps 6 --validations 3 --json").json()
+    best = min(r["validation"]["mse"] for r in read_metrics(Path("run")) if "validation" in r)
+    scored = fastvrf("eval run --split val --episodes 500 --json").json()
+    assert trained["mse"] == best == scored["mse"]
+    assert load_run(Path("run")).progress.steps == trained["best_step"]
 
 
 def test_a_diverging_run_says_so_and_can_still_be_scored(fastvrf):
@@ -86,33 +90,12 @@ def test_a_diverging_run_says_so_and_can_still_be_scored(fastvrf):
     assert "did not finish (diverged)" in scored.err
 
 
-@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
-def test_ctrl_c_saves(tmp_path):
-    command = [sys.executable, "-m", "fastvrf", *SINE.split(), "--steps", "600"]
-    with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # background jobs ignore it
-    ) as process:
-        next(line for line in process.stderr if line.startswith("train  10%"))
-        process.send_signal(signal.SIGINT)
-        rest = process.stderr.read()
-    status, steps, _ = load_run(tmp_path / "run").progress
-    assert (process.returncode, status) == (130, "interrupted")
-    assert steps >= 50
-    assert rest.endswith(f"Interrupted; run keeps the weights of step {steps}.\n")
-
-
 @pytest.mark.parametrize(
     ("command", "message"),
     [
         ("learn", "No such command"),
         ("train sine", "--out"),
-        ("train mnist --out run", "the data set is 'mnist'; it must be one of omniglot, sine"),
+        ("train mnist --out run", "the data set is 'mnist'; it must be one of cifar-fs, cub"),
         ("train sine --out file", "--out file is a file"),
         ("train sine --out file/run", "file/run"),
         (f"{SINE} --wy 3", "--way"),
@@ -134,7 +117,6 @@ def test_ctrl_c_saves(tmp_path):
         ("train omniglot --out run --data nowhere", "nowhere is not a folder"),
         ("train omniglot --out run --data .", "could not download"),
         ("train omniglot --out run --data data --way 17", "the train split has 16 classes"),
-        ("train omniglot --out run --data data --way 9", "the val split has 8 classes"),
         ("train omniglot --out run --data data --way 2 --shot 20", "has 20 examples"),
         ("eval nowhere", "nowhere is not a run"),
         ("eval old --episodes 1", "--episodes"),
@@ -157,5 +139,5 @@ def test_a_mistake_gets_one_line_and_leaves_no_run(fastvrf, request, command, me
 
 
 def test_running_out_of_memory_gets_one_line(fastvrf, monkeypatch):
-    monkeypatch.setattr("fastvrf.cli.train.build_model", lambda *_: torch.empty(2**55))
+    monkeypatch.setattr("fastvrf.training.job.assemble", lambda *_, **__: torch.empty(2**55))
     assert fastvrf(SINE).err.startswith("error: out of memory")

@@ -6,7 +6,7 @@ import torch
 
 from fastvrf.data.table import DATASETS
 from fastvrf.methods.table import build_model
-from fastvrf.training import loop
+from fastvrf.training import clock, loop
 from fastvrf.training.evaluation import evaluate, evaluation_shape
 from fastvrf.training.recipes import recipe
 from fastvrf.training.step import Step
@@ -29,7 +29,7 @@ def run(fault=None, **options):
     tasks = DATASETS["sine"].load(None, "train", CPU)
     progress = loop.train(model, tasks, config, save=saved.append, report=remember)
     assert saved[-1].progress == progress
-    torch.testing.assert_close(model.state_dict(), saved[-1].weights, atol=0, rtol=0)
+    torch.testing.assert_close(model.state_dict(), saved[-1].kept.weights, atol=0, rtol=0)
     return saved, history
 
 
@@ -42,7 +42,7 @@ def test_a_seed_decides_the_weights():
 
 def test_the_schedule_and_the_saves_follow_the_clock(monkeypatch):
     rates, ticks = [], count()
-    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: next(ticks) / 4))
+    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: next(ticks) / 2))
     monkeypatch.setattr(Step, "__call__", lambda self, episode, rate: rates.append(rate))
     saved, _ = run(minutes=2.0, learning_rate=1.0)
     assert saved[-1].progress.seconds == pytest.approx(120, abs=2)
@@ -90,10 +90,12 @@ def test_a_stopped_run_keeps_its_last_good_weights(monkeypatch, fault, status, k
 
 
 def test_the_device_is_read_only_now_and_then(monkeypatch):
-    reads, mean_losses = [], Step.mean_losses
-    monkeypatch.setattr(Step, "mean_losses", lambda s: reads.append(s.calls) or mean_losses(s))
-    run(steps=53)
-    assert reads == [1, 50, 2]
+    monkeypatch.setattr(loop, "SECONDS_PER_SAVE", 1e9)
+    reads, is_finite = [], Step.is_finite
+    monkeypatch.setattr(Step, "is_finite", lambda step: reads.append(step.calls) or is_finite(step))
+    records = run(steps=53)[0][-1].records
+    assert [record["step"] for record in records] == [1, 50, 53]
+    assert reads == [1, 1, 1, 49, 1, 3]  # at each record, and after the first step from it
 
 
 def validation_score(dataset, data, steps):

@@ -18,13 +18,15 @@ from fastvrf.training import load_model
 from fastvrf.training.recipes import recipe
 from fastvrf.training.runs import Checkpoint, Progress, create_run, load_run, save_checkpoint
 
-FORMAT_1 = Path(__file__).parent / "format-1"  # never regenerate it: released runs look like this
+# Never regenerate these: released runs look like them.
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
 
 
-def test_a_run_of_format_1_predicts_as_it_did():
-    expected = json.loads((FORMAT_1 / "sine.json").read_text())
+@pytest.mark.parametrize("fixture", [FORMAT_1, FORMAT_2], ids=["format 1", "format 2"])
+def test_a_stored_run_predicts_as_it_did(fixture):
+    expected = json.loads((fixture / "sine.json").read_text())
     x, y, query, predictions = (torch.tensor(values)[None, :, None] for values in expected.values())
-    ours = load_model(FORMAT_1 / "sine").predict(x, y, query)
+    ours = load_model(fixture / "sine").predict(x, y, query)
     torch.testing.assert_close(ours, predictions, atol=2e-3, rtol=0)
 
 

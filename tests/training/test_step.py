@@ -12,6 +12,8 @@ from fastvrf.training.step import CudaGraph, Step
 
 HOST_READS = {"_local_scalar_dense", "nonzero", "is_nonzero", "equal", "_linalg_check_errors"}
 
+RECIPES = [("sine", "adamw"), ("sine", "muon"), ("omniglot", "muon")]  # filters, and batch norm
+
 
 class HostGraph(TorchDispatchMode):
     """A CUDA graph's rules on the CPU: replay runs no Python, and reuses the recorded tensors."""
@@ -63,23 +65,26 @@ def trained(model, config, tasks, wrap=None):
     return step.model.state_dict(), losses
 
 
-@pytest.mark.parametrize("dataset", DATASETS)
-def test_a_recorded_step_replays_with_new_episodes_rates_and_draws(dataset, data):
-    arguments = setting(dataset, data, backend="reference")  # native calls would go unrecorded
+@pytest.mark.parametrize(("dataset", "optimiser"), RECIPES)
+def test_a_recorded_step_replays_with_new_episodes_rates_and_draws(dataset, optimiser, data):
+    # Native calls would go unrecorded.
+    arguments = setting(dataset, data, backend="reference", optimiser=optimiser)
     torch.testing.assert_close(trained(*arguments, HostGraph), trained(*arguments))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("bf16", [False, True])
-@pytest.mark.parametrize("dataset", DATASETS)
-def test_a_cuda_graph_trains_as_eager_steps_do(dataset, data, bf16):
-    arguments = setting(dataset, data, "cuda", resample=False, bf16=bf16)
+@pytest.mark.parametrize(("dataset", "optimiser"), RECIPES)
+def test_a_cuda_graph_trains_as_eager_steps_do(dataset, optimiser, data, bf16):
+    arguments = setting(dataset, data, "cuda", resample=False, bf16=bf16, optimiser=optimiser)
     ours, theirs = trained(*arguments, CudaGraph), trained(*arguments)
     torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0.05)
 
 
-def test_a_step_is_one_of_adamw_at_the_given_rate():
-    model, config, tasks = setting("sine", None, resample=False, weight_decay=0.0)
+@pytest.mark.parametrize("clip", [0.0, 0.1])
+def test_a_step_is_one_of_adamw_at_the_given_rate(clip):
+    options = {"optimiser": "adamw", "resample": False, "weight_decay": 0.0, "clip": clip}
+    model, config, tasks = setting("sine", None, **options)
     ours, _ = trained(model, config, tasks)
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.0)
     for index in range(6):
@@ -87,6 +92,7 @@ def test_a_step_is_one_of_adamw_at_the_given_rate():
         optimiser.param_groups[0]["lr"] = 1e-4 * (index + 1)
         episode = tasks.sample(config.shape, 0, range(2 * index, 2 * index + 2))
         sum(model(episode).losses.values()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), clip or torch.inf)
         optimiser.step()
     torch.testing.assert_close(ours, model.state_dict(), atol=5e-5, rtol=0)
 

@@ -33,7 +33,7 @@ def recipe(dataset: str, preset: str = "default", **options: Any) -> Config:
         dataset = str(Path(dataset).absolute())
         book = "folder" if Path(dataset).is_dir() else "embeddings"
     chosen = {"method": method, "data": None, "minutes": None} | _preset(book, preset, method)
-    if is_pretrained(given.get("backbone", chosen["backbone"])):
+    if "backbone" in given and is_pretrained(given["backbone"]):
         chosen |= implied_options(given.pop("backbone"), given.get("freeze"), book == "folder")
     chosen |= _implied(chosen, given) | given
     source = find_dataset(dataset, chosen.get("image_size"))
