@@ -118,9 +118,8 @@ def _report(examples: "Examples", model: "Model", validation: "Validation") -> N
     what = f"{len(model.classes):,} classes" if model.classes else "a quantity"
     print(f"{len(examples.labels):,} examples of {what}, with {support.points.shape[1]:,} features")
     if examples.left_out:
-        note(
-            f"Not used as features: {', '.join(n or 'an unnamed column' for n in examples.left_out)}"
-        )
+        names = (name or "an unnamed column" for name in examples.left_out)
+        note(f"Not used as features: {', '.join(names)}")
     if not len(validation.truth):
         print(
             "no leave-one-out score, and only a rough confidence: that takes two examples a class"

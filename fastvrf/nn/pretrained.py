@@ -85,13 +85,14 @@ def _load(name: str) -> tuple[nn.Module, dict[str, Any]]:
         dtype=torch.float32,
         output_loading_info=True,
     )
-    if getattr(model, "vision_model", model).main_input_name != "pixel_values":
+    vision = getattr(model, "vision_model", model)
+    if vision.main_input_name != "pixel_values":
         raise ValueError(f"it is a {model.config.model_type} model, which takes no images")
     if absent := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"its weights lack {absent[0]}")
     settings = _IMAGENET | _preprocessing(name)
     size = settings.get("crop_size") or settings.get("size")
-    size = size or getattr(model.config, "image_size", 224)
+    size = size or getattr(vision.config, "image_size", 224)
     return model, {
         "name": name,
         "config": _architecture(json.loads(model.config.to_json_string(use_diff=False))),

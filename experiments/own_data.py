@@ -1,0 +1,186 @@
+"""Reproduces the figures of docs/own-data.md.
+
+    python experiments/own_data.py [photos] [tables] [regression] [scale] [--data DIR] [--cache DIR]
+
+``photos`` needs ``cifar_fs/cifar100.zip`` under ``--data``, and embeds 800 images once.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.svm import SVC
+
+from fastvrf.data.files import cache_folder
+from fastvrf.estimators import FewShotClassifier, FewShotRegressor
+from fastvrf.estimators.encoders import open_backbone
+from fastvrf.estimators.queries import encode_images
+from fastvrf.nn.pretrained import DEFAULT
+
+IMAGES = 40  # the first of each test class, by name
+Task = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # x, y, queries, their labels
+
+
+def photos(options: argparse.Namespace) -> None:
+    features, labels = _embedded(options.data, options.cache / "cifar-fs-test.npz")
+    print("| shots | ours | ECE | centroid, raw | unit | logistic, raw | unit |")
+    for shot in (5, 1):
+        tasks = list(_draws(features, labels, 200, shot, way=5, queries=15))
+        unit = [(normalize(x), y, normalize(query), truth) for x, y, query, truth in tasks]
+        rivals = [
+            _percent([rival(*task) for task in variant])
+            for rival in (_centroid, _logistic)
+            for variant in (tasks, unit)
+        ]
+        _row(shot, *_ours(tasks), *rivals)
+
+
+def tables(options: argparse.Namespace) -> None:
+    print("| data | ours | ECE | SVC, raw | SVC, standardised |")
+    for name in ("digits", "wine", "iris", "breast_cancer"):
+        tasks = list(_draws(*getattr(datasets, f"load_{name}")(return_X_y=True), 10, 5))
+        rivals = [_percent([_svc(*task, standard) for task in tasks]) for standard in (False, True)]
+        _row(name, *_ours(tasks), *rivals)
+
+
+def regression(options: argparse.Namespace) -> None:
+    print("| data | examples | R² | within the 95% band |")
+    sets = {
+        "diabetes": datasets.load_diabetes(return_X_y=True, scaled=False),
+        "Friedman 1": datasets.make_friedman1(500, noise=1, random_state=1),
+    }
+    for name, (x, y) in sets.items():
+        for n in (10, 30, 100):
+            scores = []
+            for seed in range(10):
+                seen, new = np.split(np.random.default_rng(seed).permutation(len(y)), [n])
+                model = FewShotRegressor().fit(x[seen], y[seen])
+                mean, std = model.predict(x[new], return_std=True)
+                scores.append(
+                    (model.score(x[new], y[new]), np.mean(abs(mean - y[new]) < 1.96 * std))
+                )
+            r2, covered = np.mean(scores, 0)
+            _row(name, n, f"{r2:.2f}", f"{covered:.1%}")
+
+
+def scale(options: argparse.Namespace) -> None:
+    random = np.random.default_rng(0)
+    labels = np.arange(1000).repeat(5)
+    centres = random.normal(size=(1000, 384))
+    features = (centres[labels] + 2 * random.normal(size=(5000, 384))).astype(np.float32)
+    print("| command | CPU seconds | peak MiB |")
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "large.npz"), features=features, labels=labels)
+        np.savez(Path(folder, "small.npz"), features=features[:100], labels=labels[:100])
+        _row("fit, 1,000 × 5", *_cost("fit large.npz --out large", folder))
+        _cost("fit small.npz --out small", folder)
+        for rows in (10_000, 300_000):
+            np.savez(Path(folder, "new.npz"), features=np.resize(features, (rows, 384)))
+            _row(f"predict, {rows:,} rows", *_cost("predict small new.npz --out new.csv", folder))
+
+
+def _embedded(data: Path, cached: Path) -> tuple[np.ndarray, np.ndarray]:
+    if not cached.exists():
+        with zipfile.ZipFile(data / "cifar_fs/cifar100.zip") as archive:
+            classes = archive.read("cifar100/splits/bertinetto/test.txt").decode().split()
+            files = sorted(name for name in archive.namelist() if name.endswith(".png"))
+            names = [n for c in classes for n in [f for f in files if f"/{c}/" in f][:IMAGES]]
+            with tempfile.TemporaryDirectory() as folder:
+                paths = [Path(archive.extract(name, folder)) for name in names]
+                encoder = open_backbone(DEFAULT, torch.device("cpu"), "classification")
+                features = torch.cat([batch.features for batch in encode_images(encoder, paths)])
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(cached, features=features.float().numpy(), labels=np.repeat(classes, IMAGES))
+    with np.load(cached) as arrays:
+        return arrays["features"].astype(float), arrays["labels"]
+
+
+def _draws(
+    x: np.ndarray, y: np.ndarray, count: int, shot: int, way: int = 0, queries: int = 10**9
+) -> Iterator[Task]:
+    """By default every class, and all the rest of its rows as queries."""
+    for seed in range(count):
+        random, classes = np.random.default_rng(seed), np.unique(y)
+        classes = random.choice(classes, way, replace=False) if way else classes
+        members = [random.permutation(np.flatnonzero(y == name)) for name in classes]
+        seen = np.concatenate([rows[:shot] for rows in members])
+        new = np.concatenate([rows[shot : shot + queries] for rows in members])
+        yield x[seen], y[seen], x[new], y[new]
+
+
+def _ours(tasks: list[Task]) -> tuple[str, str]:
+    """Accuracy, and the expected calibration error of all the queries over 15 equal bins."""
+    right, confidence = [], []
+    for x, y, query, truth in tasks:
+        model = FewShotClassifier().fit(x, y)
+        right.append(model.predict(query) == truth)
+        confidence.append(model.predict_proba(query).max(1))
+    bins = np.minimum(np.ravel(confidence) * 15, 14).astype(int)
+    gaps = np.bincount(bins, np.ravel(confidence) - np.ravel(right))
+    return _percent(np.mean(right, 1)), f"{100 * abs(gaps).sum() / len(bins):.1f}"
+
+
+def _centroid(x: np.ndarray, y: np.ndarray, query: np.ndarray, truth: np.ndarray) -> float:
+    classes = np.unique(y)
+    means = np.stack([x[y == name].mean(0) for name in classes])
+    return np.mean(classes[np.square(query[:, None] - means).sum(2).argmin(1)] == truth)
+
+
+def _logistic(x: np.ndarray, y: np.ndarray, query: np.ndarray, truth: np.ndarray) -> float:
+    return LogisticRegression(max_iter=1000).fit(x, y).score(query, truth)
+
+
+def _svc(
+    x: np.ndarray, y: np.ndarray, query: np.ndarray, truth: np.ndarray, standard: bool
+) -> float:
+    scaler = StandardScaler(with_std=standard).fit(x)
+    x, query = scaler.transform(x), scaler.transform(query)
+    grid = {"C": [0.1, 1, 10, 100, 1000], "gamma": np.logspace(-2, 1, 4) / x.var(0).sum()}
+    return GridSearchCV(SVC(), grid, cv=5).fit(x, y).score(query, truth)
+
+
+def _cost(command: str, folder: str) -> tuple[str, str]:
+    """Of a whole process on one thread. Linux counts its peak from the start of the program."""
+    program = (
+        "import sys, time; from fastvrf.cli import main; assert main(sys.argv[1:]) == 0; "
+        "print(time.process_time(), open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", program, *command.split(), "--device", "cpu"],
+        cwd=folder,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        check=True,
+    )
+    seconds, kibibytes = map(float, result.stdout.split()[-2:])
+    return f"{seconds:.1f}", f"{kibibytes / 1024:,.0f}"
+
+
+def _percent(scores: list[float]) -> str:
+    return f"{100 * np.mean(scores):.2f} ± {196 * np.std(scores, ddof=1) / len(scores) ** 0.5:.2f}"
+
+
+def _row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (photos, tables, regression, scale)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--data", type=Path, default=os.environ.get("FASTVRF_DATA", "."))
+    parser.add_argument("--cache", type=Path, default=cache_folder())
+    options = parser.parse_args()
+    for name in options.parts or parts:
+        parts[name](options)

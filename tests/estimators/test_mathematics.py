@@ -1,0 +1,62 @@
+"""The closed forms, against scikit-learn's Gaussian process and against refitting."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+from fastvrf.estimators import search
+from fastvrf.estimators.process import Process, Settings
+from fastvrf.estimators.support import gather
+
+RANDOM = np.random.default_rng(0)
+SUPPORT = gather(RANDOM.normal(size=(12, 3)), RANDOM.normal(size=12), RANDOM.uniform(0.2, 3, 12))
+ORACLES = {"matern": kernels.Matern(0.7, nu=1.5), "rbf": kernels.RBF(0.7)}
+
+
+def oracle(process, rows, signal=1.0):
+    covariance, ridge = ORACLES[process.settings.covariance], process.settings.ridge
+    noise = (signal * ridge / SUPPORT.weights[rows]).numpy()
+    model = GaussianProcessRegressor(signal * covariance, alpha=noise, optimizer=None)
+    return model.fit(process.points[rows], (SUPPORT.y - process.prior_mean)[rows, 0])
+
+
+@pytest.mark.parametrize("covariance", ORACLES)
+def test_weighted_mean_and_variance(covariance):
+    process = Process(SUPPORT, Settings("standard", covariance, 0.7, 0.1))
+    query = SUPPORT.points[:5] + 0.3
+    mean, std = oracle(process, slice(None)).predict(process.scaling(query), return_std=True)
+    ours = process.predict(query)
+    np.testing.assert_allclose((ours.mean - process.prior_mean)[:, 0], mean, rtol=1e-9)
+    np.testing.assert_allclose(ours.variance, std**2 + 0.1, rtol=1e-9)
+
+
+def test_leave_one_out_equals_refitting():
+    process = Process(SUPPORT, Settings("raw", "matern", 0.7, 0.1))
+    ours = process.hold_out()
+    for row in range(12):
+        others = oracle(process, torch.arange(12) != row)
+        [mean], [std] = others.predict(process.points[[row]], return_std=True)
+        assert float(ours.mean[row] - process.prior_mean) == pytest.approx(mean, rel=1e-9)
+        assert float(ours.variance[row]) == pytest.approx(
+            std**2 + 0.1 / float(SUPPORT.weights[row])
+        )
+
+
+def test_misfit_is_the_marginal_likelihood_at_the_best_signal():
+    ridges, truths = [0.01, 0.1, 1.0], []
+    for ridge in ridges:
+        process = Process(SUPPORT, Settings("raw", "rbf", 0.7, ridge))
+        fitted = oracle(process, slice(None))
+        signal = fitted.y_train_ @ fitted.alpha_ / 12
+        truths.append(-oracle(process, slice(None), signal).log_marginal_likelihood())
+    matrix = torch.from_numpy(ORACLES["rbf"](process.points.numpy()))
+    ours = search.misfit(matrix, SUPPORT, matrix.new_tensor(ridges))
+    np.testing.assert_allclose(ours.diff(), np.diff(truths), rtol=1e-8)
+
+
+@pytest.mark.parametrize(("classes", "each", "taken"), [(300, 5, 5), (2, 700, 250)])
+def test_a_large_support_is_searched_on_several_points_of_each_class(classes, each, taken):
+    y = np.arange(classes).repeat(each)
+    sample = search._sample(gather(np.arange(len(y))[:, None], y))
+    assert sample.y.bincount().tolist() == [taken] * (search.SEARCHED // taken)

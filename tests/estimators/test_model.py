@@ -1,0 +1,74 @@
+"""The fitted model's file. Those in ``format-1`` must predict the same for ever."""
+
+import csv
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from fastvrf.cli import main
+from fastvrf.data.errors import InputError
+from fastvrf.estimators.model import KEY, load_model
+
+STORED = Path(__file__).parent / "format-1"
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "query"),
+    [
+        ("classes", "query.csv"),
+        ("quantity", "query.csv"),
+        ("run", "query.csv"),
+        ("pretrained", "query.png"),
+    ],
+)
+def test_stored_models_predict_as_they_did(name, query, capsys, monkeypatch):
+    if name == "pretrained":
+        pytest.importorskip("transformers")
+    monkeypatch.chdir(STORED)
+    assert main(["predict", f"{name}.model", query, "--device", "cpu"]) == 0
+    rows = csv.reader(capsys.readouterr().out.splitlines())
+    expected = csv.reader(Path(f"{name}.csv").read_text(encoding="utf-8").splitlines())
+    for row, old in zip(rows, expected, strict=True):
+        for cell, old_cell in zip(row, old, strict=True):
+            assert cell == old_cell or float(cell) == pytest.approx(float(old_cell), abs=1e-3)
+
+
+def rewritten(path, **changes):
+    with safetensors.safe_open(STORED / "classes.model", "pt") as file:
+        record = json.loads(file.metadata()[KEY]) | changes
+    tensors = safetensors.torch.load_file(STORED / "classes.model")
+    safetensors.torch.save_file(tensors, path, {KEY: json.dumps(record)})
+    return path
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    with pytest.raises(InputError, match=r"has format 2.*upgrade"):
+        load_model(rewritten(tmp_path / "model", format=2), CPU)
+
+
+@pytest.mark.parametrize("changes", [{"classes": ["a"]}, {"settings": None}, {"encoder": {}}])
+def test_a_spoiled_record(tmp_path, changes):
+    with pytest.raises(InputError, match="is damaged"):
+        load_model(rewritten(tmp_path / "model", **changes), CPU)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        pickle.dumps(np.ones(3)),
+        safetensors.torch.save({"weight": torch.ones(3)}),
+        (STORED / "classes.model").read_bytes()[:-9],
+    ],
+    ids=["empty", "pickle", "other weights", "cut short"],
+)
+def test_other_files(tmp_path, content):
+    (tmp_path / "model").write_bytes(content)
+    with pytest.raises(InputError, match="is not a model that fastvrf fit wrote"):
+        load_model(tmp_path / "model", CPU)
