@@ -138,6 +138,17 @@ def test_a_signal_saves_the_step_that_it_fell_in(fastvrf, request, sent):
 
 
 @posix
+def test_a_second_ctrl_c_stops_at_once_and_saves_the_last_good_step(fastvrf, request, monkeypatch):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    for _ in range(2):
+        at_call(monkeypatch, Step, "__call__", 7, lambda: signal.raise_signal(signal.SIGINT))
+    status, _, err = fastvrf(f"{SINE} --steps 8 --out run")
+    assert (status, load_run(Path("run")).progress[:2]) == (130, ("interrupted", 4))
+    assert "Interrupted at step 4;" in err
+
+
+@posix
 def test_kill_9_of_a_real_process_which_kept_others_out_until_then(fastvrf, monkeypatch):
     command = "train sine --tasks 2 --bases 16 --steps 120 --validations 3"
     monkeypatch.setattr("fastvrf.training.validation.MOST_EPISODES", 500)
