@@ -5,6 +5,7 @@ import torch
 
 import fastvrf
 from fastvrf.backends import BACKENDS
+from fastvrf.covariances import RBF
 from tests.cpu_kernels.conftest import MODULE
 from tests.cpu_kernels.workout import workout
 from tests.ops.problems import every_dtype
@@ -31,6 +32,17 @@ def test_cosine_and_sine_are_within_two_epsilon(kernels, dtype, reach):
     (slope,) = torch.autograd.grad(cos.sum(), phase)
     assert (cos - phase.double().cos()).abs().max() <= 2 * torch.finfo(dtype).eps
     assert (slope + phase.double().sin()).abs().max() <= 2 * torch.finfo(dtype).eps
+
+
+@every_dtype
+def test_the_exponential_is_within_two_epsilon_and_never_subnormal(kernels, dtype):
+    info = torch.finfo(dtype)
+    lags = torch.arange(0, 40, 2**-6, dtype=dtype)[:, None]  # whose squares are exact
+    values = fastvrf.gram(RBF(1.0), lags[:1], lags)[0]
+    truth = (-0.5 * lags[:, 0].double().square()).exp()
+    normal = truth > 2 * info.tiny
+    assert (values[normal] / truth[normal] - 1).abs().max() <= 2 * info.eps
+    assert values[truth < info.tiny].unique().tolist() == [0]
 
 
 @every_dtype

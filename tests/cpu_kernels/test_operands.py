@@ -46,7 +46,9 @@ def test_every_operand_of_every_real_call_is_checked(fault, monkeypatch):
     for name in ("rff_krr", "krr_solve"):
         evaluate(name, ragged(problem(name, Sizes((3,), 5, 4, 6, 12, 7))))
     evaluate("rff_krr", problem("rff_krr", Sizes((3,), 5, 4, 6, 12, 7)), wrt=["x", "std"])
-    routines = {"sweep", "inner", "solve", "substitute", "whole_pass"}
+    for name in ("gram_gaussian_spectrum", "gram_spectral_mixture"):
+        evaluate(name, problem(name, Sizes((3,), 5, 4, 6), cross=True))
+    routines = {"sweep", "inner", "solve", "substitute", "whole_pass", "radial", "mixture"}
     assert {name for name, _ in recorder.calls} == routines
     for name, arguments in recorder.calls:
         for wrong in spoiled(arguments, FAULTS[fault]):

@@ -1,5 +1,6 @@
 """Every kernel over its edges. As a program, it runs each instruction set of a given build."""
 
+import functools
 import importlib.util
 import itertools
 import sys
@@ -19,6 +20,11 @@ SHAPES = {
     "a gram too large to fuse; more than one run over d": Sizes((1,), 259, 2, 258, 260, 1),
     "the primal route": Sizes((2,), 70, 3, 5, 33, 2),
 }
+EXACT_SHAPES = {
+    "two blocks of rows, and two runs over the other side": Sizes((1,), 53, 259, 3),
+    "two runs over d, which is odd": Sizes((2,), 17, 5, 67),
+    "a mixture's lanes are emptied twice": Sizes((1,), 67, 18, 1),
+}
 
 
 def check(name, sizes, dtype):
@@ -36,6 +42,14 @@ def workout(cases):
         DTYPES, SHAPES.values(), ("rff_krr", "krr_solve_ex")
     ):
         check(name, sizes, dtype)
+    for dtype, sizes, name, cross in itertools.product(
+        DTYPES,
+        EXACT_SHAPES.values(),
+        ("gram_gaussian_spectrum", "gram_matern32", "gram_spectral_mixture"),
+        (False, True),
+    ):
+        make = functools.partial(problem, name, sizes, dtype, cross=cross)
+        assert_accurate(name, CPU, lambda seed, make=make: make(seed=seed))
     random_cases.run(CPU, cases, largest=150)
 
 

@@ -11,13 +11,15 @@ DEVICE_TESTS = [
     "tests/triton_kernels/test_values.py",
     "tests/triton_kernels/test_layouts.py",
     "tests/cuda_solver/test_values.py",
+    "tests/covariances/test_hard_inputs.py",
+    "tests/covariances/test_contract.py::test_values_and_gradients_are_the_references",
     "tests/gpu/test_streams.py",
     "tests/gpu/test_scale.py",
     "tests/triton_kernels/test_tuner.py::test_on_a_gpu_the_default_tiles_are_right_and_can_be_timed",
 ]
 WORKER_GIB = 20  # what one process may hold while it runs those
 # One cell of each job. A benchmark that is cut short stores nothing, and all take many minutes.
-CELLS = ["20-way-x256", "128x100x20"]
+CELLS = ["20-way-x256", "128x100x20", "marginal-cosine", "mixture-105"]
 
 
 class Stage(NamedTuple):
@@ -42,7 +44,7 @@ def waves(out: Path, architecture: str | None, gibibytes: float = 80) -> list[li
     operators = ["tests/ops", "-k", "cuda", f"-n{workers}", f"--junitxml={out}/operators.xml"]
     fitting = min(3, max(1, int(gibibytes // WORKER_GIB)))
     device = [*DEVICE_TESTS, f"-n{fitting}", f"--junitxml={out}/device.xml"]
-    bench = [PYTHON, "-m", "bench", "--out", f"{out}/bench.json", "--parts", "jobs"]
+    bench = [PYTHON, "-m", "bench", "--out", f"{out}/bench.json", "--parts", "jobs", "covariances"]
     bench += ["--seconds", "70", "--device"]
     bench += ["cuda", "-k", " or ".join(CELLS)] if real else ["cpu", "--smoke"]
     one_thread = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}

@@ -9,12 +9,14 @@ from torch import Tensor
 import fastvrf
 from tests.cuda_solver.problems import assert_same_bits
 from tests.gpu.machines import MACHINE
-from tests.ops.problems import NAMES, SOLVERS, Sizes, evaluate, moved, problem, ragged
+from tests.ops.problems import GRAMS, NAMES, SOLVERS, Sizes, evaluate, moved, problem, ragged
 
 WARP, BLOCKED, PRIMAL = Sizes(), Sizes(n=260, m=70, d=40, D=300), Sizes(n=90, D=70)
 each_case = pytest.mark.parametrize(
     ("name", "sizes"),
-    [(name, sizes) for name in NAMES for sizes in (WARP, BLOCKED)] + [("rff_krr", PRIMAL)],
+    [(name, WARP) for name in NAMES]
+    + [(name, BLOCKED) for name in NAMES if name not in GRAMS]
+    + [("rff_krr", PRIMAL)],
     ids=lambda value: value if isinstance(value, str) else f"n={value.n}",
 )
 

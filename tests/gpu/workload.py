@@ -21,7 +21,9 @@ def operators() -> None:
     """Sizes within one tile and beyond it, all ragged, with both kinds of bases."""
     for name in NAMES:
         for sizes, gaussian in [(Sizes(), True), (Sizes((2,), 131, 67, 41, 150, 35), False)]:
-            tensors = moved(problem(name, sizes, gaussian=gaussian), MACHINE.device)
+            tensors = moved(
+                problem(name, sizes, gaussian=gaussian, cross=not gaussian), MACHINE.device
+            )
             results = evaluate(name, tensors, backend=MACHINE.backend)
             assert all(torch.isfinite(result.cpu()).all() for result in results.values()), name
 

@@ -98,13 +98,29 @@ def test_each_gradient_alone(cpu, name):
             assert_accurate(name, cpu, lambda seed, t=tensors: t, wrt=[key])
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("krr")])
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("rff")])
 @pytest.mark.parametrize("sizes", [Sizes((2,), 5, 4, 3, 130), Sizes((2,), 130, 4, 3, 7)], ids=str)
 def test_work_cut_into_the_smallest_parts(native, name, sizes, monkeypatch):
     monkeypatch.setattr(BACKENDS[native.name], "workspace", 2)
     monkeypatch.setattr(BACKENDS[native.name], "chunk_bytes", lambda: 1)
     tensors = problem(name, sizes, torch.float64, cross=True)
     assert_accurate(name, native, lambda seed: ragged(tensors) if "y" in tensors else tensors)
+
+
+@pytest.mark.parametrize("name", COVARIANCES)
+def test_exact_grams_cut_into_single_tasks(cpu, name, monkeypatch):
+    monkeypatch.setattr(BACKENDS["cpu"], "chunk_bytes", lambda: 1)
+    tensors = problem(name, Sizes((3,)), torch.float64, cross=True)
+    assert_accurate(name, cpu, lambda seed: tensors)
+    shared = {key: tensor[0] for key, tensor in tensors.items() if key.startswith("covariance.")}
+    assert_accurate(name, cpu, lambda seed: tensors | shared)
+
+
+@pytest.mark.parametrize("name", ["gram_gaussian_spectrum", "gram_spectral_mixture"])
+@pytest.mark.parametrize("cross", [False, True])
+def test_exact_grams_past_a_tile_on_every_side(native, name, cross):
+    sizes = Sizes((), 18, 17, 9) if "mixture" in name else Sizes((), 66, 34, 37)
+    assert_accurate(name, native, lambda seed: problem(name, sizes, cross=cross, seed=seed))
 
 
 @pytest.mark.parametrize("scale", [1 / math.sqrt(12), -2, 0])
@@ -144,7 +160,7 @@ def test_duplicate_points_and_a_small_ridge(native, name, n):
 
 @pytest.mark.parametrize("name", ["rff_gram", *GRAMS])
 def test_a_self_gram_is_exactly_symmetric(native, name):
-    tensors = moved(problem(name, Sizes(n=70, D=90)), native.device)
+    tensors = moved(problem(name, Sizes((), n=70, D=90)), native.device)
     (gram,) = call(name, tensors, backend=native.name)
     assert torch.equal(gram, gram.mT)
 

@@ -7,6 +7,7 @@ import torch
 
 import fastvrf
 from tests.ops.problems import (
+    PROCESSES,
     Sizes,
     assert_same,
     call,
@@ -23,10 +24,16 @@ from tests.ops.problems import (
 sizes_of_both_solvers = pytest.mark.parametrize("n", [6, 45])
 
 
+def skip_slow_processes(target, name, n):
+    if target.simulated and name in PROCESSES and n > 6:
+        pytest.skip("slow to simulate, and the solver is the same as in the other operators")
+
+
 @every_solver
 @pytest.mark.parametrize("n", [6, 14, 45])
 @pytest.mark.parametrize("padding", [math.nan, math.inf])
 def test_a_padded_batch_gives_what_each_task_gives_alone(target, name, n, padding):
+    skip_slow_processes(target, name, n)
     sizes = Sizes((3,), n=n, D=12 if n < 45 else 50)
     tensors = ragged(problem(name, sizes, torch.float64, gaussian=False), padding)
     tensors["mask"][2] = False
@@ -51,6 +58,7 @@ def test_a_padded_batch_gives_what_each_task_gives_alone(target, name, n, paddin
 @sizes_of_both_solvers
 @pytest.mark.parametrize("fault", ["indefinite", math.nan, math.inf])
 def test_a_failed_task_is_nan_and_touches_no_other(target, name, n, fault):
+    skip_slow_processes(target, name, n)
     clean = moved(problem(name, Sizes((4,), n=n), torch.float64, gaussian=False), target.device)
     broken = {key: tensor.clone() for key, tensor in clean.items()}
     if fault == "indefinite":

@@ -12,7 +12,7 @@ import sys
 import torch
 
 from tests.triton_kernels.driver import stand_in
-from tests.triton_kernels.problems import METHODS, Sizes, features, problem
+from tests.triton_kernels.problems import METHODS, Sizes, features, problem, run_exact
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
 from tests.triton_kernels.test_layouts import far_apart, off_by_one_element, transposed
 
@@ -21,6 +21,7 @@ def run(backend, t, precision: str, passes: int = 1) -> None:
     z = features(backend, t, precision, passes)
     for method in METHODS.values():
         method(z, t)
+    run_exact(backend, t, precision)
 
 
 def every_tile(backend, dtype: torch.dtype, precision: str) -> None:
@@ -51,6 +52,18 @@ def odd_addresses(backend) -> None:
     run(backend, t | {"x": far_apart(t["x"], 1), "draws": far_apart(t["draws"], 0)}, "full")
 
 
+def every_formula(backend) -> None:
+    """``run`` takes the one with most to do, since each is another compilation."""
+    for dtype, precision, d in [
+        (torch.float32, "full", 100),
+        (torch.float32, "full", 3),
+        (torch.float32, "fast", 100),
+        (torch.float64, "full", 100),
+    ]:
+        t = problem(Sizes(2, 7, d, 20, 1), dtype)
+        run_exact(backend, t, precision, ("rbf", "matern32", "matern52"))
+
+
 def main(architecture: int, variant: str) -> dict:
     driver = stand_in(architecture, disassemble=(architecture, variant) == (90, "full"))
     backend = ImaginaryBackend(architecture, PROCESSORS[architecture])
@@ -58,10 +71,12 @@ def main(architecture: int, variant: str) -> dict:
     precision = "fast" if variant == "fast" else "full"
     if variant == "odd addresses":
         odd_addresses(backend)
+    elif variant == "formulas":
+        every_formula(backend)
     else:
         every_tile(backend, dtype, precision)
     known = len(driver.binaries)
-    if variant != "odd addresses":
+    if variant not in ("odd addresses", "formulas"):
         many_sizes(backend, dtype, precision)
         run(backend, problem(Sizes(70_000, 2, 20, 4, 1), dtype), precision)
     return {

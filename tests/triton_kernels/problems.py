@@ -9,6 +9,7 @@ from torch import Tensor
 from fastvrf import GaussianBases, reference
 from fastvrf._accuracy import error_ratio
 from fastvrf.backends.interface import FeatureMap, Wanted
+from fastvrf.backends.pairs import Mixture, Radial
 
 Tensors = dict[str, Tensor]
 SCALE = 0.3  # no float32, so that a float64 kernel which takes it as one is found out
@@ -45,6 +46,18 @@ def problem(sizes: Sizes, dtype: torch.dtype = torch.float32, device: str = "cpu
 def features(backend, t: Tensors, precision: str = "full", passes: int = 1):
     feature_map = FeatureMap(t["draws"], t["bias"], t.get("mean"), t.get("std"), SCALE)
     return backend.features(t["x"], feature_map, precision, passes)
+
+
+def run_exact(backend, t: Tensors, precision: str = "full", formulas=("spectrum",)) -> None:
+    """Both passes of the exact grams, for their launches alone: ``tests/ops`` checks the values."""
+    x, row = t["x"], t["x"][:, 0]
+    for x2 in None, t["draws"]:
+        pairs = backend.pairs(x, x2, precision)
+        for name in formulas:
+            radial = Radial("rbf", row, row) if name == "spectrum" else Radial(name, row, None)
+            pairs.radial_gradients(radial, *pairs.radial(radial, keep=True))
+        mixture = Mixture(x[:, :2, 0], x[:, :2], x[:, :2])
+        pairs.mixture_gradients(mixture, pairs.mixture(mixture))
 
 
 def _gradients(gradients) -> Tensors:

@@ -16,10 +16,10 @@ import torch
 import fastvrf._triton
 from tests.cuda_solver.host import SHARED_KIB
 from tests.triton_kernels.driver import Binary
-from tests.triton_kernels.problems import Sizes, check, problem
+from tests.triton_kernels.problems import Sizes, check, problem, run_exact
 
 EVERYDAY = {(86, "full"), (90, "full"), (90, "float64")}
-MOST_COMPILATIONS = {"full": 20, "fast": 16, "float64": 12}
+MOST_COMPILATIONS = {"full": 26, "fast": 21, "float64": 16}  # with one radial formula
 
 
 def kernels() -> set[str]:
@@ -88,7 +88,7 @@ def test_budgets(architecture, variant, tmp_path):
 
 def check_hopper_instructions(binaries: list[Binary]) -> None:
     split = [binary for binary in binaries if binary.constants.get("PRECISION") == "full"]
-    assert len(split) == 13
+    assert len(split) == 15
     for binary in split:
         assert count(binary, r"HGMMA.*TF32"), label(binary)
         # Only the small gram's second product has fewer than the 64 rows that HGMMA needs.
@@ -97,9 +97,20 @@ def check_hopper_instructions(binaries: list[Binary]) -> None:
         # Each stage of the pipeline copies the wide operands asynchronously, 4 numbers at a time.
         rows, columns, depth = (binary.constants[key] for key in ("ROWS", "COLUMNS", "DEPTH"))
         wide = depth * (rows if binary.constants.get("B_LAYOUT") == "strided" else rows + columns)
+        if binary.kernel == "radial_gradients_kernel":  # whose left operand has any strides
+            wide = depth * columns
         copies = binary.stages * wide // (4 * 32 * binary.warps)
         assert count(binary, r"LDGSTS.*128") >= copies, label(binary)
         assert not count(binary, r"(ATOM|RED)G?\..*"), label(binary)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", [86, 90])
+def test_every_radial_formula_compiles(architecture, tmp_path):
+    binaries = compiled(architecture, "formulas", tmp_path)["binaries"]
+    radial = [binary for binary in binaries if binary.kernel == "radial_kernel"]
+    assert len(radial) == 12
+    assert not [label(b) for b in radial if b.stack_bytes and "fp64" not in str(b.types)]
 
 
 @pytest.mark.full
@@ -124,4 +135,5 @@ def test_every_kernel_is_interpreted(simulated):
 
     with recording() as launched:
         check(simulated, problem(Sizes(2, 9, 17, 30, 3)))
+        run_exact(simulated, problem(Sizes(1, 3, 2, 2, 1)))
     assert set(launched) == kernels()

@@ -1,0 +1,1 @@
+from tests.ops.conftest import cpu, native, target  # noqa: F401

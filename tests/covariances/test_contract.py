@@ -1,0 +1,154 @@
+"""What every covariance must do, a user's own included."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import fastvrf
+from fastvrf import covariances, reference
+from fastvrf.covariances import RBF, Cosine, Covariance, Linear, Matern, Polynomial
+from fastvrf.covariances.base import diagonal
+from tests.covariances.examples import (
+    EXAMPLES,
+    TASKS,
+    WIDTH,
+    Leaves,
+    every_example,
+    rational_quadratic,
+)
+from tests.ops.problems import assert_same
+
+
+def test_every_covariance_has_an_example():
+    assert set(covariances.__all__) - set(EXAMPLES) == {"Covariance"}
+
+
+def everything(module, covariance, x, y, query, noise, **options):
+    mask = torch.tensor([True, False, True, True, True], device=x.device)
+    solve = {"mask": mask, **options}
+    return [
+        module.gram(covariance, x, query, **options),
+        module.gp_log_marginal(covariance, x, y, noise, **solve),
+        *module.gp_predict(covariance, x, y, query, noise, **solve),
+        *module.gp_predict(covariance, x, y[0], query[0], noise, variance="full", **options),
+        module.gp_predict(covariance, x, y, query, noise, variance=None, **options).mean,
+    ]
+
+
+@every_example
+def test_values_and_gradients_are_the_references(native, example):
+    if native.simulated and example is not EXAMPLES["all together"]:
+        pytest.skip("slow to simulate; tests/ops takes each kernel there")
+    p = Leaves(native.device)
+    arguments = example(p), p(5, WIDTH), p(5, 2), p(4, WIDTH), p()
+    ours = everything(fastvrf, *arguments, backend=native.name)
+    expected = everything(reference, *arguments)
+    assert_same([*ours, *p.gradients(*ours)], [*expected, *p.gradients(*expected)])
+
+
+@every_example
+def test_a_gram_is_positive_semidefinite_and_has_the_stated_diagonal(example):
+    p = Leaves()
+    covariance, x = example(p), p(130, WIDTH)  # more points than a bare function's diagonal takes
+    gram = fastvrf.gram(covariance, x)
+    assert_same(gram, gram.mT)
+    assert_same(gram, fastvrf.gram(covariance, x, x.clone()))
+    assert torch.linalg.eigvalsh(gram).min() > -1e-10
+    assert_same(diagonal(covariance, x), gram.diagonal(dim1=-2, dim2=-1))
+
+
+@every_example
+def test_second_derivatives_where_points_coincide(example):
+    p = Leaves()
+    covariance, x = example(p), p(2, WIDTH)
+    query = x.detach().clone().requires_grad_()
+    assert torch.autograd.gradgradcheck(
+        lambda x, query: fastvrf.gram(covariance, x, query), (x, query), eps=1e-7, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("variance", ["diagonal", "full", None])
+@pytest.mark.parametrize("owner", ["covariance", "y", "query"])
+def test_any_one_argument_may_hold_the_tasks(owner, variance):
+    p = Leaves()
+    given = {"covariance": p(1), "x": p(5, WIDTH), "y": p(5, 2), "query": p(4, WIDTH)}
+    given = {key: tensor if key == owner else tensor[0] for key, tensor in given.items()}
+    given |= {"covariance": RBF(given["covariance"]), "noise_variance": p(), "variance": variance}
+    posterior = fastvrf.gp_predict(**given)
+    assert posterior.mean.shape == (TASKS, 4, 2)
+    assert_same(posterior, reference.gp_predict(**given))
+
+
+def test_a_combination_compiles_whole():
+    def loss(module, scale, x, y):
+        covariance = scale * Matern(1.5) + Polynomial(2, 0.5) + rational_quadratic
+        return module.gp_log_marginal(covariance, x, y, 0.1)
+
+    p = Leaves()
+    arguments = p(), p(5, WIDTH), p(5, 2)
+    ours = torch.compile(loss, fullgraph=True, backend="aot_eager")(fastvrf, *arguments)
+    expected = loss(reference, *arguments)
+    assert_same([ours, *p.gradients(ours)], [expected, *p.gradients(expected)])
+
+
+def test_a_covariance_is_immutable_and_holds_what_it_was_given():
+    lengthscale = torch.ones(3, device="meta")  # whose values cannot be read
+    covariance = RBF(lengthscale)
+    assert covariance.lengthscale is lengthscale
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        covariance.lengthscale = 2.0
+
+
+def test_a_subclass_keeps_its_own_formula_and_gets_a_diagonal():
+    class Doubled(RBF):
+        def formula(self, x, x2):
+            return 2 * super().formula(x, x2)
+
+    class Rational(Covariance):
+        formula = staticmethod(rational_quadratic)
+
+    x = Leaves()(4, WIDTH)
+    assert_same(fastvrf.gram(Doubled(1.0), x), fastvrf.gram(np.float64(2) * RBF(1), x))
+    assert_same((3 * Rational()).diagonal(x), torch.full((TASKS, 4), 3.0, dtype=x.dtype))
+
+
+def test_a_users_function_escapes_autocast():
+    x = torch.randn(5, 64, generator=torch.Generator().manual_seed(0))
+    expected = x @ x.mT
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(fastvrf.gram(lambda a, b: a @ b.mT, x), expected)
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: RBF(0), ValueError, "lengthscale is 0"),
+        (lambda: RBF(math.nan), ValueError, "lengthscale is nan"),
+        (lambda: RBF([1.0, 2.0]), TypeError, "lengthscale is of type list"),
+        (lambda: RBF(torch.ones(2)), ValueError, r"lengthscale has width 2 .* \[\.\.\., 3\]"),
+        (lambda: Matern(1.0, nu=0.5), ValueError, "nu is 0.5"),
+        (lambda: Polynomial(2.5, 1.0), TypeError, "degree is of type float"),
+        (lambda: Polynomial(0, 1.0), ValueError, "degree is 0"),
+        (lambda: Polynomial(2, -1.0), ValueError, "offset is -1.0"),
+        (lambda: Polynomial(2, torch.ones(3)), ValueError, "offset has task dimensions"),
+        (lambda: -1 * Cosine(), ValueError, "scale is -1"),
+        (lambda: Cosine() + 1, TypeError, "unsupported operand"),
+        (lambda: Linear, TypeError, "covariance is a class"),
+        (lambda: "rbf", TypeError, "covariance is of type str"),
+        (lambda: lambda x, x2: x, ValueError, r"covariance returned shape .* \[\.\.\., 5, 5\]"),
+        (lambda: lambda x, x2: (x @ x2.mT).double(), TypeError, "returned torch.float64"),
+        (lambda: lambda x, x2: None, TypeError, "returned NoneType"),
+    ],
+)
+def test_a_wrong_covariance_is_named(make, error, message):
+    with pytest.raises(error, match=message):
+        fastvrf.gram(make(), torch.ones(2, 5, 3))
+
+
+def test_a_wrong_variance_is_named():
+    x = torch.ones(5, 3)
+    with pytest.raises(ValueError, match=r"^variance is True"):
+        fastvrf.gp_predict(Linear(), x, x, x, 0.1, variance=True)
