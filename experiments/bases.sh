@@ -4,10 +4,10 @@ set -euo pipefail
 
 runs=() labels=()
 kind() {
-  for bases in 16 32 64 128 256; do
+  for bases in 16 64 256; do
     runs+=("runs/bases/$1-$bases") labels+=(--label "$2")
     fastvrf train omniglot --resume --out "runs/bases/$1-$bases" --bases $bases --no-resample \
-      --way 10 --steps 400 --no-validate "${@:3}"
+      --backbone conv4-256 --context cell --way 10 --queries 3 --steps 400 --no-validate "${@:3}"
   done
 }
 kind fixed "fixed features" --no-infer

@@ -2,7 +2,7 @@
 # MetaVRF on Omniglot, with and without transduction, and Fig. 5.
 set -euo pipefail
 
-fastvrf train omniglot --resume --out runs/omniglot --minutes 30
+fastvrf train omniglot --resume --out runs/omniglot --minutes 20 --validations 2
 fastvrf compare runs/omniglot --way 5 --way 20 --way 100 --shot 1 --shot 5
 fastvrf eval runs/omniglot --transductive --way 5 --shot 1 --episodes 1000
 fastvrf eval runs/omniglot --transductive --way 5 --shot 5 --episodes 300

@@ -28,7 +28,8 @@ def warp(images: Tensor, numbers: Tensor) -> Tensor:
     linear = torch.eye(2, device=images.device) + STRETCH * linear
     maps = torch.cat([linear, SHIFT * shift], -1)
     grid = F.affine_grid(maps, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, align_corners=False)
+    # Bilinear sampling would blur the training images, and test images are sharp.
+    return F.grid_sample(images, grid, "bicubic", align_corners=False).clamp_(0, 1)
 
 
 def thicken(images: Tensor, numbers: Tensor) -> Tensor:

@@ -43,11 +43,11 @@ def test_the_paper_preset_is_metavrfs_appendix_d(dataset, steps, tasks, backbone
 
 
 def test_a_preset_gives_way_to_the_users_options():
-    assert recipe("omniglot").turns == 4
+    assert recipe("omniglot").turns == 3
     assert recipe("omniglot", queries=1).turns == 2
     assert recipe("omniglot", minutes=1.0).steps is None
     assert recipe("omniglot", "paper", steps=7, bases="64").bases == 64
-    with pytest.raises(InputError, match="--turns is 5; it must be from 1 to 4"):
+    with pytest.raises(InputError, match="--turns is 5; it must be from 1 to 3"):
         recipe("omniglot", turns=5)
     with pytest.raises(InputError, match="--preset is 'best'; it must be one of default, paper"):
         recipe("omniglot", "best")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from fastvrf.nn.backbones.backbone import Backbone
 from fastvrf.nn.backbones.convolutional import conv3, conv4, conv4_256, conv5_256
 from fastvrf.nn.backbones.dense import identity, linear, mlp
+from fastvrf.nn.backbones.res6 import res6
 from fastvrf.nn.backbones.resnet import resnet10
 
 __all__ = ["BACKBONES", "Backbone", "conv4_256", "mlp"]
@@ -17,5 +18,6 @@ BACKBONES: dict[str, Callable[[tuple[int, ...], float], Backbone]] = {
     "identity": identity,
     "linear": linear,
     "mlp": mlp,
+    "res6": res6,
     "resnet10": resnet10,
 }
