@@ -10,7 +10,9 @@ from typer import Argument, Option
 from fastvrf.cli import options
 from fastvrf.cli.allocator import keep_freed_memory
 from fastvrf.cli.display import describe_rate, describe_score, describe_shape, note, progress_bar
+from fastvrf.training import calibration
 from fastvrf.training.config import require_bases
+from fastvrf.training.coverage import coverage
 from fastvrf.training.runs import load_run
 from fastvrf.training.trial import Protocol, Trial
 
@@ -30,6 +32,9 @@ def evaluate(
     transductive: Annotated[
         bool, Option("--transductive", help="Batch norm uses each task's points, queries too.")
     ] = False,
+    calibrate: Annotated[
+        bool, Option("--calibrate", help="Fit a temperature on validation tasks; report the ECE.")
+    ] = False,
     episodes: options.Episodes = 1000,
     seed: options.Seed = 0,
     device: options.Device = None,
@@ -45,6 +50,8 @@ def evaluate(
     count = None if bases is None else require_bases(bases)
     trial = open_trial(run, protocol, backend)
     shape = trial.shape(way, shot, queries)
+    if calibrate:
+        calibration.require_classes(trial)
     if transductive:
         trial.model._transduce()
     model = trial.with_bases(count, samples)
@@ -54,6 +61,11 @@ def evaluate(
         score = trial.score(shape, model, report)
     embedding = time.perf_counter() - start - episodes / score.episodes_per_second
     result: dict[str, Any] = {score.metric: score.mean, "ci95": score.ci95}
+    if calibrate:
+        temperature, before, after = calibration.calibrate(trial, model, shape)
+        result |= {"ece": after.ece, "ece_uncalibrated": before.ece, "temperature": temperature}
+    if (covered := coverage(trial, model, shape)) is not None:
+        result["coverage"] = covered
     result |= {"dataset": trial.dataset, "split": split} | shape._asdict()
     result |= {"bases": count or trial.bases, "samples": samples, "transductive": transductive}
     result |= {"episodes": episodes, "seed": seed, "episodes_per_second": score.episodes_per_second}
@@ -62,7 +74,7 @@ def evaluate(
         print(json.dumps(result))
         return
     settings = ", ".join([describe_shape(shape), *_describe_model(result)])
-    print(f"{trial.dataset} {split}, {settings}: {describe_score(score)}")
+    print(f"{trial.dataset} {split}, {settings}: {describe_score(score)}{_uncertainty(result)}")
     print(
         f"{episodes:,} episodes on {where} with the {backend} back end: "
         f"{describe_rate(score.episodes_per_second)}, after {embedding:.1f} s of embedding"
@@ -77,6 +89,15 @@ def open_trial(folder: Path, protocol: Protocol, backend: str | None = None) -> 
         note(f"{folder} did not finish ({status}); scoring step {steps:,}.")
     keep_freed_memory()
     return trial
+
+
+def _uncertainty(result: dict[str, Any]) -> str:
+    if "ece" in result:
+        return (
+            f"; ECE {result['ece']:.2f}% at temperature {result['temperature']:.3g}, "
+            f"and {result['ece_uncalibrated']:.2f}% at 1"
+        )
+    return f"; the 95% band holds {result['coverage']:.1f}%" if "coverage" in result else ""
 
 
 def _describe_model(result: dict[str, Any]) -> list[str]:

@@ -11,7 +11,7 @@ class BayesianMethod(Method):
     def predict_with_variance(
         self, support_x: Tensor, support_y: Tensor, query_x: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """What ``predict`` gives, and the variance of a new observation there: ``[T, m, C]`` each."""
+        """What ``predict`` gives, and the variance of an observation: both ``[T, m, C]``."""
         support, query = self._embed(support_x, query_x)
         return self._predictive(support, support_y, query)
 

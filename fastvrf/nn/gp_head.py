@@ -13,7 +13,7 @@ JITTER = 1e-6  # a learned noise can fall below the rounding of a large float32 
 
 
 class GPHead(nn.Module):
-    """One process with a constant mean serves all C outputs. It ignores autocast.
+    """One process with a mean of zero serves all C outputs. It ignores autocast.
 
     Args:
         covariance: one of ``COVARIANCES``. It is given the features over √d.
@@ -25,7 +25,6 @@ class GPHead(nn.Module):
     ) -> None:
         super().__init__()
         self.covariance, self.fixed_noise, self.backend = covariance, noise_variance, backend
-        self.mean = nn.Parameter(torch.zeros(()))
         if noise_variance is None:
             self.raw_noise = nn.Parameter(torch.zeros(()))
 
@@ -38,19 +37,13 @@ class GPHead(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """The posterior mean, ``[..., m, C]``, and the latent variance as ``gp_predict`` has it."""
         with torch.autocast(x.device.type, enabled=False):
-            task = self._points(x), y - self.mean, self._points(query)
-            fitted = gp_predict(self.covariance(), *task, variance=variance, **self._solving())
-            return self.mean + fitted.mean, fitted.variance
+            task = _points(x, y), y, _points(query, y)
+            return gp_predict(self.covariance(), *task, variance=variance, **self._solving())
 
     def log_marginal(self, x: Tensor, y: Tensor) -> Tensor:
         """log p(y | x) of each task, ``[...]``."""
         with torch.autocast(x.device.type, enabled=False):
-            task = self._points(x), y - self.mean
-            return gp_log_marginal(self.covariance(), *task, **self._solving())
-
-    def _points(self, features: Tensor) -> Tensor:
-        """Unscaled, wide features would make a stationary gram the identity, and never learn."""
-        return features.to(self.mean.dtype) * features.shape[-1] ** -0.5
+            return gp_log_marginal(self.covariance(), _points(x, y), y, **self._solving())
 
     def _solving(self) -> dict[str, Any]:
         return {
@@ -59,3 +52,8 @@ class GPHead(nn.Module):
             "check": not self.training,  # in training, a failed task shows as a NaN loss
             "backend": self.backend,
         }
+
+
+def _points(features: Tensor, y: Tensor) -> Tensor:
+    """Unscaled, wide features would make a stationary gram the identity, and never learn."""
+    return features.to(y.dtype) * features.shape[-1] ** -0.5

@@ -1,6 +1,7 @@
 """What every method in the table must do, for classes and, where it can, for regression."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from fastvrf.data.episodes import TaskShape
 from fastvrf.data.errors import InputError
 from fastvrf.data.table import DATASETS
 from fastvrf.methods.table import METHODS, build_model
+from fastvrf.nn.learned_covariances import COVARIANCES
 from fastvrf.training import evaluation, loop
 from fastvrf.training.recipes import recipe
 from fastvrf.training.runs import Checkpoint, Progress, create_run, save_checkpoint
@@ -31,6 +33,12 @@ MODELS = {
     **{f"{name}-classes": ("omniglot", options) for name, options in VARIANTS.items()},
     **{f"{name}-sine": ("sine", options) for name, options in VARIANTS.items()},
     "focus-classes": ("omniglot", {"focus": True, "bases": 16}),
+    **{
+        f"dkt-{name}-sine": ("sine", {"method": "dkt", "covariance": name})
+        for name in COVARIANCES
+        if name != "spectral"  # the default
+    },
+    "dkt-spectral-classes": ("omniglot", {"method": "dkt", "covariance": "spectral", "latent": 8}),
 }
 CLASSES = 6
 
@@ -167,5 +175,5 @@ def test_saved_models_predict_the_same_in_a_new_process(tmp_path):
 
 @pytest.mark.parametrize("method", [name for name, m in METHODS.items() if not m.regresses])
 def test_a_method_for_classes_refuses_regression(method):
-    with pytest.raises(InputError, match=f"--method {method} needs classes"):
+    with pytest.raises(InputError, match=re.escape(f"--method {method} needs classes")):
         build_model(recipe("sine", method=method))

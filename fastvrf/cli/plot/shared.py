@@ -1,0 +1,57 @@
+"""What the figures' commands share: their options, their runs and their file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fastvrf.cli.evaluate import open_trial
+from fastvrf.data.errors import InputError
+from fastvrf.methods.dkt import covariance_of
+from fastvrf.methods.table import METHODS
+from fastvrf.training.config import Config, require_choice
+from fastvrf.training.trial import Protocol, Trial
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _picture(path: Path) -> Path:
+    require_choice("the ending of --out", path.suffix.lower(), (".png", ".svg", ".pdf"))
+    return path
+
+
+Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Folders that fastvrf train wrote.")]
+Out = Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf.", callback=_picture)]
+Labels = Annotated[list[str] | None, Option("--label", help="A name for each run, in order.")]
+Shots = Annotated[list[int] | None, Option("--shot", help="Repeat it for each shot.")]
+
+
+def write(figure: "Figure", out: Path) -> None:
+    from fastvrf.training.figures.canvas import save
+
+    save(figure, out)
+    print(f"Wrote {out}")
+
+
+def open_trials(
+    runs: list[Path], labels: list[str] | None, protocol: Protocol, by_method: bool
+) -> list[tuple[str, Trial]]:
+    trials = [open_trial(run, protocol) for run in runs]
+    if len(datasets := dict.fromkeys(trial.dataset for trial in trials)) > 1:
+        raise InputError(f"the runs are of {' and '.join(datasets)}; a figure takes one data set")
+    methods = [_method(trial.config) for trial in trials]
+    defaults = methods if by_method else [run.resolve().name for run in runs]
+    return list(zip(run_names(labels, defaults), trials, strict=True))
+
+
+def _method(config: Config) -> str:
+    if "covariance" in METHODS[config.method].options:
+        return f"{config.method}, {covariance_of(config)}"
+    return config.method if config.infer else "fixed features"
+
+
+def run_names(labels: list[str] | None, defaults: list[str]) -> list[str]:
+    if labels and len(labels) != len(defaults):
+        raise InputError(f"there are {len(defaults)} runs but {len(labels)} of --label")
+    return labels or defaults

@@ -1,0 +1,63 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.distributions import MultivariateNormal
+from torch.nn import functional as F
+
+from fastvrf.data import Episode
+from fastvrf.methods.table import build_model
+from fastvrf.training.recipes import recipe
+from fastvrf.training.step import Step
+
+
+def on_vectors(dataset, width, **options):
+    torch.manual_seed(0)
+    config = replace(recipe(dataset, method="dkt", **options), backbone="identity", skip=False)
+    config = replace(config, input_shape=(width,))
+    return build_model(config), config
+
+
+@pytest.mark.parametrize("way", [3, 5])
+def test_classes_are_one_process_for_each_on_targets_of_plus_and_minus_one(way):
+    model, _ = on_vectors("omniglot", 7, covariance="cossim")
+    x, labels = torch.randn(1, 3 * way, 7), torch.arange(way).repeat(1, 3)
+    y = F.one_hot(labels).float()
+    logits, losses = model(Episode(x[:, :way], y[:, :way], x[:, way:], labels[:, way:]))
+    unit, mean = F.normalize(x[0], dim=-1), 2 / way - 1
+    gram, centred = math.log(2) * unit @ unit.T + 0.1 * torch.eye(3 * way), 2 * y[0] - 1 - mean
+    each = MultivariateNormal(torch.zeros(3 * way), gram).log_prob(centred.T * (way / 5) ** 0.5)
+    torch.testing.assert_close(losses["marginal"], -each.mean() / (3 * way))
+    expected = mean + gram[way:, :way] @ torch.linalg.solve(gram[:way, :way], centred[:way])
+    torch.testing.assert_close(logits[0], expected)
+
+
+def test_the_variance_is_the_posteriors_plus_the_noise():
+    model, _ = on_vectors("periodic", 1, covariance="rbf")
+    x, y, start = torch.randn(9, 1), torch.randn(4, 1), math.log(2)
+    gram = start * (-((x - x.T) ** 2) / (2 * start**2)).exp() + (start + 1e-4) * torch.eye(9)
+    weights = gram[4:, :4] @ gram[:4, :4].inverse()
+    mean, variance = model.eval().predict_with_variance(x[None, :4], y[None], x[None, 4:])
+    torch.testing.assert_close(mean[0], weights @ y)
+    torch.testing.assert_close(variance[0, :, 0], (gram[4:, 4:] - weights @ gram[:4, 4:]).diag())
+
+
+@pytest.mark.parametrize("width", [40, 2916])
+def test_the_spectral_mixture_learns_at_any_width(width):
+    model, config = on_vectors("periodic", width)
+    x = torch.randn(2, 10, width)
+    y, step, losses = x[..., :1].sin(), Step(model, config), []
+    for _ in range(6):
+        step(Episode(x[:, :5], y[:, :5], x[:, 5:], y[:, 5:]), 0.05)
+        losses.append(step.mean_losses()["marginal"])
+    assert losses == sorted(losses, reverse=True)
+    assert losses[-1] < losses[0]
+    assert model.head.covariance.raw_means.grad.abs().sum() > 1e-4
+
+
+def test_only_the_process_for_classes_learns_more_slowly():
+    classes, real = on_vectors("omniglot", 3)[0], on_vectors("periodic", 3)[0]
+    factors = {name: classes._rate_factor(name) for name, _ in classes.named_parameters()}
+    assert factors == {"norm.weight": 1, "norm.bias": 1, "head.covariance.raw_scale": 0.1}
+    assert {real._rate_factor(name) for name, _ in real.named_parameters()} == {1}
