@@ -22,9 +22,9 @@ class CudaPairs:
     ) -> RadialGradients:
         points = radial.Points.of(self.x, self.x2, covariance.scales, covariance.frequencies)
         side, of_x2 = radial_gradients.one_side, None
-        of_x, sums = side(
-            self.plan, points, grad + grad.mT if self.x2 is None else grad, slopes, turns
-        )
+        if self.x2 is None:
+            grad = grad + grad.mT
+        of_x, sums = side(self.plan, points, grad, slopes, turns)
         if self.x2 is not None:
             turned = None if turns is None else turns.mT
             of_x2, more = side(self.plan, points.swapped(), grad.mT, slopes.mT, turned, sign=-1)

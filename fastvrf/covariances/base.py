@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,6 +42,15 @@ class Covariance(ABC):
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """``tensor * covariance``, which ``torch.compile`` would not hand to ``__rmul__``."""
+        if function.__name__ not in ("mul", "__mul__", "__rmul__"):
+            return NotImplemented
+        return Scaled(*args) if isinstance(args[0], Tensor) else Scaled(args[1], args[0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from fastvrf.covariances import Polynomial
-from fastvrf.covariances.base import CovarianceLike, Product, Scaled, Sum
+from fastvrf.covariances.base import CovarianceLike, Product, Scaled, Sum, diagonal
 from fastvrf.covariances.parameters import per_task
 from fastvrf.ops import arguments, fused
 from fastvrf.ops.operator import autocast_is_on
 from fastvrf.ops.wiring import apply, layout_of
+
+_FIELDS = fused.PARAMETERS | {Polynomial: ("offset",), Scaled: ("scale",)}
 
 
 def gram(
@@ -77,16 +79,21 @@ def evaluate(covariance: Any, points: dict[str, Tensor], *options: Any) -> Tenso
         right = evaluate(covariance.right, points, *options)
         return left + right if kind is Sum else left * right
     x, x2 = points["x"], points.get("x2", points["x"])
-    with without_autocast(x):
-        return check_result("covariance", covariance(x, x2), x, (x.shape[-2], x2.shape[-2]))
+    with _without_autocast(x):
+        return _check_result("covariance", covariance(x, x2), x, (x.shape[-2], x2.shape[-2]))
 
 
-def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
+def evaluate_diagonal(covariance: CovarianceLike, x: Tensor) -> Tensor:
+    with _without_autocast(x):
+        return _check_result("covariance.diagonal", diagonal(covariance, x), x, (x.shape[-2],))
+
+
+def _without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
     kind = x.device.type
     return torch.autocast(kind, enabled=False) if autocast_is_on(kind) else contextlib.nullcontext()
 
 
-def check_result(name: str, result: Any, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _check_result(name: str, result: Any, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """What a user's own code returned."""
     if not isinstance(result, Tensor) or result.dtype != x.dtype:
         found = result.dtype if isinstance(result, Tensor) else type(result).__name__
@@ -121,6 +128,3 @@ def _widened(value: Any) -> Any:
     if type(value) not in _FIELDS and type(value) not in (Sum, Product):
         return value
     return replace(value, **{name: _widened(field) for name, field in vars(value).items()})
-
-
-_FIELDS = fused.PARAMETERS | {Polynomial: ("offset",), Scaled: ("scale",)}

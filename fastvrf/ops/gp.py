@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastvrf.covariances.base import CovarianceLike, diagonal
+from fastvrf.covariances.base import CovarianceLike
 from fastvrf.ops import arguments, exact
 from fastvrf.ops.density import LOG_DENSITY
 from fastvrf.ops.fused import LINEAR
@@ -103,21 +103,19 @@ def gp_predict(
     solve: dict[str, Any] = {"mask": mask, "jitter": jitter, "check": check}
     solve |= {"backend": backend, "precision": precision}
     if variance is None:
-        y = torch.broadcast_tensors(y, noise[..., None, None])[0] if noise.dim() else y
-        return Posterior(
-            _transposed_times(cross, krr_solve(prior, y, noise, **solve), options), None
-        )
+        if noise.dim():  # its tasks may be the queries' alone
+            y = torch.broadcast_tensors(y, noise[..., None, None])[0]
+        alpha = krr_solve(prior, y, noise, **solve)
+        return Posterior(_transposed_times(cross, alpha, options), None)
     solved = krr_solve(prior, _side_by_side(y, cross), noise, **solve)
     alpha, beta = solved.split([y.shape[-1], cross.shape[-1]], -1)
     mean = _transposed_times(cross, alpha, options)
-    if variance == "full":
-        spread = exact.evaluate(covariance, {"x": query}, *options)
-        spread = spread - _transposed_times(cross, beta, options)
-        return Posterior(mean, (spread + spread.mT) / 2)
-    with exact.without_autocast(query):
-        own = diagonal(covariance, query)
-    own = exact.check_result("covariance.diagonal", own, query, (query.shape[-2],))
-    return Posterior(mean, (own - (cross * beta).sum(-2)).clamp(min=0))
+    if variance == "diagonal":
+        spread = exact.evaluate_diagonal(covariance, query) - (cross * beta).sum(-2)
+        return Posterior(mean, spread.clamp(min=0))
+    spread = exact.evaluate(covariance, {"x": query}, *options)
+    spread = spread - _transposed_times(cross, beta, options)
+    return Posterior(mean, (spread + spread.mT) / 2)
 
 
 def _checked(

@@ -84,7 +84,8 @@ def test_any_one_argument_may_hold_the_tasks(owner, variance):
 
 def test_a_combination_compiles_whole():
     def loss(module, scale, x, y):
-        covariance = scale * Matern(1.5) + Polynomial(2, 0.5) + rational_quadratic
+        covariance = scale * Matern(1.5) + Polynomial(2, 0.5) * scale + 2.0 * Cosine()
+        covariance = covariance * rational_quadratic
         return module.gp_log_marginal(covariance, x, y, 0.1)
 
     p = Leaves()

@@ -66,7 +66,7 @@ def assert_one_compilation_serves(target, name):
     compiled = torch.compile(
         Model(name, target.name), fullgraph=True, dynamic=True, backend="aot_eager"
     )
-    for index, sizes in enumerate([Sizes((2,), 5, 4, 3, 12, 6), Sizes((3,), 7, 9, 4, 17, 2)]):
+    for index, sizes in enumerate([Sizes((2,), 5, 4, 3, 12, 6, 7), Sizes((3,), 7, 9, 4, 17, 2)]):
         tensors = inputs(name, target, sizes)
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_same(with_gradients(compiled, tensors), expected(name, tensors))
