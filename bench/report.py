@@ -8,16 +8,23 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-from bench import workloads
+from bench import exact, workloads
 from bench.rivals import RIVALS
 from fastvrf.backends import BACKENDS
 
 ROOT = Path(__file__).parents[1]
+PAGE = 4096  # the least memory that can be measured
 JOBS = ("gram", "predict", "train", "solve")
 TARGETS = {  # by job: over plain, and over the best rival
     "cpu": [(2, 1.5), (3, 1.5), (3, 1.5), (5, 4)],
     "cuda": [(3, 2), (5, 2), (4, 2), (4, 3)],
 }
+EXACT_TARGETS = [
+    *((cell, "GPyTorch per class", "seconds", 5) for cell in exact.CELLS if cell.job == "marginal"),
+    *((cell, "GPyTorch batched", "seconds", 1.5) for cell in exact.CELLS if cell.job == "marginal"),
+    (exact.MIXTURE, "plain", "seconds", 5),
+    (exact.MIXTURE, "plain", "memory", 10),
+]
 Results = dict[str, Any]
 
 
@@ -48,15 +55,14 @@ def comparisons(results: Results) -> Iterator[Comparison]:
 
 def tables(results: Results) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    intro = (
-        f"{results['hardware']}, with a measured peak of {results['peak_rate'] / 1e9:.0f} GFLOP/s. "
-        f"{versions}; commit {results['commit']}."
-    )
+    compared = list(comparisons(results))
+    peak = f", with a measured peak of {results['peak_rate'] / 1e9:.0f} GFLOP/s" * bool(compared)
+    intro = f"{results['hardware']}{peak}. {versions}; commit {results['commit']}."
     if not results["passed"]:
         intro += " **Some benchmarks failed, and are missing below.**"
-    compared = list(comparisons(results))
     parts = [_means(compared, results), _times(compared, results), _memory(compared)]
     parts += [_operators(results), _threads(results), _growth(results)]
+    parts += [_exact_targets(results), _exact_times(results)]
     return "\n\n".join([intro, *filter(None, parts)])
 
 
@@ -150,6 +156,32 @@ def _growth(results: Results) -> str:
     return _table("Many bases, and many rows", ["problem", "ms", "that is", "peak MiB"], rows)
 
 
+def _exact_targets(results: Results) -> str:
+    cases, rows = _cases(results, "exact "), []
+    for cell, rival, measure, target in EXACT_TARGETS:
+        found = cases.get(str(cell), {})
+        if found.get("fastvrf", {}).get(measure) is not None:
+            ours = found["fastvrf"][measure] or PAGE
+            ratio = _held(found[rival][measure] / ours, target) if rival in found else "not run"
+            rows.append(
+                [str(cell), f"{'time' if measure == 'seconds' else measure} of {rival}", ratio]
+            )
+    return _table("Targets", ["cell", "figure", "over ours"], rows)
+
+
+def _exact_times(results: Results) -> str:
+    cases, rows = _cases(results, "exact "), []
+    names = list(dict.fromkeys(name for found in cases.values() for name in found))
+    for cell, found in cases.items():
+        if "fastvrf" in found and "plain" in found:
+            ours, plain = found["fastvrf"], found["plain"]
+            times = [_milliseconds(found.get(name)) for name in names]
+            ratio = _held(plain["seconds"] / ours["seconds"], 1)
+            rows.append([cell, *times, ratio, _mebibytes(ours, 1), _mebibytes(plain, 1)])
+    head = ["cell", *names, "over plain", "MiB, fastvrf", "MiB, plain"]
+    return _table("Milliseconds and peak memory", head, rows)
+
+
 def _within(row: dict[str, Any], limit: int) -> str:
     return (
         _mebibytes(row) and f"{_mebibytes(row)} ({_verdict(row['memory'] <= limit << 20)} {limit})"
@@ -177,8 +209,9 @@ def _milliseconds(row: dict[str, Any] | None) -> str:
     return f"{rounded:g}" if row else ""
 
 
-def _mebibytes(row: dict[str, Any] | None) -> str:
-    return f"{row['memory'] / 2**20:.0f}" if row and row.get("memory") is not None else ""
+def _mebibytes(row: dict[str, Any] | None, digits: int = 0) -> str:
+    known = row and row.get("memory") is not None
+    return f"{row['memory'] / 2**20:.{digits}f}" if row and known else ""
 
 
 def _table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -186,20 +219,27 @@ def _table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> st
     return "\n".join([f"### {title}", "", *lines]) if len(lines) > 2 else ""
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.report", description=__doc__)
-    parser.add_argument("results", type=Path, nargs="?", default=ROOT / "bench/results/cpu.json")
-    parser.add_argument("--docs", type=Path, default=ROOT / "docs")
-    args = parser.parse_args()
-    results = json.loads(args.results.read_text())
-    device, page = results["device"], args.docs / "benchmarks.md"
-    between = re.compile(f"(?<=<!-- {device} -->\n).*(?=<!-- /{device} -->)", re.DOTALL)
+def write(results: Results, docs: Path) -> None:
+    """Replace these results' tables, and the chart if they have any jobs."""
+    device, page, compared = results["device"], docs / "benchmarks.md", list(comparisons(results))
+    mark = device if compared else f"{device}-covariances"
+    between = re.compile(f"(?<=<!-- {mark} -->\n).*(?=<!-- /{mark} -->)", re.DOTALL)
     text = between.sub(lambda _: tables(results) + "\n", page.read_text(encoding="utf-8"))
     page.write_text(text, encoding="utf-8")
+    if compared:
+        from bench.chart import draw
 
-    from bench.chart import draw
+        draw(compared, results["hardware"], docs / f"speed-{device}.png")
 
-    draw(list(comparisons(results)), results["hardware"], args.docs / f"speed-{device}.png")
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.report", description=__doc__)
+    stored = sorted(ROOT.glob("bench/results/*.json"))
+    parser.add_argument("results", type=Path, nargs="*", default=stored)
+    parser.add_argument("--docs", type=Path, default=ROOT / "docs")
+    args = parser.parse_args()
+    for path in args.results:
+        write(json.loads(path.read_text()), args.docs)
 
 
 if __name__ == "__main__":

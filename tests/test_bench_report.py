@@ -1,12 +1,13 @@
 """The docs show the stored results, and the report hides neither a loss nor a gap."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
-from bench import report
+from bench import exact, report
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,7 +25,7 @@ def test_the_docs_are_what_the_command_writes(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
     (tmp_path / "benchmarks.md").write_text(
-        page.replace("| gram-sine |", "| stale |"), encoding="utf-8"
+        re.sub(r"\| (gram-sine|gram-mixture-105x40) \|", "| stale |", page), encoding="utf-8"
     )
     monkeypatch.setattr(sys, "argv", ["report", "--docs", str(tmp_path)])
     report.main()
@@ -37,6 +38,15 @@ def test_a_loss_is_marked(results):
     for row in results["rows"]:
         row["seconds"] *= 1000 if row["contender"] == "fastvrf" else 1
     assert mean_row(results, "solve").count("misses") == 3
+
+
+def test_a_loss_of_an_exact_covariance_is_marked():
+    results = json.loads((ROOT / "bench/results/cpu-covariances.json").read_text())
+    for row in results["rows"]:
+        if row["contender"] == "fastvrf":
+            row |= {"seconds": 1000, "memory": 1 << 40}
+    assert "(target" not in report.tables(results)
+    assert report.tables(results).count("misses") == len(report.EXACT_TARGETS) + len(exact.CELLS)
 
 
 def test_no_target_is_claimed_with_a_rival_missing(results):
