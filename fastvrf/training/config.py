@@ -84,7 +84,8 @@ class Config(ModelSpec):
             require_choice("the data set", record["dataset"], DATASETS)
             known = DATASETS[record["dataset"]]
             record = record | {"input_shape": known.input_shape, "has_classes": known.has_classes}
-        return cls(**record | {"input_shape": tuple(record["input_shape"])})
+        record = record | {"input_shape": tuple(record["input_shape"])}
+        return cls(**record)
 
     @property
     def shape(self) -> TaskShape:

@@ -17,7 +17,7 @@ def drawn(fastvrf, command):
 
 def test_periodic_functions_get_an_honest_band(fastvrf):
     fastvrf(
-        "train periodic --method dkt --out run --steps 250 --tasks 4 --no-validate --json"
+        "train periodic --method dkt --out run --steps 400 --tasks 4 --no-validate --json"
     ).json()
     result = fastvrf("eval run --episodes 50 --json").json()
     assert result["mse"] < 0.5

@@ -1,9 +1,10 @@
 """Regression with its uncertainty, in and out of the range of training: DKT's Fig. 3."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -28,8 +29,13 @@ def bands(rows: Sequence[Labelled], shot: int | None) -> Figure:
             raise InputError("bands are drawn for regression on one variable, such as periodic")
         error = _panel(axes, trial, rows[0][0][1].shape(1, shot, POINTS))
         axes.set(xlabel=f"x, {trial.dataset}", title=f"{plain(label)}: MSE {error:.2g}")
-    figure.legend(*every[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    drawn = {name: line for axes in every for line, name in _entries(axes)}
+    figure.legend(drawn.values(), drawn.keys(), loc="outside lower center", ncols=4)
     return figure
+
+
+def _entries(axes: Axes) -> Iterable[tuple[Artist, str]]:
+    return zip(*axes.get_legend_handles_labels(), strict=True)
 
 
 def _panel(axes: Axes, trial: Trial, shape: TaskShape) -> float:

@@ -26,7 +26,8 @@ def latent(trials: Labelled) -> Figure:
         else:
             shape, episodes, colours, name = trial.shape(), range(TASKS), "viridis", "target"
         *_, points, targets = tasks.embedded(trial.model.backbone).sample(shape, seed, episodes)
-        dots = axes.scatter(*points.flatten(0, 1).T.numpy(), 8, targets.flatten(), cmap=colours)
+        first, second = points.flatten(0, 1).T.numpy()
+        dots = axes.scatter(first, second, s=8, c=targets.flatten().numpy(), cmap=colours)
         axes.set(title=plain(label), xlabel="h₁", ylabel="h₂")
         figure.colorbar(dots, label=name)
     return figure
