@@ -17,6 +17,7 @@ from fastvrf.estimators.support import require_few
 
 MAX_WIDTH = 16_384
 ROW_NAMES = ("", "unnamed: 0", "id", "index", "input", "name", "file", "filename", "path", "image")
+TOTALS = ("total", "totals", "grand total", "sum", "average")
 _QUANTITY = re.compile(r"[(+−-]?[$€£¥]?\s?[+-]?[.,]?\d[\d.,'’\s]*(?:[eE][+-]?\d+)?\s?[%$€£¥)]?")
 _WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
 
@@ -76,7 +77,7 @@ def read_table(
     names = [table.names[place] for place in columns]
     table.find(names)  # predictions will need each name to stand for one column
     features, labelled = _read_rows(table, columns, target)
-    labels = [unicodedata.normalize("NFC", cell.strip()) for cell in labelled.cells[:, target]]
+    labels = [_tidy(cell) for cell in labelled.cells[:, target]]
     if "" in labels:
         raise InputError(f"row {labelled.rows[labels.index('')]} of {path} has no label")
     left_out = [name for place, name in enumerate(table.names) if place in unused - {target}]
@@ -115,8 +116,16 @@ def _read_rows(table: Table, columns: list[int], target: int) -> tuple[np.ndarra
         labels += block.cells[:, target].tolist()
     if not rows:
         raise InputError(f"{table.path} has no rows below its header")
+    headings = block.cells[-1, row_names(table) + [target] * (labels.count(labels[-1]) == 1)]
+    if any(key(cell) in TOTALS for cell in headings):
+        raise InputError(f"row {rows[-1]} of {table.path} seems to sum up the others; delete it")
     cells = np.broadcast_to(np.array(labels, object)[:, None], (len(rows), len(table.names)))
     return np.concatenate(features), Block(cells, np.array(rows), 1.0)
+
+
+def _tidy(label: str) -> str:
+    """Labels that look alike are one class, whatever their spaces and however accents are coded."""
+    return " ".join(unicodedata.normalize("NFC", label).split())
 
 
 def _require_small(rows: int, width: int, path: Path) -> None:

@@ -44,25 +44,38 @@ class Process:
         self.covariance = COVARIANCES[settings.covariance](settings.bandwidth)
         self.points, self.root = self.scaling(support.points), support.weights.sqrt()[:, None]
         self.prior_mean = support.prior_mean
-        self.alpha = self._solve(self.root * (support.targets - self.prior_mean))
-        self.inverse = None if support.has_classes else self._invert()
+        residuals = self.root * (support.targets - self.prior_mean)
+        self.alpha = krr_solve(self._weighted_gram(), residuals, settings.ridge)
+        self.factor = None if support.has_classes else self._factorise()  # for the variance
 
     def predict(self, query: Tensor) -> Prediction:
         cross = gram(self.covariance, self.scaling(query), self.points) * self.root.T
         variance = cross.new_ones(len(query))
-        if self.inverse is not None:
-            variance = (1 - (cross @ self.inverse * cross).sum(1)).clamp(min=0)
+        if self.factor is not None:
+            white = torch.linalg.solve_triangular(self.factor, cross.T, upper=False)
+            variance = (1 - white.square().sum(0)).clamp(min=0)
         return Prediction(self.prior_mean + cross @ self.alpha, variance + self.settings.ridge)
 
     def hold_out(self) -> Prediction:
-        """Each point from all the others, in closed form: its residual is αᵢ / (A⁻¹)ᵢᵢ √wᵢ."""
-        diagonal = (self._invert() if self.inverse is None else self.inverse).diagonal()
+        """Each point from all the others, in closed form: its residual is αᵢ / ((A⁻¹)ᵢᵢ √wᵢ)."""
+        diagonal = inverse_diagonal(self._factorise() if self.factor is None else self.factor)
         residuals = self.alpha / (diagonal[:, None] * self.root)
         return Prediction(self.support.targets - residuals, 1 / (diagonal * self.support.weights))
 
-    def _solve(self, y: Tensor) -> Tensor:
-        weighted = gram(self.covariance, self.points).mul_(self.root).mul_(self.root.T)
-        return krr_solve(weighted, y, self.settings.ridge)
+    def _weighted_gram(self) -> Tensor:
+        return gram(self.covariance, self.points).mul_(self.root).mul_(self.root.T)
 
-    def _invert(self) -> Tensor:
-        return self._solve(torch.eye(len(self.points), dtype=torch.float64))
+    def _factorise(self) -> Tensor:
+        system = self._weighted_gram()
+        system.diagonal().add_(self.settings.ridge)
+        return torch.linalg.cholesky(system)
+
+
+def inverse_diagonal(factor: Tensor, block: int = 512) -> Tensor:
+    """Of (L Lᵀ)⁻¹: the squared lengths of L⁻¹'s columns. Skipping their zeros saves two thirds."""
+    lengths = []
+    for start in range(0, len(factor), block):
+        tail = factor[start:, start:]
+        units = torch.eye(len(tail), min(block, len(tail)), dtype=factor.dtype)
+        lengths.append(torch.linalg.solve_triangular(tail, units, upper=False).square().sum(0))
+    return torch.cat(lengths)

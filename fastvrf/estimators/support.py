@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from fastvrf.data.errors import InputError
 
-MAX_EXAMPLES = 10_000  # fitting holds about four float64 matrices of this size squared
+MAX_EXAMPLES = 10_000  # fitting holds about three float64 matrices of this size squared
 
 
 class Support(NamedTuple):

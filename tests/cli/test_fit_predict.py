@@ -137,6 +137,8 @@ def test_arrays_give_what_the_estimator_gives(fastvrf, query, monkeypatch):
         ("3 50 21 8", "", "add --task classification or --task regression"),
         ("0.5 1.5 2.5 n/a", "", "row 5, column 'label' of t.csv holds 'n/a'"),
         ("$3 $50 $21 $8", "", "holds '$3'"),
+        ("a a b Total", "", "row 5 of t.csv seems to sum up the others"),
+        ("é e\u0301 b b", "", "2 classes"),
         ("a a a a", "", "only one class"),
         ('a b "" b', "", "row 4 of t.csv has no label"),
     ],
@@ -200,10 +202,10 @@ def test_a_missing_extra_is_named(fastvrf, monkeypatch):
 def test_predicts_memory_does_not_grow_with_a_table(fastvrf, fitted, monkeypatch):
     monkeypatch.setattr("fastvrf.data.tables.CELLS", 1000)
     peaks = []
-    for count in (3_000, 12_000):  # both beyond the parser's buffer
+    for count in (3_000, 9_000):  # both beyond the parser's buffer
         write("q.csv", "x,y,note\n" + "".join(f"0.{n},{n},{n:0100}\n" for n in range(count)))
         tracemalloc.start()
         assert fastvrf("predict model q.csv --out p.csv").status == 0
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < 1.5 * peaks[0]
+    assert peaks[1] < 1.3 * peaks[0]

@@ -6,7 +6,7 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from fastvrf.estimators import search
-from fastvrf.estimators.process import Process, Settings
+from fastvrf.estimators.process import Process, Settings, inverse_diagonal
 from fastvrf.estimators.support import gather
 
 RANDOM = np.random.default_rng(0)
@@ -41,6 +41,13 @@ def test_leave_one_out_equals_refitting():
         assert float(ours.variance[row]) == pytest.approx(
             std**2 + 0.1 / float(SUPPORT.weights[row])
         )
+
+
+@pytest.mark.parametrize("block", [1, 5, 12, 13])
+def test_the_inverses_diagonal_by_blocks(block):
+    factor = Process(SUPPORT, Settings("raw", "matern", 0.7, 0.1)).factor
+    expected = torch.linalg.inv(factor @ factor.T).diagonal()
+    torch.testing.assert_close(inverse_diagonal(factor, block), expected)
 
 
 def test_misfit_is_the_marginal_likelihood_at_the_best_signal():
