@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# DKT from Omniglot to EMNIST, without augmentation and with it.
+set -euo pipefail
+
+fastvrf train omniglot-emnist --resume --method dkt --out runs/emnist/plain
+fastvrf train omniglot-emnist --resume --method dkt --out runs/emnist/augmented --augment \
+  --steps 1600 --validations 2
+for run in plain augmented; do
+  for shot in 1 5; do
+    fastvrf eval runs/emnist/$run --way 5 --shot $shot --episodes 3000 --calibrate
+  done
+done
+fastvrf plot reliability runs/emnist/augmented --way 5 --shot 1 --out docs/figures/reliability.png
