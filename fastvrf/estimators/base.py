@@ -37,7 +37,7 @@ class FewShotEstimator(BaseEstimator):
         """The checked rows, labels and weights, without those of weight 0."""
         X, y = validate_data(self, self._flat(X), y, dtype=np.float64, **checks)
         weights = _weights(sample_weight, len(X))
-        require_few(np.count_nonzero(weights), "X")
+        require_few(int(np.count_nonzero(weights)), "X")
         return [array[weights > 0] for array in (X, y, weights)]
 
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Validation:
