@@ -67,7 +67,7 @@ def one_side(
     """
     (tasks, n, m), d = grad.shape, points.scales.start.shape[2]
     plan = plan.for_width(m)
-    tile = tile_for(plan)
+    tile = tile_for(plan)._replace(depth=16)  # the addresses of three strided tiles must not spill
     tiles = ceil_div(n, tile.rows), ceil_div(d, tile.columns)
     gradient, parts = grad.new_empty(tasks, n, d), grad.new_empty(2 * tasks * tiles[0], 1, d)
     turned = matrix(slopes)._replace(rows=0) if turns is None else matrix(turns)
