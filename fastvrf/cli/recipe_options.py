@@ -23,7 +23,7 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     kind: Any = str if field.name == "bases" else field.type
     choices = f" One of {', '.join(CHOICES[field.name])}." if field.name in CHOICES else ""
     option = Option(help=field.metadata["help"] + choices, rich_help_panel=field.metadata["panel"])
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -15,6 +15,7 @@ from fastvrf.nn.support_norm import normalise_by_support
 
 Weights = dict[str, Tensor]
 ACTIVATIONS_PER_INPUT = 256  # what a backward pass keeps, for each number of an input
+QUERY_INPUTS = 2**20  # numbers in the queries that one pass of an evaluation takes
 
 
 class MAML(Method):
@@ -49,7 +50,10 @@ class MAML(Method):
             for _ in range(self.steps):
                 slopes = grad(self._misfit)(change, start, support, y)
                 change = {name: change[name] - self.rate * slopes[name] for name in change}
-        return self._outputs(change, start, torch.cat([support, query]))[len(support) :]
+        together = self.training or self._transductive
+        parts = [query] if together else query.split(max(len(support), QUERY_INPUTS // self.inputs))
+        outputs = (self._outputs(change, start, torch.cat([support, part])) for part in parts)
+        return torch.cat([part[len(support) :] for part in outputs])
 
     def _first_head(self, y: Tensor) -> Weights:
         outputs = y.shape[-1]
@@ -75,6 +79,9 @@ class MAML(Method):
         points = shape.way * (shape.shot + shape.queries)
         weights = sum(weight.numel() for weight in self.parameters()) + shape.way * self.width
         return points * self.inputs * ACTIVATIONS_PER_INPUT + 4 * weights
+
+    def _query_parts(self, shape: TaskShape) -> int:
+        return 1  # `_solve` adapts once, and then divides them
 
     def _transduce(self) -> None:
         if not self.norms:

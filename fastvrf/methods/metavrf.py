@@ -51,6 +51,10 @@ class MetaVRF(Method):
         width, bases = self.head.width, len(self.head.bias)  # the reference holds all features
         return (support + queries) * (width + bases + support) + bases * width
 
+    def _query_parts(self, shape: TaskShape) -> int:
+        """The native back ends bound their own memory."""
+        return super()._query_parts(shape) if self.head.backend == "reference" else 1
+
     def _redraw(self, bases: Bases, samples: int = 1) -> None:
         self.head.redraw(bases, samples)
 

@@ -1,5 +1,6 @@
 """What training and evaluation ask of every method."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.data.errors import InputError
 from fastvrf.methods.spec import Bases
+
+TASK_FLOATS = 2**28  # above this, evaluation takes a task's queries in parts
 
 
 class Outcome(NamedTuple):
@@ -55,6 +58,11 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def _floats_per_task(self, shape: TaskShape) -> int:
         """About how many numbers ``_predict_embedded`` holds at once for a task of this shape."""
+
+    def _query_parts(self, shape: TaskShape) -> int:
+        """Each part repeats the support's work, so none is made smaller than the support."""
+        support = self._floats_per_task(shape._replace(queries=0))
+        return math.ceil((self._floats_per_task(shape) - support) / max(TASK_FLOATS, support)) or 1
 
     def _batch(
         self, tasks: Tasks, shape: TaskShape, seed: int, indices: range, augment: bool

@@ -27,18 +27,19 @@ class Entry(NamedTuple):
     build: Callable[[ModelSpec, Backbone, str | None], Method]  # the last is the back end
     regresses: bool  # every method classifies
     options: tuple[str, ...] = ()  # the fields of ModelSpec that only some methods read
+    takes_turns: bool = True  # its loss tells the support from the queries
 
 
 METHODS = {
     "metavrf": Entry(metavrf.build, True, metavrf.OPTIONS),
-    "dkt": Entry(dkt.build, True, ("covariance",)),
+    "dkt": Entry(dkt.build, True, ("covariance",), takes_turns=False),
     "protonet": Entry(protonet.build, False),
     "r2d2": Entry(r2d2.build, True),
     "maml": Entry(maml.build, True, ADAPTATION),
     "matchingnet": Entry(matchingnet.build, False),
     "relationnet": Entry(relationnet.build, False),
-    "feature-transfer": Entry(feature_transfer.build, True, ADAPTATION),
-    "baseline++": Entry(baseline_plus_plus.build, False, ADAPTATION),
+    "feature-transfer": Entry(feature_transfer.build, True, ADAPTATION, takes_turns=False),
+    "baseline++": Entry(baseline_plus_plus.build, False, ADAPTATION, takes_turns=False),
 }
 
 
@@ -61,5 +62,10 @@ def build_model(
     if spec.latent is not None:
         backbone = with_latent(backbone, spec.latent)
     model = method.build(spec, backbone, backend)
+    if not list(model.parameters()):
+        raise InputError(
+            f"--backbone {spec.backbone} leaves --method {spec.method} nothing to train; "
+            "try --backbone linear or mlp"
+        )
     model._turns = spec.turns
     return model

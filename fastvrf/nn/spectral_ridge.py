@@ -54,7 +54,7 @@ class SpectralRidge(RidgeRegression):
         self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None, mean: Tensor, std: Tensor
     ) -> Tensor:
         options: dict[str, Any] = {"backend": self.backend, "precision": self.precision}
-        solving = options | self._solving() | {"mask": mask}
+        solving: dict[str, Any] = options | self._solving() | {"mask": mask}
         if self.bases == "exact":
             covariance = GaussianSpectrum(mean, std)
             alpha = krr_solve(gram(covariance, x, **options), y, **solving)

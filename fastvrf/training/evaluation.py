@@ -94,12 +94,13 @@ def predictions(
     """The predictions and targets of these episodes, in batches of bounded size."""
     budget = CPU_BATCH_FLOATS if next(model.parameters()).is_cpu else GPU_BATCH_FLOATS
     predict, batch = model._predict_embedded, max(1, budget // model._floats_per_task(shape))
+    parts = model._query_parts(shape)
     if model._transductive:
-        predict, batch = model.predict, 1  # type: ignore[assignment]
+        predict, batch, parts = model.predict, 1, 1  # type: ignore[assignment]
     for first in range(0, len(episodes), batch):
-        *task, targets = embedded.sample(shape, seed, episodes[first : first + batch])
+        x, y, query, targets = embedded.sample(shape, seed, episodes[first : first + batch])
         try:
-            yield predict(*task), targets
+            yield torch.cat([predict(x, y, part) for part in query.chunk(parts, 1)], 1), targets
         except torch.linalg.LinAlgError as error:  # its cures are arguments of the operators
             raise InputError(
                 "a task's ridge system cannot be solved: the model's features are not finite, or "

@@ -15,6 +15,7 @@ from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import TaskShape
 from fastvrf.data.errors import InputError
 from fastvrf.data.table import DATASETS
+from fastvrf.methods import maml, method
 from fastvrf.methods.table import METHODS, build_model
 from fastvrf.nn.learned_covariances import COVARIANCES
 from fastvrf.training import evaluation, loop
@@ -22,9 +23,9 @@ from fastvrf.training.recipes import recipe
 from fastvrf.training.runs import Checkpoint, Progress, create_run, save_checkpoint
 from fastvrf.training.step import Step
 
-VARIANTS = {  # of MetaVRF, which between them take every branch of its head
+VARIANTS = {  # of MetaVRF, which with the default take every branch of its head
     "published": {"context": "bilstm", "prior": "attention", "bases": 64},
-    "no-lstm": {"context": "none", "bases": "exact"},
+    "cell": {"context": "cell", "bases": 64, "see_targets": False},
     "fixed": {"infer": False, "resample": False, "bases": 64},
 }
 MODELS = {
@@ -127,6 +128,16 @@ def test_evaluation_scores_what_predict_gives_at_another_way_and_shot(model, con
     assert_same(ours, model.predict(*tasks.sample(shape, 5, range(2))[:3]))
 
 
+def test_a_task_too_large_for_memory_is_predicted_alike_in_parts(model, config, monkeypatch):
+    tasks = evaluation.embed(model, tasks_of(config))
+    shape = TaskShape(3 if config.has_classes else 1, 1, 5)
+    [(whole, _)] = evaluation.predictions(model, tasks, shape, range(1), 5)
+    monkeypatch.setattr(method, "TASK_FLOATS", 1)
+    monkeypatch.setattr(maml, "QUERY_INPUTS", 1)
+    [(joined, _)] = evaluation.predictions(model, tasks, shape, range(1), 5)
+    assert_same(joined, whole)
+
+
 def test_the_losses_reach_every_parameter(config):
     model = briefly_trained(config)
     assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
@@ -173,7 +184,35 @@ def test_saved_models_predict_the_same_in_a_new_process(tmp_path):
     )
 
 
-@pytest.mark.parametrize("method", [name for name, m in METHODS.items() if not m.regresses])
-def test_a_method_for_classes_refuses_regression(method):
-    with pytest.raises(InputError, match=re.escape(f"--method {method} needs classes")):
-        build_model(recipe("sine", method=method))
+@pytest.mark.parametrize("name", [name for name, m in METHODS.items() if not m.regresses])
+def test_a_method_for_classes_refuses_regression(name):
+    with pytest.raises(InputError, match=re.escape(f"--method {name} needs classes")):
+        build_model(recipe("sine", method=name))
+
+
+def test_a_model_without_parameters_is_refused():
+    with pytest.raises(InputError, match="identity leaves --method maml nothing to train"):
+        build_model(recipe("omniglot", method="maml", backbone="identity"))
+
+
+def test_a_thousand_ways_reach_the_relation_network_in_parts(monkeypatch):
+    model, sizes = build_model(recipe("omniglot", method="relationnet")), []
+
+    def predict(x, y, query):
+        sizes.append(query.shape[1])
+        return query[..., :1]
+
+    monkeypatch.setattr(model, "_predict_embedded", predict)
+    tasks = ClassTasks("test", [""] * 1000, torch.full([1000], 16), torch.zeros(16_000, 1))
+    list(evaluation.predictions(model, tasks, TaskShape(1000, 1, 15), range(1), 0))
+    assert sum(sizes) == 15_000
+    assert max(sizes) * 1000 * 64 * 2 * 2 < 2**27  # the floats of every pair's map
+
+
+def test_maml_adapts_once_and_takes_many_queries_in_parts(monkeypatch):
+    config = configured("maml-classes")
+    model, sizes = build_model(config).eval(), []
+    model.backbone.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    monkeypatch.setattr(maml, "QUERY_INPUTS", 6 * 28 * 28)
+    model.predict(*tasks_of(config).sample(TaskShape(3, 1, 5), 0, range(1))[:3])
+    assert sizes == [3] * config.inner_steps + [3 + 6, 3 + 6, 3 + 3]

@@ -32,7 +32,8 @@ def recipe(dataset: str, preset: str = "default", **options: Any) -> Config:
         find_dataset(dataset)  # names what is wrong with the path
         dataset = str(Path(dataset).absolute())
         book = "folder" if Path(dataset).is_dir() else "embeddings"
-    chosen = {"method": method, "data": None, "minutes": None} | _preset(book, preset, method)
+    chosen: Table = {"method": method, "data": None, "minutes": None}
+    chosen |= _preset(book, preset, method)
     if "backbone" in given and is_pretrained(given["backbone"]):
         chosen |= implied_options(given.pop("backbone"), given.get("freeze"), book == "folder")
     chosen |= _implied(chosen, given) | given
@@ -42,11 +43,16 @@ def recipe(dataset: str, preset: str = "default", **options: Any) -> Config:
 
 
 def require_heeded(method: str, options: Table) -> None:
-    """Refuse an option that only other methods read."""
+    """Refuse an option that only other methods read, or that another option makes idle."""
     for name, value in options.items():
         readers = [other for other, entry in METHODS.items() if name in entry.options]
         if value is not None and readers and method not in readers:
             raise InputError(f"{flag(name)} is for --method {' or '.join(readers)}, not {method}")
+    if (options.get("turns") or 1) > 1 and not METHODS[method].takes_turns:
+        raise InputError(f"--turns is of no use to {method}, whose loss has no support and queries")
+    for name in ("prior", "kl_weight"):
+        if options.get(name) is not None and options.get("infer") is False:
+            raise InputError(f"{flag(name)} is for inferred bases; leave it out, or --no-infer")
 
 
 def _implied(chosen: Table, given: Table) -> Table:
