@@ -14,10 +14,11 @@ from typer import Argument, Option
 from fastvrf.cli import options
 from fastvrf.cli.display import describe_shape, progress_bar
 from fastvrf.cli.evaluate import open_trial
+from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import TaskShape
 from fastvrf.data.errors import InputError
 from fastvrf.training.evaluation import Score, mean_and_ci95
-from fastvrf.training.trial import Protocol
+from fastvrf.training.trial import Protocol, Trial
 
 
 def compare(
@@ -35,11 +36,10 @@ def compare(
     where = options.choose_device(device)
     protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
     trials = [open_trial(run, protocol) for run in runs]
-    dataset = trials[0].dataset
-    for run, trial in zip(runs, trials, strict=True):
-        if trial.dataset != dataset:
-            raise InputError(f"{run} is of {trial.dataset}, but {runs[0]} is of {dataset}")
-    shapes = [trials[0].shape(*pair) for pair in product(ways or [None], shots or [None])]
+    _require_same_tasks(runs, trials)
+    dataset, own_shape = trials[0].dataset, trials[0].config.shape
+    pairs = product(ways or [own_shape.way], shots or [own_shape.shot])
+    shapes = [trials[0].shape(*pair) for pair in pairs]
     scores = []
     with progress_bar("compare") as report:
         while trials:
@@ -56,6 +56,23 @@ def compare(
     else:
         print(f"{dataset} {split}, {episodes:,} episodes; in brackets, less the first run's score")
         _print_table(runs, shapes, rows)
+
+
+def _require_same_tasks(runs: list[Path], trials: list[Trial]) -> None:
+    first = trials[0]
+    for run, trial in zip(runs, trials, strict=True):
+        if trial.dataset != first.dataset:
+            raise InputError(f"{run} is of {trial.dataset}, but {runs[0]} is of {first.dataset}")
+        if _classes(trial) != _classes(first):
+            raise InputError(
+                f"{run} and {runs[0]} have different copies of {first.dataset}; give one as --data"
+            )
+
+
+def _classes(trial: Trial) -> list[tuple[str, int]]:
+    if not isinstance(tasks := trial.tasks, ClassTasks):
+        return []
+    return list(zip(tasks.names, tasks.counts.tolist(), strict=True))
 
 
 def _cell(shape: TaskShape, score: Score, first: Score) -> dict[str, Any]:

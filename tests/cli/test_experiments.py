@@ -136,6 +136,26 @@ def test_runs_with_one_label_make_one_line_against_their_bases(fastvrf, runs, dr
     assert legend(drawn[1].axes[0]) == [r" _\$a\$, exact", r" _\$a\$"]
 
 
+def test_an_exact_run_is_swept_over_bases(fastvrf, drawn):
+    fastvrf("train sine --out run --steps 1 --tasks 1 --no-validate")
+    assert fastvrf("plot bases run --episodes 2 --out a.svg").status == 0
+    [axes] = drawn[0].axes
+    assert legend(axes) == ["metavrf, exact", "metavrf"]
+    assert list(axes.containers[0][0].get_xdata()) == [16, 64, 256, 1024, 4096]
+
+
+def test_compare_refuses_runs_whose_copies_of_a_data_set_differ(fastvrf, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        layouts.cifar_fs(tmp_path / name)
+    Path("b/cifar_fs/cifar100/data/test_0/0.png").unlink()
+    for name in "ab":
+        shape = "--way 2 --shot 1 --queries 1 --steps 1 --no-validate"
+        assert fastvrf(f"train cifar-fs --data {name} --out run-{name} {shape}").status == 0
+    assert "different copies of cifar-fs" in fastvrf("compare run-a run-b").err
+    assert fastvrf("compare run-a run-b --data a --episodes 2").status == 0
+
+
 def test_shapes_vary_the_way_and_the_shot(fastvrf, data, drawn):
     fastvrf("train omniglot --data data --out run --way 3 --queries 1 --steps 2 --no-validate")
     assert fastvrf("plot shapes run --way 2 --way 4 --shot 1 --episodes 3 --out a.png").status == 0
@@ -149,6 +169,15 @@ def test_curves_show_the_loss_and_each_validation(fastvrf, runs, drawn):
     losses, validations = drawn[0].axes
     assert legend(losses) == ["five", "maml"]
     assert [list(bars[0].get_xdata()) for bars in validations.containers] == [[2, 4], [2, 4]]
+    shutil.copytree("maml", "other/five")
+    assert fastvrf("plot curves five other/five --out a.svg").status == 0
+    assert legend(drawn[1].axes[0]) == ["five", "other/five"]
+
+
+def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):
+    metrics = Path("maml/metrics.jsonl")
+    metrics.write_text(metrics.read_text().replace("mse", "accuracy"))
+    assert "scored by accuracy and mse" in fastvrf("plot curves five maml --out a.png").err
 
 
 @pytest.mark.parametrize(
@@ -162,6 +191,9 @@ def test_curves_show_the_loss_and_each_validation(fastvrf, runs, drawn):
         ("train sine --out run --method maml --context none", "--context is for --method metavrf"),
         ("train sine --out run --method protonet", "needs classes"),
         ("train sine --out run --focus", "--focus infers the bases from classes"),
+        ("train sine --out run --no-infer --prior attention", "--prior is for inferred bases"),
+        ("train sine --out run --method dkt --turns 2", "--turns is of no use to dkt"),
+        ("plot fits three five --shot 4 --out a.png", "two runs are metavrf in one panel"),
         ("plot fits five --out a.txt", "one of .png, .svg, .pdf"),
         ("plot curves five maml --label one --out a.png", "2 runs but 1 of --label"),
         ("plot bases maml --out a.png", "maml has no random features"),

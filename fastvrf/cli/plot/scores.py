@@ -5,7 +5,16 @@ from typing import Annotated
 from typer import Option
 
 from fastvrf.cli import options
-from fastvrf.cli.plot.shared import Labels, Out, Runs, Shots, open_trials, run_names, write
+from fastvrf.cli.plot.shared import (
+    Labels,
+    Out,
+    Runs,
+    Shots,
+    folder_names,
+    open_trials,
+    run_names,
+    write,
+)
 from fastvrf.training.config import require_bases, require_range
 from fastvrf.training.trial import Protocol
 
@@ -45,7 +54,10 @@ def bases(
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:
-    """The score against D: each run at its own, or at every --bases. One line for each label."""
+    """The score against D: each run at its own, or at every --bases. One line for each label.
+
+    If every run is exact, the default is 16 to 4,096 and the limit.
+    """
     from fastvrf.training.figures.sweeps import against_bases
 
     where, wanted = options.choose_device(device), [require_bases(d) for d in counts or []]
@@ -88,5 +100,5 @@ def curves(
     from fastvrf.training.figures.curves import curves
     from fastvrf.training.metrics import read_metrics
 
-    names = run_names(labels, [run.resolve().name for run in runs])
+    names = run_names(labels, folder_names(runs))
     write(curves(list(zip(names, map(read_metrics, runs), strict=True)), by_time), out)

@@ -41,7 +41,7 @@ def open_trials(
     if len(datasets := dict.fromkeys(trial.dataset for trial in trials)) > 1:
         raise InputError(f"the runs are of {' and '.join(datasets)}; a figure takes one data set")
     methods = [_method(trial.config) for trial in trials]
-    defaults = methods if by_method else [run.resolve().name for run in runs]
+    defaults = methods if by_method else folder_names(runs)
     return list(zip(run_names(labels, defaults), trials, strict=True))
 
 
@@ -49,6 +49,12 @@ def _method(config: Config) -> str:
     if "covariance" in METHODS[config.method].options:
         return f"{config.method}, {covariance_of(config)}"
     return config.method if config.infer else "fixed features"
+
+
+def folder_names(runs: list[Path]) -> list[str]:
+    """The last part of each path, if that tells them apart."""
+    names = [run.resolve().name for run in runs]
+    return names if len(set(names)) == len(names) else list(map(str, runs))
 
 
 def run_names(labels: list[str] | None, defaults: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from fastvrf.data.errors import InputError
 from fastvrf.training.figures.canvas import AXIS_NAMES, panels, plain
 
 Records = list[dict[str, Any]]
@@ -12,8 +13,11 @@ Records = list[dict[str, Any]]
 
 def curves(runs: Sequence[tuple[str, Records]], by_time: bool) -> Figure:
     """The training loss, and beside it the validation score if any run has one."""
-    validated = any("validation" in record for _, records in runs for record in records)
-    figure, every = panels(1 + validated)
+    names = {name for _, records in runs for r in records for name in r.get("validation", ())}
+    metrics = sorted(names & AXIS_NAMES.keys())
+    if len(metrics) > 1:
+        raise InputError(f"the runs are scored by {' and '.join(metrics)}; draw each kind apart")
+    figure, every = panels(1 + len(metrics))
 
     def places(records: Records) -> list[float]:
         return [record["seconds"] / 60 if by_time else record["step"] for record in records]
@@ -24,7 +28,7 @@ def curves(runs: Sequence[tuple[str, Records]], by_time: bool) -> Figure:
         every[0].plot(places(steps), losses, f"C{number}", linewidth=1, label=plain(label))
         if checks := [record for record in records if "validation" in record]:
             scores = [record["validation"] for record in checks]
-            [metric] = scores[0].keys() & AXIS_NAMES
+            [metric] = metrics
             means, intervals = ([score[key] for score in scores] for key in (metric, "ci95"))
             every[1].errorbar(places(checks), means, intervals, fmt=f"C{number}o-", ms=4)
             every[1].set_ylabel(f"validation {AXIS_NAMES[metric]}")

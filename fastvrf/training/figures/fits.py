@@ -18,8 +18,11 @@ def fits(trials: Labelled, shots: Sequence[int], functions: int) -> Figure:
     first = trials[0][1]
     if any(trial.config.input_shape != (1,) or trial.config.has_classes for _, trial in trials):
         raise InputError("fits are drawn for regression on one variable, such as sine")
+    lines = [(label, None if shots else trial.config.shot) for label, trial in trials]
+    if repeated := [line for line in lines if lines.count(line) > 1]:
+        raise InputError(f"two runs are {repeated[0][0]} in one panel; give each a --label")
     columns = sorted(set(shots or (trial.config.shot for _, trial in trials)))
-    colours = {label: f"C{n}" for n, label in enumerate(dict.fromkeys(dict(trials)))}
+    colours = {label: f"C{n}" for n, label in enumerate(dict(trials))}
     shape = first.shape(1, columns[-1], POINTS)
     episode = first.tasks.sample(shape, first.protocol.seed, range(functions))
     figure, every = panels(len(columns), functions)

@@ -13,6 +13,7 @@ from fastvrf.training.figures.canvas import AXIS_NAMES, log_ticks, panels, plain
 from fastvrf.training.trial import Trial
 
 Labelled = Sequence[tuple[str, Trial]]
+SWEEP: tuple[Bases, ...] = (16, 64, 256, 1024, 4096, "exact")  # for runs with no D of their own
 
 
 def against_bases(
@@ -20,6 +21,8 @@ def against_bases(
 ) -> Figure:
     """Each run at each of ``bases``, or else at its own. Runs with one label make one line."""
     shape = trials[0][1].shape(way, shot)
+    if not bases and all(trial.bases == "exact" for _, trial in trials):
+        bases = SWEEP
     lines: dict[str, dict[Bases, Score]] = defaultdict(dict)
     for label, trial in trials:
         if trial.bases is None:
