@@ -49,7 +49,8 @@ class HostGraph(TorchDispatchMode):
 
 def setting(dataset, data, device="cpu", backend=None, **options):
     way = 3 if DATASETS[dataset].has_classes else 1
-    config = recipe(dataset, way=way, queries=1, tasks=2, bases=32, **options)
+    options = {"bases": 32, "context": "cell"} | options
+    config = recipe(dataset, way=way, queries=1, tasks=2, **options)
     torch.manual_seed(0)
     model = build_model(config, backend).to(device)
     return model, config, DATASETS[dataset].load(data, "train", torch.device(device))
@@ -69,6 +70,11 @@ def trained(model, config, tasks, wrap=None):
 def test_a_recorded_step_replays_with_new_episodes_rates_and_draws(dataset, optimiser, data):
     # Native calls would go unrecorded.
     arguments = setting(dataset, data, backend="reference", optimiser=optimiser)
+    torch.testing.assert_close(trained(*arguments, HostGraph), trained(*arguments))
+
+
+def test_a_recorded_step_replays_in_the_exact_limit_with_focus(data):
+    arguments = setting("omniglot", data, backend="reference", bases="exact", focus=True)
     torch.testing.assert_close(trained(*arguments, HostGraph), trained(*arguments))
 
 

@@ -50,7 +50,7 @@ def require_heeded(method: str, options: Table) -> None:
             raise InputError(f"{flag(name)} is for --method {' or '.join(readers)}, not {method}")
     if (options.get("turns") or 1) > 1 and not METHODS[method].takes_turns:
         raise InputError(f"--turns is of no use to {method}, whose loss has no support and queries")
-    for name in ("prior", "kl_weight"):
+    for name in ("context", "prior", "kl_weight"):
         if options.get(name) is not None and options.get("infer") is False:
             raise InputError(f"{flag(name)} is for inferred bases; leave it out, or --no-infer")
 
