@@ -35,7 +35,8 @@ class FewShotEstimator(BaseEstimator):
 
     def _examples(self, X: Any, y: Any, sample_weight: Any, **checks: bool) -> list[np.ndarray]:
         """The checked rows, labels and weights, without those of weight 0."""
-        X, y = validate_data(self, self._flat(X), y, dtype=np.float64, **checks)
+        rows, y = validate_data(self, self._flat(X), y, dtype=np.float64, **checks)
+        X = self._shaped(rows, X)
         weights = _weights(sample_weight, len(X))
         require_few(int(np.count_nonzero(weights)), "X")
         return [array[weights > 0] for array in (X, y, weights)]
@@ -55,13 +56,18 @@ class FewShotEstimator(BaseEstimator):
 
     def _features(self, X: Any) -> Tensor:
         check_is_fitted(self, "_predictor")
-        return self._encoder.rows(validate_data(self, self._flat(X), dtype=np.float64, reset=False))
+        rows = validate_data(self, self._flat(X), dtype=np.float64, reset=False)
+        return self._encoder.rows(self._shaped(rows, X))
 
     def _flat(self, X: Any) -> Any:
         """A run's inputs may come in their own shape, such as images."""
         if self.run is not None and np.ndim(X) > 2:
             return np.reshape(np.asarray(X), (len(X), -1))
         return X
+
+    def _shaped(self, rows: np.ndarray, X: Any) -> np.ndarray:
+        """Undoes ``_flat``, so that the run can check the order of the axes."""
+        return rows if self.run is None else rows.reshape(np.shape(X))
 
     def _fixed(self) -> Fixed:
         if self.scaling not in (None, *SCALINGS):

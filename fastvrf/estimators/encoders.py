@@ -79,10 +79,12 @@ class RunEncoder(Encoder):
             self.shape = self.model._encode(torch.zeros(2, *self.input_shape).to(device)).shape[1:]
 
     def rows(self, rows: np.ndarray) -> Tensor:
-        if rows.shape[1] != math.prod(self.input_shape):
+        given, wanted = list(rows.shape[1:]), list(self.input_shape)
+        if given != [math.prod(wanted)] and _squeezed(given) != _squeezed(wanted):
+            raise InputError(f"an input has shape {given}; the run takes inputs of shape {wanted}")
+        if self.takes_images and not -0.5 < rows.min() <= rows.max() < 1.5:  # resizing overshoots
             raise InputError(
-                f"the rows have {rows.shape[1]} numbers, but the run takes inputs of shape "
-                f"{list(self.input_shape)}"
+                f"the pixels run from {rows.min():g} to {rows.max():g}; the run takes them in 0..1"
             )
         inputs = super().rows(rows).float().reshape(-1, *self.input_shape)
         size = BATCH if self.takes_images else 1024
@@ -115,6 +117,10 @@ class RunEncoder(Encoder):
         files = {name: np.frombuffer(content, np.uint8) for name, content in self.files.items()}
         tensors = {name: torch.tensor(content) for name, content in files.items()}
         return {"kind": "run", "head_for": self.head_for}, tensors
+
+
+def _squeezed(shape: list[int]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def open_backbone(name: str, device: torch.device, task: str) -> Encoder:

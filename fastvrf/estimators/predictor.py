@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastvrf.data.errors import InputError
 from fastvrf.estimators.calibration import fit_spread, fit_temperature
 from fastvrf.estimators.encoders import Encoder, RunEncoder
 from fastvrf.estimators.head import Head
@@ -30,7 +31,10 @@ class Predictor(NamedTuple):
 
     def _predict(self, features: Tensor) -> Prediction:
         blocks = map(self.solver.predict, features.split(BLOCK))
-        return Prediction(*map(torch.cat, zip(*blocks, strict=True)))
+        prediction = Prediction(*map(torch.cat, zip(*blocks, strict=True)))
+        if not prediction.mean.isfinite().all():
+            raise InputError("an input's numbers are too large to predict from; check its units")
+        return prediction
 
 
 class Validation(NamedTuple):

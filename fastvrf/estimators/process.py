@@ -49,7 +49,8 @@ class Process:
         self.factor = None if support.has_classes else self._factorise()  # for the variance
 
     def predict(self, query: Tensor) -> Prediction:
-        cross = gram(self.covariance, self.scaling(query), self.points) * self.root.T
+        # `gram` centres on its first points, so one far query there would spoil all the others.
+        cross = gram(self.covariance, self.points, self.scaling(query)).mul_(self.root).T
         variance = cross.new_ones(len(query))
         if self.factor is not None:
             white = torch.linalg.solve_triangular(self.factor, cross.T, upper=False)

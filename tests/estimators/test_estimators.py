@@ -135,3 +135,12 @@ def test_given_settings_are_kept_in_a_pipeline():
 def test_refusals(parameters, arguments, message):
     with pytest.raises(ValueError, match=message):
         FewShotClassifier(**parameters).fit(**{"X": [[0.0], [1.0]], "y": [0, 1]} | arguments)
+
+
+@pytest.mark.parametrize("far", [1e10, 9.97e36])  # as files mark missing values
+def test_a_far_query_leaves_the_others_alone(far):
+    x, y, query, _ = few("iris")
+    model = FewShotClassifier().fit(x, y)
+    among = model.predict_proba(np.vstack([query, [far, 0, 0, 0]]))
+    np.testing.assert_allclose(among[:-1], model.predict_proba(query), atol=1e-10)
+    np.testing.assert_allclose(among[-1], 1 / 3)

@@ -67,3 +67,17 @@ def test_images_in_their_own_shape(method, data, tmp_path):
     np.testing.assert_allclose(model.predict_proba(images[6:]), expected, atol=1e-3)
     with pytest.raises(ValueError, match=r"takes inputs of shape \[1, 28, 28\]"):
         FewShotClassifier(run=run).fit(X, y)
+    np.testing.assert_array_equal(model.predict(images[:, 0]), model.predict(images))
+    with pytest.raises(ValueError, match=r"has shape \[14, 56\]"):  # as channels last would be
+        model.predict(images.reshape(9, 14, 56))
+    with pytest.raises(ValueError, match=r"takes them in 0\.\.1"):
+        model.predict(255 * images)
+
+
+def test_a_far_query_leaves_the_others_alone_and_an_overflow_is_refused(dkt_run):
+    for run in (SINE, dkt_run):
+        model = FewShotRegressor(run=run).fit(X, Y)
+        among = model.predict(np.vstack([QUERY, [1e8]]))
+        np.testing.assert_allclose(among[:-1], model.predict(QUERY), atol=1e-3)
+        with pytest.raises(ValueError, match="too large to predict from"):
+            model.predict([[1e39]])
