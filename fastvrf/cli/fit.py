@@ -13,6 +13,7 @@ from fastvrf.cli.display import note, progress_bar
 from fastvrf.cli.options import Device, choose_device
 from fastvrf.data import embeddings
 from fastvrf.data.errors import InputError
+from fastvrf.data.images import is_image
 from fastvrf.nn.pretrained import DEFAULT
 
 if TYPE_CHECKING:
@@ -93,6 +94,11 @@ def _read(
         return examples.read_folder(path)
     if not path.is_file():
         raise InputError(f"{path} is not a file or a folder")
+    if is_image(path.name) or path.suffix.lower() in (".npy", ".zip"):
+        raise InputError(
+            f"{path} has no labels to read; give a folder with a subfolder of images for each "
+            "class, a CSV file, or an .npz with features and labels"
+        )
     if path.suffix.lower() not in embeddings.SUFFIXES:
         return examples.read_table(path, label, task, ignore, decimal)
     if ignore:

@@ -40,7 +40,7 @@ def predict(
         raise InputError(f"--out {out} is one of the files to read; choose another")
     fitted = load_model(model, choose_device(device))
     skip = (lambda error: note(f"skipped: {error}")) if skip_unreadable else None
-    batches = read_queries(fitted, inputs, MARKS[decimal], skip)
+    batches = read_queries(fitted, inputs, MARKS[decimal], skip, note)
     with open_output(out, overwrite) as file:
         on_screen = file is sys.stdout and file.isatty()  # where the rows show the progress
         rows = write_predictions(fitted, batches if on_screen else _with_bar(batches), file)

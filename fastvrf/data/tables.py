@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -18,6 +18,7 @@ from fastvrf.data.errors import InputError
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 CELLS = 200_000  # in a block
+TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _MARKED = re.compile(r"\s*[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?\s*")
 _MAYBE_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
@@ -37,7 +38,8 @@ class Table:
         self.path, self.decimal = path, decimal
         with self._open() as file:
             lines = list(islice(file, HEADER_WITHIN))
-            self.separator, self.header_row, self.names = _header(lines, wanted, width or math.inf)
+            self.separator, self.header_row, cells = _header(lines, wanted, width or math.inf)
+        self.names, self.span = _names(cells), len(cells) + 1  # one spare, to show a longer row
         if not self.names:
             raise InputError(f"{path} is empty; expected a header, and then a row for each example")
 
@@ -60,22 +62,12 @@ class Table:
         return places
 
     def blocks(self) -> Iterator[Block]:
-        """The rows that are not empty."""
-        width, size = len(self.names), self.path.stat().st_size
-        first = next(place for place, name in enumerate(self.names) if name)  # after row names
-        unnamed = [place for place in range(first, width) if not self.names[place]] + [width]
-        with self._open() as file:
-            list(islice(csv.reader(file, delimiter=self.separator), self.header_row))
-            for frame in self._frames(file):
-                cells, rows = frame.to_numpy(), frame.index.to_numpy() + self.header_row + 1
-                if (stray := (cells[:, unnamed] != "").any(1)).any():
-                    raise InputError(
-                        f"row {rows[stray][0]} of {self.path} has a cell with no name in the "
-                        f"header, row {self.header_row}; name every column, and quote any cell "
-                        f"that holds {self.separator!r}"
-                    )
-                if (filled := (cells != "").any(1)).any():
-                    yield Block(cells[filled, :width], rows[filled], file.buffer.tell() / size)
+        """The rows that are not empty. A last row of totals is refused, in place of its block."""
+        for block, following in pairwise(chain(self._blocks(), [None])):
+            assert block is not None
+            if following is None:
+                self._refuse_totals(block)
+            yield block
 
     def numbers(self, block: Block, columns: Sequence[int], cure: str = "") -> np.ndarray:
         """Finite float64 ``[rows, columns]``. A file has one decimal mark, and no other marks."""
@@ -93,6 +85,34 @@ class Table:
             )
         return values.reshape(cells.shape)
 
+    def _refuse_totals(self, last: Block) -> None:
+        """A word that its column holds more than once is a category, as "average" may be."""
+        for place, cell in enumerate(last.cells[-1]):
+            if key(cell).rstrip(":") in TOTALS:
+                uses = sum((block.cells[:, place] == cell).sum() for block in self._blocks())
+                if uses == 1 and last.rows[-1] > self.header_row + 1:
+                    raise InputError(
+                        f"row {last.rows[-1]} of {self.path} seems to sum up the others, for it "
+                        f"says {cell!r}; delete it or, if it does not, move it up"
+                    )
+
+    def _blocks(self) -> Iterator[Block]:
+        width, size = len(self.names), self.path.stat().st_size
+        first = next(place for place, name in enumerate(self.names) if name)  # after row names
+        unnamed = [p for p in range(first, self.span) if p >= width or not self.names[p]]
+        with self._open() as file:
+            list(islice(csv.reader(file, delimiter=self.separator), self.header_row))
+            for frame in self._frames(file):
+                cells, rows = frame.to_numpy(), frame.index.to_numpy() + self.header_row + 1
+                if (stray := (cells[:, unnamed] != "").any(1)).any():
+                    raise InputError(
+                        f"row {rows[stray][0]} of {self.path} has a cell with no name in the "
+                        f"header, row {self.header_row}; name every column, and quote any cell "
+                        f"that holds {self.separator!r}"
+                    )
+                if (filled := (cells != "").any(1)).any():
+                    yield Block(cells[filled, :width], rows[filled], file.buffer.tell() / size)
+
     def _decimal_mark(self, cells: np.ndarray) -> str | None:
         doubtful = None
         for cell in cells.flat:
@@ -109,17 +129,16 @@ class Table:
         return None
 
     def _frames(self, file: TextIO) -> Iterator[pd.DataFrame]:
-        width = len(self.names)
         yield from pd.read_csv(
             file,
             sep=self.separator,
-            names=range(width + 1),  # one spare, to show a row that is too long
+            names=range(self.span),
             index_col=False,
             dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
-            chunksize=max(CELLS // width, 1),
+            chunksize=max(CELLS // self.span, 1),
         )
 
     @contextmanager
@@ -140,18 +159,23 @@ def key(name: str) -> str:
 
 
 def _header(lines: list[str], wanted: Sequence[str], width: float) -> tuple[str, int, list[str]]:
-    """The separator, row and names of the first among the rows that fit best."""
+    """The separator, row and cells of the first among the rows that fit best."""
     keys, candidates = set(map(key, wanted)), []
     for separator in SEPARATORS:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):  # under the wrong separator, a wide row is one overlong cell
             for row, cells in enumerate(rows, 1):
-                names = [cell.strip() for cell in cells]
-                while names and not names[-1]:
-                    names.pop()
+                names = _names(cells)
                 fit = (len(keys.intersection(map(key, names))), min(len(names), width), -row)
-                candidates.append((fit, (separator, row, names)))
+                candidates.append((fit, (separator, row, cells)))
     return max(candidates, key=lambda candidate: candidate[0], default=(0, (",", 0, [])))[1]
+
+
+def _names(cells: list[str]) -> list[str]:
+    names = [cell.strip() for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
 
 
 def _number(text: str) -> float:

@@ -17,7 +17,6 @@ from fastvrf.estimators.support import require_few
 
 MAX_WIDTH = 16_384
 ROW_NAMES = ("", "unnamed: 0", "id", "index", "input", "name", "file", "filename", "path", "image")
-TOTALS = ("total", "totals", "grand total", "sum", "average")
 _QUANTITY = re.compile(r"[(+−-]?[$€£¥]?\s?[+-]?[.,]?\d[\d.,'’\s]*(?:[eE][+-]?\d+)?\s?[%$€£¥)]?")
 _WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
 
@@ -73,7 +72,10 @@ def read_table(
     unused = {target, *table.find(ignore), *row_names(table)}
     columns = [place for place in range(len(table.names)) if place not in unused]
     if not columns:
-        raise InputError(f"{path} has no columns of features beside {table.names[target]!r}")
+        raise InputError(
+            f"{path} has no columns of features beside {table.names[target]!r}; rename any that "
+            f"is called {', '.join(ROW_NAMES[2:])}, for those name rows"
+        )
     names = [table.names[place] for place in columns]
     table.find(names)  # predictions will need each name to stand for one column
     features, labelled = _read_rows(table, columns, target)
@@ -116,9 +118,6 @@ def _read_rows(table: Table, columns: list[int], target: int) -> tuple[np.ndarra
         labels += block.cells[:, target].tolist()
     if not rows:
         raise InputError(f"{table.path} has no rows below its header")
-    headings = block.cells[-1, row_names(table) + [target] * (labels.count(labels[-1]) == 1)]
-    if any(key(cell) in TOTALS for cell in headings):
-        raise InputError(f"row {rows[-1]} of {table.path} seems to sum up the others; delete it")
     cells = np.broadcast_to(np.array(labels, object)[:, None], (len(rows), len(table.names)))
     return np.concatenate(features), Block(cells, np.array(rows), 1.0)
 

@@ -1,5 +1,6 @@
 """The inputs of ``fastvrf predict``, encoded a batch at a time so that memory stays bounded."""
 
+import re
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ from fastvrf.estimators.examples import array_shapes, finite_rows, row_names
 from fastvrf.estimators.model import Model
 
 Skip = Callable[[InputError], None] | None  # told of each unreadable image; None to raise
+_NUMBER = re.compile(r"[+−-]?[.,]?\d[\d.,]*(?:e[+−-]?\d+)?", re.IGNORECASE)
 
 
 class Batch(NamedTuple):
@@ -30,7 +32,11 @@ class Batch(NamedTuple):
 
 
 def read_queries(
-    model: Model, inputs: Sequence[Path], decimal: str | None = None, skip: Skip = None
+    model: Model,
+    inputs: Sequence[Path],
+    decimal: str | None,
+    skip: Skip,
+    note: Callable[[str], None],
 ) -> Iterator[Batch]:
     sources = _sources(inputs)
     for index, source in enumerate(sources):
@@ -41,6 +47,8 @@ def read_queries(
         elif source.suffix.lower() in (".npy", *embeddings.SUFFIXES):
             batches = _arrays(model.encoder, model.width, source)
         else:
+            if model.columns is None:
+                note(f"The model knows no column names, so it takes those of {source} in order.")
             batches = _table(model, model.width, source, decimal)
         for batch in batches:
             yield batch._replace(done=(index + batch.done) / len(sources))
@@ -92,13 +100,13 @@ def _table(model: Model, width: int, path: Path, decimal: str | None) -> Iterato
 
 def _in_order(table: Table, width: int) -> list[int]:
     """The columns for a model that was fitted on arrays, and so knows no names."""
-    unused = row_names(table) + [p for p, name in enumerate(table.names) if key(name) == "label"]
+    labels = [place for place, name in enumerate(table.names) if key(name) in ("label", "labels")]
+    unused = row_names(table) + labels
     columns = [place for place in range(len(table.names)) if place not in unused]
     names = [table.names[place] for place in columns]
     if len(columns) != width:
         raise InputError(f"{table.path} has {len(columns)} features, but the model takes {width}")
-    numeric = all(name.strip("+-.,eE0123456789") == "" for name in names)
-    if numeric and names != [str(place) for place in range(width)]:
+    if any(map(_NUMBER.fullmatch, names)) and names != [str(place) for place in range(width)]:
         raise InputError(f"{table.path} has no header; put a row of column names first")
     return columns
 

@@ -92,10 +92,25 @@ def test_a_tables_columns_are_found_by_name(fastvrf, fitted):
     assert column(result, "prediction") == ["'@b", "-1", "-1", "-1", "'@b", "'@b"]
     write("q.csv", "x\n1\n")
     refused(fastvrf("predict model q.csv"), "no columns named 'y'")
+    write("q.csv", "sample,x,y\na,1,2\nb,3,4\nTotal,4,6\n")
+    refused(fastvrf("predict model q.csv"), "row 4 of q.csv seems to sum up the others")
     write("q.csv", "x,y\n")
     refused(fastvrf("predict model q.csv"), "nothing to predict")
     paint(Path("a.png"), COLOURS["青"])
     refused(fastvrf("predict model a.png"), "the model takes rows of numbers")
+    refused(fastvrf("fit a.png --out other"), "a.png has no labels to read")
+
+
+def test_a_model_of_arrays_says_that_it_takes_columns_in_order(fastvrf):
+    np.savez("s.npz", features=[[0, 5], [5, 0]], labels=["a", "b"])
+    fastvrf("fit s.npz --out model")
+    write("q.csv", "labels,e2,e1\n?,0,5\n")
+    result = fastvrf("predict model q.csv")
+    assert column(result, "prediction") == ["a"]
+    assert "takes those of q.csv in order" in result.err
+    for first in ("−1,5", "nan,5"):
+        write("q.csv", f"{first}\n0,5\n")
+        refused(fastvrf("predict model q.csv"), "has no header")
 
 
 def test_the_most_confused_classes_are_named(fastvrf):

@@ -62,6 +62,9 @@ def test_as_spreadsheets_save_it(read, content, cells, monkeypatch):
         (CLEAN + "1,5,2,a\n", "row 4 .* a cell with no name"),
         (CLEAN + "1,5,2,5,a\n", "a cell with no name|not a well-formed"),
         ("x,,y,label\n1,2,3,a\n", "row 2 .* a cell with no name"),
+        ("x,y,label,,\n1,2,a,,a note\n", "row 2 .* a cell with no name"),
+        (CLEAN + "1235.75,-1.97,Total:\n\n", "row 4 .* seems to sum up the others"),
+        ("town,x,y,label\nAyr,1,2,3\nEly,1,2,3\nMEAN,1,2,3\n", "row 4 .* says 'MEAN'"),
         (CLEAN + '1,2,"a\n', "not a well-formed"),
         (CLEAN + '"1,234",2,a\n', "holds '1,234'"),
         ("x;y;label\n0,5;1.234;a\n", "holds '1.234'"),
@@ -73,6 +76,12 @@ def test_the_cause_is_named(read, content, message, cells, monkeypatch):
     monkeypatch.setattr(tables, "CELLS", cells)
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_class_may_be_called_average(read, monkeypatch):
+    monkeypatch.setattr(tables, "CELLS", 1)
+    assert read("x,y,label\n1,2,average\n3,4,good\n5,6,average\n")[1][-1] == "average"
+    assert read("x,y,label\n1,2,average\n")[1] == ["average"]
 
 
 def test_a_given_decimal_mark_settles_the_doubt(read):
