@@ -38,8 +38,7 @@ class Pretrained(nn.Module):
         name = os.fspath(name_or_folder)
         with _loading(f"{name} cannot be loaded as a pretrained image model"):
             self._assemble(*_load(name))
-            with torch.no_grad():
-                self.width = self(torch.zeros(1, 3, self.image_size, self.image_size)).shape[1]
+            self.width = self._measure_width()
         self.description["width"] = self.width
 
     @classmethod
@@ -65,6 +64,16 @@ class Pretrained(nn.Module):
         output = self.model(pixel_values=(images - self.mean) / self.std)
         pooled = getattr(output, "pooler_output", None)
         return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+
+    @torch.no_grad()
+    def _measure_width(self) -> int:
+        ramp = torch.linspace(0, 1, self.image_size**2).view(self.image_size, -1)
+        first, second = self(ramp.expand(2, 3, -1, -1))
+        if first.ndim != 1:
+            raise ValueError("it gives a map of features for an image, and not one vector")
+        if (first - second).norm() > 1e-3 * first.norm():  # a masked autoencoder drops patches
+            raise ValueError("it gives other features each time that it sees an image")
+        return len(first)
 
     def _assemble(self, model: Any, description: dict[str, Any]) -> None:
         super().__init__()
@@ -94,6 +103,8 @@ def _load(name: str) -> tuple[nn.Module, dict[str, Any]]:
     if absent := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"its weights lack {absent[0]}")
     settings = _IMAGENET | _preprocessing(name)
+    if not settings.get("do_normalize", True):
+        settings |= {"image_mean": [0.0] * 3, "image_std": [1.0] * 3}
     size = settings.get("crop_size") or settings.get("size")
     size = size or getattr(vision.config, "image_size", 224)
     return model, {

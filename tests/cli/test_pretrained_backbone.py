@@ -67,7 +67,7 @@ def test_a_frozen_backbone_sees_each_image_once_to_the_same_effect(fastvrf, monk
     seen, forward = [], Pretrained.forward
     monkeypatch.setattr(Pretrained, "forward", lambda self, x: seen.extend(x) or forward(self, x))
     assert fastvrf(f"{TRAIN} --freeze --out once").status == 0
-    photographs = [image.sum().item() for image in seen if image.any()]
+    photographs = [image.sum().item() for image in seen if image.diff(dim=0).any()]  # not grey
     assert len(set(photographs)) == len(photographs) > CLASSES * EACH / 2
     monkeypatch.setattr(Job, "embed_once", lambda self: None)
     fastvrf(f"{TRAIN} --freeze --out often")

@@ -83,6 +83,32 @@ def test_missing_weights_are_refused_rather_than_left_random(folder):
         Pretrained(folder)
 
 
+def test_a_model_that_was_trained_on_plain_pixels_gets_them(folder):
+    path, images = folder / "preprocessor_config.json", torch.rand(2, 3, 16, 16)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"do_normalize": False}))
+    expected = transformers.Dinov2Model.from_pretrained(folder)(images)
+    torch.testing.assert_close(Pretrained(folder)(images), expected.pooler_output)
+
+
+def masked_autoencoder():
+    return transformers.ViTMAEModel(transformers.ViTMAEConfig(**VIT, initializer_range=0.3))
+
+
+def segmenter():
+    stages = {"num_encoder_blocks": 1, "depths": [1], "hidden_sizes": [8]}
+    return transformers.SegformerModel(transformers.SegformerConfig(**stages))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"), [(masked_autoencoder, "other features each time"), (segmenter, "a map")]
+)
+def test_a_model_without_one_vector_for_an_image_is_refused(build, message, tmp_path):
+    torch.manual_seed(0)
+    build().save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        Pretrained(tmp_path)
+
+
 def test_a_text_model_is_refused(tmp_path):
     config = transformers.BertConfig(**TINY, intermediate_size=8, vocab_size=8)
     transformers.BertModel(config).save_pretrained(tmp_path)
