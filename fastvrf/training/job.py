@@ -50,6 +50,11 @@ class Job:
         if data is None and config.data is not None:
             data = Path(config.data)
         source = find_dataset(config.dataset, config.image_size)
+        if source.input_shape != config.input_shape:
+            raise InputError(
+                f"{config.dataset} has inputs of shape {list(source.input_shape)}, but had "
+                f"{list(config.input_shape)} when the run began; restore it, or start anew"
+            )
         self.tasks = source.load(data, "train", device)
         self.tasks.check(config.shape)
         if isinstance(self.tasks, ClassTasks):
@@ -59,7 +64,11 @@ class Job:
         self.model = assemble(config, backend, blank=blank).to(device)
         self.validation = None
         if config.validations:
-            self.validation = Validation.plan(self.model, source.load(data, "val", device), config)
+            try:
+                held_out = source.load(data, "val", device)
+                self.validation = Validation.plan(self.model, held_out, config)
+            except InputError as error:
+                raise InputError(f"{error}; --no-validate needs no val split") from error
 
     @contextmanager
     def writing(self, folder: Path, stored: Config | None, overwrite: bool) -> Iterator[None]:

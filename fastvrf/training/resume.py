@@ -16,7 +16,8 @@ _NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained")
 
 
 def stored_config(folder: Path) -> Config | None:
-    """None if the folder holds no run."""
+    """None if the folder holds no run. Under torchrun, every process must ask."""
+    _require_shared(folder, (folder / RECORD).is_file())
     if (folder / RECORD).is_file():
         return read_config(folder / RECORD)
     if (folder / WEIGHTS).exists():
@@ -51,8 +52,7 @@ def starting_point(folder: Path) -> Snapshot | None:
     """The last checkpoint, or None if none was reached."""
     start = read_snapshot(folder / CHECKPOINT) if (folder / CHECKPOINT).is_file() else None
     steps = start.progress.steps if start else 0
-    if sum(distributed.largest(steps, -steps)):
-        raise InputError(f"the processes find different checkpoints; all must share {folder}")
+    _require_shared(folder, steps)
     if start and start.progress.status == "diverged":
         raise InputError(
             f"{folder} diverged, and would do so again; start anew with a lower --learning-rate"
@@ -63,6 +63,12 @@ def starting_point(folder: Path) -> Snapshot | None:
             "choose another --out, or use --overwrite"
         )
     return start
+
+
+def _require_shared(folder: Path, found: int) -> None:
+    """Processes that went different ways from here would wait for each other."""
+    if sum(distributed.largest(found, -found)):
+        raise InputError(f"the processes find different checkpoints; all must share {folder}")
 
 
 def _require_values(stored: Config, wanted: dict[str, Any], source: str) -> None:

@@ -48,6 +48,9 @@ def require_vacant(folder: Path, overwrite: bool) -> None:
         raise InputError(
             f"{folder} already holds a run; choose another --out, or add --overwrite or --resume"
         )
+    for path in (folder / CHECKPOINT, folder / METRICS):  # with no record, another program's
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} would be replaced; choose another --out, or add --overwrite")
 
 
 def create_run(folder: Path, config: Config, overwrite: bool = False) -> None:

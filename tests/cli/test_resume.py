@@ -238,9 +238,9 @@ def test_a_run_that_diverged_or_whose_classes_changed_is_not_resumed(fastvrf):
     fastvrf(f"{SINE} --steps 8 --learning-rate 1e20 --out wild")
     assert "wild diverged" in fastvrf("train sine --out wild --resume").err
 
-    def write(classes):
+    def write(classes, width=6):
         labels = np.arange(4 * classes) % classes
-        features = np.random.default_rng(0).random((len(labels), 6), "f")
+        features = np.random.default_rng(0).random((len(labels), width), "f")
         np.savez("own.npz", features=features, labels=labels)
 
     write(20)
@@ -248,6 +248,31 @@ def test_a_run_that_diverged_or_whose_classes_changed_is_not_resumed(fastvrf):
     write(30)
     refusal = fastvrf("train ./own.npz --way 2 --steps 4 --preset default --out run --resume").err
     assert "when the run began" in refusal
+    write(20, width=7)
+    assert "shape [7], but had [6]" in fastvrf("train own.npz --out run --resume").err
+
+
+@pytest.mark.parametrize("name", ["checkpoint.safetensors", "metrics.jsonl"])
+def test_another_programs_file_is_not_replaced_unasked(fastvrf, name):
+    Path(name).write_text("mine")
+    for option in ("", "--resume"):
+        assert f"{name} would be replaced" in fastvrf(f"{SINE} --steps 1 --out . {option}").err
+    assert files(".") == {name: b"mine"}
+
+
+def test_a_process_that_cannot_see_the_run_does_not_start_afresh(fastvrf, monkeypatch):
+    def beside_one_that_sees_it(*numbers):
+        return list(map(max, numbers, (1, -1)))
+
+    monkeypatch.setattr("fastvrf.training.distributed.largest", beside_one_that_sees_it)
+    assert "all must share run" in fastvrf(f"{SINE} --steps 1 --out run --resume").err
+    assert not Path("run").exists()
+
+
+def test_own_splits_need_no_validation_classes_if_none_is_asked_for(fastvrf):
+    np.savez("own.npz", train_features=np.eye(20), train_labels=np.arange(20) % 5)
+    assert "--no-validate needs no val" in fastvrf("train own.npz --steps 1 --out run").err
+    assert fastvrf("train own.npz --steps 1 --out run --no-validate").status == 0
 
 
 def test_a_run_made_while_the_data_loaded_is_not_replaced(fastvrf, monkeypatch):
