@@ -42,10 +42,10 @@ def _print_times(backend: str, device: torch.device) -> None:
         f"\nMilliseconds for {trials.TASKS} tasks with n = {trials.SUPPORT}, m = {trials.QUERIES}, "
         f"d = {trials.WIDTH} and D = {trials.BASES}:"
     )
-    print(f"  {'':<14}{backend:>8}{'reference':>11}{'speed-up':>10}")
+    print(f"  {'':<16}{backend:>8}{'reference':>11}{'speed-up':>10}")
     for operator in trials.ARGUMENTS:
         ours, plain = trials.seconds(operator, [backend, "reference"], device)
-        print(f"  {operator:<14}{1e3 * ours:8.2f}{1e3 * plain:11.2f}{plain / ours:9.1f}×")
+        print(f"  {operator:<16}{1e3 * ours:8.2f}{1e3 * plain:11.2f}{plain / ours:9.1f}×")
 
 
 def _learn_sines(steps: int, backend: str, device: torch.device) -> None:

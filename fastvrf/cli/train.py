@@ -54,6 +54,8 @@ def train(
     """Meta-train a model, and write it to a run folder."""
     if resume and overwrite:
         raise InputError("give either --resume or --overwrite, not both")
+    if options["validations"] and not validate:
+        raise InputError("give either --validations or --no-validate, not both")
     options |= {"seed": seed, "bf16": bf16 or None} | ({} if validate else {"validations": 0})
     if stored := stored_config(out) if resume else None:
         require_agreement(stored, dataset, preset, options)

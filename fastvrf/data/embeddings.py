@@ -22,18 +22,18 @@ LAYOUT = "features [N, d] and labels [N], or the same with train_, val_ and test
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Every array of the file. Nothing is unpickled; safetensors' narrow floats are widened."""
-    with _reading(path):
+    with reading(path):
         if path.suffix.lower() == ".safetensors":
             return {name: _numpy(t) for name, t in safetensors.torch.load_file(path).items()}
-        names = _shapes(path)
+        names = stored_shapes(path)
         with np.load(path, allow_pickle=False) as file:
             return {name: file[name] for name in names}
 
 
 def width(path: Path) -> int:
     """The features' d, from the file's headers alone."""
-    with _reading(path):
-        shapes = _shapes(path)
+    with reading(path):
+        shapes = stored_shapes(path)
     widths = set()
     for prefix in _prefixes(shapes, path):
         features, labels = shapes[f"{prefix}features"], shapes[f"{prefix}labels"]
@@ -104,7 +104,7 @@ def _features(features: np.ndarray, name: str) -> torch.Tensor:
     return torch.from_numpy(features)
 
 
-def _shapes(path: Path) -> dict[str, tuple[int, ...]]:
+def stored_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     if path.suffix.lower() == ".safetensors":
         with safetensors.safe_open(path, "pt") as file:
             return {name: tuple(file.get_slice(name).get_shape()) for name in list(file.keys())}
@@ -129,7 +129,7 @@ def _numpy(tensor: torch.Tensor) -> np.ndarray:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:

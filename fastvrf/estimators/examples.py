@@ -96,8 +96,8 @@ def row_names(table: Table) -> list[int]:
 
 def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     """From the headers alone, so that a file that is too large is refused at once."""
-    with embeddings._reading(path):
-        return embeddings._shapes(path)
+    with embeddings.reading(path):
+        return embeddings.stored_shapes(path)
 
 
 def finite_rows(rows: np.ndarray, path: Path, first: int = 0) -> np.ndarray:

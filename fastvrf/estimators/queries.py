@@ -112,7 +112,7 @@ def _in_order(table: Table, width: int) -> list[int]:
 
 
 def _arrays(encoder: Encoder, width: int, path: Path) -> Iterator[Batch]:
-    with embeddings._reading(path), _mapped(path) as (shape, read):
+    with embeddings.reading(path), _mapped(path) as (shape, read):
         if len(shape) != 2 or shape[1] != width:
             raise InputError(f"{path} has shape {list(shape)}; the model takes [m, {width}]")
         step = max(CELLS // width, 1)

@@ -60,7 +60,9 @@ class SpectralRidge(RidgeRegression):
             alpha = krr_solve(gram(covariance, x, **options), y, **solving)
             budget = CPU_GRAM_FLOATS if x.is_cpu else GPU_GRAM_FLOATS
             parts = query.split(max(1, budget // max(1, alpha.shape[:-1].numel())), -2)
-            return torch.cat([gram(covariance, part, x, **options) @ alpha for part in parts], -2)
+            # A gram is centred on its first points: on the queries, a far one would spoil the rest.
+            fitted = [gram(covariance, x, part, **options).mT @ alpha for part in parts]
+            return torch.cat(fitted, -2)
         draws, bias = self.draws, self.bias
         if self.training and self.resample:
             draws, bias = torch.randn_like(draws), uniform_biases(len(bias), like=bias)

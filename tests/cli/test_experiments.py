@@ -198,6 +198,8 @@ def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):
         ("plot curves five maml --label one --out a.png", "2 runs but 1 of --label"),
         ("plot bases maml --out a.png", "maml has no random features"),
         ("plot bases five five --episodes 2 --out a.png", "give each a --label"),
+        ("train sine --out run --no-validate --validations 2", "not both"),
+        ("train sine --out run --no-infer --context cell", "--context is for inferred bases"),
         ("compare five nowhere", "nowhere is not a run"),
     ],
 )

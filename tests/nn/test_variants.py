@@ -67,13 +67,21 @@ def test_the_exact_limit_takes_queries_in_parts(monkeypatch):
     head, inputs, sizes = make(bases="exact"), task(2), []
     whole, gram = head(*inputs), spectral_ridge.gram
     monkeypatch.setattr(spectral_ridge, "CPU_GRAM_FLOATS", 2 * 7 * 3)
-    monkeypatch.setattr(
-        spectral_ridge,
-        "gram",
-        lambda k, x, *rest, **how: sizes.append(x.shape[-2]) or gram(k, x, *rest, **how),
-    )
+
+    def watched(covariance, *points, **options):
+        sizes.append(points[-1].shape[-2])
+        return gram(covariance, *points, **options)
+
+    monkeypatch.setattr(spectral_ridge, "gram", watched)
     torch.testing.assert_close(head(*inputs), whole)
     assert sizes == [7, 3, 1]
+
+
+def test_a_far_query_leaves_the_others_alone():
+    head, (x, y, query) = make(bases="exact", normalise=False).float(), (p.float() for p in task())
+    alone = head(x / 3, y, query[1:] / 3)
+    query[0] = 1e5
+    torch.testing.assert_close(head(x / 3, y, query / 3)[1:], alone, atol=1e-4, rtol=0)
 
 
 def test_samples_average_the_predictions_of_independent_bases():
