@@ -198,7 +198,7 @@ def gp_predict(
     system = factorise(gram(covariance, x), noise_variance, mask, jitter)
     if check:
         raise_if_failed(system.info)
-    cross = _real_rows(gram(covariance, x, query), mask)
+    cross = _real_rows(gram(covariance, x, apart_from(x, query)), mask)
     mean = cross.mT @ torch.cholesky_solve(_real_rows(y, mask), system.factor)
     if variance is None:
         return Posterior(mean, None)
@@ -208,6 +208,11 @@ def gp_predict(
         return Posterior(mean, spread.expand(*mean.shape[:-1], -1))
     spread = (diagonal(covariance, query) - white.square().sum(-2)).clamp(min=0)
     return Posterior(mean, spread.expand(mean.shape[:-1]))
+
+
+def apart_from(x: Tensor, query: Tensor) -> Tensor:
+    """Queries that are the support itself must not look like a self-gram's ``x2 is x``."""
+    return query.view_as(query) if query is x else query
 
 
 def without_padding(x: Tensor, mask: Tensor | None) -> Tensor:

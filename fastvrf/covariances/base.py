@@ -23,6 +23,13 @@ class Covariance(ABC):
 
     __array_ufunc__ = None  # so that a NumPy scalar leaves `scalar * covariance` to us
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A new formula does not inherit the diagonal that was written for another."""
+        super().__init_subclass__(**options)
+        owner: Any = next(base for base in cls.__mro__ if "diagonal" in vars(base))
+        if "formula" in vars(owner) and owner.formula is not cls.formula:
+            cls.diagonal = Covariance.diagonal  # type: ignore[method-assign]
+
     @abstractmethod
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
         """``[..., n, d]`` and ``[..., m, d]`` to ``[..., n, m]``. In a self-gram, ``x2 is x``."""

@@ -26,8 +26,8 @@ class Matern(Covariance):
 
     def __post_init__(self) -> None:
         check_number("lengthscale", self.lengthscale, positive=True)
-        if self.nu not in (1.5, 2.5):
-            raise ValueError(f"nu is {self.nu!r}; it must be 1.5 or 2.5")
+        if isinstance(self.nu, Tensor) or self.nu not in (1.5, 2.5):
+            raise ValueError(f"nu is {self.nu!r}; it must be the number 1.5 or 2.5")
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
         square = 2 * self.nu * scaled_squared_distances(x, x2, self.lengthscale)

@@ -30,9 +30,9 @@ class Polynomial(Covariance):
         check_number("offset", self.offset)
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
-        return self.of_products(inner_products(x, x2))
+        return self._of_products(inner_products(x, x2))
 
-    def of_products(self, products: Tensor) -> Tensor:
+    def _of_products(self, products: Tensor) -> Tensor:
         """The gram, from that of ``Linear``."""
         return (products + per_task(self.offset, 2)) ** int(self.degree)
 

@@ -71,7 +71,7 @@ def evaluate(covariance: Any, points: dict[str, Tensor], *options: Any) -> Tenso
         operator, parameters = fused.operator_for(covariance, points["x"])
         return apply(operator, points | parameters, *options)[0]
     if kind is Polynomial:
-        return covariance.of_products(apply(fused.LINEAR, points, *options)[0])
+        return covariance._of_products(apply(fused.LINEAR, points, *options)[0])
     if kind is Scaled:
         return evaluate(covariance.covariance, points, *options) * per_task(covariance.scale, 2)
     if kind is Sum or kind is Product:
@@ -83,9 +83,15 @@ def evaluate(covariance: Any, points: dict[str, Tensor], *options: Any) -> Tenso
         return _check_result("covariance", covariance(x, x2), x, (x.shape[-2], x2.shape[-2]))
 
 
-def evaluate_diagonal(covariance: CovarianceLike, x: Tensor) -> Tensor:
+def evaluate_diagonal(covariance: CovarianceLike, x: Tensor, task_dims: int) -> Tensor:
     with _without_autocast(x):
-        return _check_result("covariance.diagonal", diagonal(covariance, x), x, (x.shape[-2],))
+        result = _check_result("covariance.diagonal", diagonal(covariance, x), x, (x.shape[-2],))
+    if result.dim() > task_dims + 1:  # a whole gram, or a column that a sum has broadcast
+        raise ValueError(
+            f"covariance.diagonal returned shape {list(result.shape)} for points of shape "
+            f"{list(x.shape)}; in every part of the covariance it must return [..., {x.shape[-2]}]"
+        )
+    return result
 
 
 def _without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:

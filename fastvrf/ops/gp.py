@@ -11,7 +11,7 @@ from fastvrf.ops.density import LOG_DENSITY
 from fastvrf.ops.fused import LINEAR
 from fastvrf.ops.solve import krr_solve
 from fastvrf.ops.wiring import apply
-from fastvrf.reference import Posterior, without_padding
+from fastvrf.reference import Posterior, apart_from, without_padding
 
 
 def gp_log_marginal(
@@ -96,6 +96,7 @@ def gp_predict(
     points = {"x": x, "y": y, "query": query}
     covariance, t = _checked(covariance, points, noise_variance, mask, options)
     x, y, query, noise = t["x"], t["y"], t["query"], t["noise_variance"]
+    query = apart_from(x, query)
     prior = exact.evaluate(covariance, {"x": x}, *options)
     cross = exact.evaluate(covariance, {"x": x, "x2": query}, *options)  # [..., n, m]
     if mask is not None:
@@ -111,8 +112,8 @@ def gp_predict(
     alpha, beta = solved.split([y.shape[-1], cross.shape[-1]], -1)
     mean = _transposed_times(cross, alpha, options)
     if variance == "diagonal":
-        spread = exact.evaluate_diagonal(covariance, query) - (cross * beta).sum(-2)
-        return Posterior(mean, spread.clamp(min=0))
+        spread = exact.evaluate_diagonal(covariance, query, cross.dim() - 2)
+        return Posterior(mean, (spread - (cross * beta).sum(-2)).clamp(min=0))
     spread = exact.evaluate(covariance, {"x": query}, *options)
     spread = spread - _transposed_times(cross, beta, options)
     return Posterior(mean, (spread + spread.mT) / 2)

@@ -113,7 +113,42 @@ def test_a_subclass_keeps_its_own_formula_and_gets_a_diagonal():
 
     x = Leaves()(4, WIDTH)
     assert_same(fastvrf.gram(Doubled(1.0), x), fastvrf.gram(np.float64(2) * RBF(1), x))
+    assert_same(Doubled(1.0).diagonal(x), torch.full((TASKS, 4), 2.0, dtype=x.dtype))
     assert_same((3 * Rational()).diagonal(x), torch.full((TASKS, 4), 3.0, dtype=x.dtype))
+
+
+def test_a_diagonal_is_inherited_unless_it_was_written_for_another_formula():
+    class Stationary(Covariance):
+        def diagonal(self, x):
+            return x.new_ones(x.shape[:-1])
+
+    class Rational(Stationary):
+        formula = staticmethod(rational_quadratic)
+
+    class Renamed(RBF):
+        pass
+
+    assert (Rational.diagonal, Renamed.diagonal) == (Stationary.diagonal, RBF.diagonal)
+
+
+@pytest.mark.parametrize("wrong", [lambda x: x @ x.mT, lambda x: x.square().sum(-1, keepdim=True)])
+def test_a_diagonal_with_a_dimension_too_many_is_named(wrong):
+    def linear(x, x2):
+        return x @ x2.mT
+
+    linear.diagonal, x = wrong, torch.eye(3)
+    with pytest.raises(ValueError, match=r"diagonal returned shape \[3, 3\]"):
+        fastvrf.gp_predict(RBF(1.0) + linear, x, x, x, 0.1)
+
+
+@pytest.mark.parametrize("module", [fastvrf, reference])
+def test_predicting_at_the_support_itself_is_as_at_a_copy_of_it(module):
+    def white(x, x2):
+        return torch.eye(x.shape[-2], x2.shape[-2], dtype=x.dtype) * (x2 is x)
+
+    x = Leaves()(4, WIDTH)
+    itself, copy = (module.gp_predict(RBF(1.0) + white, x, x, at, 0.1) for at in (x, x.clone()))
+    assert_same(itself, copy)
 
 
 def test_a_users_function_escapes_autocast():
@@ -131,6 +166,7 @@ def test_a_users_function_escapes_autocast():
         (lambda: RBF([1.0, 2.0]), TypeError, "lengthscale is of type list"),
         (lambda: RBF(torch.ones(2)), ValueError, r"lengthscale has width 2 .* \[\.\.\., 3\]"),
         (lambda: Matern(1.0, nu=0.5), ValueError, "nu is 0.5"),
+        (lambda: Matern(1.0, nu=torch.tensor(1.5)), ValueError, "nu is tensor"),
         (lambda: Polynomial(2.5, 1.0), TypeError, "degree is of type float"),
         (lambda: Polynomial(0, 1.0), ValueError, "degree is 0"),
         (lambda: Polynomial(2, -1.0), ValueError, "offset is -1.0"),
