@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 from fastvrf.training import evaluation
+from fastvrf.training.figures import canvas
 from tests.data import layouts
 
 BRIEFLY = "--data sets --out run --steps 2 --tasks 1"
@@ -48,6 +49,16 @@ def test_a_temperature_is_fitted_on_other_tasks_of_validation_classes(fastvrf, m
     assert seen == [(split, range(9)), ("val", range(9, 18)), (split, range(9))]
     assert result["ece"] < result["ece_uncalibrated"]
     assert result["temperature"] < 1
+
+
+def test_the_latent_plot_has_one_colour_for_each_class(fastvrf, monkeypatch):
+    name, figures = layouts.embeddings(Path("sets")), []
+    fastvrf(f"train {name} {BRIEFLY} --method dkt --latent 2 --way 2 --queries 1 --no-validate")
+    monkeypatch.setattr(canvas, "save", lambda figure, path: figures.append(figure))
+    fastvrf("plot latent run --out figure.png")
+    [dots] = figures[0].axes[0].collections
+    assert list(dots.colorbar.get_ticks()) == [0, 1, 2, 3, 4]
+    assert len({dots.to_rgba(number) for number in range(5)}) == dots.cmap.N == 5
 
 
 @pytest.mark.parametrize(
