@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fastvrf.backends import BACKENDS
+from tests.ops.problems import COVARIANCES, PROCESSES
 
 
 class Target(NamedTuple):
@@ -12,6 +13,31 @@ class Target(NamedTuple):
     name: str
     device: str = "cpu"
     simulated: bool = False
+
+
+# These test code that all operators and back ends share, and no kernel.
+WIRING = {
+    "test_autograd.py",
+    "test_tracing.py",
+    "test_half_precision_inputs_give_float32",
+    "test_autocast_and_global_flags_change_no_accuracy",
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    """Simulation is slow, so ``full`` gets the exact covariances' cases that repeat others."""
+    if torch.cuda.is_available():
+        return
+    for item in items:
+        case = item.callspec.params if hasattr(item, "callspec") else {}
+        if item.path.parent.name != "ops" or "cuda" not in (case.get("native"), case.get("target")):
+            continue
+        repeated = PROCESSES if item.path.name == "test_layouts.py" else ()  # made of the others
+        if WIRING & {item.path.name, item.originalname}:
+            repeated = COVARIANCES
+        if case.get("name") in repeated:
+            item.add_marker(pytest.mark.full)
 
 
 def _target(name, monkeypatch):

@@ -34,8 +34,8 @@ GRAMS = [name for name in NAMES if name.startswith("gram_")]
 COVERED = {"gram_linear", "gram_rbf", "gram_matern32", "gram_matern52"}
 
 
-def each_of(names):
-    cases = [pytest.param(n, marks=pytest.mark.full if n in COVERED else ()) for n in names]
+def each_of(names, covered=COVERED):
+    cases = [pytest.param(n, marks=pytest.mark.full if n in covered else ()) for n in names]
     return pytest.mark.parametrize("name", cases)
 
 

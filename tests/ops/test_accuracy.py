@@ -15,6 +15,7 @@ from tests.ops.problems import (
     Sizes,
     assert_accurate,
     call,
+    each_of,
     error_ratios,
     evaluate,
     every_dtype,
@@ -78,7 +79,7 @@ def test_large_shapes(native, name, dtype, sizes, threads):
     assert_accurate(name, native, lambda seed: problem(name, sizes, dtype, seed=seed))
 
 
-@every_operator
+@each_of(NAMES, covered=COVARIANCES)  # which have no draws
 @every_dtype
 @pytest.mark.parametrize("gaussian", [False, True])
 def test_fixed_draws(cpu, name, dtype, gaussian, threads):

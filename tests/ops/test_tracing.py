@@ -9,6 +9,8 @@ import fastvrf
 from fastvrf.ops.operator import OPERATORS
 from tests.ops.conftest import Target
 from tests.ops.problems import (
+    GRAMS,
+    NAMES,
     Sizes,
     assert_same,
     call,
@@ -19,6 +21,9 @@ from tests.ops.problems import (
     problem,
     ragged,
 )
+
+# Tracing is slow. The processes trace grams too, and opcheck takes each gram's own operator.
+every_traced = each_of(NAMES, covered=GRAMS)
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +56,7 @@ class Model(torch.nn.Module):
         return call(self.name, tensors, backend=self.backend)
 
 
-@every_operator
+@every_traced
 def test_one_compilation_serves_many_sizes(native, name):
     assert_one_compilation_serves(native, name)
 
@@ -111,7 +116,7 @@ def test_a_failed_task_is_nan_when_compiled(target):
     assert alpha.isnan().all((1, 2)).tolist() == [False, True]
 
 
-@every_operator
+@every_traced
 @pytest.mark.parametrize("strict", [False, True], ids=["non-strict", "strict"])
 def test_export(cpu, name, strict, tmp_path):
     tensors = inputs(name, cpu, Sizes())
