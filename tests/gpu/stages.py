@@ -96,7 +96,7 @@ def _training(out: Path, real: bool) -> Stage:
     options = [*device, "--json", *(["--backend", "cuda"] if real else [])]
     train = [*fastvrf, "train", "sine", "--steps", "500" if real else "3", "--overwrite", *options]
     commands = [
-        [*train, "--out", f"{out}/sine"],
+        [*train, "--out", f"{out}/sine", "--bases", "256", "--context", "cell", "--tasks", "16"],
         *([[*train, "--out", f"{out}/sine-graph", "--graph"]] if real else []),
         [*fastvrf, "eval", f"{out}/sine", *options],
     ]
