@@ -14,8 +14,13 @@ from fastvrf.nn.support_norm import SupportNorm
 from fastvrf.training.recipes import recipe
 
 
+BACKBONES = {"omniglot": "conv4-256", "sine": "mlp"}
+
+
 def model_of(dataset, method, **options):
-    return build_model(recipe(dataset, method=method, **options)).double()
+    return build_model(
+        recipe(dataset, method=method, backbone=BACKBONES[dataset], **options)
+    ).double()
 
 
 def features():

@@ -44,5 +44,5 @@ def test_muon_takes_the_backbones_filters_and_adamw_the_rest():
         type(optimiser): {weight for group in optimiser.param_groups for weight in group["params"]}
         for optimiser in build_optimisers(model, config, torch.device("cpu"), capturable=False)
     }
-    filters = {weight for weight in model.backbone.parameters() if weight.ndim == 4}
+    filters = {weight for weight in model.backbone.parameters() if weight.ndim > 1}
     assert owned == {Muon: filters, torch.optim.AdamW: set(model.parameters()) - filters}
