@@ -12,7 +12,7 @@ UPDATE_RMS = 0.2  # about AdamW's, so that one learning rate serves both
 
 
 class Muon(torch.optim.Optimizer):
-    """Unlike ``torch.optim.Muon`` it takes filters, and works in float32, which a CPU is fast at."""
+    """Unlike ``torch.optim.Muon`` it takes filters, and works in float32, as suits a CPU."""
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
         """Each group has its ``params``, ``lr`` and ``weight_decay``."""

@@ -13,7 +13,6 @@ from fastvrf.methods.table import build_model
 from fastvrf.nn.support_norm import SupportNorm
 from fastvrf.training.recipes import recipe
 
-
 BACKBONES = {"omniglot": "conv4-256", "sine": "mlp"}
 
 
