@@ -14,6 +14,7 @@ from fastvrf.nn.backbones import Backbone
 from fastvrf.nn.support_norm import normalise_by_support
 
 Weights = dict[str, Tensor]
+LONGEST_STEP = 0.5  # in regression, where squared error lets the inner steps of a rare task diverge
 ACTIVATIONS_PER_INPUT = 256  # what a backward pass keeps, for each number of an input
 QUERY_INPUTS = 2**20  # numbers in the queries that one pass of an evaluation takes
 
@@ -49,11 +50,18 @@ class MAML(Method):
         with torch.no_grad():  # first order: the change counts as a constant
             for _ in range(self.steps):
                 slopes = grad(self._misfit)(change, start, support, y)
-                change = {name: change[name] - self.rate * slopes[name] for name in change}
+                rate = self._rate(slopes)
+                change = {name: change[name] - rate * slopes[name] for name in change}
         together = self.training or self._transductive
         parts = [query] if together else query.split(max(len(support), QUERY_INPUTS // self.inputs))
         outputs = (self._outputs(change, start, torch.cat([support, part])) for part in parts)
         return torch.cat([part[len(support) :] for part in outputs])
+
+    def _rate(self, slopes: Weights) -> Tensor | float:
+        if self.head is None:
+            return self.rate
+        length = torch.stack([slope.norm() for slope in slopes.values()]).norm()
+        return (LONGEST_STEP / length).clamp(max=self.rate)
 
     def _first_head(self, y: Tensor) -> Weights:
         outputs = y.shape[-1]

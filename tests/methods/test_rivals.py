@@ -42,24 +42,27 @@ def test_r2d2_is_ridge_regression_with_a_constant_feature():
     torch.testing.assert_close(ours[0], theirs, atol=1e-5, rtol=0)
 
 
-def adapted(network, loss, x, y, steps, rate):
+def adapted(network, loss, x, y, steps, rate, longest=torch.inf):
     network = copy.deepcopy(network)
     optimiser = torch.optim.SGD(network.parameters(), rate)
     for _ in range(steps):
         loss(network(x), y).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), longest / rate)
         optimiser.step()
         optimiser.zero_grad()
     return network
 
 
-def test_maml_descends_on_each_support_and_takes_the_gradient_where_it_ends():
+@pytest.mark.parametrize("size", [1, 100])  # of the targets: at 100, steps are cut short
+def test_maml_descends_on_each_support_and_takes_the_gradient_where_it_ends(size):
     model = model_of("sine", "maml", inner_steps=3, inner_rate=0.02)
     episode, gradients = Episode(*torch.randn(4, 2, 5, 1).double()), []
+    episode.support_y.mul_(size)
     start = copy.deepcopy(nn.Sequential(model.backbone, model.head))
     predictions, losses = model(episode)
     losses["prediction"].backward()
     for ours, x, y, query, targets in zip(predictions, *episode, strict=True):
-        network = adapted(start, F.mse_loss, x, y, 3, 0.02)
+        network = adapted(start, F.mse_loss, x, y, 3, 0.02, longest=0.5)
         torch.testing.assert_close(ours, network(query))
         loss = F.mse_loss(network(query), targets) / 2
         gradients.append(torch.autograd.grad(loss, list(network.parameters())))
