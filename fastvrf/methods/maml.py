@@ -46,7 +46,7 @@ class MAML(Method):
     def _solve(self, support: Tensor, y: Tensor, query: Tensor) -> Tensor:
         start = dict(self.backbone.named_parameters()) | self._first_head(y)
         adapting = {name: weight for name, weight in start.items() if weight.requires_grad}
-        change = {name: torch.zeros_like(start[name]) for name in {*adapting, ".weight", ".bias"}}
+        change = {name: torch.zeros_like(start[name]) for name in (*adapting, ".weight", ".bias")}
         with torch.no_grad():  # first order: the change counts as a constant
             for _ in range(self.steps):
                 slopes = grad(self._misfit)(change, start, support, y)
