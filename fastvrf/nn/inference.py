@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from fastvrf.nn.context import CONTEXTS
 
+LOG_VARIANCE_BOUND = 10.0  # of the prior: far past the posterior's 1, and short of overflowing a KL
+
 
 class Gaussian(NamedTuple):
     """A diagonal Gaussian over one basis."""
@@ -78,4 +80,5 @@ class Prior(nn.Module):
     def forward(self, summary: Tensor, query: Tensor) -> Gaussian:
         """One Gaussian for each query, from the support as ``[..., 1, d]`` or ``[..., m, d]``."""
         joined = self.from_query(query) + self.from_support(summary)
-        return Gaussian(*self.output(joined).chunk(2, -1))
+        mean, log_variance = self.output(joined).chunk(2, -1)
+        return Gaussian(mean, log_variance.clamp(-LOG_VARIANCE_BOUND, LOG_VARIANCE_BOUND))

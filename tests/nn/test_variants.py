@@ -84,6 +84,12 @@ def test_a_far_query_leaves_the_others_alone():
     torch.testing.assert_close(head(x / 3, y, query / 3)[1:], alone, atol=1e-4, rtol=0)
 
 
+def test_a_prior_that_strays_leaves_the_kl_finite():
+    head = make().float()
+    nn.init.constant_(head.prior.output[-1].bias, -200.0)
+    assert head.forward_with_kl(*(part.float() for part in task()))[1].isfinite().all()
+
+
 def test_samples_average_the_predictions_of_independent_bases():
     head, inputs, each = make(), task(2), []
     head.redraw(8, samples=3)
