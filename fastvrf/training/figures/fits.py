@@ -39,7 +39,9 @@ def fits(trials: Labelled, shots: Sequence[int], functions: int) -> Figure:
                 axes.plot(*_flat(query, fitted), color=colours[label], label=legend)
         axes.plot(*_flat(x, y), "k^", label="support")
         axes.set(title=f"{shot}-shot", xlabel="x", ylabel="y")
-        axes.legend(fontsize="x-small")
+        low, high = axes.get_ylim()
+        axes.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
+        axes.legend(fontsize="x-small", loc="upper center", ncols=2)
     return figure
 
 
