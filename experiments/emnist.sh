@@ -2,9 +2,11 @@
 # DKT from Omniglot to EMNIST, without augmentation and with it.
 set -euo pipefail
 
-fastvrf train omniglot-emnist --resume --method dkt --out runs/emnist/plain
+quick=(--way 20 --queries 3 --optimiser muon --schedule one-cycle --learning-rate 4e-3
+  --weight-decay 0.1)
+fastvrf train omniglot-emnist --resume --method dkt --out runs/emnist/plain --minutes 9
 fastvrf train omniglot-emnist --resume --method dkt --out runs/emnist/augmented --augment \
-  --steps 1600 --validations 2
+  --backbone res6 "${quick[@]}" --steps 1600 --validations 2
 for run in plain augmented; do
   for shot in 1 5; do
     fastvrf eval runs/emnist/$run --way 5 --shot $shot --episodes 3000 --calibrate
