@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.data.errors import InputError
+from fastvrf.methods.labels import one_hot
 from fastvrf.methods.spec import Bases
 
 TASK_FLOATS = 2**28  # above this, evaluation takes a task's queries in parts
@@ -111,8 +112,7 @@ def take_turns(episode: Episode, turns: int) -> Episode:
     support_x, support_y, query_x, query_y = episode
     n, classes = support_x.shape[1], not query_y.is_floating_point()
     if classes:
-        numbers = torch.arange(support_y.shape[-1], device=query_y.device)
-        query_y = (query_y[..., None] == numbers).to(support_y.dtype)
+        query_y = one_hot(query_y, support_y)
     x, y = (
         torch.stack([points.roll(-n * turn, 1) for turn in range(turns)], 1).flatten(0, 1)
         for points in (torch.cat([support_x, query_x], 1), torch.cat([support_y, query_y], 1))

@@ -12,6 +12,7 @@ from fastvrf.nn.class_means import attend, class_means, span_factors
 from fastvrf.nn.context import CONTEXTS
 from fastvrf.nn.inference import Gaussian, PairEncoder, Posterior, Prior, kl_divergence
 from fastvrf.nn.spectral_ridge import SpectralRidge
+from fastvrf.reference import _real_rows
 
 PRIORS = ("concat", "attention")
 
@@ -135,8 +136,8 @@ class MetaVRFHead(SpectralRidge):
         require_tasks(x, y, query, mask)
         if self.mean is not None and y.shape[-1] != self.mean.out_features:
             raise ValueError(f"y has width {y.shape[-1]} but targets is {self.mean.out_features}")
-        x, y = self._features(_real(x, mask)), _real(y, mask).to(self.draws.dtype)
-        points = x if self.pairs is None else _real(self.pairs(x, y), mask)
+        x, y = self._features(_real_rows(x, mask)), _real_rows(y, mask).to(self.draws.dtype)
+        points = x if self.pairs is None else _real_rows(self.pairs(x, y), mask)
         count = max(x.shape[-2], 1) if mask is None else mask.sum(-1, keepdim=True).clamp(min=1)
         return _Task(x, y, self._features(query), mask, points.sum(-2) / count)
 
@@ -169,10 +170,6 @@ class MetaVRFHead(SpectralRidge):
         if self.mean is None:
             return self._scaled(self._regress(x, y, query, mask, mean, std))
         return self.mean(query) + self._regress(x, y - self.mean(x), query, mask, mean, std)
-
-
-def _real(rows: Tensor, mask: Tensor | None) -> Tensor:
-    return rows if mask is None else torch.where(mask[..., None], rows, 0)
 
 
 def _no_autocast(device: torch.device) -> AbstractContextManager:

@@ -24,7 +24,6 @@ class Score(NamedTuple):
     mean: float
     ci95: float  # half the width of the interval
     episodes_per_second: float  # once the stored inputs are embedded
-    embedding_seconds: float
     each: Tensor  # [episodes], for comparing models on the same tasks
 
 
@@ -47,11 +46,7 @@ def evaluate(
     report: Report = lambda done: None,
 ) -> Score:
     """The mean score of episodes 0 to ``episodes - 1``. Leaves the model in evaluation mode."""
-    start = _clock(model)
-    embedded = embed(model, tasks)
-    seconds = _clock(model) - start
-    result = score(model, embedded, shape, episodes, seed, report)
-    return result._replace(embedding_seconds=seconds)
+    return score(model, embed(model, tasks), shape, episodes, seed, report)
 
 
 @torch.no_grad()
@@ -84,7 +79,7 @@ def score(
     distributed.summed(each)
     seconds = _clock(model) - start
     metric = "accuracy" if isinstance(embedded, ClassTasks) else "mse"
-    return Score(metric, *mean_and_ci95(each), episodes / seconds, 0.0, each)
+    return Score(metric, *mean_and_ci95(each), episodes / seconds, each)
 
 
 @torch.no_grad()
