@@ -132,6 +132,8 @@ def always(condition: bool) -> bool:
     """Whether it holds for every size that the program may meet. It constrains none."""
     if not torch.compiler.is_exporting():
         return condition
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # it imports sympy
-
+    try:  # only now, since it imports sympy
+        from torch.fx.experimental.symbolic_shapes import statically_known_true
+    except ImportError:
+        return condition is True
     return statically_known_true(condition)

@@ -51,6 +51,16 @@ def test_a_constant_result_is_marked_as_torch_marks_it():
     assert vars(ours) == vars(torch.compiler.assume_constant_result(theirs))
 
 
+def test_without_torchs_proofs_an_export_trusts_only_plain_truths(monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    monkeypatch.setitem(sys.modules, "torch.fx.experimental.symbolic_shapes", None)
+    assert [compat.always(condition) for condition in (True, False, object())] == [
+        True,
+        False,
+        False,
+    ]
+
+
 def private_names(source):
     """Those reached from an import of torch, in generated code too, and those that tensors have."""
     nodes, roots = list(ast.walk(ast.parse(source))), {"torch"}
