@@ -14,7 +14,7 @@ SOLVER = "fastvrf/backends/cuda/solver.py"  # a test that runs any of this may r
 # Words of a mutant's path, and of the tests that were written for that code.
 HOMES = {
     "radial|centre|mixture|cuda_pairs": r"past_a_tile.*cuda",
-    "first_use|small_problems|verdicts|launch.py": "test_first_use",
+    "first_use|small_problems|verdicts|launch.py": "test_first_use|test_verdicts",
     "gpu.py|shapes|cuda.py|cuda_re|watch": "test_replay|test_backend",
     "tuner|probes|tiles": "test_tuner",
     "timings": "test_timings",

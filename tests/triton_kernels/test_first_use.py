@@ -1,10 +1,8 @@
 """The check at first use: a wrong kernel costs the user one warning, and never a wrong answer."""
 
 import contextlib
-import json
 import shutil
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
@@ -17,7 +15,7 @@ from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import verdicts as cuda_verdicts
 from fastvrf.backends.cuda.features import LITTLE_WORK
 from fastvrf.backends.cuda.solver import SolverLaunch
-from fastvrf.backends.cuda.verdicts import KernelError, Verdicts, survey, verdicts_path
+from fastvrf.backends.cuda.verdicts import survey
 from fastvrf.backends.interface import FeatureMap
 from fastvrf.cli import main
 from fastvrf.cli.checks import operators
@@ -433,66 +431,8 @@ def test_the_problem_that_is_judged_is_small(start, checks):
     assert checks[0].build()[0].layout.sizes["D"] == 128  # two tiles
 
 
-def test_verdicts_are_kept_by_card_versions_and_source(simulated, monkeypatch, tmp_path):
-    card = simulated.card(CPU)
-    paths = [verdicts_path(c, "") for c in (card, card._replace(name="Other"))]
-    paths.append(verdicts_path(card._replace(capability=80), ""))
-    paths.append(verdicts_path(card, json))  # any module stands for a build of the solver
-    (tmp_path / "kernel.py").write_text("changed")
-    for change in (
-        lambda: monkeypatch.setattr(torch, "__version__", "9"),
-        lambda: monkeypatch.setattr("triton.__version__", "9"),
-        lambda: monkeypatch.setenv("TRITON_PTXAS_PATH", "other"),
-        lambda: monkeypatch.setattr(watch, "__file__", str(tmp_path / "watch.py")),
-    ):
-        change()
-        paths.append(verdicts_path(card, ""))
-    assert len(set(paths)) == 8
-    assert verdicts_path(card, "") == paths[-1]
-
-
 def test_each_device_has_the_verdicts_of_its_card(start):
     backend = start()
     card = backend.card(CPU)
     backend.card = lambda device: card._replace(name=device.type)
     assert backend.verdicts(CPU).path != backend.verdicts(torch.device("meta")).path
-
-
-def test_a_stored_file_opens():
-    verdicts = Verdicts(Path(__file__).parent / "format-1/verdicts.json")
-    assert verdicts.unchecked(["solve_resident torch.float32", "new"]) == {"new"}
-    with pytest.raises(KernelError, match="errs by"):
-        verdicts.unchecked(["gram_kernel 0123456789abcdef steps"])
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "{",
-        "[]",
-        '{"format": 1, "right": "abc", "wrong": {}}',
-        '{"format": 1, "right": [["a"]], "wrong": {}}',
-        f'{{"format": {cuda_verdicts.FORMAT + 1}, "right": ["a"], "wrong": {{}}}}',
-    ],
-)
-def test_a_damaged_file_says_nothing_and_is_replaced(tmp_path, text):
-    (path := tmp_path / "verdicts.json").write_text(text)
-    verdicts = Verdicts(path)
-    assert verdicts.unchecked(["a"]) == {"a"}
-    verdicts.store(right=["b"])
-    assert Verdicts(path).right == {"b"}
-
-
-def test_a_folder_that_cannot_be_written_does_no_harm(tmp_path):
-    (tmp_path / "file").touch()
-    verdicts = Verdicts(tmp_path / "file" / "verdicts.json")
-    verdicts.store(right=["a"])
-    assert not verdicts.unchecked(["a"])
-
-
-def test_processes_keep_each_others_verdicts(tmp_path):
-    first, second = (Verdicts(tmp_path / "verdicts.json") for _ in range(2))
-    first.store(right=["a"])
-    second.store(wrong={"b": "why"})
-    third = Verdicts(first.path)
-    assert (third.right, third.wrong) == ({"a"}, {"b": "why"})
