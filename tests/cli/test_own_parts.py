@@ -168,6 +168,7 @@ def test_a_table_and_arrays_give_the_same_run_which_learns(fastvrf):
             TABLE,
             "a.csv has no assay",
         ),
+        (lambda t: t.assign(assay=t.assay.mask(t.index == 3, "\0")), TABLE, "a.csv has no assay"),
         (lambda t: t.assign(assay=t.index % 5), TABLE, "has 5 groups, but meta-training needs"),
         (lambda t: t, f"{TABLE} --shot 8", "has 8 examples, but --shot 8 and --queries 1 need 9"),
         (lambda t: t, f"{TABLE} --method protonet", "--method protonet needs classes"),

@@ -112,9 +112,9 @@ def _read_table(path: Path, columns: Columns) -> tuple[np.ndarray, np.ndarray, l
     for block in table.blocks():
         rows.append(table.numbers(block, numeric, f"; {named('ignore')} leaves a feature out"))
         for row, cell in zip(block.rows, block.cells[:, group], strict=True):
-            if not cell.strip():
+            if not (words := unicodedata.normalize("NFC", cell).replace("\0", " ").split()):
                 raise InputError(f"row {row} of {path} has no {columns.group}")
-            groups.append(" ".join(unicodedata.normalize("NFC", cell).replace("\0", " ").split()))
+            groups.append(" ".join(words))
     if not rows:
         raise InputError(f"{path} has no rows below its header")
     numbers = np.concatenate(rows)
