@@ -59,6 +59,12 @@ class _GroupedTasks:
         tasks.inputs, tasks.augmentation = embed_all(embed, self.inputs), None
         return tasks
 
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        """Without a ``Dataset``'s inputs, which may be distorted at random."""
+        inputs = self.inputs if isinstance(self.inputs, Tensor) else None
+        return self.split, self.names, self.counts, self.order, inputs
+
     def _uniforms(self, stream: int, seed: int, indices: range, count: int) -> Tensor:
         return uniforms(seed, stream + SPLITS.index(self.split), indices, count)
 
@@ -192,6 +198,10 @@ class RegressionTasks(_GroupedTasks):
         return Episode(
             x[:, : shape.shot], y[:, : shape.shot], x[:, shape.shot :], y[:, shape.shot :]
         )
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        return *super()._identity, self.targets
 
 
 def _places(ranks: Tensor) -> Tensor:

@@ -86,9 +86,12 @@ def require_episode(name: str, parts: Any) -> Episode:
         )
     if not targets.is_floating_point() and not 0 <= targets.min() <= targets.max() < y.shape[2]:
         raise InputError(f"query_y of {name} must number its classes from 0 to {y.shape[2] - 1}")
-    if x.dtype == torch.uint8 and x.ndim == 3:  # vectors, and no images
-        x, query = x.float(), query.float()
-    return Episode(floats(x), y, floats(query), targets)
+    return Episode(floats(read_vectors(x, 2)), y, floats(read_vectors(query, 2)), targets)
+
+
+def read_vectors(inputs: Tensor, leading: int = 1) -> Tensor:
+    """Bytes stand for 0 to 1 in images. In vectors, such as fingerprints, they are numbers."""
+    return inputs.float() if inputs.dtype == torch.uint8 and inputs.ndim == leading + 1 else inputs
 
 
 def floats(inputs: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -21,6 +21,10 @@ class FunctionTasks(ABC):
     @abstractmethod
     def _draw(self, points: int, seed: int, indices: range) -> tuple[Tensor, Tensor]:
         """x and y on the device, each ``[T, points, 1]``."""
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        return (self.split,)
 
     def most_queries(self, shot: int) -> None:
         return None

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastvrf.data.episodes import Embed, floats
+from fastvrf.data.episodes import Embed, floats, read_vectors
 from fastvrf.errors import InputError
 
 
@@ -45,7 +45,7 @@ class DatasetInputs:
                 item = item[0]  # without its label
             elif pair:
                 raise InputError(f"inputs[{row}] may be a point or a pair; make it a tensor")
-        return _vectors(torch.atleast_1d(_numbers(f"inputs[{row}]", item))[None])[0]
+        return read_vectors(torch.atleast_1d(_numbers(f"inputs[{row}]", item))[None])[0]
 
 
 Inputs = Tensor | DatasetInputs
@@ -57,7 +57,7 @@ def as_inputs(inputs: Any) -> Inputs:
     if not hasattr(inputs, "__array__"):
         return DatasetInputs(inputs)
     tensor = _numbers("inputs", inputs)
-    return _vectors(tensor[:, None] if tensor.ndim == 1 else tensor)
+    return read_vectors(tensor[:, None] if tensor.ndim == 1 else tensor)
 
 
 def as_targets(targets: Any, count: int) -> Tensor:
@@ -113,11 +113,8 @@ def digest(*parts: Any) -> str:
 
 
 def digest_of(tasks: Any) -> str:
-    """Tells one split's tasks from others, by all that decides what a seed draws."""
-    inputs = getattr(tasks, "inputs", None)  # a Dataset's may be distorted at random
-    names = ("split", "names", "counts", "order", "targets", "end", "noise")
-    facts = (getattr(tasks, name, None) for name in names)
-    return digest(type(tasks).__name__, inputs if isinstance(inputs, Tensor) else None, *facts)
+    """Tells tasks from others. Each of our kinds says what decides the tasks that a seed draws."""
+    return digest(type(tasks).__name__, *getattr(tasks, "_identity", ()))
 
 
 def embed_all(embed: Embed, inputs: Inputs) -> Tensor:
@@ -125,11 +122,6 @@ def embed_all(embed: Embed, inputs: Inputs) -> Tensor:
     most, values = (32, 2**19) if inputs.device.type == "cpu" else (1024, 2**24)
     batch = max(1, min(most, values // inputs.shape[1:].numel()))
     return torch.cat([embed(floats(part)) for part in inputs.split(batch)])
-
-
-def _vectors(inputs: Tensor) -> Tensor:
-    """Bytes stand for 0 to 1 in images. In vectors, such as fingerprints, they are numbers."""
-    return inputs.float() if inputs.dtype == torch.uint8 and inputs.ndim == 2 else inputs
 
 
 def _numbers(name: str, values: Any) -> Tensor:

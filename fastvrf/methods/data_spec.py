@@ -10,10 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fastvrf._torch_compat import BatchNorm
 from fastvrf.data.classes import ClassTasks, RegressionTasks
-from fastvrf.data.episodes import Episode, Tasks, TaskShape
-from fastvrf.data.inputs import floats
+from fastvrf.data.episodes import Episode, Tasks, TaskShape, floats
 from fastvrf.errors import InputError
 
 
@@ -105,16 +103,6 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             part.training = mode
 
 
-def for_training(model: nn.Module, backbone: nn.Module) -> None:
-    """Training mode, in which a frozen backbone also keeps its batch norms' statistics."""
-    model.train()
-    weights = list(backbone.parameters())
-    if weights and not any(weight.requires_grad for weight in weights):
-        for part in backbone.modules():
-            if isinstance(part, BatchNorm):
-                part.eval()
-
-
 @contextmanager
 def like_weights(module: nn.Module) -> Iterator[None]:
     """What is added to the module within gets the device, the dtype and the mode that it has."""
@@ -147,8 +135,9 @@ class Standardizer(nn.Module):
         _measure(tasks.targets, self.target_mean, self.target_std)
         if self.input_mean.ndim:
             inputs = floats(torch.cat(list(tasks.inputs.split(4096))))
-            _measure(inputs, self.input_mean, self.input_std)
-            if not inputs.is_floating_point():
+            if inputs.is_floating_point():
+                _measure(inputs, self.input_mean, self.input_std)
+            else:
                 message = "standardize leaves whole-number inputs as they are, as tokens need"
                 warnings.warn(f"{message}; make them floats if they are amounts", stacklevel=1)
 

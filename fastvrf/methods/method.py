@@ -55,6 +55,7 @@ class Method(nn.Module, ABC):
 
     regresses: ClassVar[bool] = True
     _takes_turns: ClassVar[bool] = True  # its loss tells the support from the queries
+    _made_in_training: ClassVar[tuple[str, ...]] = ("standardizer",)  # children, by name
     preprocessing: Preprocessing | None = None
     _image_shape: tuple[int, ...] | None = None  # that it was trained on, where that is known
     _task_shape: TaskShape | None = None  # likewise
@@ -143,6 +144,15 @@ class Method(nn.Module, ABC):
             with like_weights(self):
                 self.build(data)
         self._built, self._data = True, self._data or data
+
+    def _enter_training(self) -> None:
+        """Training mode, in which a frozen backbone also keeps its batch norms' statistics."""
+        self.train()
+        weights = list(self.backbone.parameters())
+        if weights and not any(weight.requires_grad for weight in weights):
+            for part in self.backbone.modules():
+                if isinstance(part, BatchNorm):
+                    part.eval()
 
     def _meet_classes(self, count: int) -> None:
         """It is about to be trained on this many."""

@@ -25,6 +25,7 @@ class Transfer(Method):
     """
 
     _takes_turns = False
+    _made_in_training = (*Method._made_in_training, "classifier")
 
     def __init__(
         self, backbone: nn.Module, inner_steps: int = 100, inner_rate: float = 0.01

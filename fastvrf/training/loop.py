@@ -10,7 +10,6 @@ import torch
 
 from fastvrf import _distributed as distributed
 from fastvrf.data.episodes import Tasks, uniforms
-from fastvrf.methods.data_spec import for_training
 from fastvrf.methods.method import Method
 from fastvrf.runs.checkpoint import Checkpoint, Weights
 from fastvrf.runs.config import Config
@@ -79,7 +78,7 @@ def train(
     In each case ``save`` is given the last good state, and ``model`` is left with its kept weights.
     ``save`` is also called after the first step, after each validation, and at intervals.
     """
-    for_training(model, model.backbone)
+    model._enter_training()
     step = Step(model, config, CudaGraph if graph else None)
     loop = _Loop(step, tasks, config, validation, start, log)
     try:

@@ -38,7 +38,6 @@ SETTINGS = (
     *("batch_size", "optimizer", "optimiser", "learning_rate", "backbone_rate", "schedule"),
     *("weight_decay", "clip", "turns", "augment", "standardize", "validations", "bf16"),
 )
-_MADE_IN_TRAINING = ("standardizer", "classifier")
 
 
 def train(
@@ -119,9 +118,9 @@ def train(
         if validation is not None:
             model.prepare(validation)  # which refuses tasks of the other kind
         config, facts = _config(model, data, tasks, preset, given)
-        config = replace(config, digests=_digests(model, tasks, validation))
         _warn_of(tasks, config, given)
-        folder = None if out is None else Path(out)
+        if folder := None if out is None else Path(out):
+            config = replace(config, digests=_digests(model, tasks, validation))
         stored = stored_config(folder) if folder and not overwrite and resume is not False else None
         if folder and stored:
             require_values(stored, {**facts, **given} if resume else _comparable(config), "")
@@ -219,7 +218,7 @@ def _digests(model: Method, tasks: Tasks, validation: Tasks | None) -> dict[str,
     public = {k: x for k, x in vars(model).items() if k[0] != "_" and k != "training"}
     numbers: dict[str, Any] = {k: float(x) for k, x in public.items() if isinstance(x, Real)}
     numbers |= {k: x for k, x in public.items() if isinstance(x, str)}
-    layers = [part for name, part in model.named_children() if name not in _MADE_IN_TRAINING]
+    layers = [part for name, part in model.named_children() if name not in model._made_in_training]
     return {
         "tasks": digest_of(tasks),
         "validation": digest_of(validation),

@@ -6,7 +6,6 @@ from fastvrf import _distributed as distributed
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import Tasks, TaskShape
 from fastvrf.evaluation.scoring import NotFiniteError, evaluation_shape, score_tasks
-from fastvrf.methods.data_spec import for_training
 from fastvrf.methods.method import Method
 from fastvrf.runs.config import Config
 
@@ -37,5 +36,5 @@ class Validation(NamedTuple):
         except NotFiniteError:
             return None
         finally:
-            for_training(model, model.backbone)
+            model._enter_training()
         return {score.metric: score.mean, "ci95": score.ci95}

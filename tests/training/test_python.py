@@ -6,51 +6,18 @@ import json
 import re
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from PIL import Image
 from torch import nn
 
-from fastvrf import methods
 from fastvrf.cli import main
-from fastvrf.covariances import RBF, Matern
+from fastvrf.covariances import RBF
 from fastvrf.data import ClassTasks, Episode, RegressionTasks, TaskShape, load_dataset
-from fastvrf.data.inputs import digest_of
 from fastvrf.methods import DKT, MAML, R2D2, FeatureTransfer, MetaVRF, Method, Outcome, ProtoNet
 from fastvrf.nn import GPHead, MetaVRFHead, backbones
 from fastvrf.training import evaluate, load_model, train
-
-NINE = [
-    kind
-    for kind in map(vars(methods).get, methods.__all__)
-    if issubclass(kind, Method) and not kind.__abstractmethods__
-]
-
-
-def blobs(seed=0, classes=12):
-    """Only the first four of eight coordinates tell the class."""
-    random = np.random.default_rng(seed)
-    labels = random.permutation(np.arange(classes * 20) % classes)
-    x = random.normal(size=(len(labels), 8)) * np.repeat([0.2, 2], 4)
-    x[:, :4] += random.normal(size=(classes, 4))[labels]
-    return ClassTasks(x, labels)
-
-
-def lines(seed=0, outputs=1, unit=1):
-    random = np.random.default_rng(seed)
-    groups, x = np.arange(600) % 20, random.normal(size=(600, 8))
-    y = x[:, :1] * random.normal(size=(20, outputs))[groups] + 3
-    return RegressionTasks(x * unit, y * unit, groups)
-
-
-def network(seed=0):
-    torch.manual_seed(seed)
-    return nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Dropout(0.05), nn.Linear(16, 6))
-
-
-def assert_same(first, second):
-    torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
+from tests.training.toys import NINE, assert_same, blobs, lines, network
 
 
 @pytest.mark.parametrize("kind", NINE)
@@ -119,18 +86,6 @@ def test_maml_says_that_an_earlier_optimizer_misses_its_copy():
         model(blobs().sample(TaskShape(2, 2, 2), 0, range(1)))
 
 
-def test_rows_may_be_lists_of_scalars():
-    x, labels = torch.randn(8, 3), torch.arange(8) % 2
-    for rows in (x, (x > 0).numpy()):
-        assert ClassTasks([list(row) for row in rows], labels).inputs.shape == (8, 3)
-
-
-def test_standardize_says_that_it_leaves_whole_numbers():
-    tasks = RegressionTasks(torch.arange(60)[:, None] % 6, torch.randn(60), torch.arange(60) % 2)
-    with pytest.warns(UserWarning, match="make them floats"):
-        train(R2D2(nn.EmbeddingBag(6, 4)), tasks, steps=1, standardize=True)
-
-
 def dot(x, x2):
     return x @ x2.mT
 
@@ -138,41 +93,6 @@ def dot(x, x2):
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_a_covariance_may_have_no_signature():
     assert evaluate(DKT(network(), torch.jit.script(dot)), blobs(), episodes=2).mean > 0
-
-
-def test_a_run_knows_its_own_covariance(tmp_path):
-    train(DKT(network(), RBF(1.0)), blobs(), steps=1, out=tmp_path)
-    with pytest.raises(ValueError, match=r"^model is not as it was.*resume=True"):
-        train(DKT(network(), RBF(9.0)), blobs(), steps=1, out=tmp_path)
-    with pytest.warns(UserWarning, match="model is not as it was|has finished") as said:
-        train(DKT(network(), RBF(9.0)), blobs(), out=tmp_path, resume=True)
-    assert len(said) == 2
-    with pytest.raises(ValueError, match=r"covariance is '.*:Matern', but '.*:RBF'"):
-        load_model(tmp_path, DKT(network(), Matern(1.0)))
-
-
-@pytest.mark.parametrize("kind", NINE)
-def test_a_trained_model_is_still_that_of_its_run(kind, tmp_path):
-    model = train(kind(network().append(nn.BatchNorm1d(6))), blobs(), steps=1, out=tmp_path)
-    with pytest.warns(UserWarning, match="has finished"):
-        train(model, blobs(), steps=1, out=tmp_path)
-
-
-def test_tasks_that_draw_otherwise_have_other_digests():
-    x, rows = torch.randn(200, 2), torch.arange(200)
-    tasks = [ClassTasks(x, rows // 100), ClassTasks(x, (rows > 50).long())]
-    tasks += [ClassTasks(x.index_fill(0, rows[1:2], 0), rows // 100)]
-    tasks += [load_dataset(name, "test") for name in ("periodic", "periodic-out-of-range")]
-    assert len(set(map(digest_of, tasks))) == len(tasks)
-
-
-def test_pairs_lose_their_labels_and_fingerprints_keep_their_bits():
-    x, labels = torch.arange(8.0), torch.arange(8) % 2
-    pairs, shape = torch.utils.data.TensorDataset(x, labels), TaskShape(2, 1, 3)
-    episodes = [
-        ClassTasks(inputs, labels).sample(shape, 0, range(1)) for inputs in (pairs, x, x.byte())
-    ]
-    torch.testing.assert_close(episodes[1:], episodes[:1] * 2)
 
 
 def test_only_scores_of_the_same_episodes_subtract():
@@ -189,17 +109,6 @@ def test_large_targets_and_a_held_out_split_are_warned_of():
         train(R2D2(network()), lines(unit=100), steps=1)
     with pytest.warns(UserWarning, match="training on the test split"):
         train(R2D2(nn.Linear(1, 2)), load_dataset("sine", "test"), steps=1)
-
-
-def test_a_fault_in_the_validation_data_is_no_divergence():
-    odd = ClassTasks([torch.ones(8)] * 7 + [torch.ones(9)], [0, 1] * 4)
-    with pytest.raises(ValueError, match=r"inputs\[7\] has shape \[9\]"):
-        train(ProtoNet(network()), blobs(), steps=2, validation=odd)
-
-
-def test_tokens_stay_whole_numbers():
-    tasks = ClassTasks(torch.arange(60)[:, None].expand(-1, 3) % 6, torch.arange(60) % 6)
-    assert evaluate(train(ProtoNet(nn.EmbeddingBag(6, 4)), tasks, steps=2), tasks).mean == 100
 
 
 @pytest.mark.parametrize("kind", [MetaVRF, DKT, MAML, FeatureTransfer])
@@ -249,44 +158,6 @@ def test_python_and_the_command_train_the_same_weights(method, tmp_path, capsys)
     assert json.loads(capsys.readouterr().out)["mse"] == score.mean
 
 
-def interrupt(record):
-    if record["step"] == 50:
-        raise KeyboardInterrupt
-
-
-@pytest.mark.parametrize("stop", [interrupt, lambda record: np.int64(record["step"]) == 50])
-def test_the_same_call_goes_on_to_the_same_weights(stop, tmp_path):
-    options = {"steps": 70, "validation": lines(1), "validations": 2, "standardize": True}
-    whole = train(DKT(network(), "rbf"), lines(), **options)
-    if stop is interrupt:
-        with pytest.raises(KeyboardInterrupt):
-            train(DKT(network(), "rbf"), lines(), out=tmp_path, callbacks=[stop], **options)
-    else:
-        train(DKT(network(), "rbf"), lines(), out=tmp_path, callbacks=[stop], **options)
-    with pytest.raises(ValueError, match=r"^learning_rate is 0\.5, but 0\.003 in the run"):
-        train(DKT(network(), "rbf"), lines(), out=tmp_path, learning_rate=0.5, **options)
-    with pytest.raises(ValueError, match=r"^covariance is matern, but rbf in the run"):
-        train(DKT(network(), "matern"), lines(), out=tmp_path, resume=True, **options)
-    with pytest.raises(ValueError, match=r"^tasks is not as it was"):
-        train(DKT(network(), "rbf"), lines(2), out=tmp_path, **options)
-    with pytest.raises(ValueError, match=r"^model is not as it was"):
-        train(DKT(network().append(nn.ReLU()), "rbf"), lines(), out=tmp_path, **options)
-    seen = []
-    resumed = train(
-        DKT(network(1), "rbf"), lines(), out=tmp_path, callbacks=[seen.append], **options
-    )
-    assert_same(resumed, whole)
-    assert seen[0]["step"] >= 50
-    with pytest.warns(UserWarning, match="has finished"):
-        assert_same(train(DKT(network(2), "rbf"), lines(), out=tmp_path, **options), whole)
-    with pytest.raises(ValueError, match="already holds a run; choose another out, or add overw"):
-        train(DKT(network(), "rbf"), lines(), out=tmp_path, resume=False, **options)
-    with pytest.raises(ValueError, match="covariance is 'matern', but 'rbf'"):
-        load_model(tmp_path, DKT(network(), "matern"))
-    with pytest.raises(ValueError, match=r"never makes code load.*load_model\(run, model\)"):
-        load_model(tmp_path)
-
-
 def test_callbacks_get_the_metrics_and_the_callers_state_is_left_alone(tmp_path):
     model, seen = ProtoNet(network()), []
     state = torch.get_rng_state()
@@ -299,19 +170,6 @@ def test_callbacks_get_the_metrics_and_the_callers_state_is_left_alone(tmp_path)
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_standardized_data_may_come_in_any_unit():
-    small, large = (
-        train(DKT(network(), "rbf"), lines(unit=unit), steps=20, standardize=True)
-        for unit in (1, 1024)
-    )
-    task = lines(1).sample(TaskShape(1, 5, 3), 0, range(2))[:3]
-    mean, variance = small.predict_with_variance(*task)
-    scaled = large.predict_with_variance(*(1024 * part for part in task))
-    torch.testing.assert_close(scaled, (1024 * mean, 1024**2 * variance))
-    torch.testing.assert_close(small.predict(*task), mean)
-    assert abs(mean.mean() - 3) < 1
-
-
 def test_fixed_episodes_of_several_shapes():
     tasks, model = blobs(), ProtoNet(network())
     first, second = (tasks.sample(TaskShape(way, 1, 4), 0, range(3)) for way in (2, 5))
@@ -321,32 +179,6 @@ def test_fixed_episodes_of_several_shapes():
         evaluate(model, [first, Episode(*(part[0] for part in first))])
     with pytest.raises(ValueError, match="must number its classes from 0 to 1"):
         evaluate(model, [first._replace(query_y=first.query_y + 1)])
-
-
-def test_every_kind_of_input_gives_the_same_tasks():
-    x, labels = torch.randn(30, 4), torch.arange(30) % 3
-    shape, names = TaskShape(3, 2, 2), pd.Series(list("abc") * 10, index=range(30, 0, -1))
-    expected = ClassTasks(x, labels).sample(shape, 0, range(4))
-    rows = torch.cat([expected.support_x, expected.query_x], 1)
-    classes = labels[torch.cdist(rows, x[None]).argmin(-1)].unflatten(1, (4, 3))
-    assert (classes == classes[:, :1]).all()
-    for inputs in (
-        x.double().numpy(),
-        pd.DataFrame(x.numpy()),
-        list(x),
-        x.tolist(),
-        torch.utils.data.TensorDataset(x, labels),
-    ):
-        torch.testing.assert_close(ClassTasks(inputs, names).sample(shape, 0, range(4)), expected)
-
-
-def test_a_regression_task_has_distinct_rows_of_one_group():
-    rows = torch.arange(60.0)
-    x, y, query, targets = RegressionTasks(rows, -rows, rows % 6).sample(
-        TaskShape(1, 4, 6), 0, range(20)
-    )
-    assert torch.equal(torch.cat([y, targets], 1), -torch.cat([x, query], 1))
-    assert (torch.cat([x, query], 1)[..., 0].sort().values.diff() == 6).all()
 
 
 class Kernel(nn.Module):

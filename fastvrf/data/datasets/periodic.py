@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,10 @@ class PeriodicTasks(FunctionTasks):
     test_queries: int = 195
     end: float = 5.0
     noise: float = 0.1  # its deviation; at 0, the same tasks give their true curves
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        return self.split, self.end, self.noise
 
     def _draw(self, points: int, seed: int, indices: range) -> tuple[Tensor, Tensor]:
         numbers = uniforms(seed, SPLITS.index(self.split), indices, 2 + 2 * points)

@@ -54,6 +54,10 @@ class PoseTasks:
     inputs: Tensor  # [subjects · tilts · yaws, *input]
     test_queries: int = len(YAWS) - 5
 
+    @property
+    def _identity(self) -> tuple[str, list[str], Tensor]:
+        return self.split, self.names, self.inputs
+
     def most_queries(self, shot: int) -> int:
         return len(YAWS) - shot
 
