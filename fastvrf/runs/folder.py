@@ -99,9 +99,16 @@ def _set_up_given(model: Method, config: Config, folder: Path) -> None:
     ours = NAMES.get(type(model)) if config.method in METHODS else None
     for name, value in {"method": ours, **(model._options() or {})}.items():
         theirs = getattr(config, name)
-        moved = is_own(str(value)) and str(theirs).endswith(f":{value.partition(':')[2]}")
-        if value is not None and theirs not in (None, value) and not moved:
+        if value is None or theirs in (None, value):
+            continue
+        if not _may_be_one_part(str(value), str(theirs), by_command=config.digests is None):
             raise InputError(f"the model's {name} is {value!r}, but {theirs!r} in {folder}")
+
+
+def _may_be_one_part(given: str, stored: str, by_command: bool) -> bool:
+    """A part may have moved to another module. A command may have named any variable."""
+    same_name = given.partition(":")[2] == stored.partition(":")[2]
+    return is_own(given) and is_own(stored) and (by_command or same_name)
 
 
 def read_progress(folder: Path) -> Progress:

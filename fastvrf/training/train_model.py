@@ -214,15 +214,16 @@ def _comparable(config: Config) -> dict[str, Any]:
 
 
 def _digests(model: Method, tasks: Tasks, validation: Tasks | None) -> dict[str, str]:
-    """Of what the config cannot tell: the data, the printed layers and the method's numbers."""
+    """Of what the config cannot tell: the data, the layers, what is frozen, and any numbers."""
     public = {k: x for k, x in vars(model).items() if k[0] != "_" and k != "training"}
     numbers: dict[str, Any] = {k: float(x) for k, x in public.items() if isinstance(x, Real)}
     numbers |= {k: x for k, x in public.items() if isinstance(x, str)}
     layers = [part for name, part in model.named_children() if name not in model._made_in_training]
+    frozen = [name for name, x in model.backbone.named_parameters() if not x.requires_grad]
     return {
         "tasks": digest_of(tasks),
         "validation": digest_of(validation),
-        "model": digest(layers, sorted(numbers.items())),
+        "model": digest(layers, frozen, sorted(numbers.items())),
     }
 
 

@@ -178,7 +178,8 @@ class Trainer:
 
 def _is_true(answer: object) -> bool:
     """A callback that ends in some call may return anything, and only a boolean counts."""
-    return str(getattr(answer, "dtype", type(answer).__name__)).endswith("bool") and bool(answer)
+    kind = str(getattr(answer, "dtype", type(answer).__name__))
+    return kind.endswith("bool") and getattr(answer, "ndim", 0) == 0 and bool(answer)
 
 
 def _with_classes(config: Config, classes: int) -> Config:

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from fastvrf.data import load_dataset
-from fastvrf.methods import R2D2
+from fastvrf.methods import DKT, R2D2
 from fastvrf.training import evaluate, load_model
 
 SOURCE = """
@@ -97,6 +97,12 @@ def test_a_model_may_be_passed_instead(fastvrf):
         load_model("run", modules="mine"),
         load_model("run", R2D2(torch.nn.Linear(1, 4))),
     )
+    torch.testing.assert_close(passed.state_dict(), named.state_dict())
+    fastvrf(
+        "train sine --method dkt --backbone mine:Net --covariance mine:bound --steps 1 --out gp"
+    )
+    own = sys.modules["mine"]
+    passed, named = load_model("gp", DKT(own.Net([1]), own.bound)), load_model("gp", modules="mine")
     torch.testing.assert_close(passed.state_dict(), named.state_dict())
 
 

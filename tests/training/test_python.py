@@ -170,6 +170,13 @@ def test_callbacks_get_the_metrics_and_the_callers_state_is_left_alone(tmp_path)
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_only_a_single_truth_stops_the_training():
+    seen = []
+    callbacks = [seen.append, lambda record: torch.ones(2, dtype=torch.bool), lambda record: 1]
+    train(ProtoNet(network()), blobs(), steps=4, callbacks=callbacks)
+    assert seen[-1]["step"] == 4
+
+
 def test_fixed_episodes_of_several_shapes():
     tasks, model = blobs(), ProtoNet(network())
     first, second = (tasks.sample(TaskShape(way, 1, 4), 0, range(3)) for way in (2, 5))

@@ -91,6 +91,12 @@ def test_a_users_child_counts_whatever_its_name(tmp_path):
         train(model(3), blobs(), steps=1, out=tmp_path)
 
 
+def test_a_frozen_backbone_makes_another_model(tmp_path):
+    train(R2D2(network()), blobs(), steps=1, out=tmp_path)
+    with pytest.raises(ValueError, match=r"^model is not as it was"):
+        train(R2D2(network().requires_grad_(False)), blobs(), steps=1, out=tmp_path)
+
+
 def stored_call(out, shift=0, **options):
     """What wrote ``format-3/python``, until a callback stopped it with a step to go."""
     rows = torch.arange(48)
