@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
-import torch
 
 from bench import machine
 
@@ -26,9 +25,7 @@ def turns(config: pytest.Config) -> range:
 
 @pytest.fixture(scope="session")
 def device(pytestconfig: pytest.Config) -> str:
-    # Freeing one large block makes glibc reuse memory from then on, as in any long-running
-    # program. Otherwise the first rivals would pay for fresh pages on every call.
-    torch.empty(31 << 20, dtype=torch.uint8)
+    machine.warm_allocator()
     return pytestconfig.getoption("device")
 
 

@@ -20,7 +20,7 @@ from types import SimpleNamespace
 import torch
 from triton.backends.nvidia import driver as nvidia
 
-from bench import rivals, workloads
+from bench import machine, rivals, workloads
 from bench.workloads import Cell, Workload
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
@@ -94,7 +94,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # no kernel runs, so torch's steps read memory as it was left
-    torch.empty(31 << 20, dtype=torch.uint8)  # malloc then keeps freed memory, as a GPU's pool does
+    machine.warm_allocator()  # malloc then keeps freed memory, as a GPU's pool does
     with tempfile.TemporaryDirectory() as folder:
         backend, workload = idle_backend(Path(folder)), WORKLOADS[options.workload]
         table = {job: measure(backend, job, workload, options.misses) for job in JOBS}

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -27,6 +27,27 @@ def median_time(run: Callable[[], object], device: str, seconds: float = 0.3) ->
         run()
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:] or times)
+
+
+def in_turns(
+    runs: Sequence[Callable[[], object]], turns: int, clock: Callable[[], float], seconds: float = 0
+) -> list[float]:
+    """Each call's median after a warm-up, over at least this many turns and seconds."""
+    times: list[list[float]] = [[] for _ in runs]
+    while len(times[0]) <= turns or sum(sum(own[1:]) for own in times) < seconds:
+        for run, own in zip(runs, times, strict=True):
+            start = clock()
+            run()
+            own.append(clock() - start)
+    return [statistics.median(own[1:]) for own in times]
+
+
+def warm_allocator() -> None:
+    """Freeing one large block makes glibc reuse memory from then on, as in any long program.
+
+    Otherwise the first rivals would pay for fresh pages on every call.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
 
 
 def as_graph(run: Callable[[], tuple[torch.Tensor, ...]]) -> Callable[[], tuple[torch.Tensor, ...]]:

@@ -1,7 +1,6 @@
 """The torch back end against the hand-tuned rival on the large cells, and its memory by D."""
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable
 
@@ -19,13 +18,7 @@ def times(cell: Cell, turns: int, clock: Callable[[], float]) -> list[float]:
     """The median seconds of the torch back end and of the rival, which take turns."""
     inputs = workloads.inputs(cell, "cpu")
     runs = [rivals.ours(cell.job, inputs, "torch"), rivals.tuned(cell.job, inputs)]
-    seconds: list[list[float]] = [[] for _ in runs]
-    for _ in range(1 + turns):
-        for run, own in zip(runs, seconds, strict=True):
-            start = clock()
-            run()
-            own.append(clock() - start)
-    return [statistics.median(own[1:]) for own in seconds]
+    return machine.in_turns(runs, turns, clock)
 
 
 def mebibytes(job: str, bases: int) -> str:
@@ -44,7 +37,7 @@ def main() -> None:
     if args.process_time and torch.get_num_threads() > 1:
         parser.error("--process-time needs OMP_NUM_THREADS=1")
     clock = time.process_time if args.process_time else time.perf_counter
-    torch.empty(31 << 20, dtype=torch.uint8)  # warms the allocator, as in conftest.py
+    machine.warm_allocator()
     print(f"torch {torch.__version__}, threads: {torch.get_num_threads()}\n")
     print("| cell | torch back end, ms | tuned, ms | ours over tuned |\n| --- | --- | --- | --- |")
     for cell in [Cell(job, size) for job in JOBS for size in workloads.LARGE]:

@@ -23,7 +23,9 @@ def solve(
     jitter: float,
     substitute: Callable[[Tensor, Tensor], Tensor] = substitute,
 ) -> Solution:
-    system = factorise(gram, ridge, mask, jitter)
+    system = factorise(gram, ridge, mask, 0.0 if gram.is_cpu else jitter)
+    if gram.is_cpu and jitter and system.info.any():  # which on a GPU would be a wait
+        system = factorise(gram, ridge, mask, jitter)
     if mask is not None:
         y = torch.where(mask[..., None], y, 0)
     alpha = substitute(system.factor, y)

@@ -9,6 +9,7 @@ from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.engine.rewrites import folding
 from fastvrf.reference import KrrSolution
 
 
@@ -142,6 +143,7 @@ _SOLVE = Operator(
     outputs=("alpha",),
     reports=("info",),
     saved=("alpha", "factor", "jitter"),
+    rewriter=folding(y="C"),
 )
 _SOLVE_EX = Operator(
     "krr_solve_ex",
@@ -152,4 +154,5 @@ _SOLVE_EX = Operator(
     outputs=("alpha", "logdet"),
     reports=("info", "jitter"),
     saved=("alpha", "factor", "jitter"),
+    rewriter=folding(y="C"),
 )

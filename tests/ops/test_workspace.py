@@ -36,6 +36,15 @@ def test_the_largest_allocation(name, sizes, shared):
     assert 0 < largest_allocation(lambda: evaluate(name, tensors, wrt=["std"])) <= WORKSPACE
 
 
+@pytest.mark.parametrize(
+    "sizes", [Sizes((8,), d=64, D=12_000), Sizes((400,), d=16, D=1000)], ids=["bases", "tasks"]
+)
+def test_the_gradient_of_bases_that_tasks_share(sizes):
+    tensors = problem("rff_krr", sizes)
+    tensors |= {key: tensors[key][0] for key in ("mean", "std")}
+    assert 0 < largest_allocation(lambda: evaluate("rff_krr", tensors, wrt=["bias"])) <= WORKSPACE
+
+
 def largest_allocation(work):
     """Torch's largest, or all that the C++ holds at once, which the profiler cannot see."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as record:

@@ -107,15 +107,20 @@ def test_right_kernels_are_checked_once_and_remembered(start, checks):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("name", "sizes"),
-    [("rff_fit", Sizes((), n=520, D=8)), ("gram_gaussian_spectrum", Sizes(d=3))],
-    ids=["many rows", "direct differences"],
+    ("name", "sizes", "shared"),
+    [
+        ("rff_fit", Sizes((), n=520, D=8), ()),
+        ("gram_gaussian_spectrum", Sizes(d=3), ()),
+        ("rff_krr", SIZES, ("mean", "std")),
+    ],
+    ids=["many rows", "direct differences", "stacked tasks"],
 )
-def test_other_routes_are_checked_and_replayed(start, checks, name, sizes):
+def test_other_routes_are_checked_and_replayed(start, checks, name, sizes, shared):
     backend = start()
     with warns(0):
         for seed in range(3):
-            assert_right(name, problem(name, sizes, seed=seed))
+            tensors = problem(name, sizes, seed=seed)
+            assert_right(name, tensors | {key: tensors[key][0] for key in shared})
     assert len(checks) == 2
     assert not any(isinstance(replay, int) for replay in backend.replays.values())
 

@@ -2,7 +2,8 @@
 
 A call takes one of three routes:
 
-- direct, in ordinary eager code: the native passes, behind one autograd node if one is needed;
+- direct, in ordinary eager code: the native passes, behind one autograd node if one is needed,
+  unless the call is cheaper as other calls (``rewrites.py``);
 - registered, while torch traces or watches the call: the same passes as two dispatcher operators;
 - formula, under ``torch.func``, in forward mode and for a gradient that will be differentiated:
   plain torch, whose derivatives of any order are right by construction.
@@ -48,6 +49,9 @@ def apply(
         tensors = {name: t if name == "mask" else t.float() for name, t in tensors.items()}
     if route == "formula" or options.backend == "reference" or layout.empty:
         return operator.run_formula(tensors, options, check)
+    rewriter = operator.rewriter
+    if route == "direct" and rewriter and (rewrite := rewriter(operator, tensors, layout)):
+        return rewrite(tensors, functools.partial(_step_of_rewrite, backend, options, check))
     if route == "registered":
         results = torch.ops.fastvrf.forward(
             operator.name, " ".join(tensors), list(tensors.values()), *options
@@ -67,6 +71,18 @@ def apply(
     if check:
         raise_if_failed(results[len(operator.outputs) + operator.reports.index("info")])
     return results
+
+
+def _step_of_rewrite(
+    backend: str | None, options: Options, check: bool, name: str, tensors: dict[str, Tensor]
+) -> Sequence[Tensor]:
+    operator = OPERATORS[name]
+    jitter, check = (options.jitter, check) if "info" in operator.reports else (0.0, False)
+    every = len(operator.outputs) > 1
+    results = apply(
+        operator, tensors, backend, options.precision, options.scale, jitter, check, every
+    )
+    return results if every else results[:1]
 
 
 def layout_of(tensors: dict[str, Tensor], tasks: tuple[int, ...]) -> Layout:

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from fastvrf.backends.interface import Backend, FeatureMap, Features, Gradients, Wanted
-from fastvrf.ops.engine.shapes import DIMS, Layout
+from fastvrf.backends.stacked import StackedFeatures
+from fastvrf.ops.engine.shapes import BASES, DIMS, POINTS, Layout
 
 _ALL = slice(None)
 # A row counts for this many numbers beside its gradient, which also keeps sums over rows short.
 ROW_WORKSPACE = 64
 FEWEST = 64  # rows or bases in a part, which has a multiple: whole tiles, and aligned addresses
+STACKED_POINTS = 2  # a task's points for each column, up to which its z is cheaper than a gradient
 
 
 class Options(NamedTuple):
@@ -40,7 +42,6 @@ class Call:
     layout: Layout
     tensors: dict[str, Tensor]
     needs: Collection[str]  # the totals to make
-    shared: Collection[str]  # those with one value for all tasks
     totals: dict[str, Tensor]
     window: dict[str, slice]
 
@@ -72,9 +73,10 @@ class Call:
         return [replace(self, window=self.window | {letter: window}) for window in windows]
 
     def blocks(self, each: int) -> list["Call"]:
-        """Parts over tasks and then bases, where one basis of one task takes ``each`` numbers."""
-        groups = self.cut("T", each * self.layout.sizes["D"] + self.point_numbers())
-        return [part for group in groups for part in group.cut("D", each)]
+        """Parts over tasks and then bases, of which one takes ``each`` numbers and its gradient."""
+        whole = (each + self.gradient_width()) * self.layout.sizes["D"]
+        groups = self.cut("T", whole + self.point_numbers())
+        return [part for group in groups for part in group.cut("D", each + group.gradient_width())]
 
     def point_numbers(self) -> int:
         """What one task's gradients of its points take, before those that are shared are summed."""
@@ -94,9 +96,9 @@ class Call:
         """Add to a total, if it is needed. ``part`` may be written to later."""
         if part is None or name not in self.needs:
             return
-        index, shared = self._index(name) if self.window else (), name in self.shared
+        index, shared = self._index(name) if self.window else (), name in self.layout.shared
         if shared and len(part) > 1:
-            part = part.sum(0, keepdim=True)
+            part = _sum_of_tasks(part)
         if shared and index:
             index = (_ALL, *index[1:])
         if name in self.totals:
@@ -118,6 +120,8 @@ class Call:
         feature_map = FeatureMap(
             self["omega"], self["bias"], self.get("mean"), self.get("std"), scale
         )
+        if self._stacks():
+            return StackedFeatures(self.backend, x, feature_map, self.options.precision)
         return self.backend.features(x, feature_map, self.options.precision, passes)
 
     def queries(self, support: Features | None) -> Features:
@@ -136,8 +140,11 @@ class Call:
         )
 
     def gradient_width(self) -> int:
-        """The numbers that one basis of one task takes in ``pull_back``'s results."""
-        return self.layout.sizes["d"] + 1 if self.wants("x").bases else 0
+        """The numbers that one basis of one task takes for the gradient of the bases."""
+        if not self.wants("x").bases:
+            return 0
+        width = self.layout.sizes["d"] + 1
+        return 3 * self._points() + math.ceil(width / self.size("T")) if self._stacks() else width
 
     def pull_back(self, points: str, z: Features, left: Tensor | None, right: Tensor) -> None:
         """Add the gradients that follow from left rightᵀ, the gradient of z = z(points)."""
@@ -159,9 +166,28 @@ class Call:
         assert total is not None
         return total
 
+    def _stacks(self) -> bool:
+        """Whether the gradient of shared bases comes from all tasks' points at once."""
+        layout = self.layout
+        if "omega" not in self.needs and "bias" not in self.needs:
+            return False
+        shared = layout.sizes["T"] > 1 and not any(name in layout.own for name in BASES)
+        return shared and self._points() <= STACKED_POINTS * (layout.sizes["d"] + 1)
+
+    def _points(self) -> int:
+        sizes = self.layout.sizes
+        return sum(sizes[DIMS[name][0]] for name in POINTS if name in self.tensors)
+
     def _add_gradients(self, points: str, gradients: Gradients) -> None:
         for name, part in zip((points, "omega", "bias", "mean", "std"), gradients, strict=False):
             self.add(name, part)
 
     def _index(self, name: str) -> tuple[slice, ...]:
         return tuple(self.window.get(letter, _ALL) for letter in "T" + DIMS[name])
+
+
+def _sum_of_tasks(part: Tensor) -> Tensor:
+    """In the order of memory, which is far faster where a back end puts the bases last."""
+    if part.dim() == 3 and part.stride(2) > part.stride(1):
+        return part.mT.sum(0, keepdim=True).mT
+    return part.sum(0, keepdim=True)

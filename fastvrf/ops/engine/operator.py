@@ -16,7 +16,8 @@ from fastvrf.backends import BACKENDS, select
 from fastvrf.backends.interface import Backend
 from fastvrf.ops.engine import gpu, single_call
 from fastvrf.ops.engine.chunking import Call, Options
-from fastvrf.ops.engine.shapes import Layout, flatten, is_shared
+from fastvrf.ops.engine.rewrites import Rewriter
+from fastvrf.ops.engine.shapes import Layout, flatten
 
 OPERATORS: dict[str, "Operator"] = {}
 
@@ -34,6 +35,7 @@ class Operator:
     reports: tuple[str, ...] = ()  # the other results that a caller sees
     saved: tuple[str, ...] = ()  # the results that the backward pass reads
     shown_as: str = ""  # in grad_fn and the profiler, if not by the name that programs store
+    rewriter: Rewriter | None = None  # which may replace an eager call by cheaper ones
 
     def __post_init__(self) -> None:
         OPERATORS[self.name] = self
@@ -114,7 +116,7 @@ class Operator:
         layout: Layout,
         names: Collection[str],
     ) -> list[Tensor]:
-        call = Call(backend, options, layout, flatten(tensors, layout), names, (), {}, {})
+        call = Call(backend, options, layout, flatten(tensors, layout), names, {}, {})
         self.forward(call)
         results = [call.totals[name].contiguous() for name in names]
         if len(layout.batch) == 1:
@@ -129,8 +131,7 @@ class Operator:
         layout: Layout,
         needs: Collection[str],
     ) -> list[Tensor]:
-        shared = [name for name in needs if is_shared(name, tensors[name])]
-        call = Call(backend, options, layout, flatten(tensors, layout), needs, shared, {}, {})
+        call = Call(backend, options, layout, flatten(tensors, layout), needs, {}, {})
         self.backward(call)
         gradients = []
         for name in needs:
@@ -138,7 +139,7 @@ class Operator:
             if total is None:  # y, when the log-determinant is the only output in use
                 total = tensors[name].new_zeros(shape)
             elif total.shape != shape:
-                total = total.reshape(shape if name in shared else layout.shapes[name])
+                total = total.reshape(shape if name in layout.shared else layout.shapes[name])
             gradients.append(_summed(total, tensors[name]))
         return gradients
 

@@ -47,6 +47,8 @@ RESULTS = {
     "slopes": "nm",
     "turns": "nm",
 }
+POINTS = ("x", "x2", "query")
+BASES = ("omega", "bias", "mean", "std")
 PHASES = {"x.phases": "nD", "query.phases": "mD"}  # which a forward pass may leave for the backward
 DIMS = INPUTS | RESULTS | PHASES | {f"{name}.grad": dims for name, dims in RESULTS.items()}
 
@@ -72,6 +74,8 @@ class Layout(NamedTuple):
     device: torch.device
     empty: bool
     half: bool  # whether any tensor has to be widened
+    own: tuple[str, ...]  # the inputs that differ between tasks
+    shared: tuple[str, ...]  # and the others
     shapes: dict[str, tuple[int, ...]]  # of every tensor, with all tasks; see `with_shapes`
     signature: str = ""  # all that was checked, as a key that is quick to hash; see `remembered`
 
@@ -101,7 +105,9 @@ def check(tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = ()) -> Layout:
         sizes.setdefault("m", sizes["n"])
     empty = any(size == 0 for size in sizes.values())
     half = any(tensor.dtype not in (dtype, torch.bool) for tensor in tensors.values())
-    return Layout(batch, sizes, dtype, device, empty, half, {})
+    own = tuple(name for name, tensor in tensors.items() if _has_tasks(name, tensor))
+    shared = tuple(name for name in tensors if name not in own)
+    return Layout(batch, sizes, dtype, device, empty, half, own, shared, {})
 
 
 def with_shapes(layout: Layout) -> Layout:
@@ -128,9 +134,8 @@ def remembered(tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = ()) -> La
     return layout
 
 
-def is_shared(name: str, tensor: Tensor) -> bool:
-    """Whether the tensor has one value for all tasks."""
-    return tensor.shape[: tensor.dim() - len(DIMS[name])].numel() == 1
+def _has_tasks(name: str, tensor: Tensor) -> bool:
+    return any(size != 1 for size in tensor.shape[: tensor.dim() - len(DIMS[name])])
 
 
 def flatten(tensors: Mapping[str, Tensor], layout: Layout) -> dict[str, Tensor]:

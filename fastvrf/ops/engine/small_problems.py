@@ -32,8 +32,7 @@ class Problem:
         self.backend = backend
         self.job = job._replace(options=job.options._replace(scale=None))  # a tiny one hides errors
         self.models = {n: t.detach() for n, t in shapes.flatten(tensors, job.layout).items()}
-        several = job.layout.sizes["T"] > 1
-        self.shared = {name for name, t in tensors.items() if several and shapes.is_shared(name, t)}
+        self.shared = job.layout.shared if job.layout.sizes["T"] > 1 else ()
         letters = [c for c in "TDnmdCQ" if any(c in "T" + DIMS[name] for name in tensors)]
         if "x2" not in tensors and "query" not in tensors and "m" in letters:
             letters.remove("m")  # it is n

@@ -3,22 +3,29 @@
 import math
 
 import torch
+from torch import Tensor
 
 from fastvrf import reference
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.engine.rewrites import Rewrite, Run, Tensors, folding_pays
+from fastvrf.ops.engine.shapes import Layout
 
 
 def _forward(call: Call) -> None:
-    """−(⟨y, α⟩ + C (log det A + n log 2π)) / 2, where A = gram + ridge I and α = A⁻¹ y."""
     y, mask, keep = call["y"], call.get("mask"), "factor" in call.needs
     solution = call.backend.solve(call["gram"], y, call["ridge"], mask, call.options.jitter, keep)
     for name, result in zip(solution._fields, solution, strict=True):
         call.add(name, result)
-    points = call.size("n") if mask is None else mask.sum(1, dtype=y.dtype)
-    constant = solution.logdet + points * math.log(math.tau)
-    fit = (call.real_rows(y) * solution.alpha).sum((1, 2))
-    call.add("density", fit.add_(constant, alpha=call.size("C")).mul_(-0.5))
+    call.add("density", _density(y, mask, solution.alpha, solution.logdet))
+
+
+def _density(y: Tensor, mask: Tensor | None, alpha: Tensor, logdet: Tensor) -> Tensor:
+    """−(⟨y, α⟩ + C (log det A + n log 2π)) / 2, where A = gram + ridge I and α = A⁻¹ y."""
+    points = y.shape[-2] if mask is None else mask.sum(-1, dtype=y.dtype)
+    constant = logdet + points * math.log(math.tau)
+    fit = ((y if mask is None else y.where(mask[..., None], 0)) * alpha).sum((-2, -1))
+    return fit.add_(constant, alpha=y.shape[-1]).mul_(-0.5)
 
 
 def _backward(call: Call) -> None:
@@ -38,6 +45,17 @@ def _backward(call: Call) -> None:
         call.add("ridge", total.diagonal(dim1=1, dim2=2).sum(1))
 
 
+def _rewriter(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | None:
+    """A solve can fold tasks into outputs, which a sum over the outputs cannot."""
+    pays = layout.own == ("y",) and folding_pays(layout, "C", ["y", "alpha"])
+    return _by_solve if pays else None
+
+
+def _by_solve(tensors: Tensors, run: Run) -> list[Tensor]:
+    alpha, logdet = run("krr_solve_ex", tensors)[:2]
+    return [_density(tensors["y"], tensors.get("mask"), alpha, logdet)]
+
+
 LOG_DENSITY = Operator(
     "log_density",
     reference.log_density,
@@ -48,4 +66,5 @@ LOG_DENSITY = Operator(
     reports=("info",),
     saved=("alpha", "factor", "jitter"),
     shown_as="gp_log_marginal",
+    rewriter=_rewriter,
 )

@@ -18,6 +18,7 @@ from fastvrf.covariances import (
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.engine.rewrites import folding
 from fastvrf.ops.exact import inner_products, stationary
 
 PARAMETERS: dict[type, tuple[str, ...]] = {
@@ -57,7 +58,11 @@ def _operator(
     def formula(x: Tensor, x2: Tensor | None = None, **tensors: Tensor) -> Tensor:
         return make(**{key.removeprefix("covariance."): t for key, t in tensors.items()})(x, x2)
 
-    return Operator(f"gram_{name}", formula, (), *passes, ("products",), saved=saved)
+    # Distances are taken about a center, which other tasks' points must not move.
+    rewriter = folding(x="n", x2="m") if make in (Linear, Cosine) else None
+    return Operator(
+        f"gram_{name}", formula, (), *passes, ("products",), (), saved, rewriter=rewriter
+    )
 
 
 LINEAR = _operator("linear", Linear, inner_products.LINEAR)

@@ -123,15 +123,19 @@ def gp_predict(
 
     def posterior(query: Tensor) -> list[Tensor]:
         cross = cross_gram(query)
-        solved = krr_solve(prior, _side_by_side(y, cross), noise, **solve)
-        alpha, beta = solved.split([y.shape[-1], cross.shape[-1]], -1)
+        if cross.dim() == 2 and noise.dim() == 0 and y.dim() > 2:  # only the means have tasks
+            alpha, beta = (krr_solve(prior, side, noise, **solve) for side in (y, cross))
+        else:
+            solved = krr_solve(prior, _side_by_side(y, cross), noise, **solve)
+            alpha, beta = solved.split([y.shape[-1], cross.shape[-1]], -1)
         mean = _transposed_times(cross, alpha, options)
         if variance == "diagonal":
             spread = gram.evaluate_diagonal(covariance, query, cross.dim() - 2)
-            return [mean, (spread - (cross * beta).sum(-2)).clamp(min=0)]
+            spread = (spread - (cross * beta).sum(-2)).clamp(min=0)
+            return [mean, spread.expand(mean.shape[:-1]).contiguous()]
         spread = gram.evaluate(covariance, {"x": query}, *options)
         spread = spread - _transposed_times(cross, beta, options)
-        return [mean, (spread + spread.mT) / 2]
+        return [mean, ((spread + spread.mT) / 2).expand(*mean.shape[:-1], -1).contiguous()]
 
     if variance == "full":
         return Posterior(*posterior(query))

@@ -8,6 +8,7 @@ from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.engine.rewrites import folding
 
 
 def rff_features(
@@ -49,11 +50,17 @@ def _forward(call: Call) -> None:
 
 
 def _backward(call: Call) -> None:
-    for block in call.blocks(call.gradient_width()):
+    for block in call.blocks(0):
         for part in block.rows("n"):
             part.pull_back("x", part.features("x"), None, part["features.grad"].mT)
 
 
 _FEATURES = Operator(
-    "rff_features", reference.rff_features, ("scale",), _forward, _backward, ("features",)
+    "rff_features",
+    reference.rff_features,
+    ("scale",),
+    _forward,
+    _backward,
+    ("features",),
+    rewriter=folding(x="n"),
 )

@@ -8,6 +8,7 @@ from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
 from fastvrf.ops.engine.chunking import FEWEST, Call
 from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.engine.rewrites import folding
 
 
 def rff_gram(
@@ -49,13 +50,13 @@ def rff_gram(
 
 def _forward(call: Call) -> None:
     cross = "x2" in call.tensors
-    for part in _parts(call, 1, 0):
+    for part in _parts(call, 1):
         part.add("products", part.features("x").gram(part.features("x2") if cross else None))
 
 
 def _backward(call: Call) -> None:
     cross = "x2" in call.tensors
-    for part in _parts(call, 3, call.gradient_width()):
+    for part in _parts(call, 3):
         z, grad = part.features("x", passes=3), part["products.grad"]
         if not cross:
             part.pull_back("x", z, grad + grad.mT, z.dense().mT)
@@ -67,19 +68,29 @@ def _backward(call: Call) -> None:
             part.pull_back("x2", z2, grad.mT, z.dense().mT)
 
 
-def _parts(call: Call, copies: int, extra: int) -> list[Call]:
-    """Parts in which a basis takes ``copies`` numbers for each point, and ``extra`` more."""
+def _parts(call: Call, copies: int) -> list[Call]:
+    """Parts in which a basis takes ``copies`` numbers for each point, and its gradient."""
     if "x2" not in call.tensors:
-        return call.blocks(copies * call.size("n") + extra)
-    whole = (copies * (call.size("n") + call.size("m")) + extra) * call.size("D")
+        return call.blocks(copies * call.size("n"))
+    whole = (copies * (call.size("n") + call.size("m")) + call.gradient_width()) * call.size("D")
     row = copies * min(call.size("D"), FEWEST) + call.size("d")  # in the narrowest part of D
     return [
         part
         for group in call.cut("T", whole + call.point_numbers())
         for rows in group.cut("n", row)
         for tile in rows.cut("m", row)
-        for part in tile.cut("D", copies * (tile.size("n") + tile.size("m")) + extra)
+        for part in tile.cut(
+            "D", copies * (tile.size("n") + tile.size("m")) + tile.gradient_width()
+        )
     ]
 
 
-_GRAM = Operator("rff_gram", reference.rff_gram, ("scale",), _forward, _backward, ("products",))
+_GRAM = Operator(
+    "rff_gram",
+    reference.rff_gram,
+    ("scale",),
+    _forward,
+    _backward,
+    ("products",),
+    rewriter=folding(x="n", x2="m"),
+)

@@ -8,6 +8,7 @@ from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.engine.rewrites import folding
 
 
 def rff_predict(
@@ -48,7 +49,7 @@ def _forward(call: Call) -> None:
 
 
 def _backward(call: Call) -> None:
-    for block in call.blocks(2 * call.size("C") + call.gradient_width()):
+    for block in call.blocks(2 * call.size("C")):
         if "weights" in block.needs:
             block.add("weights", block.pull_back_predictions(block["weights"]))
             continue
@@ -58,5 +59,11 @@ def _backward(call: Call) -> None:
 
 
 _PREDICT = Operator(
-    "rff_predict", reference.rff_predict, ("scale",), _forward, _backward, ("predictions",)
+    "rff_predict",
+    reference.rff_predict,
+    ("scale",),
+    _forward,
+    _backward,
+    ("predictions",),
+    rewriter=folding(query="m", weights="C"),
 )

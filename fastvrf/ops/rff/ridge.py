@@ -17,6 +17,8 @@ from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.engine.rewrites import Rewriter, folding
+from fastvrf.ops.rff import orders
 from fastvrf.ops.rff.least_squares import solve_by_qr
 from fastvrf.ops.solve import add_solution, solve
 
@@ -135,11 +137,12 @@ def _forward(call: Call) -> None:
 def _backward(call: Call) -> None:
     n, bases, outputs = call.size("n"), call.size("D"), call.size("C")
     kept = 2 * n * call.backend.keeps_features  # cosines and sines
-    width = kept + 6 * outputs + call.gradient_width()  # and W and its kin
-    for group in call.cut("T", bases * width + call.point_numbers()):
+    each = kept + 6 * outputs  # and W and its kin
+    for group in call.cut("T", bases * (each + call.gradient_width()) + call.point_numbers()):
         if bases < n:
             _primal_backward(group)
         else:
+            width = each + group.gradient_width()
             _dual_backward(group, group.cut("D", width, call.backend.workspace // 2))
 
 
@@ -249,7 +252,7 @@ def _total(parts: list[Call], term: Callable[[Call], Tensor]) -> Tensor:
     return total
 
 
-def _operator(formula: Callable[..., Tensor], output: str) -> Operator:
+def _operator(formula: Callable[..., Tensor], output: str, rewriter: Rewriter) -> Operator:
     return Operator(
         formula.__name__,
         formula,
@@ -259,8 +262,9 @@ def _operator(formula: Callable[..., Tensor], output: str) -> Operator:
         outputs=(output,),
         reports=("info",),
         saved=("alpha", "factor", "jitter"),
+        rewriter=rewriter,
     )
 
 
-_FIT = _operator(reference.rff_fit, "fitted")
-_KRR = _operator(reference.rff_krr, "predictions")
+_FIT = _operator(reference.rff_fit, "fitted", folding(y="C"))
+_KRR = _operator(reference.rff_krr, "predictions", orders.cheapest)

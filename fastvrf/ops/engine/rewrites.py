@@ -1,0 +1,95 @@
+"""Eager calls that are cheaper as other calls, mostly because their tasks share work.
+
+An operator's ``rewriter`` may give a rewrite: a function that makes the call's results from other
+operators, through which autograd then differentiates. Costs are counted in multiply-adds.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from fastvrf.backends import BACKENDS
+from fastvrf.ops.engine.shapes import DIMS, POINTS, Layout
+
+if TYPE_CHECKING:
+    from fastvrf.ops.engine.operator import Operator
+
+COSINE, COPY, CALL = 24, 32, 2e6  # one cosine; one number moved; the Python of one more call
+
+Tensors = dict[str, Tensor]
+Run = Callable[[str, Tensors], Sequence[Tensor]]  # an operator, with the options of the call
+Rewrite = Callable[[Tensors, Run], Sequence[Tensor]]
+Rewriter = Callable[["Operator", Tensors, Layout], Rewrite | None]
+
+
+def folding(**letters: str) -> Rewriter:
+    """If only one of these tensors has tasks, they are folded into its dimension of that letter."""
+
+    def rewriter(operator: "Operator", tensors: Tensors, layout: Layout) -> Rewrite | None:
+        if len(layout.own) != 1 or (name := layout.own[0]) not in letters:
+            return None
+        letter, output = letters[name], operator.outputs[0]
+        if output == "products" and "x2" not in tensors:  # x gives the columns too
+            return None
+        copied = [output] if DIMS[output][0] != letter else []
+        if DIMS[name][0] != letter or not tensors[name].is_contiguous():
+            copied.append(name)
+        pays = folding_pays(layout, letter, copied)
+        return partial(_folded, operator, layout, letter) if pays else None
+
+    return rewriter
+
+
+def folding_pays(layout: Layout, letter: str, copied: Sequence[str]) -> bool:
+    """Whether doing the shared tensors' work only once is worth copies of these tensors."""
+    sizes, shared = layout.sizes, layout.shared
+    work = system_cost(layout) if "ridge" in shared else 0
+    if "D" in sizes:
+        rows = sum(sizes[DIMS[name][0]] for name in POINTS if name in shared)
+        work += rows * sizes["D"] * (sizes["d"] + COSINE)
+    if sizes[letter] < COPY:  # a task then takes longer to read them than to use them
+        work += COPY * _numbers(layout, shared)
+    copies = sizes["T"] * _numbers(layout, copied)
+    return (sizes["T"] - 1) * work > CALL + COPY * copies and fits(layout, copies)
+
+
+def system_cost(layout: Layout) -> float:
+    """Of one task's factor, and of the gram of its features if it has any."""
+    n, k, bases = layout.sizes["n"], layout.sizes["k"], layout.sizes.get("D", 0)
+    return k**3 / 3 + n * k * bases / 2
+
+
+def fits(layout: Layout, numbers: int) -> bool:
+    """Whether a rewrite may hold this many, beside the workspace of its calls."""
+    backend = BACKENDS["cpu" if layout.device.type == "cpu" else "cuda"]
+    return numbers * layout.dtype.itemsize <= backend.workspace // 2
+
+
+def _numbers(layout: Layout, names: Sequence[str]) -> int:
+    """In one task's share of these tensors."""
+    return sum(math.prod(layout.sizes[letter] for letter in DIMS[name]) for name in names)
+
+
+def _folded(
+    operator: "Operator", layout: Layout, letter: str, tensors: Tensors, run: Run
+) -> list[Tensor]:
+    single = {}
+    for name, tensor in tensors.items():
+        shape = tensor.shape[tensor.dim() - len(DIMS[name]) :]
+        if name in layout.own:
+            axis = DIMS[name].index(letter)
+            tensor = tensor.reshape(-1, *shape).movedim(0, axis).flatten(axis, axis + 1)
+        elif tensor.shape != shape:
+            tensor = tensor.reshape(shape)
+        single[name] = tensor
+    results = []
+    for name, result in zip(operator.public, run(operator.name, single), strict=False):
+        if letter in DIMS[name]:
+            axis = DIMS[name].index(letter)
+            result = result.unflatten(axis, (*layout.batch, -1))
+            result = result.movedim(0, -2) if axis else result
+        results.append(result.expand(layout.shapes[name]).contiguous())
+    return results

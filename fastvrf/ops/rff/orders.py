@@ -1,0 +1,78 @@
+"""The orders in which ``rff_krr`` can take z(query) z(x)ᵀ α, and the choice among them.
+
+The fused pass goes through each task's own features and weights. In separate calls, what tasks
+share is computed once, and many outputs can go through the cross gram instead.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fastvrf.ops.engine import rewrites
+from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.engine.rewrites import COPY, COSINE, Rewrite, Run, Tensors
+from fastvrf.ops.engine.shapes import BASES, Layout
+
+MARGIN = 1.25  # by which separate calls must be cheaper, since the fused pass stays in the cache
+_fold = rewrites.folding(y="C", query="m")
+
+
+def cheapest(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | None:
+    sizes, own = layout.sizes, layout.own
+    n, m = sizes["n"], sizes["m"]
+    few_outputs = (n + m + COPY) * sizes["C"] <= n * (m + sizes["d"] + COSINE)
+    if few_outputs and (not own or ("x" in own and "query" in own)):
+        return None
+    costs = _costs(layout)
+    best = min(costs, key=costs.__getitem__)
+    return best if best is _by_grams else _fold(operator, tensors, layout) or best
+
+
+def _costs(layout: Layout) -> dict[Rewrite | None, float]:
+    """Of the fused pass, which is None, and of each other order whose tensors fit."""
+    tasks, n, m, d, bases, outputs = (layout.sizes[letter] for letter in "TnmdDC")
+
+    def times(*names: str) -> int:
+        """How often separate calls compute what depends on these tensors and the bases."""
+        return tasks if any(name in layout.own for name in (*names, *BASES)) else 1
+
+    feature, weights = bases * (d + COSINE), bases * outputs
+    fit, queries = n * feature + rewrites.system_cost(layout), times("query") * m * feature
+    fused = tasks * (fit + m * feature + (n + m + COPY) * weights)
+    costs: dict[Rewrite | None, float] = {None: fused / MARGIN}
+    if rewrites.fits(layout, stored := times("x", "y", "mask", "ridge") * weights):
+        products = (n + 4 * COPY) * stored + tasks * m * weights
+        costs[_by_weights] = rewrites.CALL + times("x", "mask", "ridge") * fit + queries + products
+    if n <= bases and rewrites.fits(layout, tasks * n * (m + 2 * n + outputs)):
+        support = times("x", "mask") * (fit + n * feature)
+        products = n * m * (times("x", "mask", "query") * bases + tasks * (outputs + COPY))
+        costs[_by_grams] = 3 * rewrites.CALL + support + queries + products
+    return costs
+
+
+def _by_weights(tensors: Tensors, run: Run) -> Sequence[Tensor]:
+    [weights] = run("rff_fit", _only(tensors, "x", *BASES) | _system(tensors))
+    return run("rff_predict", _only(tensors, "query", *BASES) | {"weights": weights})
+
+
+def _by_grams(tensors: Tensors, run: Run) -> Sequence[Tensor]:
+    x, bases = tensors["x"], _only(tensors, *BASES)
+    if "mask" in tensors:
+        x = x.where(tensors["mask"][..., None], 0)
+    [gram] = run("rff_gram", {"x": x} | bases)
+    [alpha] = run("krr_solve", {"gram": gram} | _system(tensors))
+    [cross] = run("rff_gram", {"x": tensors["query"], "x2": x} | bases)
+    return run("gram_linear", {"x": cross, "x2": alpha.mT})
+
+
+def _system(tensors: Tensors) -> Tensors:
+    """y takes on the tasks of the ridge and the mask, which may be the queries' alone."""
+    y, ridge = tensors["y"], tensors["ridge"]
+    per_task = [ridge[..., None, None]] if ridge.dim() else []
+    per_task += [tensors["mask"][..., None]] if "mask" in tensors else []
+    return {"y": torch.broadcast_tensors(y, *per_task)[0]} | _only(tensors, "ridge", "mask")
+
+
+def _only(tensors: Tensors, *names: str) -> Tensors:
+    return {name: tensor for name, tensor in tensors.items() if name in names}
