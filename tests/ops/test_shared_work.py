@@ -37,7 +37,7 @@ REWRITES = [
     ("krr_solve", SIZES, "y", "krr_solve 1"),
     ("krr_solve_ex", SIZES, "y", "krr_solve_ex 1"),
     ("gram_linear", SIZES._replace(d=20), "x", "gram_linear 1"),
-    ("gram_cosine", SIZES._replace(d=40, m=2), "x2", "gram_cosine 1"),
+    ("gram_linear", SIZES._replace(d=40, m=2), "x2", "gram_linear 1"),
     ("gp_log_marginal", SIZES, "y", "gram_matern52 1, krr_solve_ex 1"),
     ("rff_krr", SIZES._replace(n=30), "y", "rff_krr 1"),
     ("rff_krr", SIZES._replace(n=30), "query", "rff_krr 1"),
@@ -52,9 +52,10 @@ every_rewrite = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def calls(monkeypatch):
+def calls(monkeypatch, threads):
     """The forward passes that run. Calls cost nothing, so that small problems are rewritten."""
     monkeypatch.setattr(rewrites, "CALL", 0)
+    threads(1)
     seen, run_forward = [], Operator.run_forward
 
     def watched(operator, tensors, options, layout, *rest):
@@ -142,7 +143,7 @@ def test_a_shared_system_that_fails_and_a_task_that_is_not_finite(calls, name, s
     finite = call(name, tensors)[0].reshape(6, -1).isfinite().all(1)
     assert finite.tolist() == [True] * 5 + [False]
     tensors["gram" if "gram" in tensors else "x"][0, 0] = torch.nan
-    with pytest.raises(torch.linalg.LinAlgError, match="pivot 1 is not positive"):
+    with pytest.raises(torch.linalg.LinAlgError, match=r"task \(0, 0\) .*pivot 1 .*6 of 6"):
         call(name, tensors)
     assert call(name, tensors, check=False)[0].isnan().all()
     assert f"{name} 6" not in calls
@@ -174,9 +175,43 @@ def test_no_rewrite_outgrows_the_workspace(calls, monkeypatch, name, sizes, own,
 
 
 @pytest.mark.usefixtures("cpu")
-@pytest.mark.parametrize("name", ["rff_gram", "gram_linear", "gram_rbf"])
-def test_a_gram_of_x_with_itself_or_by_distances_keeps_its_tasks(calls, name):
-    assert_right(name, sharing(name, SIZES._replace(d=40), "x", cross=name == "gram_rbf"))
+def test_copies_of_masked_points_and_primal_weights_count_as_workspace(calls, monkeypatch):
+    monkeypatch.setattr(BACKENDS["cpu"], "workspace", 1 << 15)
+    wide = problem("rff_krr", WIDE._replace(d=200, m=2, C=70, D=64), torch.float64)
+    assert_right("rff_krr", wide)
+    assert calls.pop() == "gram_linear 6"
+    assert_right("rff_krr", ragged(wide))
+    assert calls.pop() == "rff_krr 6"
+    for outputs, expected in (1, "rff_fit 1"), (3, "rff_fit 6"):
+        assert_right("rff_fit", sharing("rff_fit", SIZES._replace(n=30, C=outputs), "y"))
+        assert calls.pop() == expected
+
+
+@pytest.mark.usefixtures("cpu")
+def test_many_outputs_are_not_folded_onto_one_of_several_threads(calls, threads):
+    tensors = sharing("krr_solve", Sizes((6,), n=200, C=20), "y")
+    for count in 1, 6:
+        threads(count)
+        call("krr_solve", tensors)
+    assert calls == ["krr_solve 1", "krr_solve 6"]
+
+
+@pytest.mark.usefixtures("cpu", "calls")
+@pytest.mark.parametrize(("name", "own"), [("rff_features", "x"), ("gp_predict", "y")])
+def test_results_are_not_views(name, own):
+    tensors, factor = sharing(name, SIZES, own), torch.ones((), requires_grad=True)
+    with torch.no_grad():
+        outputs = call(name, tensors)
+    assert all(output.mul_(factor).requires_grad for output in outputs)
+    outputs = call(name, {key: t.requires_grad_() for key, t in tensors.items()})
+    assert not any(output.detach_().requires_grad for output in outputs)
+
+
+@pytest.mark.usefixtures("cpu")
+@pytest.mark.parametrize("name", ["rff_gram", "gram_linear", "gram_rbf", "gram_cosine"])
+def test_a_gram_of_x_with_itself_or_with_temporaries_keeps_its_tasks(calls, name):
+    cross = name in ("gram_rbf", "gram_cosine")
+    assert_right(name, sharing(name, SIZES._replace(d=40), "x", cross=cross))
     assert calls == [f"{name} 6"]
 
 

@@ -51,8 +51,8 @@ def apply(
         return operator.run_formula(tensors, options, check)
     rewriter = operator.rewriter
     if route == "direct" and rewriter and (rewrite := rewriter(operator, tensors, layout)):
-        return rewrite(tensors, functools.partial(_step_of_rewrite, backend, options, check))
-    if route == "registered":
+        results = rewrite(tensors, functools.partial(_step_of_rewrite, backend, options))
+    elif route == "registered":
         results = torch.ops.fastvrf.forward(
             operator.name, " ".join(tensors), list(tensors.values()), *options
         )
@@ -69,20 +69,17 @@ def apply(
     else:
         results = list(operator.run_forward(tensors, options, layout, operator.public).values())
     if check:
-        raise_if_failed(results[len(operator.outputs) + operator.reports.index("info")])
+        info = results[len(operator.outputs) + operator.reports.index("info")]
+        raise_if_failed(info if info.shape == layout.batch else info.expand(layout.batch))
     return results
 
 
 def _step_of_rewrite(
-    backend: str | None, options: Options, check: bool, name: str, tensors: dict[str, Tensor]
+    backend: str | None, options: Options, name: str, tensors: dict[str, Tensor]
 ) -> Sequence[Tensor]:
     operator = OPERATORS[name]
-    jitter, check = (options.jitter, check) if "info" in operator.reports else (0.0, False)
-    every = len(operator.outputs) > 1
-    results = apply(
-        operator, tensors, backend, options.precision, options.scale, jitter, check, every
-    )
-    return results if every else results[:1]
+    jitter = options.jitter if "info" in operator.reports else 0.0
+    return apply(operator, tensors, backend, options.precision, options.scale, jitter, every=True)
 
 
 def layout_of(tensors: dict[str, Tensor], tasks: tuple[int, ...]) -> Layout:

@@ -1,14 +1,16 @@
 """Eager calls that are cheaper as other calls, mostly because their tasks share work.
 
 An operator's ``rewriter`` may give a rewrite: a function that makes the call's results from other
-operators, through which autograd then differentiates. Costs are counted in multiply-adds.
+operators, through which autograd then differentiates. Its ``info`` need only broadcast to the
+call's tasks. Costs are counted in multiply-adds.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from fastvrf.backends import BACKENDS
@@ -52,8 +54,15 @@ def folding_pays(layout: Layout, letter: str, copied: Sequence[str]) -> bool:
         work += rows * sizes["D"] * (sizes["d"] + COSINE)
     if sizes[letter] < COPY:  # a task then takes longer to read them than to use them
         work += COPY * _numbers(layout, shared)
-    copies = sizes["T"] * _numbers(layout, copied)
-    return (sizes["T"] - 1) * work > CALL + COPY * copies and fits(layout, copies)
+    copies = held = sizes["T"] * _numbers(layout, copied)
+    cost = CALL + COPY * copies
+    if letter == "C" and "ridge" in shared:
+        if layout.device.type == "cpu":  # where one thread solves for all of a system's outputs
+            idle = min(torch.get_num_threads(), sizes["T"]) - 1
+            cost += idle * sizes["T"] * sizes["k"] ** 2 * sizes["C"]
+        if sizes["k"] < sizes["n"]:  # the primal route cuts its weights along tasks alone
+            held += 6 * sizes["T"] * sizes["D"] * sizes["C"]
+    return (sizes["T"] - 1) * work > cost and fits(layout, held)
 
 
 def system_cost(layout: Layout) -> float:
@@ -63,8 +72,8 @@ def system_cost(layout: Layout) -> float:
 
 
 def fits(layout: Layout, numbers: int) -> bool:
-    """Whether a rewrite may hold this many, beside the workspace of its calls."""
-    backend = BACKENDS["cpu" if layout.device.type == "cpu" else "cuda"]
+    """Whether a rewrite may hold this many, beside the workspace of its calls on any back end."""
+    backend = BACKENDS["cpu" if layout.device.type == "cpu" else "torch"]
     return numbers * layout.dtype.itemsize <= backend.workspace // 2
 
 
@@ -86,10 +95,23 @@ def _folded(
             tensor = tensor.reshape(shape)
         single[name] = tensor
     results = []
-    for name, result in zip(operator.public, run(operator.name, single), strict=False):
+    for name, result in zip(operator.public, run(operator.name, single), strict=True):
         if letter in DIMS[name]:
             axis = DIMS[name].index(letter)
             result = result.unflatten(axis, (*layout.batch, -1))
             result = result.movedim(0, -2) if axis else result
-        results.append(result.expand(layout.shapes[name]).contiguous())
+        result = result.expand(layout.shapes[name]).contiguous()
+        results.append(_NoView.apply(result) if result.requires_grad else result.detach())
     return results
+
+
+class _NoView(torch.autograd.Function):
+    """The same memory, but not a view, on which autograd forbids some changes in place."""
+
+    @staticmethod
+    def forward(ctx: Any, view: Tensor) -> Tensor:
+        return view.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad

@@ -52,8 +52,8 @@ def _rewriter(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite |
 
 
 def _by_solve(tensors: Tensors, run: Run) -> list[Tensor]:
-    alpha, logdet = run("krr_solve_ex", tensors)[:2]
-    return [_density(tensors["y"], tensors.get("mask"), alpha, logdet)]
+    alpha, logdet, info, _ = run("krr_solve_ex", tensors)
+    return [_density(tensors["y"], tensors.get("mask"), alpha, logdet), info]
 
 
 LOG_DENSITY = Operator(

@@ -58,8 +58,8 @@ def _operator(
     def formula(x: Tensor, x2: Tensor | None = None, **tensors: Tensor) -> Tensor:
         return make(**{key.removeprefix("covariance."): t for key, t in tensors.items()})(x, x2)
 
-    # Distances are taken about a center, which other tasks' points must not move.
-    rewriter = folding(x="n", x2="m") if make in (Linear, Cosine) else None
+    # The others have temporaries that are cut along tasks alone, or a center for each task.
+    rewriter = folding(x="n", x2="m") if make is Linear else None
     return Operator(
         f"gram_{name}", formula, (), *passes, ("products",), (), saved, rewriter=rewriter
     )

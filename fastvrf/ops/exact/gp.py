@@ -131,11 +131,10 @@ def gp_predict(
         mean = _transposed_times(cross, alpha, options)
         if variance == "diagonal":
             spread = gram.evaluate_diagonal(covariance, query, cross.dim() - 2)
-            spread = (spread - (cross * beta).sum(-2)).clamp(min=0)
-            return [mean, spread.expand(mean.shape[:-1]).contiguous()]
+            return [mean, (spread - (cross * beta).sum(-2)).expand(mean.shape[:-1]).clamp(min=0)]
         spread = gram.evaluate(covariance, {"x": query}, *options)
         spread = spread - _transposed_times(cross, beta, options)
-        return [mean, ((spread + spread.mT) / 2).expand(*mean.shape[:-1], -1).contiguous()]
+        return [mean, (spread + spread.mT).expand(*mean.shape[:-1], -1) / 2]
 
     if variance == "full":
         return Posterior(*posterior(query))

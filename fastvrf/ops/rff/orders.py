@@ -24,12 +24,12 @@ def cheapest(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | 
     few_outputs = (n + m + COPY) * sizes["C"] <= n * (m + sizes["d"] + COSINE)
     if few_outputs and (not own or ("x" in own and "query" in own)):
         return None
-    costs = _costs(layout)
+    costs = _costs(layout, "mask" in tensors)
     best = min(costs, key=costs.__getitem__)
     return best if best is _by_grams else _fold(operator, tensors, layout) or best
 
 
-def _costs(layout: Layout) -> dict[Rewrite | None, float]:
+def _costs(layout: Layout, masked: bool) -> dict[Rewrite | None, float]:
     """Of the fused pass, which is None, and of each other order whose tensors fit."""
     tasks, n, m, d, bases, outputs = (layout.sizes[letter] for letter in "TnmdDC")
 
@@ -44,16 +44,17 @@ def _costs(layout: Layout) -> dict[Rewrite | None, float]:
     if rewrites.fits(layout, stored := times("x", "y", "mask", "ridge") * weights):
         products = (n + 4 * COPY) * stored + tasks * m * weights
         costs[_by_weights] = rewrites.CALL + times("x", "mask", "ridge") * fit + queries + products
-    if n <= bases and rewrites.fits(layout, tasks * n * (m + 2 * n + outputs)):
-        support = times("x", "mask") * (fit + n * feature)
+    unpadded = times("x", "mask") * n * d if masked else 0
+    if n <= bases and rewrites.fits(layout, tasks * n * (m + 2 * n + outputs) + unpadded):
+        support = times("x", "mask") * (fit + n * feature) + COPY * unpadded
         products = n * m * (times("x", "mask", "query") * bases + tasks * (outputs + COPY))
         costs[_by_grams] = 3 * rewrites.CALL + support + queries + products
     return costs
 
 
 def _by_weights(tensors: Tensors, run: Run) -> Sequence[Tensor]:
-    [weights] = run("rff_fit", _only(tensors, "x", *BASES) | _system(tensors))
-    return run("rff_predict", _only(tensors, "query", *BASES) | {"weights": weights})
+    weights, info = run("rff_fit", _only(tensors, "x", *BASES) | _system(tensors))
+    return *run("rff_predict", _only(tensors, "query", *BASES) | {"weights": weights}), info
 
 
 def _by_grams(tensors: Tensors, run: Run) -> Sequence[Tensor]:
@@ -61,9 +62,9 @@ def _by_grams(tensors: Tensors, run: Run) -> Sequence[Tensor]:
     if "mask" in tensors:
         x = x.where(tensors["mask"][..., None], 0)
     [gram] = run("rff_gram", {"x": x} | bases)
-    [alpha] = run("krr_solve", {"gram": gram} | _system(tensors))
+    alpha, info = run("krr_solve", {"gram": gram} | _system(tensors))
     [cross] = run("rff_gram", {"x": tensors["query"], "x2": x} | bases)
-    return run("gram_linear", {"x": cross, "x2": alpha.mT})
+    return *run("gram_linear", {"x": cross, "x2": alpha.mT}), info
 
 
 def _system(tensors: Tensors) -> Tensors:
