@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = 4096  # the least memory that can be measured
 JOBS = ("gram", "predict", "train", "solve")
 TARGETS = {  # by job: over plain, and over the best rival
-    "cpu": [(2, 1.5), (3, 1.5), (3, 1.5), (5, 4)],
+    "cpu": [(2, 1.5), (3, 1.6), (3.5, 1.6), (8, 6)],
     "cuda": [(3, 2), (5, 2), (4, 2), (4, 3)],
 }
 EXACT_TARGETS = [
