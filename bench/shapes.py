@@ -123,7 +123,8 @@ def inputs(case: Case, seed: int, device: str) -> dict[str, Tensor]:
         if name in ("x", "x2", "query"):
             normal *= (1e4 if "far" in case.extras else 1) / math.sqrt(normal.shape[-1])
         elif name == "gram":
-            normal = normal @ normal.mT / normal.shape[-1]
+            products = normal @ normal.mT  # whose two triangles may be rounded differently
+            normal = (products + products.mT) / (2 * normal.shape[-1])
         tensors[name] = {"bias": 3 * normal % math.tau, "std": normal.sigmoid()}.get(name, normal)
     dtype = torch.float64 if "float64" in case.extras else torch.float32
     tensors = {name: tensor.to(device, dtype) for name, tensor in tensors.items()}
