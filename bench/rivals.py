@@ -53,7 +53,7 @@ def _by_cholesky_solve(gram: Tensor, y: Tensor, ridge: Tensor) -> Tensor:
     return torch.cholesky_solve(y, torch.linalg.cholesky_ex(_system(gram, ridge)).L)
 
 
-def _by_triangular_solves(gram: Tensor, y: Tensor, ridge: Tensor) -> Tensor:
+def by_triangular_solves(gram: Tensor, y: Tensor, ridge: Tensor) -> Tensor:
     factor = torch.linalg.cholesky_ex(_system(gram, ridge)).L
     half = torch.linalg.solve_triangular(factor, y, upper=False)
     return torch.linalg.solve_triangular(factor.mT, half, upper=True)
@@ -110,7 +110,7 @@ def _tuned_function(job: str, inputs: Inputs, capturable: bool) -> Callable[...,
     if job == "gram":
         return _tuned_gram
     # On a GPU the other two may go through MAGMA, which a CUDA graph cannot capture.
-    solvers = [_by_triangular_solves, *([] if capturable else [_by_cholesky_solve, _by_lu])]
+    solvers = [by_triangular_solves, *([] if capturable else [_by_cholesky_solve, _by_lu])]
     functions = solvers if job == "solve" else [partial(_tuned_predict, s) for s in solvers]
     device = inputs["y"].device.type
     return min(functions, key=lambda function: median_time(as_run(function, job, inputs), device))

@@ -6,7 +6,7 @@ from fastvrf import (
     nn,
     reference,
 )
-from fastvrf._bases import GaussianBases
+from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf.ops.exact.gp import gp_log_marginal, gp_predict
 from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.rff.features import rff_features
@@ -19,6 +19,7 @@ __version__ = "0.1.0"  # pyproject.toml reads it
 
 __all__ = [
     "GaussianBases",
+    "HadamardDraws",
     "covariances",
     "gp_log_marginal",
     "gp_predict",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastvrf._bases import Bases, GaussianBases
+from fastvrf._bases import Bases, GaussianBases, HadamardDraws, products_with
 from fastvrf._cholesky import factorise, raise_if_failed
 from fastvrf.covariances.base import CovarianceLike, diagonal
 
@@ -46,10 +46,8 @@ class Posterior(NamedTuple):
 
 def rff_features(x: Tensor, omega: Bases, bias: Tensor, *, scale: float | None = None) -> Tensor:
     """z(x) = scale · cos(x ωᵀ + bias)."""
-    omega = _built(omega)
-    if scale is None:
-        scale = math.sqrt(2 / omega.shape[-2])
-    return scale * torch.cos(x @ omega.mT + bias[..., None, :])
+    cosines = torch.cos(_products(x, _built(omega)) + bias[..., None, :])
+    return (math.sqrt(2 / cosines.shape[-1]) if scale is None else scale) * cosines
 
 
 def rff_gram(
@@ -230,10 +228,17 @@ def without_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     return torch.where(mask[..., None], x, _real_rows(real, chosen).sum(-2, keepdim=True))
 
 
-def _built(omega: Bases) -> Tensor:
-    if isinstance(omega, GaussianBases):
+def _built(omega: Bases) -> Bases:
+    if isinstance(omega, GaussianBases) and isinstance(omega.draws, Tensor):
         return omega.mean[..., None, :] + omega.std[..., None, :] * omega.draws
     return omega
+
+
+def _products(x: Tensor, omega: Bases) -> Tensor:
+    """x ωᵀ."""
+    if isinstance(omega, GaussianBases):
+        return x @ omega.mean[..., None] + _products(x * omega.std[..., None, :], omega.draws)
+    return products_with(omega, x) if isinstance(omega, HadamardDraws) else x @ omega.mT
 
 
 def _real_rows(rows: Tensor, mask: Tensor | None) -> Tensor:

@@ -30,6 +30,10 @@ class Call {
     return reader_.read<T>(name, find(tensors_, name), dims, flags);
   }
 
+  void read_structure(Sweep<T>& sweep) {
+    reader_.read_structure(sweep, find(tensors_, "signs"), find(tensors_, "lengths"));
+  }
+
   template <class U = T>
   Batch<U> total(const char* name, const char* dims) {
     return reader_.read<U>(name, find(totals_, name), dims, Reader::kDense);

@@ -38,8 +38,11 @@ void sweep(const Kernels& kernels, Index tasks, handle x, handle draws, handle b
     };
     Sweep<T> s = {};
     s.x = in.read<T>("x", x, "Tnd");
-    s.draws = in.read<T>("draws", draws, "TDd");
+    const bool structured = !rest.empty() && rest.contains("signs");
+    if (!structured) s.draws = in.read<T>("draws", draws, "TDd");
     s.bias = in.read<T>("bias", bias, "TD");
+    if (structured)
+      in.read_structure(s, rest["signs"], PyDict_GetItemString(rest.ptr(), "lengths"));
     s.mean = in.read<T>("mean", mean, "Td", kOptional);
     s.std = in.read<T>("std", std, "Td", s.mean ? 0 : kOptional);
     s.scale = scale;
@@ -56,7 +59,7 @@ void sweep(const Kernels& kernels, Index tasks, handle x, handle draws, handle b
     s.std_grad = named("std_grad", "Td", s.x_grad && s.mean ? kDense : kResult);
     s.draws_grad = named("draws_grad", "TDd", kResult | kTransposed);
     s.bias_grad = named("bias_grad", "TD", s.draws_grad ? kDense : kResult);
-    const bool backward = s.x_grad || s.draws_grad;
+    const bool backward = s.x_grad || s.bias_grad;
     s.right = named("right", s.left ? "TDR" : "TDn", backward ? 0 : kOptional);
     WithoutGil released;
     routines.sweep(s, threads);

@@ -42,11 +42,20 @@ struct Batch {
   FASTVRF_INLINE Batch transposed() const { return {first.transposed(), tasks, task_stride}; }
 };
 
+// Structured draws come in blocks of this many rows: see hadamard.h.
+constexpr Index kSmallestBlock = 64, kRounds = 3;
+FASTVRF_INLINE Index block_size(Index width) {
+  Index size = kSmallestBlock;
+  while (size < width) size *= 2;
+  return size;
+}
+
 // One pass over z = scale · cos((x ⊙ std) drawsᵀ + x · mean + bias), making whichever results are
 // present. Results are dense.
 template <class T>
 struct Sweep {
   Batch<T> x, draws, bias, mean, std;  // [n, d], [D, d], [1, D], [1, d], [1, d]
+  Batch<T> signs, lengths;             // in place of draws: [kRounds, D in whole blocks], [1, D]
   T scale;
   Batch<T> cos, sin;  // [n, D]: z, and its derivative by the phase
   bool filled;        // whether cos and sin are to be read, not written

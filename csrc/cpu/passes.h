@@ -148,8 +148,9 @@ class Passes {
   Sweep<T> features(const Points& points) {
     Sweep<T> z = {};
     z.x = call.in(points.name, points.dims);
-    z.draws = call.in("omega", "TDd");
+    if (!call.given("signs")) z.draws = call.in("omega", "TDd");
     z.bias = call.in("bias", "TD");
+    if (!z.draws) call.read_structure(z);
     if (call.given("mean")) z.mean = call.in("mean", "Td"), z.std = call.in("std", "Td");
     z.scale = scale_;
     z.phases_filled = call.given(points.phases);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gaussian.h"
+#include "hadamard.h"
 #include "inner.h"
 #include "sweep_plan.h"
 #include "trig.h"
@@ -16,8 +17,9 @@ class SweepWorker {
       : s_(s),
         plan_(plan),
         terms_(terms),
-        columns_(plan.projects ? plan.d : 0, plan.tile),
-        draws_(s.x_grad ? plan.tile : 0, plan.d),
+        hadamard_(plan.transform, plan.tile),
+        columns_(s.draws && plan.projects ? plan.d : 0, plan.tile),
+        draws_(s.draws && s.x_grad ? plan.tile : 0, plan.d),
         weights_(plan.tile, s.weights.first.cols),
         right_(s.left ? s.right.first.cols : 0, plan.tile),
         transposed_(plan.tile, s.gram.first.cols),
@@ -44,7 +46,7 @@ class SweepWorker {
           const Range rows = share(points.size(), block, blocks, kTileRows);
           row_ = points.begin + rows.begin;
           rows_ = rows.size();
-          checkpoint(rows_ * cols_ * (plan_.d + 16));
+          checkpoint(rows_ * cols_ * (plan_.phase_cost() + 16));
           run_block(by_point, set_if(block == 0));
         }
         if (s_.gram) add_gram(by_point, col_ + cols_ == bases.end);
@@ -74,9 +76,7 @@ class SweepWorker {
 
   // Everything that depends on the bases and not on the points.
   void pack_tile(bool new_draws) const {
-    const Matrix<T> columns = these_cols(s_.draws[task_].transposed());
-    if (new_draws && plan_.projects && !draws_serve_once_) columns_.pack(columns);
-    if (new_draws && s_.x_grad) draws_.pack(columns.transposed());
+    if (new_draws && (plan_.projects || s_.x_grad)) pack_draws();
     copy_padded(these_cols(s_.bias[task_]), bias());
     if (!plan_.projects) fill(bias(), T(0));  // stored phases hold it already
     if (s_.mean) {
@@ -87,9 +87,16 @@ class SweepWorker {
     if (s_.right && s_.left) right_.pack(these_cols(s_.right[task_].transposed()));
   }
 
+  void pack_draws() const {
+    if (s_.signs) return hadamard_.pack(s_.signs.first, s_.lengths.first, col_, cols_);
+    const Matrix<T> columns = these_cols(s_.draws[task_].transposed());
+    if (plan_.projects && !draws_serve_once_) columns_.pack(columns);
+    if (s_.x_grad) draws_.pack(columns.transposed());
+  }
+
   // The draws that are packed next, at the pace that fetches them during this tile's phases.
   Ahead next_draws(Index points) const {
-    if (s_.draws.first.col_stride != 1) return {};
+    if (!s_.draws || s_.draws.first.col_stride != 1) return {};
     const Index step = ceil_div(kPanel<T> * sizeof(T), ceil_div(points, kTileRows));
     return Ahead::of(s_.draws[task_], col_ + packed_at_once(), step);
   }
@@ -129,6 +136,7 @@ class SweepWorker {
   }
 
   void find_phases() {
+    if (s_.signs) return hadamard_.multiply(points(), phase());
     const Index run = packed_at_once();
     const Matrix<T> columns = these_cols(s_.draws[task_].transposed());
     for (Index j = 0; j < cols_; j += run) {
@@ -183,15 +191,19 @@ class SweepWorker {
       if (!shift_grad) continue;
       shift_grad(i, 0) = sum_lanes<T>(sum) + (by_point == Into::kSet ? 0 : shift_grad(i, 0));
     }
-    if (s_.x_grad) {
+    if (s_.x_grad && s_.signs) {
+      hadamard_.pull_back(grad, these_rows(term(terms_.x_grad)), by_point == Into::kAdd);
+    } else if (s_.x_grad) {
       multiply(grad, draws_.panels(), these_rows(term(terms_.x_grad)), by_point,
                plan_.projects ? next_points(plan_.d) : ahead_);
       if (!plan_.projects) advance_ahead(cols_);  // this product is as long as the one left out
     }
+    const Panels<T> panels = Panels<T>::of(grad);
     if (s_.draws_grad) {
-      T one = 1;
-      const Panels<T> panels = Panels<T>::of(grad);
       multiply(points().transposed(), panels, these_cols(term(terms_.draws_grad)), by_basis);
+    }
+    if (s_.bias_grad) {
+      T one = 1;
       multiply<T>({&one, 1, rows_, 0, 0}, panels, these_cols(term(terms_.bias_grad)), by_basis);
     }
   }
@@ -199,6 +211,7 @@ class SweepWorker {
   const Sweep<T>& s_;
   const SweepPlan<T>& plan_;
   const SweepTerms<T>& terms_;
+  HadamardTile<T> hadamard_;
   Packed<T> columns_, draws_, weights_, right_, transposed_;  // drawsᵀ, draws, weights, rightᵀ, zᵀ
   Scratch<T> points_, tiles_;
   Buffer<T> shifts_;

@@ -23,6 +23,7 @@ template <class T>
 class SweepPlan {
  public:
   const Index tasks, n, d, bases;
+  const Index transform;          // the size of a block of structured draws, or 0 for dense ones
   const bool computes, projects;  // the cosines, and the phases: false if stored ones serve
   const Index tile, block;        // a tile of z is `block` points by `tile` bases
   const Index grain;              // bases are shared out in multiples of this
@@ -33,17 +34,20 @@ class SweepPlan {
       : tasks(s.x.tasks),
         n(s.x.first.rows),
         d(s.x.first.cols),
-        bases(s.draws.first.rows),
+        bases(s.bias.first.cols),
+        transform(s.signs ? block_size(d) : 0),
         computes(!s.filled || (s.right && !s.sin)),
         projects(computes && !s.phases_filled),
-        tile(tile_for(d, bases)),
-        block(n <= 128 ? n : 8 * kTileRows),
-        grain(s.phases || s.tiled ? tile : kBasisGrain),
+        tile(least(round_up(bases, kBasisGrain),
+                   transform ? most(kWidest, transform) : tile_for(d))),
+        block(block_for(n, tile)),
+        grain(s.phases || s.tiled ? tile : most(kBasisGrain, transform)),
         shared_(s.draws.task_stride == 0),
         by_point_(s.gram.first.cols + s.predicted.first.cols + s.x_grad.first.cols),
         by_basis_(s.projected.first.rows + s.draws_grad.first.rows),
-        packed_(d * (projects + bool(s.x_grad))),
-        depth_(16 + projects * d + by_point_ + by_basis_ + s.right.first.cols * bool(s.left)) {
+        packed_(transform ? kRounds + 1 : d * (projects + bool(s.x_grad))),
+        depth_(16 + (projects + bool(s.x_grad)) * phase_cost() + s.gram.first.cols +
+               s.predicted.first.cols + by_basis_ + s.right.first.cols * bool(s.left)) {
     threads = threads_for(double(tasks) * n * bases * depth_, available);
     if (!shared_) split.groups = tasks;  // so that draws are read in the order they are stored
     if (threads == 1) return;
@@ -61,11 +65,21 @@ class SweepPlan {
     }
   }
 
+  Index phase_cost() const { return transform ? 32 : d; }  // in multiply-adds
+
  private:
+  static constexpr Index kWidest = 256;  // tile, unless a block of structured draws is wider
+
   // The packed draws of a tile stay in the second-level cache.
-  static Index tile_for(Index d, Index bases) {
+  static Index tile_for(Index d) {
     const Index fits = (128 << 10) / (d * sizeof(T)) / kBasisGrain * kBasisGrain;
-    return least(round_up(bases, kBasisGrain), most(kBasisGrain, least(256, fits)));
+    return most(kBasisGrain, least(kWidest, fits));
+  }
+
+  // And so does the tile of z.
+  static Index block_for(Index n, Index tile) {
+    const Index fits = 128 * kWidest / most(tile, kWidest);
+    return n <= fits ? n : most(1, least(8, fits / kTileRows)) * kTileRows;
   }
 
   // The time until the last thread is done, in multiply-adds.

@@ -104,6 +104,16 @@ class Reader {
         {reinterpret_cast<T*>(address), size[1], size[2], stride[1], stride[2]}, tasks_, stride[0]};
   }
 
+  // Fills in the sweep's structured draws, once its points and bias have been read.
+  template <class T>
+  void read_structure(Sweep<T>& sweep, py::handle signs, py::handle lengths) {
+    const Index block = block_size(size('d'));
+    size('S') = kRounds, size('P') = (size('D') + block - 1) / block * block;
+    sweep.signs = read<T>("signs", signs, "TSP");
+    sweep.lengths = read<T>("lengths", lengths, "TD");
+    require(!sweep.signs.task_stride && !sweep.lengths.task_stride, "signs", "has tasks");
+  }
+
   Index tasks() const { return tasks_; }
   Index& size(char letter) { return sizes_[letter]; }
 

@@ -14,6 +14,8 @@ from typing import Literal, NamedTuple, Protocol, Self
 import torch
 from torch import Tensor
 
+from fastvrf._bases import HadamardDraws
+
 Formula = Literal["rbf", "matern32", "matern52"]
 
 
@@ -73,7 +75,7 @@ class Pairs(Protocol):
 class FeatureMap(NamedTuple):
     """z(x) = scale · cos((x ⊙ std) drawsᵀ + x · mean + bias)."""
 
-    draws: Tensor  # [T, D, d]
+    draws: Tensor | HadamardDraws  # [T, D, d]; or the same for all tasks, and with no gradient
     bias: Tensor  # [T, D]
     mean: Tensor | None  # [T, d]; mean and std are both None when the draws are the bases
     std: Tensor | None  # [T, d]

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from fastvrf._bases import GaussianBases
+from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf.nn.arguments import log_of_positive, require_counts, require_one_of
 from fastvrf.nn.halves import narrowed, widened
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.gram import rff_gram
 
-KINDS = ("gaussian", "orthogonal", "matern")
+KINDS = ("gaussian", "orthogonal", "hadamard", "matern")
 
 
 class RandomFeatures(nn.Module):
@@ -23,7 +23,8 @@ class RandomFeatures(nn.Module):
         width: d, the size of the input's last dimension.
         bases: D, the number of features.
         kind: ``"gaussian"`` for the RBF covariance, ``"orthogonal"`` for the same with less
-            variance, or ``"matern"``.
+            variance, ``"hadamard"`` for nearly the same in log d operations a feature, or
+            ``"matern"``.
         lengthscale: one number, or one for each of the d dimensions.
         nu: the smoothness of the Matérn covariance.
         learn_lengthscale: make the lengthscale a parameter.
@@ -37,7 +38,9 @@ class RandomFeatures(nn.Module):
         torch.Size([5, 256])
     """
 
-    draws: Tensor  # [D, d]
+    draws: Tensor  # [D, d]; for "hadamard" it has no rows, and ties a state_dict to the width
+    signs: Tensor  # of HadamardDraws, for "hadamard" alone
+    lengths: Tensor  # likewise
     bias: Tensor  # [D]
     log_lengthscale: Tensor  # [] or [d]
 
@@ -46,7 +49,7 @@ class RandomFeatures(nn.Module):
         width: int,
         bases: int,
         *,
-        kind: Literal["gaussian", "orthogonal", "matern"] = "gaussian",
+        kind: Literal["gaussian", "orthogonal", "hadamard", "matern"] = "gaussian",
         lengthscale: float | Sequence[float] | Tensor = 1.0,
         nu: float = 2.5,
         learn_lengthscale: bool = False,
@@ -58,11 +61,15 @@ class RandomFeatures(nn.Module):
         require_counts(width=width, bases=bases)
         log_of_positive("nu", nu)
         require_one_of("kind", kind, KINDS)
+        if learn_bases and kind == "hadamard":
+            raise ValueError("Hadamard draws are not learned; learn_bases needs another kind")
         self.width, self.bases, self.kind, self.nu = width, bases, kind, nu
         self.backend, self.precision = backend, precision
         per_basis = nn.Parameter if learn_bases else nn.Buffer
         per_dimension = nn.Parameter if learn_lengthscale else nn.Buffer
         self.draws = per_basis(self._new_draws())
+        if kind == "hadamard":
+            self.signs, self.lengths = map(nn.Buffer, HadamardDraws.sample(bases, width)[:2])
         self.bias = per_basis(uniform_biases(bases))
         self.log_lengthscale = per_dimension(_log_lengthscale(lengthscale, width))
 
@@ -74,7 +81,9 @@ class RandomFeatures(nn.Module):
     def omega(self) -> GaussianBases:
         """The bases, ``draws / lengthscale``, in the form that the operators take."""
         std = (-self.log_lengthscale).exp().expand(self.width)
-        return GaussianBases(torch.zeros_like(std), std, self.draws)
+        dense = self.kind != "hadamard"
+        draws = self.draws if dense else HadamardDraws(self.signs, self.lengths, self.width)
+        return GaussianBases(torch.zeros_like(std), std, draws)
 
     def forward(self, x: Tensor) -> Tensor:
         """The features z(x), ``[..., D]``.
@@ -111,7 +120,7 @@ class RandomFeatures(nn.Module):
             return orthogonal_draws(self.bases, self.width)
         if self.kind == "matern":
             return matern_draws(self.bases, self.width, self.nu)
-        return torch.randn(self.bases, self.width)
+        return torch.randn(0 if self.kind == "hadamard" else self.bases, self.width)
 
 
 def _log_lengthscale(lengthscale: float | Sequence[float] | Tensor, width: int) -> Tensor:

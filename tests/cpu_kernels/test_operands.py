@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastvrf.backends import BACKENDS
-from tests.ops.problems import Sizes, evaluate, problem, ragged
+from tests.ops.problems import Sizes, evaluate, problem, ragged, structured
 
 FAULTS = {
     "short": lambda tensor: tensor.narrow(-1, 0, tensor.shape[-1] - 1),
@@ -54,6 +54,25 @@ def test_every_operand_of_every_real_call_is_checked(fault, monkeypatch):
         for wrong in spoiled(arguments, FAULTS[fault]):
             with pytest.raises(ValueError, match=r"wrong|not contiguous|not on the CPU"):
                 getattr(recorder.kernels, name)(*wrong)
+
+
+@pytest.mark.parametrize("wrt", [["x"], ["x", "bias"]], ids=["one call", "sweeps"])
+def test_hadamard_draws_are_checked(wrt, monkeypatch):
+    recorder = Recorder(BACKENDS["cpu"].kernels)
+    monkeypatch.setattr(BACKENDS["cpu"], "kernels", recorder)
+    evaluate("rff_features", structured(problem("rff_features", Sizes(D=70))), wrt=wrt)
+    name, arguments = recorder.calls[-1]
+    [given] = [value for value in arguments if isinstance(value, dict) and "signs" in value]
+    signs, lengths = given["signs"], given["lengths"]
+    for given["signs"], given["lengths"] in [
+        (signs[:2], lengths),
+        (signs[:, :70], lengths),
+        (signs, lengths[1:]),
+        (signs, None),
+        (signs.repeat(2, 1, 1), lengths),
+    ]:
+        with pytest.raises(ValueError, match=r"^(signs|lengths) "):
+            getattr(recorder.kernels, name)(*arguments)
 
 
 @pytest.mark.parametrize("out", [torch.empty(4, 4), torch.empty(1, 1, 1).expand(2, 4, 4)])

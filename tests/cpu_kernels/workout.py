@@ -10,7 +10,7 @@ import torch
 from fastvrf.backends import BACKENDS, native
 from tests.ops import random_cases
 from tests.ops.conftest import Target
-from tests.ops.problems import Sizes, assert_accurate, problem, ragged
+from tests.ops.problems import Sizes, assert_accurate, problem, ragged, structured
 
 CPU = Target("cpu")
 DTYPES = (torch.float32, torch.float64)
@@ -20,6 +20,11 @@ SHAPES = {
     "a gram too large to fuse; more than one run over d": Sizes((1,), 259, 2, 258, 260, 1),
     "the primal route": Sizes((2,), 70, 3, 5, 33, 2),
 }
+HADAMARD_SHAPES = {
+    "the smallest block, filled; a tile of several, and a last one cut": Sizes((2,), 7, 3, 64, 270),
+    "a padded block that is wider than D; rows in blocks": Sizes((1,), 5, 70, 131, 67),
+    "blocks wider than the usual tile, with fewer rows": Sizes((1,), 35, 3, 520, 1030),
+}
 EXACT_SHAPES = {
     "two blocks of rows, and two runs over the other side": Sizes((1,), 53, 259, 3),
     "the same for points too wide for direct differences": Sizes((1,), 53, 259, 17),
@@ -28,11 +33,11 @@ EXACT_SHAPES = {
 }
 
 
-def check(name, sizes, dtype):
+def check(name, sizes, dtype, draws=lambda tensors, seed: tensors):
     """With a mask the passes go through Python; with fixed draws, each is one native call."""
 
     def make(seed):
-        return problem(name, sizes, dtype, seed=seed)
+        return draws(problem(name, sizes, dtype, seed=seed), seed)
 
     assert_accurate(name, CPU, lambda seed: ragged(make(seed)), jitter=1e-6)
     assert_accurate(name, CPU, make, wrt=[key for key in make(0) if key not in ("omega", "bias")])
@@ -43,6 +48,8 @@ def workout(cases):
         DTYPES, SHAPES.values(), ("rff_krr", "krr_solve_ex")
     ):
         check(name, sizes, dtype)
+    for dtype, sizes in itertools.product(DTYPES, HADAMARD_SHAPES.values()):
+        check("rff_krr", sizes, dtype, structured)
     for dtype, sizes, name, cross in itertools.product(
         DTYPES,
         EXACT_SHAPES.values(),

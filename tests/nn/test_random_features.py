@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from fastvrf.nn import RandomFeatures
-from fastvrf.nn.random_features import orthogonal_draws
+from fastvrf.nn.random_features import KINDS, orthogonal_draws
 
 LENGTHSCALES = [0.7, 1.0, 2.0, 3.0]
 
@@ -14,7 +14,7 @@ LENGTHSCALES = [0.7, 1.0, 2.0, 3.0]
 @pytest.mark.parametrize("lengthscale", [1.5, LENGTHSCALES], ids=["shared", "per dimension"])
 @pytest.mark.parametrize(
     ("kind", "nu"),
-    [("gaussian", 2.5), ("orthogonal", 2.5), ("matern", 0.5), ("matern", 1.5), ("matern", 2.5)],
+    [(kind, 2.5) for kind in KINDS] + [("matern", 0.5), ("matern", 1.5)],
 )
 def test_the_gram_estimates_the_exact_covariance(kind, nu, lengthscale):
     bases, x = 2**17, 0.6 * torch.randn(12, 4, dtype=torch.float64)
@@ -69,6 +69,21 @@ def test_only_what_is_learned_is_a_parameter_and_all_is_saved(options, learned):
     other = RandomFeatures(4, 16, lengthscale=3.0)
     other.load_state_dict(features.state_dict())
     assert torch.equal(other(x), features(x))
+
+
+def test_hadamard_draws_are_saved_and_not_learned():
+    features, other = (
+        RandomFeatures(100, 70, kind="hadamard", learn_lengthscale=True) for _ in "ab"
+    )
+    other.load_state_dict(features.state_dict())
+    x = torch.randn(5, 100)
+    assert torch.equal(other(x), features(x))
+    assert list(features.state_dict()) == ["log_lengthscale", "draws", "signs", "lengths", "bias"]
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        RandomFeatures(99, 70, kind="hadamard").load_state_dict(features.state_dict())
+    assert features.bfloat16()(x).dtype == torch.bfloat16
+    with pytest.raises(ValueError, match="learn_bases needs another kind"):
+        RandomFeatures(4, 16, kind="hadamard", learn_bases=True)
 
 
 def test_to_and_repr():

@@ -37,6 +37,8 @@ def pytest_collection_modifyitems(items):
         if WIRING & {item.path.name, item.originalname}:
             repeated = COVARIANCES
         row_by_row = "smallest_parts" in item.originalname and case["sizes"].n > 100
+        if item.path.name == "test_hadamard.py":  # the other operators repeat its products
+            repeated = ("rff_gram", "rff_fit", "rff_predict")
         if case.get("name") in repeated or row_by_row:
             item.add_marker(pytest.mark.full)
 

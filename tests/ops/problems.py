@@ -11,7 +11,7 @@ import fastvrf
 from fastvrf._accuracy import error_ratio
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern, SpectralMixture
 from fastvrf.ops.engine.operator import OPERATORS
-from fastvrf.ops.engine.shapes import INPUTS
+from fastvrf.ops.engine.shapes import INPUTS, STRUCTURE
 
 # Each of these operators is reached through the public function that takes its covariance.
 COVARIANCES = {
@@ -117,6 +117,14 @@ def ragged(tensors, padding=math.nan, seed=0):
     return tensors
 
 
+def structured(tensors, seed=0):
+    """With the tensors of ``HadamardDraws`` in place of the dense draws."""
+    tensors, generator = dict(tensors), torch.Generator().manual_seed(seed)
+    omega = tensors.pop("omega")
+    draws = fastvrf.HadamardDraws.sample(*omega.shape[-2:], generator=generator, dtype=omega.dtype)
+    return tensors | {"signs": draws.signs, "lengths": draws.lengths}
+
+
 def transposed(tensor):
     order = tuple(reversed(range(tensor.dim())))
     return tensor.permute(order).contiguous().permute(order)
@@ -131,6 +139,9 @@ def sliced(tensor):
 def call(name, tensors, module=fastvrf, **options):
     """The operator's differentiable outputs, as a tuple."""
     arguments = dict(tensors)
+    if "signs" in arguments:
+        width = tensors["x" if "x" in tensors else "query"].shape[-1]
+        arguments["omega"] = fastvrf.HadamardDraws(*map(arguments.pop, STRUCTURE), width)
     if "mean" in arguments:
         mean, std = arguments.pop("mean"), arguments.pop("std")
         arguments["omega"] = fastvrf.GaussianBases(mean, std, arguments["omega"])
@@ -149,7 +160,7 @@ def cotangent(output, seed=1):
 
 def evaluate(name, tensors, module=fastvrf, *, wrt=None, cotangent=cotangent, **options):
     """Outputs, and gradients of the inputs in ``wrt`` (by default all), by name."""
-    wrt = [key for key in (tensors if wrt is None else wrt) if key != "mask"]
+    wrt = [key for key in (tensors if wrt is None else wrt) if key not in ("mask", *STRUCTURE)]
     leaves = {key: tensor.detach().requires_grad_(key in wrt) for key, tensor in tensors.items()}
     outputs = call(name, leaves, module, **options)
     results = {f"output {index}": output.detach() for index, output in enumerate(outputs)}

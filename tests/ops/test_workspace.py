@@ -8,7 +8,7 @@ import fastvrf
 from fastvrf import reference
 from fastvrf.backends import BACKENDS, native
 from fastvrf.covariances import RBF
-from tests.ops.problems import Sizes, call, evaluate, problem
+from tests.ops.problems import Sizes, call, evaluate, problem, structured
 
 WORKSPACE = 1 << 20
 
@@ -43,6 +43,12 @@ def test_the_gradient_of_bases_that_tasks_share(sizes):
     tensors = problem("rff_krr", sizes)
     tensors |= {key: tensors[key][0] for key in ("mean", "std")}
     assert 0 < largest_allocation(lambda: evaluate("rff_krr", tensors, wrt=["bias"])) <= WORKSPACE
+
+
+@pytest.mark.parametrize("name", ["rff_gram", "rff_krr"])
+def test_hadamard_draws_are_never_built(name):
+    tensors = structured(problem(name, Sizes(n=30, m=30, d=100, D=50_000)))
+    assert 0 < largest_allocation(lambda: evaluate(name, tensors, wrt=["std"])) <= WORKSPACE
 
 
 def largest_allocation(work):

@@ -14,7 +14,7 @@ import torch
 from fastvrf.backends.cuda import features as cuda_features
 from fastvrf.backends.cuda.features import LITTLE_WORK
 from tests.triton_kernels.driver import stand_in
-from tests.triton_kernels.problems import METHODS, Sizes, features, problem, run_exact
+from tests.triton_kernels.problems import METHODS, Sizes, features, problem, run_exact, run_hadamard
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
 from tests.triton_kernels.test_layouts import far_apart, off_by_one_element, transposed
 
@@ -40,6 +40,7 @@ def every_tile(backend, dtype: torch.dtype, precision: str) -> None:
                 backend.inner(t["left"], other, precision)
     run(backend, problem(Sizes(1, 7, 100, 2100, 100), dtype), precision)  # long rows of weights
     run(backend, problem(Sizes(1, 7, 20, 260, 5), dtype), precision)  # narrow gradients of draws
+    run_hadamard(backend, problem(Sizes(2, 7, 200, 520, 5), dtype), precision)
 
 
 def many_sizes(backend, dtype: torch.dtype, precision: str, count: int = 80) -> None:
@@ -76,6 +77,13 @@ def every_formula(backend) -> None:
         run_exact(backend, t, precision, ("rbf", "matern32", "matern52"))
 
 
+def every_block(backend) -> None:
+    """Each size of a block of ``HadamardDraws`` is compiled once, whatever the other sizes."""
+    for bits in range(6, 14):
+        for tasks, n, less, bases in (1, 1, 0, 16), (2, 33, 31, 300):
+            run_hadamard(backend, problem(Sizes(tasks, n, (1 << bits) - less, bases, 1, n > 1)))
+
+
 def main(architecture: int, variant: str) -> dict:
     cuda_features.LITTLE_WORK = 0  # so that small problems reach the pairs
     driver = stand_in(architecture, disassemble=(architecture, variant) == (90, "full"))
@@ -86,10 +94,12 @@ def main(architecture: int, variant: str) -> dict:
         odd_addresses(backend)
     elif variant == "formulas":
         every_formula(backend)
+    elif variant == "blocks":
+        every_block(backend)
     else:
         every_tile(backend, dtype, precision)
     known = len(driver.binaries)
-    if variant not in ("odd addresses", "formulas"):
+    if variant not in ("odd addresses", "formulas", "blocks"):
         many_sizes(backend, dtype, precision)
         run(backend, problem(Sizes(70_000, 2, 20, 4, 1), dtype), precision)
     return {

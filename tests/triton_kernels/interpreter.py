@@ -22,7 +22,7 @@ from tests.triton_kernels import numerics
 from tests.triton_kernels.memory import Memory
 
 Handle, Builder = stock.TensorHandle, stock.InterpreterBuilder
-COMPILER_OPTIONS = {"num_warps", "num_stages", "maxnreg", "enable_fp_fusion"}
+COMPILER_OPTIONS = {"num_warps", "num_stages", "maxnreg", "enable_fp_fusion", "sanitize_overflow"}
 LOCK = threading.RLock()  # the interpreter works by patching triton.language, for all threads
 
 

@@ -23,7 +23,7 @@ from csrc.toolchain import find_cxx
 from fastvrf.backends.cuda import features as cuda_features
 from tests.triton_kernels.compiling import run
 from tests.triton_kernels.driver import stage, stand_in
-from tests.triton_kernels.problems import Sizes, features, problem
+from tests.triton_kernels.problems import Sizes, features, problem, run_hadamard
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
 from tests.triton_kernels.test_layouts import far_apart
 
@@ -94,6 +94,7 @@ def main(folder: Path) -> list[dict[str, Any]]:
     cuda_features.LITTLE_WORK = 0  # so that a small problem reaches the pairs
     run(backend, problem(Sizes(1, 130, 101, 260, 5)), "full")
     run(backend, problem(Sizes(1, 3, 2, 2, 1)), "full")
+    run_hadamard(backend, t)
     far = far_apart(t["x"][..., :100], 1)  # a 64-bit stride among 32-bit ones
     features(backend, problem(Sizes(2, 7, 100, 260, 5)) | {"x": far}).dense()
     return launches

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastvrf import GaussianBases, reference
+from fastvrf import GaussianBases, HadamardDraws, reference
 from fastvrf._accuracy import error_ratio
 from fastvrf.backends.interface import FeatureMap, Mixture, Radial, Wanted
 
@@ -51,6 +51,15 @@ def on(backend, sizes: Sizes, dtype: torch.dtype = torch.float32) -> Tensors:
 def features(backend, t: Tensors, precision: str = "full"):
     feature_map = FeatureMap(t["draws"], t["bias"], t.get("mean"), t.get("std"), SCALE)
     return backend.features(t["x"], feature_map, precision)
+
+
+def run_hadamard(backend, t: Tensors, precision: str = "full") -> None:
+    """For the launches alone: ``tests/ops`` checks the values."""
+    x = t["x"]
+    draws = HadamardDraws.sample(*t["draws"].shape[1:], dtype=x.dtype, device=x.device)
+    z = features(backend, t | {"draws": draws}, precision)
+    for method in METHODS.values():
+        method(z, t)
 
 
 def run_exact(backend, t: Tensors, precision: str = "full", formulas=("spectrum",)) -> None:

@@ -16,10 +16,10 @@ import torch
 import fastvrf._triton
 from tests.cuda_solver.host import SHARED_KIB
 from tests.triton_kernels.driver import Binary
-from tests.triton_kernels.problems import Sizes, check, problem, run_exact
+from tests.triton_kernels.problems import Sizes, check, problem, run_exact, run_hadamard
 
 EVERYDAY = {(86, "full"), (90, "full"), (90, "float64")}
-MOST_COMPILATIONS = {"full": 44, "fast": 37, "float64": 19}  # with one radial formula
+MOST_COMPILATIONS = {"full": 46, "fast": 39, "float64": 21}  # one radial formula and block size
 LONGEST_LOOP = 250  # instructions
 PAIRS_ONLY = {"balance_kernel", "halves_kernel", "pair_product_kernel"}
 
@@ -124,6 +124,16 @@ def test_every_radial_formula_compiles(architecture, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("architecture", [86, 90])
+def test_every_size_of_hadamard_block_compiles_once(architecture, tmp_path):
+    binaries = compiled(architecture, "blocks", tmp_path)["binaries"]
+    ours = [binary for binary in binaries if binary.kernel.startswith("hadamard")]
+    assert len(ours) == 2 * 8
+    assert not [label(binary) for binary in ours if binary.stack_bytes]
+    assert max(binary.shared_bytes for binary in ours) <= 1024 * SHARED_KIB[architecture]
+
+
+@pytest.mark.full
 def test_odd_addresses_and_huge_strides_compile(tmp_path):
     binaries = compiled(90, "odd addresses", tmp_path)["binaries"]
     widened = {binary.kernel for binary in binaries if "i64" in str(binary.types)}
@@ -146,6 +156,7 @@ def test_every_kernel_is_interpreted(simulated):
     with recording() as launched:
         check(simulated, problem(Sizes(2, 9, 17, 30, 3)))
         check(simulated, problem(Sizes(1, 129, 17, 30, 3)), ["gram"])
+        run_hadamard(simulated, problem(Sizes(1, 3, 2, 2, 1)))
         for d in 2, 17:
             run_exact(simulated, problem(Sizes(1, 3, d, 2, 1)))
     assert set(launched) == kernels()

@@ -31,6 +31,7 @@ from tests.ops.problems import (
     problem,
     ragged,
     sliced,
+    structured,
     transposed,
 )
 
@@ -123,6 +124,35 @@ def test_other_routes_are_checked_and_replayed(start, checks, name, sizes, share
             assert_right(name, tensors | {key: tensors[key][0] for key in shared})
     assert len(checks) == 2
     assert not any(isinstance(replay, int) for replay in backend.replays.values())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("tasks", [(), (2,)])
+def test_hadamard_kernels_are_checked_and_replayed(start, checks, tasks):
+    backend = start()
+    with warns(0):
+        for seed in range(3):
+            sizes = SIZES._replace(tasks=tasks, d=70, D=300)
+            assert_right("rff_krr", structured(problem("rff_krr", sizes, seed=seed), seed))
+    assert len(checks) == 2
+    assert not any(isinstance(replay, int) for replay in backend.replays.values())
+
+
+def test_points_too_wide_for_the_hadamard_kernels_go_to_torch(start, checks):
+    start()
+    tensors = structured(problem("rff_features", SIZES._replace(d=8193)))
+    with warns(0):
+        assert_right("rff_features", tensors)
+    assert not checks
+    with pytest.raises(RuntimeError, match="HadamardDraws up to a width of 8,192"):
+        call("rff_features", tensors, backend="cuda")
+
+
+def test_a_wrong_hadamard_kernel_is_found_out(start, monkeypatch):
+    start()
+    plant(monkeypatch, slightly_off)
+    with warns(1, "hadamard_features_kernel, rff_features errs by"):
+        assert_right("rff_features", structured(problem("rff_features", SIZES)), wrt=[])
 
 
 @pytest.mark.full

@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from fastvrf._bases import HadamardDraws
 from fastvrf.backends import linalg, native
 from fastvrf.backends.cpu.pairs import CpuPairs
 from fastvrf.backends.interface import FeatureMap, Gradients, Solution, Wanted
@@ -66,7 +67,8 @@ class CpuFeatures:
         if wanted.points and self.feature_map.mean is not None:
             mean, std = self.x.new_empty(tasks, d), self.x.new_empty(tasks, d)
         if wanted.bases:
-            draws, bias = self._by_basis(d), self.x.new_empty(self.feature_map.bias.shape)
+            bias = self.x.new_empty(self.feature_map.bias.shape)
+            draws = self._by_basis(d) if isinstance(self.feature_map.draws, Tensor) else None
         if wanted.right:
             projected = self._by_basis(right.shape[2])
         grads = {"x_grad": x, "mean_grad": mean, "std_grad": std, "bias_grad": bias}
@@ -85,7 +87,10 @@ class CpuFeatures:
             self.cos = self.x.new_empty(shape)
             self.sin = self.x.new_empty(shape) if self.passes > 2 else None
         x, stored, threads = self.x, (self.cos, self.sin, filled), torch.get_num_threads()
-        self.kernels.sweep(x.shape[0], x, *self.feature_map, *stored, operands, threads)
+        draws, *rest = self.feature_map
+        if isinstance(draws, HadamardDraws):  # the module then reads these in their place
+            operands |= {"signs": draws.signs, "lengths": draws.lengths}
+        self.kernels.sweep(x.shape[0], x, draws, *rest, *stored, operands, threads)
 
 
 class CpuBackend:

@@ -30,6 +30,7 @@ class CudaBackend:
     workspace = 1 << 30
     processors: int | None = None  # to plan for, if not the card's
     calls_before_recording = 1  # a shape that never comes again is not worth recording
+    widest_hadamard = 8192  # a wider point does not fit in the registers of one program
     keeps_features = False
     has_float64 = True
 
@@ -118,8 +119,10 @@ class CudaBackend:
         self, x: Tensor, feature_map: FeatureMap, precision: str, passes: int = 1
     ) -> Features:
         from fastvrf.backends.cuda.features import CudaFeatures
+        from fastvrf.backends.cuda.hadamard import HadamardFeatures
 
-        return CudaFeatures(self.plan(x, precision), x, feature_map)
+        kind = CudaFeatures if isinstance(feature_map.draws, Tensor) else HadamardFeatures
+        return kind(self.plan(x, precision), x, feature_map)
 
     def pairs(self, x: Tensor, x2: Tensor | None, precision: str) -> Pairs:
         from fastvrf.backends.cuda.pairs import CudaPairs

@@ -10,7 +10,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from fastvrf._bases import HadamardDraws, block_size, rows_of
 from fastvrf.backends.interface import FeatureMap, Gradients, Wanted
+from fastvrf.backends.torch import hadamard
 from fastvrf.backends.torch.products import add_lower_gram, mirrored, product
 from fastvrf.backends.torch.tiles import even_slices, row_groups
 
@@ -68,18 +70,21 @@ class TorchFeatures:
         x, (draws, bias, mean, std, scale) = self.x, self.feature_map
         of_x = x.new_zeros(x.shape) if wanted.points else None
         of_shift = x.new_zeros(*x.shape[:2], 1) if wanted.points and mean is not None else None
-        of_draws = self._by_basis(x.shape[2]) if wanted.bases else None
+        of_draws = (
+            self._by_basis(x.shape[2]) if wanted.bases and isinstance(draws, Tensor) else None
+        )
         of_bias = x.new_zeros(bias.shape) if wanted.bases else None
         of_right = self._by_basis(right.shape[2]) if wanted.right else None
         for tile in self._tiles(cos=wanted.right, sin=True):
             tasks, rows, bases = tile[:3]
             slopes = _slopes(tile, left, right)  # the phases' gradient, over −scale
             if of_x is not None:
-                of_x[tasks, rows].add_(product(slopes, draws[tasks, bases]), alpha=-scale)
+                of_x[tasks, rows].add_(_times(slopes, draws, tasks, bases), alpha=-scale)
             if of_shift is not None:
                 of_shift[tasks, rows].add_(slopes.sum(2, keepdim=True), alpha=-scale)
-            if of_draws is not None and of_bias is not None:
+            if of_draws is not None:
                 of_draws[tasks, bases].add_(product(x[tasks, rows].mT, slopes).mT, alpha=-scale)
+            if of_bias is not None:
                 of_bias[tasks, bases].add_(slopes.sum(1), alpha=-scale)
             if of_right is not None:
                 self._add_projection(of_right, tile, left)
@@ -115,8 +120,11 @@ class TorchFeatures:
 
     def _made(self, cos: bool, sin: bool, whole_tasks: bool) -> Iterator[Tile]:
         (count, n, d), (draws, bias, mean, std, _) = self.x.shape, self.feature_map
+        grain = GRAIN
+        if isinstance(draws, HadamardDraws):
+            d = grain = block_size(d)
         room = self.tile_numbers // max(min(bias.shape[1], FEWEST_BASES), d)
-        if draws.stride(0):  # each task brings d more rows, of draws
+        if isinstance(draws, Tensor) and draws.stride(0):  # each task brings d more rows, of draws
             room = max(room * n // (n + d), min(n, room))
         for tasks, rows in row_groups(count, n, max(room, n) if whole_tasks else room):
             points, shift = self.x[tasks, rows], None
@@ -124,12 +132,28 @@ class TorchFeatures:
                 shift = (points * mean[tasks, None]).sum(2, keepdim=True)
                 points = points * std[tasks, None]
             width = self.tile_numbers // max(points.shape[0] * points.shape[1], d)
-            for bases in even_slices(bias.shape[1], min(width, MOST_BASES), GRAIN):
-                phases = product(points, draws[tasks, bases].mT).add_(bias[tasks, None, bases])
+            for bases in even_slices(bias.shape[1], min(width, MOST_BASES), grain):
+                phases = _times_transpose(points, draws, tasks, bases).add_(
+                    bias[tasks, None, bases]
+                )
                 if shift is not None:
                     phases += shift
                 sines = phases.sin() if cos and sin else phases
                 yield Tile(tasks, rows, bases, phases.cos_() if cos else phases.sin_(), sines)
+
+
+def _times_transpose(
+    points: Tensor, draws: Tensor | HadamardDraws, tasks: slice, bases: slice
+) -> Tensor:
+    if isinstance(draws, HadamardDraws):
+        return hadamard.times_transpose(points, rows_of(draws, bases))
+    return product(points, draws[tasks, bases].mT)
+
+
+def _times(slopes: Tensor, draws: Tensor | HadamardDraws, tasks: slice, bases: slice) -> Tensor:
+    if isinstance(draws, HadamardDraws):
+        return hadamard.times(slopes, rows_of(draws, bases))
+    return product(slopes, draws[tasks, bases])
 
 
 def _slopes(tile: Tile, left: Tensor | None, right: Tensor) -> Tensor:

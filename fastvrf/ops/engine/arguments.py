@@ -7,15 +7,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastvrf._bases import Bases, GaussianBases
+from fastvrf._bases import Bases, GaussianBases, HadamardDraws
 from fastvrf.backends import select
 from fastvrf.ops.engine.gpu import BY_DEFAULT
 
 
-def bases(omega: Bases, bias: Tensor) -> dict[str, Tensor]:
+def bases(omega: Bases, bias: Tensor, points: Tensor) -> dict[str, Tensor]:
     if isinstance(omega, GaussianBases):
-        return {"omega": omega.draws, "mean": omega.mean, "std": omega.std, "bias": bias}
-    return {"omega": omega, "bias": bias}
+        return _draws(omega.draws, points) | {"mean": omega.mean, "std": omega.std, "bias": bias}
+    return _draws(omega, points) | {"bias": bias}
+
+
+def _draws(draws: Tensor | HadamardDraws, points: Tensor) -> dict[str, Tensor]:
+    """No tensor of ``HadamardDraws`` shows their width, so it is checked here."""
+    if not isinstance(draws, HadamardDraws):
+        return {"omega": draws}
+    if isinstance(points, Tensor) and points.dim() > 1 and points.shape[-1] != draws.width:
+        raise ValueError(
+            f"the HadamardDraws have width {draws.width} but the points have width "
+            f"{points.shape[-1]}; the two must be equal"
+        )
+    return {"signs": draws.signs, "lengths": draws.lengths}
 
 
 def system(

@@ -113,6 +113,8 @@ class Node(torch.autograd.Function):
         operator, names, options, layout = ctx.setup = setup
         tensors = dict(zip(names, inputs, strict=True))
         needs = ctx.needs = tuple(compress(names, ctx.needs_input_grad[1:]))
+        if "signs" in needs or "lengths" in needs:
+            raise ValueError("HadamardDraws are not learned; detach them, or learn their dense()")
         if layout is None:  # called from the registered operator
             results = compat.below_autograd(
                 torch.ops.fastvrf.forward, operator.name, " ".join(names), list(inputs), *options

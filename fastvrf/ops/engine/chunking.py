@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastvrf._bases import HadamardDraws, block_size, rows_of
 from fastvrf.backends.interface import Backend, FeatureMap, Features, Gradients, Wanted
 from fastvrf.backends.stacked import StackedFeatures
 from fastvrf.ops.engine.shapes import BASES, DIMS, POINTS, Layout
@@ -56,6 +57,12 @@ class Call:
         window = self.window.get(letter)
         return window.stop - window.start if window else self.layout.sizes[letter]
 
+    def grain(self, letter: str) -> int:
+        """Each part along this dimension starts at a multiple of it."""
+        if letter == "D" and "signs" in self.tensors:
+            return block_size(self.layout.sizes["d"])
+        return 1 if letter == "T" else FEWEST
+
     def cut(self, letter: str, each: int, budget: int | None = None) -> list["Call"]:
         """Even parts along a dimension of which one index takes ``each`` numbers of workspace.
 
@@ -66,7 +73,7 @@ class Call:
         budget = budget or self.backend.chunk_bytes()
         if size * each <= budget:
             return [self]
-        grain = 1 if letter == "T" else FEWEST
+        grain = self.grain(letter)
         most = max(1, budget // (each * grain)) * grain
         step = math.ceil(size / math.ceil(size / most) / grain) * grain
         windows = (slice(start, min(start + step, size)) for start in range(0, size, step))
@@ -118,7 +125,7 @@ class Call:
         x = self.real_rows(self["x"]) if points == "x" else self[points]
         scale = self.options.scale_for(self.layout)
         feature_map = FeatureMap(
-            self["omega"], self["bias"], self.get("mean"), self.get("std"), scale
+            self._draws(), self["bias"], self.get("mean"), self.get("std"), scale
         )
         if self._stacks():
             return StackedFeatures(self.backend, x, feature_map, self.options.precision)
@@ -143,7 +150,7 @@ class Call:
         """The numbers that one basis of one task takes for the gradient of the bases."""
         if not self.wants("x").bases:
             return 0
-        width = self.layout.sizes["d"] + 1
+        width = self.layout.sizes["d"] + 1 if "omega" in self.tensors else 1
         return 3 * self._points() + math.ceil(width / self.size("T")) if self._stacks() else width
 
     def pull_back(self, points: str, z: Features, left: Tensor | None, right: Tensor) -> None:
@@ -166,10 +173,16 @@ class Call:
         assert total is not None
         return total
 
+    def _draws(self) -> Tensor | HadamardDraws:
+        if "omega" in self.tensors:
+            return self["omega"]
+        draws = HadamardDraws(self.tensors["signs"][0], self.tensors["lengths"][0], self.size("d"))
+        return rows_of(draws, self.window["D"]) if "D" in self.window else draws
+
     def _stacks(self) -> bool:
         """Whether the gradient of shared bases comes from all tasks' points at once."""
         layout = self.layout
-        if "omega" not in self.needs and "bias" not in self.needs:
+        if "omega" not in self.tensors or not self.wants("x").bases:
             return False
         shared = layout.sizes["T"] > 1 and not any(name in layout.own for name in BASES)
         return shared and self._points() <= STACKED_POINTS * (layout.sizes["d"] + 1)

@@ -11,7 +11,7 @@ from fastvrf._accuracy import error_ratio, rms
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.verdicts import AND, KernelError, Verdicts, kernel_names, survey
-from fastvrf.ops.engine.shapes import INPUTS
+from fastvrf.ops.engine.shapes import INPUTS, STRUCTURE
 from fastvrf.ops.engine.small_problems import Problem, draw
 
 if TYPE_CHECKING:
@@ -129,7 +129,8 @@ def _compared(job: "Pass", given: Tensors, made: Tensors) -> dict[str, tuple[Ten
         if "info" in made:
             ours = {name: t.masked_fill(made["info"].any(), torch.nan) for name, t in ours.items()}
         saves = operator.saved and set(operator.saved) <= made.keys()
-        needs = tuple(name for name in given if name in INPUTS and name != "mask") if saves else ()
+        learned = INPUTS.keys() - {"mask", *STRUCTURE}
+        needs = tuple(name for name in given if name in learned) if saves else ()
         if needs:
             saved = {name: made[name] for name in operator.saved}
             gradients = _by_torch(job._replace(backward=True, names=needs), given | saved)

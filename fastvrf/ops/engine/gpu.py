@@ -26,6 +26,7 @@ BY_DEFAULT = "cuda or torch"  # the back end's name in a call that did not ask f
 NAMES = ("cuda", BY_DEFAULT)
 MOST_REPLAYS = 1024
 INSTEAD = ", so the torch back end is used instead"
+CURE = "Leave out `backend`, or pass backend='torch'."
 _LOCK = threading.Lock()
 
 
@@ -75,7 +76,11 @@ def _decide(
     backend: CudaBackend, job: Pass, tensors: Mapping[str, Tensor], key: Any, calls: int
 ) -> list[Tensor]:
     """Check the kernels that are new, and leave the pass to torch if they cannot be trusted."""
-    if job.options.backend == BY_DEFAULT and _torch_is_faster(backend, job, tensors):
+    too_wide = "signs" in tensors and job.layout.sizes["d"] > backend.widest_hadamard
+    if too_wide and job.options.backend != BY_DEFAULT:
+        reason = f"its kernels take HadamardDraws up to a width of {backend.widest_hadamard:,}"
+        raise KernelError(f"backend 'cuda' cannot run: {reason}. {CURE}")
+    if job.options.backend == BY_DEFAULT and (too_wide or _torch_is_faster(backend, job, tensors)):
         _remember(backend, key, _by_position(job.on(BACKENDS["torch"]), tensors))
         return job.on(BACKENDS["torch"])(tensors)
     try:
@@ -93,15 +98,16 @@ def _decide(
             _warn(backend, message + INSTEAD, "The next call tries again.")
     except KernelError as error:
         if job.options.backend != BY_DEFAULT:
-            cure = "Leave out `backend`, or pass backend='torch'."
-            raise KernelError(f"backend 'cuda' cannot run: {error}. {cure}") from error
+            raise KernelError(f"backend 'cuda' cannot run: {error}. {CURE}") from error
         _warn(backend, "a fastvrf kernel does not work on this card" + INSTEAD, f"Cause: {error}.")
         _remember(backend, key, _by_position(job.on(BACKENDS["torch"]), tensors))
     return job.on(BACKENDS["torch"])(tensors)
 
 
 def _torch_is_faster(backend: CudaBackend, job: Pass, tensors: Mapping[str, Tensor]) -> bool:
-    """As ``fastvrf tune`` found: in float32, and with products that torch need not slice."""
+    """As ``fastvrf tune`` found: in float32, on dense draws, with no products to slice."""
+    if "signs" in tensors:
+        return False
     record = timings.read(backend, job.layout.device, job.options.precision)
     if not record or job.layout.dtype != torch.float32 or kept_bits(next(iter(tensors.values()))):
         return False

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastvrf._bases import GaussianBases
+from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf._cholesky import needs_float64
 from fastvrf._torch_compat import assume_constant_result
 from fastvrf.backends import BACKENDS, select
@@ -69,6 +69,11 @@ class Operator:
         self, tensors: Mapping[str, Tensor], options: Options, check: bool
     ) -> list[Tensor]:
         arguments: dict[str, Any] = dict(tensors)
+        if "signs" in arguments:
+            width = tensors["x" if "x" in tensors else "query"].shape[-1]
+            arguments["omega"] = HadamardDraws(
+                arguments.pop("signs"), arguments.pop("lengths"), width
+            )
         if "mean" in arguments:
             mean, std = arguments.pop("mean"), arguments.pop("std")
             arguments["omega"] = GaussianBases(mean, std, arguments["omega"])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fastvrf.ops.engine.operator import Operator
 
 COSINE, COPY, CALL = 24, 32, 2e6  # one cosine; one number moved; the Python of one more call
+TRANSFORM = 32  # one phase of HadamardDraws
 
 Tensors = dict[str, Tensor]
 Run = Callable[[str, Tensors], Sequence[Tensor]]  # an operator, with the options of the call
@@ -51,7 +52,7 @@ def folding_pays(layout: Layout, letter: str, copied: Sequence[str]) -> bool:
     work = system_cost(layout) if "ridge" in shared else 0
     if "D" in sizes:
         rows = sum(sizes[DIMS[name][0]] for name in POINTS if name in shared)
-        work += rows * sizes["D"] * (sizes["d"] + COSINE)
+        work += rows * sizes["D"] * feature_cost(layout)
     if sizes[letter] < COPY:  # a task then takes longer to read them than to use them
         work += COPY * _numbers(layout, shared)
     copies = held = sizes["T"] * _numbers(layout, copied)
@@ -63,6 +64,10 @@ def folding_pays(layout: Layout, letter: str, copied: Sequence[str]) -> bool:
         if sizes["k"] < sizes["n"]:  # the primal route cuts its weights along tasks alone
             held += 6 * sizes["T"] * sizes["D"] * sizes["C"]
     return (sizes["T"] - 1) * work > cost and fits(layout, held)
+
+
+def feature_cost(layout: Layout) -> int:
+    return COSINE + (TRANSFORM if "signs" in layout.shared else layout.sizes["d"])
 
 
 def system_cost(layout: Layout) -> float:

@@ -7,13 +7,18 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
+from fastvrf._bases import ROUNDS, padded_count
+
 # After the task dimensions: n support points, m queries, d input width, D bases, C outputs,
 # Q components of a mixture, l lengthscales (1 or d), and k the size of the system that is solved.
+# HadamardDraws come as signs and lengths in place of omega: S rounds, and D in whole blocks as P.
 INPUTS = {
     "x": "nd",
     "x2": "md",
     "query": "md",
     "omega": "Dd",
+    "signs": "SP",
+    "lengths": "D",
     "mean": "d",
     "std": "d",
     "bias": "D",
@@ -48,7 +53,8 @@ RESULTS = {
     "turns": "nm",
 }
 POINTS = ("x", "x2", "query")
-BASES = ("omega", "bias", "mean", "std")
+STRUCTURE = ("signs", "lengths")  # which have neither tasks nor gradients
+BASES = ("omega", *STRUCTURE, "bias", "mean", "std")
 PHASES = {"x.phases": "nD", "query.phases": "mD"}  # which a forward pass may leave for the backward
 DIMS = INPUTS | RESULTS | PHASES | {f"{name}.grad": dims for name, dims in RESULTS.items()}
 
@@ -86,8 +92,9 @@ def check(tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = ()) -> Layout:
     ``tasks`` are the task dimensions of other arguments, which were checked apart from these.
     """
     labels = {name: name for name in tensors}
-    if "mean" in tensors:
-        labels |= {"omega": "omega.draws", "mean": "omega.mean", "std": "omega.std"}
+    draws = "omega.draws" if "mean" in tensors else "omega"
+    labels |= {"omega": draws, "signs": f"{draws}.signs", "lengths": f"{draws}.lengths"}
+    labels |= {"mean": "omega.mean", "std": "omega.std"}
     dtype, device = _check_types(tensors, labels)
     sizes = _check_sizes(tensors, labels)
     batch = _check_tasks(tensors, labels, tasks)
@@ -96,6 +103,8 @@ def check(tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = ()) -> Layout:
             f"covariance.lengthscale has width {sizes['l']} but x has width {sizes['d']}; "
             f"it must be a number, [..., 1] or [..., {sizes['d']}]"
         )
+    if "signs" in tensors:
+        _check_structure(tensors, labels, sizes)
     if sizes.get("D") == 0:
         raise ValueError(f"{labels['omega']} has no bases; it must be [..., D, d] with D ≥ 1")
     sizes["T"] = 1
@@ -214,6 +223,18 @@ def _check_sizes(tensors: Mapping[str, Tensor], labels: dict[str, str]) -> dict[
                     f"{meaning(sizes[letter])}; {label} must be [..., {form}]{hint}"
                 )
     return sizes
+
+
+def _check_structure(
+    tensors: Mapping[str, Tensor], labels: dict[str, str], sizes: dict[str, int]
+) -> None:
+    shapes = (ROUNDS, padded_count(sizes["D"], sizes["d"])), (sizes["D"],)
+    for name, shape in zip(STRUCTURE, shapes, strict=True):
+        if tensors[name].shape != shape:
+            raise ValueError(
+                f"{labels[name]} has shape {list(tensors[name].shape)}; it must be {list(shape)}, "
+                "as HadamardDraws.sample makes it"
+            )
 
 
 def _check_tasks(

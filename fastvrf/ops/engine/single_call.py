@@ -26,11 +26,14 @@ def forward(
     results: tuple[str, ...],
     gradients: Collection[str],
 ) -> dict[str, Tensor] | None:
-    """If ``gradients`` will be asked for, adds the phases when they fit in half the workspace."""
+    """If ``gradients`` will be asked for, adds the phases when they fit in half the workspace.
+
+    Those of ``HadamardDraws`` take longer to store than to compute again.
+    """
     backend = _backend(tensors, options, layout)
     if backend is None:
         return None
-    if gradients and _has_backward(tensors, gradients):
+    if gradients and "omega" in tensors and _has_backward(tensors, gradients):
         sizes, points = layout.sizes, [name for name in ("x", "query") if name in tensors]
         rows = sum([tensors[name].shape[-2] for name in points])
         if sizes["T"] * rows * sizes["D"] * layout.dtype.itemsize <= backend.workspace // 2:

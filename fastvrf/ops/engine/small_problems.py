@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from fastvrf._bases import ROUNDS, padded_count
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.verdicts import Work, survey
 from fastvrf.ops.engine import shapes
-from fastvrf.ops.engine.shapes import DIMS, INPUTS
+from fastvrf.ops.engine.shapes import DIMS, INPUTS, STRUCTURE
 
 if TYPE_CHECKING:
     from fastvrf.ops.engine.gpu import Pass
@@ -32,7 +33,7 @@ class Problem:
         self.backend = backend
         self.job = job._replace(options=job.options._replace(scale=None))  # a tiny one hides errors
         self.models = {n: t.detach() for n, t in shapes.flatten(tensors, job.layout).items()}
-        self.shared = job.layout.shared if job.layout.sizes["T"] > 1 else ()
+        self.shared = job.layout.shared if job.layout.sizes["T"] > 1 else STRUCTURE
         letters = [c for c in "TDnmdCQ" if any(c in "T" + DIMS[name] for name in tensors)]
         if "x2" not in tensors and "query" not in tensors and "m" in letters:
             letters.remove("m")  # it is n
@@ -94,6 +95,8 @@ class Problem:
             sizes.setdefault("m", sizes["n"])
             sizes["k"] = min(sizes["n"], sizes.get("D", sizes["n"]))
         sizes["l"] = sizes["d"] if self.job.layout.sizes.get("l", 1) > 1 else 1
+        if "signs" in self.models:
+            sizes |= {"S": ROUNDS, "P": padded_count(sizes["D"], sizes["d"])}
         forms = {}
         for name, model in self.models.items():
             shape = [sizes[letter] for letter in "T" + DIMS[name]]
@@ -151,6 +154,10 @@ def draw(name: str, shape: torch.Size, generator: torch.Generator) -> Tensor:
             return normal @ normal.mT / shape[-1]
         case "mask":
             return normal < 1
+        case "signs":
+            return normal.sign()
+        case "lengths":
+            return 16 * normal.sigmoid() + 8
         case "means":
             return normal / 5
         case "variances":

@@ -26,7 +26,7 @@ def rff_features(
 
     Args:
         x: points, ``[..., n, d]``.
-        omega: bases, ``[..., D, d]``, or a ``GaussianBases``.
+        omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
         bias: phases, ``[..., D]``; uniform on [0, 2π) for an unbiased gram.
         scale: by default √(2/D), with which z(x) z(x)ᵀ estimates the covariance itself.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's
@@ -41,7 +41,7 @@ def rff_features(
         >>> rff_features(torch.randn(25, 256) / 16, omega, bias).shape
         torch.Size([25, 512])
     """
-    tensors = {"x": x, **arguments.bases(omega, bias)}
+    tensors = {"x": x, **arguments.bases(omega, bias, x)}
     return apply(_FEATURES, tensors, backend, precision, arguments.scale(scale))[0]
 
 

@@ -6,7 +6,7 @@ from fastvrf import reference
 from fastvrf._bases import Bases
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
-from fastvrf.ops.engine.chunking import FEWEST, Call
+from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
 from fastvrf.ops.engine.rewrites import folding
 
@@ -27,7 +27,7 @@ def rff_gram(
 
     Args:
         x: points, ``[..., n, d]``.
-        omega: bases, ``[..., D, d]``, or a ``GaussianBases``.
+        omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
         bias: phases, ``[..., D]``; uniform on [0, 2π) for an unbiased gram.
         x2: other points, ``[..., m, d]``. By default x, which takes half the work.
         scale: the factor on each feature; by default √(2/D).
@@ -42,7 +42,7 @@ def rff_gram(
         >>> rff_gram(torch.randn(25, 256) / 16, omega, bias).shape
         torch.Size([25, 25])
     """
-    tensors = {"x": x, **arguments.bases(omega, bias)}
+    tensors = {"x": x, **arguments.bases(omega, bias, x)}
     if x2 is not None:
         tensors["x2"] = x2
     return apply(_GRAM, tensors, backend, precision, arguments.scale(scale))[0]
@@ -73,7 +73,7 @@ def _parts(call: Call, copies: int) -> list[Call]:
     if "x2" not in call.tensors:
         return call.blocks(copies * call.size("n"))
     whole = (copies * (call.size("n") + call.size("m")) + call.gradient_width()) * call.size("D")
-    row = copies * min(call.size("D"), FEWEST) + call.size("d")  # in the narrowest part of D
+    row = copies * min(call.size("D"), call.grain("D")) + call.size("d")  # in the narrowest part
     return [
         part
         for group in call.cut("T", whole + call.point_numbers())

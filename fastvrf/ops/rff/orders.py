@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fastvrf.ops.engine import rewrites
 from fastvrf.ops.engine.operator import Operator
-from fastvrf.ops.engine.rewrites import COPY, COSINE, Rewrite, Run, Tensors
+from fastvrf.ops.engine.rewrites import COPY, Rewrite, Run, Tensors
 from fastvrf.ops.engine.shapes import BASES, Layout
 
 MARGIN = 1.25  # by which separate calls must be cheaper, since the fused pass stays in the cache
@@ -21,7 +21,7 @@ _fold = rewrites.folding(y="C", query="m")
 def cheapest(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | None:
     sizes, own = layout.sizes, layout.own
     n, m = sizes["n"], sizes["m"]
-    few_outputs = (n + m + COPY) * sizes["C"] <= n * (m + sizes["d"] + COSINE)
+    few_outputs = (n + m + COPY) * sizes["C"] <= n * (m + rewrites.feature_cost(layout))
     if few_outputs and (not own or ("x" in own and "query" in own)):
         return None
     costs = _costs(layout, "mask" in tensors)
@@ -37,7 +37,7 @@ def _costs(layout: Layout, masked: bool) -> dict[Rewrite | None, float]:
         """How often separate calls compute what depends on these tensors and the bases."""
         return tasks if any(name in layout.own for name in (*names, *BASES)) else 1
 
-    feature, weights = bases * (d + COSINE), bases * outputs
+    feature, weights = bases * rewrites.feature_cost(layout), bases * outputs
     fit, queries = n * feature + rewrites.system_cost(layout), times("query") * m * feature
     fused = tasks * (fit + m * feature + (n + m + COPY) * weights)
     costs: dict[Rewrite | None, float] = {None: fused / MARGIN}

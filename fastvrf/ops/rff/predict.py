@@ -26,7 +26,8 @@ def rff_predict(
     Args:
         query: points, ``[..., m, d]``.
         weights: from ``rff_fit``, ``[..., D, C]``.
-        omega: the bases that the weights were fitted with, ``[..., D, d]`` or a ``GaussianBases``.
+        omega: the bases that the weights were fitted with: ``[..., D, d]``, a ``GaussianBases`` or
+            ``HadamardDraws``.
         bias: the phases that they were fitted with, ``[..., D]``.
         scale: the factor on each feature that they were fitted with; by default √(2/D).
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
@@ -40,7 +41,7 @@ def rff_predict(
         >>> rff_predict(torch.randn(75, 256) / 16, torch.randn(512, 5), omega, bias).shape
         torch.Size([75, 5])
     """
-    tensors = {"query": query, **arguments.bases(omega, bias), "weights": weights}
+    tensors = {"query": query, **arguments.bases(omega, bias, query), "weights": weights}
     return apply(_PREDICT, tensors, backend, precision, arguments.scale(scale))[0]
 
 

@@ -45,7 +45,7 @@ def rff_fit(
     Args:
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
-        omega: bases, ``[..., D, d]``, or a ``GaussianBases``.
+        omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
         bias: phases, ``[..., D]``; uniform on [0, 2π) for an unbiased gram.
         ridge: a number ≥ 0, or a tensor with one value per task.
         scale: the factor on each feature; by default √(2/D).
@@ -64,7 +64,7 @@ def rff_fit(
         >>> rff_fit(x, y, omega, bias, 0.1).shape
         torch.Size([512, 5])
     """
-    tensors = {"x": x, "y": y, **arguments.bases(omega, bias), **arguments.system(x, ridge, mask)}
+    tensors = {"x": x, "y": y} | arguments.bases(omega, bias, x) | arguments.system(x, ridge, mask)
     scale, jitter = arguments.scale(scale), arguments.number("jitter", jitter)
     return apply(_FIT, tensors, backend, precision, scale, jitter, check)[0]
 
@@ -92,7 +92,7 @@ def rff_krr(
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
         query: the points to predict at, ``[..., m, d]``.
-        omega: bases, ``[..., D, d]``, or a ``GaussianBases``.
+        omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
         bias: phases, ``[..., D]``; uniform on [0, 2π) for an unbiased gram.
         ridge: a number ≥ 0, or a tensor with one value per task.
         scale: the factor on each feature; by default √(2/D).
@@ -113,7 +113,7 @@ def rff_krr(
         torch.Size([8, 75, 5])
     """
     tensors = {"x": x, "y": y, "query": query}
-    tensors |= arguments.bases(omega, bias) | arguments.system(x, ridge, mask)
+    tensors |= arguments.bases(omega, bias, x) | arguments.system(x, ridge, mask)
     scale, jitter = arguments.scale(scale), arguments.number("jitter", jitter)
     return apply(_KRR, tensors, backend, precision, scale, jitter, check)[0]
 

@@ -1,0 +1,173 @@
+"""A feature matrix on a GPU, cut into pieces whose temporaries fit, and their results added up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from torch import Tensor
+
+from fastvrf._bases import HadamardDraws
+from fastvrf._triton.gaussian import gaussian_gradients
+from fastvrf._triton.halves import padded
+from fastvrf._triton.matrix import align
+from fastvrf._triton.plan import Plan
+from fastvrf._triton.product import product
+from fastvrf.backends.interface import FeatureMap, Gradients, Wanted
+from fastvrf.backends.torch.tiles import even_slices, row_groups
+
+ALL = slice(None)
+Results = dict[str, Tensor | None]
+# Which of the points (n) and the bases (D) each result has, after the tasks. It sums over the rest.
+AXES = {"z": "nD", "gram": "", "predictions": "n", "x": "n", "mean": "", "std": ""}
+AXES |= {"draws": "D", "bias": "D", "right": "D"}
+
+
+class Window(NamedTuple):
+    T: slice = ALL
+    n: slice = ALL
+    D: slice = ALL
+
+
+class FeaturesInPieces(ABC):
+    """Each piece stores its z and multiplies it, unless a subclass has a fused kernel."""
+
+    grain = 128  # of the bases in a piece
+    shared = True  # whether all tasks have the same draws
+
+    def __init__(self, plan: Plan, x: Tensor, feature_map: FeatureMap) -> None:
+        self.plan, self.x, self.map, self.scale = plan, x, feature_map, float(feature_map.scale)
+
+    @abstractmethod
+    def at(self, x: Tensor) -> Self: ...
+
+    def dense(self) -> Tensor:
+        return self._total("z", lambda piece, _: piece._stored()).contiguous()
+
+    def gram(self, other: Self | None) -> Tensor:
+        def stored(piece: Self, window: Window) -> Tensor:
+            return piece._stored_gram(None if other is None else piece.at(other.x[window.T]))
+
+        rows = self.x.shape[1] + (0 if other is None else other.x.shape[1])
+        return self._total("gram", stored, stores=True, together=rows)
+
+    def predict(self, weights: Tensor) -> Tensor:
+        def part(piece: Self, window: Window) -> Tensor:
+            return piece._predict(weights[window.T, window.D])
+
+        return self._total("predictions", part, stores=self._stores_for(weights))
+
+    def project(self, values: Tensor) -> Tensor:
+        def part(piece: Self, window: Window) -> Tensor:
+            return piece._project(values[window.T, window.n])
+
+        return self._total("right", part, stores=self._stores_for(values))
+
+    def pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Gradients:
+        def part(piece: Self, window: Window) -> Results:
+            rows = right[window.T, window.D]
+            if left is None:
+                return piece._pull_back(None, rows[..., window.n], wanted)
+            return piece._pull_back(left[window.T, window.n], rows, wanted)
+
+        totals = self._totals(part, stores=self._stores_to_pull_back(left, wanted))
+        if wanted.right and left is None:
+            totals["right"] = self.dense().mT
+        return Gradients(*map(totals.get, Gradients._fields))
+
+    # One piece.
+
+    @abstractmethod
+    def _stored(self) -> Tensor: ...
+
+    @abstractmethod
+    def _pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Results: ...
+
+    def _stores_for(self, operand: Tensor) -> bool:
+        return True
+
+    def _stores_to_pull_back(self, left: Tensor | None, wanted: Wanted) -> bool:
+        return True
+
+    def _splits(self, n: int) -> bool:
+        """Whether, for n points in each task, they and the draws are made into float16 pairs."""
+        return False
+
+    @cached_property
+    def points(self) -> Tensor:
+        return align(self.x)
+
+    def _stored_gram(self, other: Self | None) -> Tensor:
+        z = self._stored()
+        return product(self.plan, z, (other._stored() if other else z).mT, other is None)
+
+    def _predict(self, weights: Tensor) -> Tensor:
+        return product(self.plan, self._stored(), weights)
+
+    def _project(self, values: Tensor) -> Tensor:
+        return product(self.plan, self._stored().mT, values)
+
+    def _of_points(self, of_x: Tensor | None, sums: Tensor | None) -> Results:
+        """The gradients of x, mean and std, from slopes · draws and the sums of the slopes."""
+        _, _, mean, std, _ = self.map
+        if of_x is None or sums is None or mean is None or std is None:
+            return {"x": of_x}
+        gradients = gaussian_gradients(self.points, mean, std, of_x, sums)
+        return dict(zip(("x", "mean", "std"), gradients, strict=True))
+
+    # All pieces.
+
+    @abstractmethod
+    def _pieces(self, windows: list[Window]) -> Iterator[Self]: ...
+
+    def _map_of(self, window: Window, draws: Tensor | HadamardDraws) -> FeatureMap:
+        _, bias, mean, std, scale = self.map
+        shift, spread = (None if vector is None else vector[window.T] for vector in (mean, std))
+        return FeatureMap(draws, bias[window.T, window.D], shift, spread, scale)
+
+    def _total(
+        self,
+        name: str,
+        part: Callable[[Self, Window], Tensor],
+        stores: bool = False,
+        together: int = 0,
+    ) -> Tensor:
+        total = self._totals(lambda *piece: {name: part(*piece)}, stores, together)[name]
+        assert total is not None
+        return total
+
+    def _totals(
+        self, part: Callable[[Self, Window], Results], stores: bool, together: int = 0
+    ) -> Results:
+        windows = list(self._windows(stores, together))
+        if len(windows) == 1:
+            return part(self, Window())
+        sizes = {"T": len(self.x), "n": self.x.shape[1], "D": self.map.bias.shape[1]}
+        totals: dict[str, Tensor] = {}
+        for window, piece in zip(windows, self._pieces(windows), strict=True):
+            for name, value in part(piece, window).items():
+                if value is None:
+                    continue
+                axes = "T" + AXES[name]
+                if name not in totals:
+                    whole = [sizes[axis] for axis in axes]
+                    totals[name] = value.new_zeros(*whole, *value.shape[len(axes) :])
+                totals[name][tuple(getattr(window, axis) for axis in axes)].add_(value)
+        return dict(totals)
+
+    def _windows(self, stores: bool, together: int) -> Iterator[Window]:
+        """Pieces whose pairs, and whose z if the product ``stores`` it, each fit in a temporary.
+
+        A gram needs ``together`` rows of each task at once, and so is cut along the bases instead.
+        """
+        (count, n, d), room = self.x.shape, self.plan.scratch // self.x.itemsize
+        total, paired = self.map.bias.shape[1], padded(d) * self._splits(max(n, together))
+        for bases in even_slices(total, room // max(paired, together * stores, 1), self.grain):
+            length = padded(bases.stop - bases.start)
+            rows = room // max(paired, length * stores) if paired or stores else count * n
+            if together:
+                rows = max(rows // together, 1) * n
+            if paired and not self.shared:
+                rows = min(rows, max(room // (length * paired), 1) * n)
+            for tasks, points in row_groups(count, n, rows):
+                yield Window(tasks, points, bases)
