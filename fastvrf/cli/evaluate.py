@@ -30,6 +30,9 @@ def evaluate(
         str | None, Option(metavar="D|exact", help="Random features; by default the run's.")
     ] = None,
     samples: Annotated[int, Option(help="Sets of bases whose predictions are averaged.")] = 1,
+    hadamard: Annotated[
+        bool | None, Option(help="Structured draws, for large D; by default the run's.")
+    ] = None,
     transductive: Annotated[
         bool, Option("--transductive", help="Batch norm uses each task's points, queries too.")
     ] = False,
@@ -55,7 +58,7 @@ def evaluate(
         calibration.require_classes(trial)
     if transductive:
         trial.model._transduce()
-    model = trial.with_bases(count, samples)
+    model = trial.with_bases(count, samples, hadamard)
 
     start = time.perf_counter()
     with progress_bar("eval") as report:
@@ -69,6 +72,8 @@ def evaluate(
         result["coverage"] = covered
     result |= {"dataset": trial.dataset, "split": split} | shape._asdict()
     result |= {"bases": count or trial.bases, "samples": samples, "transductive": transductive}
+    structured = trial.config.hadamard if hadamard is None else hadamard
+    result["hadamard"] = structured and isinstance(result["bases"], int)
     result |= {"episodes": episodes, "seed": seed, "episodes_per_second": score.episodes_per_second}
     result |= {"embedding_seconds": embedding, "device": str(where), "backend": chosen}
     if as_json:
@@ -106,5 +111,6 @@ def _describe_model(result: dict[str, Any]) -> list[str]:
     if bases == "exact":
         words.append("the exact limit")
     elif bases is not None:
-        words.append(f"{bases:,} bases" if samples == 1 else f"{samples:,} × {bases:,} bases")
+        each = f"{bases:,} Hadamard bases" if result["hadamard"] else f"{bases:,} bases"
+        words.append(each if samples == 1 else f"{samples:,} × {each}")
     return words + ["TRANSDUCTIVE"] * result["transductive"]

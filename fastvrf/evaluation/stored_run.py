@@ -81,23 +81,20 @@ class Trial:
         way, shot = way or self.config.way, shot or self.config.shot
         return scoring.evaluation_shape(self.tasks, way, shot, queries)
 
-    def with_bases(self, bases: FeatureCount | None, samples: int = 1) -> Method:
+    def with_bases(
+        self, bases: FeatureCount | None, samples: int = 1, hadamard: bool | None = None
+    ) -> Method:
         """The model, or a copy of it with new draws: the same ones each time."""
         require_counts(samples=samples)
         bases = bases or self.bases
-        if (bases, samples) == (self.bases, 1):
+        if (bases, samples) == (self.bases, 1) and hadamard in (None, self.config.hadamard):
             return self.model
-        if bases == "exact" and samples > 1:
-            raise InputError(
-                f"the exact limit draws nothing; give {named('samples')} a number of "
-                f"{named('bases')}"
-            )
         model = copy.deepcopy(self.model)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(
                 self.config.seed
             )  # so that the protocol's seed changes only the episodes
-            model._redraw(bases or 1, samples)
+            model._redraw(bases or 1, samples, hadamard)
         return model
 
     def score(

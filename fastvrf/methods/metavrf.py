@@ -14,6 +14,7 @@ from fastvrf.nn import MetaVRFHead
 FOR_CLASSES: dict[str, Any] = {
     **{"bases": "exact", "context": "none", "prior": "concat", "infer": True, "focus": False},
     **{"see_targets": False, "normalise": True, "resample": True, "kl_weight": 0.01},
+    "hadamard": False,
 }
 FOR_REGRESSION = FOR_CLASSES | {"see_targets": True, "normalise": False, "kl_weight": 1e-4}
 
@@ -28,8 +29,8 @@ class MetaVRF(Method):
             with no ``head``.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
         **options: for the head that is built: ``bases`` (the number of random features, by default
-            ``"exact"``), ``context``, ``prior``, ``infer``, ``focus``, ``normalize``, ``resample``
-            and, for regression, ``see_targets``.
+            ``"exact"``), ``hadamard``, ``context``, ``prior``, ``infer``, ``focus``, ``normalize``,
+            ``resample`` and, for regression, ``see_targets``.
 
     Example:
         >>> model = MetaVRF(torch.nn.Linear(3, 16), MetaVRFHead(16, logit_scale=None))
@@ -65,7 +66,8 @@ class MetaVRF(Method):
 
     def build(self, data: DataSpec) -> None:
         classes = data.has_classes
-        options = (FOR_CLASSES if classes else FOR_REGRESSION) | (self._head_options or {})
+        defaults: dict[str, Any] = FOR_CLASSES if classes else FOR_REGRESSION
+        options = defaults | (self._head_options or {})
         self._head_options = dict(options)
         self.kl_weight, see_targets = options.pop("kl_weight"), options.pop("see_targets")
         if options["focus"] and not (classes and options["infer"]):
@@ -76,6 +78,7 @@ class MetaVRF(Method):
             raise InputError(
                 f"{named('see_targets')} is for regression; {named('focus')} uses the classes"
             )
+        require_draws(options["bases"], hadamard=options["hadamard"])
         self.head = MetaVRFHead(
             data.width,
             layers=3 if classes else 2,  # Tables 9 and 8
@@ -108,5 +111,14 @@ class MetaVRF(Method):
         """The native back ends bound their own memory."""
         return super()._query_parts(shape) if self.head.backend == "reference" else 1
 
-    def _redraw(self, bases: FeatureCount, samples: int = 1) -> None:
-        self.head.redraw(bases, samples)
+    def _redraw(self, bases: FeatureCount, samples: int = 1, hadamard: bool | None = None) -> None:
+        require_draws(bases, samples=samples > 1, hadamard=hadamard)
+        self.head.redraw(bases, samples, hadamard=hadamard)
+
+
+def require_draws(bases: FeatureCount, **asked: bool | None) -> None:
+    for name, given in asked.items():
+        if given and bases == "exact":
+            raise InputError(
+                f"the exact limit draws nothing; give {named(name)} a number of {named('bases')}"
+            )

@@ -191,11 +191,11 @@ class Method(nn.Module, ABC):
         """What ``forward`` is trained on."""
         return tasks.sample(shape, seed, indices, augment)
 
-    def _redraw(self, bases: FeatureCount, samples: int = 1) -> None:
+    def _redraw(self, bases: FeatureCount, samples: int = 1, hadamard: bool | None = None) -> None:
         """Predict with the mean over this many sets of random features from now on."""
         raise InputError(
-            f"{type(self).__name__} has no random features for {named('bases')} or "
-            f"{named('samples')}"
+            f"{type(self).__name__} has no random features for {named('bases')}, "
+            f"{named('samples')} or {named('hadamard')}"
         )
 
     def _transduce(self) -> None:

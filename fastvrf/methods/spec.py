@@ -23,6 +23,9 @@ class ModelSpec:
     turns: int = option("Tasks", "Times that a task is used, each with another support.", 1)
 
     bases: FeatureCount = option("MetaVRF", "D, the number of random features, or exact.")
+    hadamard: bool = option(
+        "MetaVRF", "Use structured draws, for large D and wide features.", False
+    )
     context: str = option("MetaVRF", "The memory of other tasks.", "cell")
     prior: str = option("MetaVRF", "How the prior sees the support.", "concat")
     infer: bool = option("MetaVRF", "Infer the bases; otherwise they are fixed.", True)

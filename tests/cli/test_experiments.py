@@ -95,6 +95,21 @@ def test_any_model_is_scored_exactly_or_with_several_samples(fastvrf, runs):
     assert "8 × 16 bases" in fastvrf("eval three --samples 8 --episodes 2").out
 
 
+def test_hadamard_draws_serve_any_trained_model_and_training(fastvrf, runs):
+    def scored(options):
+        return fastvrf(f"eval {options} --episodes 40 --json").json()
+
+    exact, many = scored("three --bases exact"), scored("three --bases 65536 --hadamard")
+    assert many["mse"] == pytest.approx(exact["mse"], rel=0.02)
+    assert scored("three --hadamard")["mse"] != scored("three")["mse"]
+    fastvrf("train sine --out run --steps 2 --tasks 2 --bases 70 --hadamard")
+    assert load_run(Path("run")).model.head.lengths.shape == (70,)
+    assert "70 Hadamard bases" in fastvrf("eval run --episodes 2").out
+    others = scored("run --no-hadamard"), scored("run --bases exact"), exact
+    assert many["hadamard"]
+    assert not any(result["hadamard"] for result in others)
+
+
 def test_compare_pairs_the_same_episodes(fastvrf, runs):
     first, second = fastvrf("compare five fixed --episodes 30 --json").json()["results"]
     assert first["mse"] == fastvrf("eval five --episodes 30 --json").json()["mse"]
@@ -185,6 +200,9 @@ def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):
     [
         ("eval five --bases many", "--bases is 'many'; it must be a whole number, or exact"),
         ("eval five --bases exact --samples 2", "the exact limit draws nothing"),
+        ("eval five --bases exact --hadamard", "give --hadamard a number of --bases"),
+        ("train sine --out run --hadamard", "give --hadamard a number of --bases"),
+        ("eval maml --hadamard", "MAML has no random features"),
         ("eval five --samples 0", "--samples is 0"),
         ("eval maml --bases 8", "MAML has no random features"),
         ("eval five --transductive", "this model has none"),

@@ -26,7 +26,7 @@ from fastvrf.training.step import Step
 
 VARIANTS = {  # of MetaVRF, which with the default take every branch of its head
     "published": {"context": "bilstm", "prior": "attention", "bases": 64},
-    "cell": {"context": "cell", "bases": 64, "see_targets": False},
+    "cell": {"context": "cell", "bases": 64, "see_targets": False, "hadamard": True},
     "fixed": {"infer": False, "resample": False, "bases": 64},
 }
 MODELS = {

@@ -203,12 +203,14 @@ def test_the_metavrf_head_works_on_features_of_any_scale(scale):
     assert scale < 1 or accuracy(normalise=False) < 0.5
 
 
+@pytest.mark.parametrize("hadamard", [False, True])
 @pytest.mark.parametrize("resample", [False, True])
-def test_draws_change_only_in_training_and_only_if_asked(resample):
-    head, inputs = MetaVRFHead(6, 32, resample=resample), task()
+def test_draws_change_only_in_training_and_only_if_asked(resample, hadamard):
+    head, inputs = MetaVRFHead(6, 32, resample=resample, hadamard=hadamard), task()
     twin = copy.deepcopy(head).eval()
     assert torch.allclose(head(*inputs), twin(*inputs), atol=1e-3) != resample
-    assert torch.equal(head.draws, twin.draws)
+    for name in ("signs", "lengths") if hadamard else ("draws",):
+        assert torch.equal(getattr(head, name), getattr(twin, name))
 
 
 def test_the_metavrf_heads_gradients_are_right():

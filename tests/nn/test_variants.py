@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from fastvrf import HadamardDraws
 from fastvrf.nn import MetaVRFHead
 from fastvrf.nn.class_means import attend, class_means, span_factors
 from fastvrf.nn.metavrf import spectral_ridge
@@ -15,6 +16,7 @@ from fastvrf.nn.metavrf.context import BidirectionalLSTM
 REGRESSION = {"logit_scale": None}
 VARIANTS = {
     "exact": {"bases": "exact"},
+    "hadamard": {"hadamard": True},
     "no-lstm": {"context": "none"},
     "bilstm": {"context": "bilstm"},
     "attention": {"prior": "attention"},
@@ -101,6 +103,23 @@ def test_samples_average_the_predictions_of_independent_bases():
     assert head.bases == 8
     assert not torch.allclose(each[0], each[1])
     torch.testing.assert_close(head(*inputs), torch.stack(each).mean(0))
+
+
+def test_hadamard_draws_predict_as_their_dense_matrices_and_come_and_go():
+    head, inputs = make(), task(2)
+    head.redraw(70, samples=2, hadamard=True)
+    twin, dense = make(bases=70, hadamard=True), copy.deepcopy(head)
+    twin.redraw(70, samples=2)
+    twin.load_state_dict(head.state_dict())
+    dense.redraw(70, samples=2, hadamard=False)
+    sets = zip(head.signs.chunk(2, 1), head.lengths.chunk(2), strict=True)
+    dense.draws = torch.cat([HadamardDraws(*each, head.width).dense() for each in sets])
+    dense.bias = head.bias
+    assert torch.equal(twin(*inputs), head(*inputs))
+    torch.testing.assert_close(dense(*inputs), head(*inputs))
+    assert head.state_dict().keys() - dense.state_dict().keys() == {"signs", "lengths"}
+    assert head.draws.numel() == 0
+    assert "hadamard=True" in repr(head)
 
 
 def test_fixed_features_tend_to_the_rbf_covariance_and_have_no_kl():

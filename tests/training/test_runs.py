@@ -23,11 +23,15 @@ from fastvrf.training.recipes import recipe
 FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format-{number}" for number in (1, 2, 3))
 
 
-@pytest.mark.parametrize("fixture", [FORMAT_1, FORMAT_2, FORMAT_3], ids=lambda path: path.name)
-def test_a_stored_run_predicts_as_it_did(fixture):
-    expected = json.loads((fixture / "sine.json").read_text())
+@pytest.mark.parametrize(
+    "run",
+    [FORMAT_1 / "sine", FORMAT_2 / "sine", FORMAT_3 / "sine", FORMAT_3 / "hadamard"],
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+def test_a_stored_run_predicts_as_it_did(run):
+    expected = json.loads(run.with_suffix(".json").read_text())
     x, y, query, predictions = (torch.tensor(values)[None, :, None] for values in expected.values())
-    ours = load_model(fixture / "sine").predict(x, y, query)
+    ours = load_model(run).predict(x, y, query)
     torch.testing.assert_close(ours, predictions, atol=2e-3, rtol=0)
 
 

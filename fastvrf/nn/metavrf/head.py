@@ -55,6 +55,7 @@ class MetaVRFHead(SpectralRidge):
         normalise: another spelling of ``normalize``.
         resample: in training, take new draws and biases at every call. Evaluation always uses the
             saved ones.
+        hadamard: use ``HadamardDraws``, which are faster and far smaller at large d and D.
         ridge: the first value of the learned ridge, which stays above 1e-4.
         logit_scale: the first value of a learned factor on the predictions. None for regression.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
@@ -82,6 +83,7 @@ class MetaVRFHead(SpectralRidge):
         normalize: bool | None = None,
         normalise: bool | None = None,
         resample: bool = True,
+        hadamard: bool = False,
         ridge: float = 0.1,
         logit_scale: float | None = 10.0,
         backend: str | None = None,
@@ -113,7 +115,7 @@ class MetaVRFHead(SpectralRidge):
         self.mean = nn.Linear(width, targets) if targets else None
         self.log_bandwidth = nn.Parameter(torch.zeros(()))
         self.log_off_span = nn.Parameter(torch.tensor(-2.0)) if focus else None
-        self.redraw(bases)
+        self.redraw(bases, hadamard=hadamard)
 
     @property
     def normalize(self) -> bool:
@@ -162,9 +164,10 @@ class MetaVRFHead(SpectralRidge):
             return predictions, kl_divergence(for_each_query, prior)
 
     def extra_repr(self) -> str:
+        hadamard = ", hadamard=True" if self.hadamard else ""
         return (
             f"width={self.width}, bases={self.bases}, normalize={self.normalize}, "
-            f"resample={self.resample}, logits={self.log_scale is not None}"
+            f"resample={self.resample}, logits={self.log_scale is not None}{hadamard}"
         )
 
     def _prepare(self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None) -> _Task:

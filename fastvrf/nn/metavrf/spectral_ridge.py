@@ -1,11 +1,12 @@
 """Ridge regression under a Gaussian spectrum: on random features drawn from it, or exactly."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from fastvrf._bases import GaussianBases
+from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf.covariances import GaussianSpectrum
 from fastvrf.nn.arguments import require_counts
 from fastvrf.nn.random_features import orthogonal_draws, uniform_biases
@@ -22,9 +23,12 @@ class SpectralRidge(RidgeRegression):
 
     _version = 2  # of the state_dict: 1 never says how many samples the draws are
 
-    draws: Tensor  # [samples · D, d]; no rows in the exact limit
+    draws: Tensor  # [samples · D, d]; no rows in the exact limit, or with Hadamard draws
+    signs: Tensor  # [3, samples · padded D], with Hadamard draws alone
+    lengths: Tensor  # [samples · D], likewise
     bias: Tensor  # [samples · D]
     width: int
+    hadamard: bool = False
     resample: bool
     backend: str | None
     precision: str
@@ -34,24 +38,40 @@ class SpectralRidge(RidgeRegression):
         return len(self.bias) // self.samples or "exact"
 
     @torch.inference_mode(False)  # the buffers must outlive it, to be loaded into and trained with
-    def redraw(self, bases: int | Literal["exact"], samples: int = 1) -> None:
+    def redraw(
+        self, bases: int | Literal["exact"], samples: int = 1, *, hadamard: bool | None = None
+    ) -> None:
         """Replace the saved draws and biases by new ones. No retraining is needed.
 
         Args:
             bases: D, or ``"exact"`` for the covariance that the features tend to as D grows.
             samples: average the predictions of this many independent sets of D bases.
+            hadamard: whether the draws are ``HadamardDraws``; by default as before.
         """
         require_counts(samples=samples)
-        if bases == "exact":
-            if samples != 1:
-                raise ValueError(f"samples is {samples}, but the exact limit draws nothing")
-            draws = torch.empty(0, self.width)
-        else:
+        hadamard = self.hadamard if hadamard is None else hadamard
+        if bases != "exact":
             require_counts(bases=bases)
-            draws = torch.cat([orthogonal_draws(bases, self.width) for _ in range(samples)])
-        self.samples = samples
-        self.draws = nn.Buffer(draws.to(self.log_ridge))
-        self.bias = nn.Buffer(uniform_biases(len(draws)).to(self.log_ridge))
+        elif samples != 1:
+            raise ValueError(f"samples is {samples}, but the exact limit draws nothing")
+        buffers = self._new_buffers(0 if bases == "exact" else bases, samples, hadamard)
+        if hasattr(self, "signs"):
+            del self.signs, self.lengths
+        self.samples, self.hadamard = samples, hadamard
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor.to(self.log_ridge))
+
+    def _new_buffers(self, bases: int, samples: int, hadamard: bool) -> dict[str, Tensor]:
+        buffers = {"draws": torch.empty(0, self.width)}
+        if bases and hadamard:
+            sets = [HadamardDraws.sample(bases, self.width) for _ in range(samples)]
+            buffers["signs"] = torch.cat([draws.signs for draws in sets], 1)
+            buffers["lengths"] = torch.cat([draws.lengths for draws in sets])
+        elif bases:
+            buffers["draws"] = torch.cat(
+                [orthogonal_draws(bases, self.width) for _ in range(samples)]
+            )
+        return buffers | {"bias": uniform_biases(bases * samples)}
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
         super()._save_to_state_dict(destination, prefix, *rest)
@@ -63,7 +83,10 @@ class SpectralRidge(RidgeRegression):
     ) -> None:
         unsaid = 1 if metadata.get("version", 1) > 1 else self.samples
         samples = int(state.pop(f"{prefix}_samples", unsaid))
-        if len(state.get(f"{prefix}bias", ())) == len(self.bias):  # or else it will not be loaded
+        sized = [name for name in ("bias", "signs") if hasattr(self, name)]  # or it will not load
+        if all(
+            getattr(state.get(prefix + n), "shape", ()) == getattr(self, n).shape for n in sized
+        ):
             self.samples = samples
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
@@ -79,13 +102,23 @@ class SpectralRidge(RidgeRegression):
             parts = query.split(max(1, budget // max(1, alpha.shape[:-1].numel())), -2)
             fitted = [gram(covariance, x, part, **options).mT @ alpha for part in parts]
             return torch.cat(fitted, -2)
-        draws, bias = self.draws, self.bias
-        if self.training and self.resample:
-            draws, bias = torch.randn_like(draws), uniform_biases(len(bias), like=bias)
+        fresh = self.training and self.resample
+        draws = self._sets(fresh)
+        bias = uniform_biases(len(self.bias), like=self.bias) if fresh else self.bias
         first, *others = (
             rff_krr(x, y, query, GaussianBases(mean, std, some), their_bias, **solving)
-            for some, their_bias in zip(
-                draws.chunk(self.samples), bias.chunk(self.samples), strict=True
-            )
+            for some, their_bias in zip(draws, bias.chunk(self.samples), strict=True)
         )
         return sum(others, first) / self.samples if others else first
+
+    def _sets(self, fresh: bool) -> Sequence[Tensor | HadamardDraws]:
+        """The draws of each sample: the saved ones, or new ones like them."""
+        if not self.hadamard:
+            return (torch.randn_like(self.draws) if fresh else self.draws).chunk(self.samples)
+        sets = zip(self.signs.chunk(self.samples, 1), self.lengths.chunk(self.samples), strict=True)
+        return [
+            HadamardDraws.sample(len(lengths), self.width, dtype=signs.dtype, device=signs.device)
+            if fresh
+            else HadamardDraws(signs, lengths, self.width)
+            for signs, lengths in sets
+        ]
