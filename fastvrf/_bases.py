@@ -63,7 +63,7 @@ class HadamardDraws(NamedTuple):
         options: dict[str, Any] = {"generator": generator, "device": device}
         bits = torch.randint(2, (ROUNDS, padded_count(count, width)), dtype=torch.int8, **options)
         normal = torch.randn(count, dtype=torch.promote_types(dtype, torch.float32), **options)
-        # Wilson and Hilferty's χ²: from 64 degrees of freedom on, its distribution is within 1e-4.
+        # Wilson and Hilferty's χ²: from 64 degrees of freedom on, its distribution is within 2e-4.
         size = block_size(width)
         variance = 2 / (9 * size)
         squares = size * (1 - variance + variance**0.5 * normal) ** 3
