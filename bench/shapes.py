@@ -62,6 +62,10 @@ class Case(NamedTuple):
         return tasks * terms <= MOST_TERMS and tasks * numbers <= MOST_NUMBERS
 
 
+def _letters(name: str) -> str:
+    return INPUTS[name].replace("F", "D")  # every case has cosines, one for each basis
+
+
 def _sized(operator: str, sizes: str, *rest: str) -> Case:
     return Case(operator, {size[0]: int(size[1:]) for size in sizes.split()}, *rest)
 
@@ -100,7 +104,7 @@ def random_cases(seed: int) -> Iterator[Case]:
     while True:
         operator = choose.choice(list(ARGUMENTS))
         names = [n for n in ARGUMENTS[operator].split() if n != "x2" or choose.random() < 0.5]
-        letters = "T" + "".join(INPUTS[name] for name in names)
+        letters = "T" + "".join(map(_letters, names))
         extras = ["float64"] + ["gaussian"] * ("omega" in names)
         extras += ["mask", "jitter"] * ("y" in names)
         case = Case(operator, {}, extras=some(extras, 0.25))
@@ -119,7 +123,7 @@ def inputs(case: Case, seed: int, device: str) -> dict[str, Tensor]:
     generator, tensors = torch.Generator().manual_seed(seed), {}
     for name in case.names():
         tasks = [] if name in case.shared.split() else [case.sizes["T"]]
-        normal = torch.randn(tasks + [case.sizes[c] for c in INPUTS[name]], generator=generator)
+        normal = torch.randn(tasks + [case.sizes[c] for c in _letters(name)], generator=generator)
         if name in ("x", "x2", "query"):
             normal *= (1e4 if "far" in case.extras else 1) / math.sqrt(normal.shape[-1])
         elif name == "gram":

@@ -22,9 +22,9 @@ class Factorisation(NamedTuple):
         return 2 * self.factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
 
-def needs_float64(x: Tensor, bases: int) -> bool:
+def needs_float64(x: Tensor, features: int) -> bool:
     """Whether ridge regression on these points takes the primal route, and must widen it."""
-    return not (always(x.shape[-2] <= bases) or always(x.shape[-2] <= MANY_ROWS) or x.is_mps)
+    return not (always(x.shape[-2] <= features) or always(x.shape[-2] <= MANY_ROWS) or x.is_mps)
 
 
 def factorise(

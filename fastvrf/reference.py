@@ -44,18 +44,38 @@ class Posterior(NamedTuple):
     variance: Tensor | None
 
 
-def rff_features(x: Tensor, omega: Bases, bias: Tensor, *, scale: float | None = None) -> Tensor:
-    """z(x) = scale · cos(x ωᵀ + bias)."""
-    cosines = torch.cos(_products(x, _built(omega)) + bias[..., None, :])
-    return (math.sqrt(2 / cosines.shape[-1]) if scale is None else scale) * cosines
+def rff_features(
+    x: Tensor,
+    omega: Bases,
+    bias: Tensor | None = None,
+    *,
+    activation: str = "cos",
+    scale: float | None = None,
+) -> Tensor:
+    """z(x) = scale · activation(x ωᵀ + bias)."""
+    phases = _products(x, _built(omega))
+    if bias is not None:
+        phases = phases + bias[..., None, :]
+    if activation == "sincos":
+        z = torch.cat([phases.cos(), phases.sin()], -1)
+    else:
+        z = {"cos": torch.cos, "relu": torch.relu}[activation](phases)
+    return (math.sqrt(2 / z.shape[-1]) if scale is None else scale) * z
 
 
 def rff_gram(
-    x: Tensor, omega: Bases, bias: Tensor, x2: Tensor | None = None, *, scale: float | None = None
+    x: Tensor,
+    omega: Bases,
+    bias: Tensor | None = None,
+    x2: Tensor | None = None,
+    *,
+    activation: str = "cos",
+    scale: float | None = None,
 ) -> Tensor:
     """z(x) z(x2)ᵀ."""
-    z = rff_features(x, omega, bias, scale=scale)
-    return z @ (z if x2 is None else rff_features(x2, omega, bias, scale=scale)).mT
+    z = rff_features(x, omega, bias, activation=activation, scale=scale)
+    other = z if x2 is None else rff_features(x2, omega, bias, activation=activation, scale=scale)
+    return z @ other.mT
 
 
 def krr_solve_ex(
@@ -93,26 +113,34 @@ def rff_fit(
     x: Tensor,
     y: Tensor,
     omega: Bases,
-    bias: Tensor,
+    bias: Tensor | None,
     ridge: Tensor | float,
     *,
+    activation: str = "cos",
     scale: float | None = None,
     mask: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Tensor:
     """zᵀ (z zᵀ + ridge I)⁻¹ y, which equals (zᵀ z + ridge I)⁻¹ zᵀ y: the smaller is solved."""
-    z = _real_rows(rff_features(_real_rows(x, mask), omega, bias, scale=scale), mask)
+    z = rff_features(_real_rows(x, mask), omega, bias, activation=activation, scale=scale)
     if z.shape[-1] < z.shape[-2]:
-        return krr_solve(z.mT @ z, z.mT @ _real_rows(y, mask), ridge, jitter=jitter, check=check)
+        return _primal_weights(z, y, ridge, mask, jitter, check)
+    z = _real_rows(z, mask)
     return z.mT @ krr_solve(z @ z.mT, y, ridge, mask=mask, jitter=jitter, check=check)
 
 
 def rff_predict(
-    query: Tensor, weights: Tensor, omega: Bases, bias: Tensor, *, scale: float | None = None
+    query: Tensor,
+    weights: Tensor,
+    omega: Bases,
+    bias: Tensor | None = None,
+    *,
+    activation: str = "cos",
+    scale: float | None = None,
 ) -> Tensor:
     """z(query) weights."""
-    return rff_features(query, omega, bias, scale=scale) @ weights
+    return rff_features(query, omega, bias, activation=activation, scale=scale) @ weights
 
 
 def rff_krr(
@@ -120,24 +148,22 @@ def rff_krr(
     y: Tensor,
     query: Tensor,
     omega: Bases,
-    bias: Tensor,
+    bias: Tensor | None,
     ridge: Tensor | float,
     *,
+    activation: str = "cos",
     scale: float | None = None,
     mask: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Tensor:
     """z(query) z(x)ᵀ (z(x) z(x)ᵀ + ridge I)⁻¹ y."""
-    if bias.shape[-1] < x.shape[-2]:
-        weights = rff_fit(
-            x, y, omega, bias, ridge, scale=scale, mask=mask, jitter=jitter, check=check
-        )
-        return rff_predict(query, weights, omega, bias, scale=scale)
     omega = _built(omega)
-    z = rff_features(_real_rows(x, mask), omega, bias, scale=scale)
-    alpha = krr_solve(z @ z.mT, y, ridge, mask=mask, jitter=jitter, check=check)
-    return (rff_features(query, omega, bias, scale=scale) @ z.mT) @ alpha
+    z = rff_features(_real_rows(x, mask), omega, bias, activation=activation, scale=scale)
+    queries = rff_features(query, omega, bias, activation=activation, scale=scale)
+    if z.shape[-1] < z.shape[-2]:
+        return queries @ _primal_weights(z, y, ridge, mask, jitter, check)
+    return (queries @ z.mT) @ krr_solve(z @ z.mT, y, ridge, mask=mask, jitter=jitter, check=check)
 
 
 def gram(covariance: CovarianceLike, x: Tensor, x2: Tensor | None = None) -> Tensor:
@@ -226,6 +252,13 @@ def without_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     distances = torch.nn.functional.pad(distances, (0, 1), value=torch.inf)  # x may be empty
     chosen = torch.arange(x.shape[-2], device=x.device) == distances.argmin(-1, keepdim=True)
     return torch.where(mask[..., None], x, _real_rows(real, chosen).sum(-2, keepdim=True))
+
+
+def _primal_weights(
+    z: Tensor, y: Tensor, ridge: Tensor | float, mask: Tensor | None, jitter: float, check: bool
+) -> Tensor:
+    z = _real_rows(z, mask)
+    return krr_solve(z.mT @ z, z.mT @ _real_rows(y, mask), ridge, jitter=jitter, check=check)
 
 
 def _built(omega: Bases) -> Bases:

@@ -26,17 +26,22 @@ class Call {
   bool wanted(const char* name) const { return bool(find(totals_, name)); }
   Index& size(char letter) { return reader_.size(letter); }
 
-  Batch<T> in(const char* name, const char* dims, int flags = 0) {
-    return reader_.read<T>(name, find(tensors_, name), dims, flags);
+  template <class U = T>
+  Batch<U> in(const char* name, const char* dims, int flags = 0) {
+    return reader_.read<U>(name, find(tensors_, name), dims, flags);
   }
 
   void read_structure(Sweep<T>& sweep) {
     reader_.read_structure(sweep, find(tensors_, "signs"), find(tensors_, "lengths"));
   }
 
+  void read_activation(Sweep<T>& sweep, std::string_view name) {
+    reader_.read_activation(sweep, name);
+  }
+
   template <class U = T>
-  Batch<U> total(const char* name, const char* dims) {
-    return reader_.read<U>(name, find(totals_, name), dims, Reader::kDense);
+  Batch<U> total(const char* name, const char* dims, int flags = 0) {
+    return reader_.read<U>(name, find(totals_, name), dims, Reader::kDense | flags);
   }
 
   // The total if it is wanted, and otherwise a temporary.
@@ -61,10 +66,11 @@ class Call {
     routines_.sweep(sweep, threads_);
   }
 
-  // out = a aᵀ.
-  void inner(const Batch<T>& a, const Batch<T>& out) const {
+  // out = a bᵀ, or a aᵀ with no b.
+  Batch<T> inner(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out) const {
     WithoutGil released;
-    routines_.inner(a, {}, out, threads_);
+    routines_.inner(a, b, out, threads_);
+    return out;
   }
 
   void run(const Solve<T>& solve) const {

@@ -1,8 +1,8 @@
 // out = a bᵀ. With no b, the lower half of a aᵀ is computed and mirrored.
 #pragma once
 
+#include "dots.h"
 #include "parallel.h"
-#include "product.h"
 
 namespace fastvrf {
 namespace {
@@ -36,8 +36,10 @@ class InnerWorker {
         symmetric_(!b),
         out_(out),
         parts_(parts),
-        rows_(least(kDepth, a.first.cols), least(kBlock, a.first.rows)),
-        cols_(least(kDepth, a.first.cols), least(kBlock, b_.first.rows)) {}
+        by_dots_(a.first.col_stride == 1 && b_.first.col_stride == 1 &&
+                 suits_dots<T>(least(a.first.rows, b_.first.rows), a.first.cols)),
+        rows_(by_dots_ ? 0 : least(kDepth, a.first.cols), least(kBlock, a.first.rows)),
+        cols_(by_dots_ ? 0 : least(kDepth, a.first.cols), least(kBlock, b_.first.rows)) {}
 
   static Index blocks(const Batch<T>& side) { return ceil_div(side.first.rows, kBlock); }
 
@@ -52,11 +54,18 @@ class InnerWorker {
     const Matrix<T> whole = out_.of(task, part);
     const Matrix<T> out = whole.block(rows.begin, cols.begin, rows.size(), cols.size());
     const bool diagonal = symmetric_ && i == j;
-    for (Index k = terms.begin; k < terms.end; k += kDepth) {
-      const Index depth = least(kDepth, terms.end - k);
+    const Index run = by_dots_ ? kDepth * kLanes<T> : kDepth;
+    for (Index k = terms.begin; k < terms.end; k += run) {
+      const Index depth = least(run, terms.end - k);
       checkpoint(out.rows * out.cols * depth);
-      rows_.pack(a_[task].block(rows.begin, k, rows.size(), depth).transposed());
-      if (!diagonal) cols_.pack(b_[task].block(cols.begin, k, cols.size(), depth).transposed());
+      const Matrix<T> a = a_[task].block(rows.begin, k, rows.size(), depth),
+                      b = b_[task].block(cols.begin, k, cols.size(), depth);
+      if (by_dots_) {
+        dots(a, b, out, set_if(k == terms.begin), diagonal);
+        continue;
+      }
+      rows_.pack(a.transposed());
+      if (!diagonal) cols_.pack(b.transposed());
       multiply_packed(rows_, diagonal ? rows_ : cols_, depth, out, set_if(k == terms.begin));
     }
     if (diagonal) {
@@ -71,6 +80,7 @@ class InnerWorker {
   const bool symmetric_;
   const Terms<T>& out_;
   const Index parts_;
+  const bool by_dots_;
   Packed<T> rows_, cols_;
 };
 
@@ -78,7 +88,8 @@ template <class T>
 void inner(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out, int threads) {
   using Worker = InnerWorker<T>;
   const Index size = out.tasks * out.first.rows * out.first.cols, depth = a.first.cols;
-  threads = threads_for(double(size) * depth, threads);
+  threads = threads_for(
+      double(out.tasks) * (out.first.rows + 4) * (out.first.cols + 4) * (depth + 8), threads);
   const Index blocks = out.tasks * Worker::blocks(a) * Worker::blocks(b ? b : a);
   // Blocks differ in cost, so only many of them balance by themselves.
   const Index wanted = blocks >= 16 * threads ? 1 : parts_to_balance(out.tasks, threads);

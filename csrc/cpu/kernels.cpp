@@ -9,6 +9,8 @@
 namespace fastvrf {
 namespace {
 
+constexpr double kShared = 1 << 21;  // multiply-adds in a system, from which threads share it
+
 template <class T>
 void solve(const Solve<T>& s, int threads) {
   const Index tasks = s.y.tasks, n = s.y.first.rows, outputs = s.y.first.cols;
@@ -22,8 +24,12 @@ void solve(const Solve<T>& s, int threads) {
         for (Index group = range.begin; group < range.end; ++group) solver(group);
       };
     });
+  } else if (tasks < threads &&
+             double(n) * n * (n / 6 * bool(s.gram) + outputs) >= kShared * tasks) {
+    BlockedSolver<T> solver(s, threads);
+    for (Index task = 0; task < tasks; ++task) solver(task);
   } else {
-    parallel_for(tasks, threads, [&] { return BlockedSolver<T>(s); });
+    parallel_for(tasks, threads, [&] { return BlockedSolver<T>(s, 1); });
   }
 }
 

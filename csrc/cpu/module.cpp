@@ -28,8 +28,8 @@ void dispatch(const Kernels& kernels, handle lead, int threads, Body body) {
 }
 
 void sweep(const Kernels& kernels, Index tasks, handle x, handle draws, handle bias, handle mean,
-           handle std, double scale, handle cos, handle sin, bool filled, py::dict rest,
-           int threads) {
+           handle std, double scale, std::string_view activation, handle z, handle slopes,
+           bool filled, py::dict rest, int threads) {
   dispatch(kernels, x, threads, [&]<class T>(const Routines<T>& routines) {
     Reader in(tasks);
     const auto named = [&](const char* name, const char* dims, int flags) -> Batch<T> {
@@ -46,13 +46,14 @@ void sweep(const Kernels& kernels, Index tasks, handle x, handle draws, handle b
     s.mean = in.read<T>("mean", mean, "Td", kOptional);
     s.std = in.read<T>("std", std, "Td", s.mean ? 0 : kOptional);
     s.scale = scale;
-    s.cos = in.read<T>("cos", cos, "TnD", filled ? kDense : kResult);
-    s.sin = in.read<T>("sin", sin, "TnD", kResult);
+    in.read_activation(s, activation);
+    s.z = in.read<T>("z", z, "TnF", filled ? kDense : kResult);
+    s.slopes = in.read<T>("slopes", slopes, "TnD", kResult);
     s.filled = filled;
     s.gram = named("gram", "Tnn", kResult);
     s.predicted = named("predicted", "TnC", kResult);
-    s.weights = named("weights", "TDC", s.predicted ? 0 : kOptional);
-    s.projected = named("projected", "TDR", kResult | kTransposed);
+    s.weights = named("weights", "TFC", s.predicted ? 0 : kOptional);
+    s.projected = named("projected", "TFR", kResult | kTransposed);
     s.left = named("left", "TnR", s.projected ? 0 : kOptional);
     s.x_grad = named("x_grad", "Tnd", kResult);
     s.mean_grad = named("mean_grad", "Td", s.x_grad && s.mean ? kDense : kResult);
@@ -60,7 +61,7 @@ void sweep(const Kernels& kernels, Index tasks, handle x, handle draws, handle b
     s.draws_grad = named("draws_grad", "TDd", kResult | kTransposed);
     s.bias_grad = named("bias_grad", "TD", s.draws_grad ? kDense : kResult);
     const bool backward = s.x_grad || s.bias_grad;
-    s.right = named("right", s.left ? "TDR" : "TDn", backward ? 0 : kOptional);
+    s.right = named("right", s.left ? "TFR" : "TFn", backward ? 0 : kOptional);
     WithoutGil released;
     routines.sweep(s, threads);
   });
@@ -174,11 +175,12 @@ void mixture(const Kernels& kernels, Index tasks, handle x, py::dict rest, int t
 }
 
 void whole_pass(const Kernels& kernels, Index tasks, py::dict tensors, py::dict totals,
-                bool backward, double scale, double jitter, int threads) {
+                bool backward, double scale, std::string_view activation, double jitter,
+                int threads) {
   Reader::require(!tensors.empty(), "tensors", "is empty");
   dispatch(kernels, tensors.begin()->second, threads, [&]<class T>(const Routines<T>& routines) {
     Call<T> call(routines, tasks, tensors, totals, threads);
-    Passes<T> passes(call, scale, jitter);
+    Passes<T> passes(call, scale, activation, jitter);
     backward ? passes.backward() : passes.forward();
   });
 }

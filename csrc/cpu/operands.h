@@ -50,23 +50,31 @@ FASTVRF_INLINE Index block_size(Index width) {
   return size;
 }
 
-// One pass over z = scale · cos((x ⊙ std) drawsᵀ + x · mean + bias), making whichever results are
-// present. Results are dense.
+// With kSincos, D bases give F = 2 D features: all the cosines, then all the sines. Else F = D.
+enum class Activation { kCos, kSincos, kRelu };
+FASTVRF_INLINE int features_per_basis(Activation activation) {
+  return activation == Activation::kSincos ? 2 : 1;
+}
+
+// One pass over z = scale · activation((x ⊙ std) drawsᵀ + x · mean + bias), making whichever
+// results are present. Results are dense.
 template <class T>
 struct Sweep {
   Batch<T> x, draws, bias, mean, std;  // [n, d], [D, d], [1, D], [1, d], [1, d]
   Batch<T> signs, lengths;             // in place of draws: [kRounds, D in whole blocks], [1, D]
   T scale;
-  Batch<T> cos, sin;  // [n, D]: z, and its derivative by the phase
-  bool filled;        // whether cos and sin are to be read, not written
-  Batch<T> phases;    // [n, D]
+  Activation activation;
+  Batch<T> z, slopes;  // [n, F]; with kCos, z's derivative by the phase, which else follows from z
+  bool filled;         // whether z and the slopes are to be read, not written
+  Batch<T> phases;     // [n, D]
   bool phases_filled;
-  bool tiled;  // whether cos and sin, like the phases, lie tile after tile, for other sweeps alone
+  bool tiled;  // whether z and the slopes, like the phases, lie tile after tile, for other sweeps
+               // alone
 
   Batch<T> gram;                // [n, n] = z zᵀ
-  Batch<T> weights, predicted;  // [D, C], [n, C] = z weights
-  Batch<T> left, projected;     // [n, R], [R, D] = leftᵀ z
-  Batch<T> right;               // [D, R]: z's gradient is left rightᵀ, or rightᵀ with no left
+  Batch<T> weights, predicted;  // [F, C], [n, C] = z weights
+  Batch<T> left, projected;     // [n, R], [R, F] = leftᵀ z
+  Batch<T> right;               // [F, R]: z's gradient is left rightᵀ, or rightᵀ with no left
   Batch<T> x_grad, mean_grad, std_grad;  // [n, d], [1, d], [1, d]
   Batch<T> draws_grad, bias_grad;        // [d, D], [1, D]
 };

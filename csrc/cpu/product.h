@@ -32,16 +32,19 @@ class Packed {
  public:
   Packed(Index rows, Index cols) : rows_(rows), buffer_(rows * round_up(cols, kPanel<T>)) {}
 
-  void pack(const Matrix<T>& from) const {
+  // `col` is where in the storage the matrix starts, and a multiple of kPanel.
+  void pack(const Matrix<T>& from, Index col = 0) const {
     for (Index j = 0; j < from.cols; j += kPanel<T>) {
       const Index width = least(kPanel<T>, from.cols - j);
-      copy_padded(from.block(0, j, from.rows, width), panel(j, from.rows, width));
+      copy_padded(from.block(0, j, from.rows, width), panel(col + j, from.rows, width));
     }
   }
   Matrix<T> panel(Index col, Index rows, Index width) const {
     return {buffer_.data() + col * rows_, rows, width, kPanel<T>, 1};
   }
-  Panels<T> panels() const { return {buffer_.data(), kPanel<T>, rows_ * kPanel<T>}; }
+  Panels<T> panels(Index col = 0) const {
+    return {buffer_.data() + col * rows_, kPanel<T>, rows_ * kPanel<T>};
+  }
 
  private:
   Index rows_;

@@ -114,7 +114,6 @@ class RadialGram {
 
   void operator()(int threads) const {
     const Index tasks = r_.x.tasks, n = r_.gram.first.rows, blocks = ceil_div(n, kRows);
-    threads = threads_for(double(tasks) * n * r_.gram.first.cols * (r_.x.first.cols + 32), threads);
     parallel_for(tasks, threads, [this] { return [this](Index task) { measure(task); }; });
     if (!centred_.narrow()) {
       inner(centred_.side(0), r_.x2 ? centred_.side(1) : Batch<T>{}, r_.gram, threads);
@@ -173,7 +172,8 @@ class RadialGram {
     if (!any_past_limit<T>(seen)) return wave;
     T phases[W], cos[W], slope[W], bias[W] = {};
     store(phases, phase);
-    cosines<true, T>({phases, 1, W, W}, nullptr, bias, 1, {cos, 1, W, W}, {slope, 1, W, W});
+    cosines<Beside::kSlope, T>({phases, 1, W, W}, nullptr, bias, 1, {cos, 1, W, W},
+                               {slope, 1, W, W});
     return {load(cos), load(slope)};
   }
 
@@ -238,6 +238,37 @@ class RadialGram {
   const Index fact_count_;
   const Scratch<T> facts_;
 };
+
+template <class T>
+Radial<T> some_tasks(Radial<T> r, Index first, Index count) {
+  Batch<T>* operands[] = {&r.x, &r.x2, &r.scales, &r.frequencies, &r.gram, &r.slopes, &r.turns};
+  for (Batch<T>* batch : operands) {
+    *batch = {(*batch)[first], least(count, batch->tasks - first), batch->task_stride};
+  }
+  return r;
+}
+
+// Many tasks go in groups, whose copies of the points stay in one thread's cache.
+template <class T>
+void radial_gram(const Radial<T>& r, int threads) {
+  const Index tasks = r.x.tasks, n = r.gram.first.rows, m = r.gram.first.cols, d = r.x.first.cols;
+  threads = threads_for(double(tasks) * (n + 4) * (m + 4) * (d + 32), threads);
+  if (tasks < 4 * threads) return RadialGram<T>(r)(threads);
+  const Index bytes = ((n + m) * (d + 16) + n * m) * sizeof(T);
+  const Index size = most(1, least((128 << 10) / bytes, tasks / (4 * threads)));
+  struct Worker {
+    const Radial<T>& all;
+    const Index size;
+    Radial<T> group = some_tasks(all, 0, size);
+    const RadialGram<T> gram{group};
+
+    void operator()(Index item) {
+      group = some_tasks(all, item * size, size);
+      gram(1);
+    }
+  };
+  parallel_for(ceil_div(tasks, size), threads, [&] { return Worker{r, size}; });
+}
 
 }  // namespace
 }  // namespace fastvrf

@@ -172,7 +172,7 @@ class RadialWorker {
 
 template <class T>
 void radial(const Radial<T>& r, int threads) {
-  if (!r.grad) return RadialGram<T>(r)(threads);
+  if (!r.grad) return radial_gram(r, threads);
   const Index tasks = r.x.tasks, n = r.grad.first.rows, m = r.grad.first.cols;
   threads = threads_for(double(tasks) * n * m * (r.x.first.cols + 16), threads);
   const Centred<T> centred(r);

@@ -1,11 +1,11 @@
-// Product, cosine and the products that follow, fused over tiles of z that stay in the cache.
+// Product, activation and the products that follow, fused over tiles of z that stay in the cache.
 #pragma once
 
+#include "activations.h"
 #include "gaussian.h"
 #include "hadamard.h"
 #include "inner.h"
 #include "sweep_plan.h"
-#include "trig.h"
 
 namespace fastvrf {
 namespace {
@@ -20,11 +20,12 @@ class SweepWorker {
         hadamard_(plan.transform, plan.tile),
         columns_(s.draws && plan.projects ? plan.d : 0, plan.tile),
         draws_(s.draws && s.x_grad ? plan.tile : 0, plan.d),
-        weights_(plan.tile, s.weights.first.cols),
-        right_(s.left ? s.right.first.cols : 0, plan.tile),
+        weights_(plan.tile, plan.per_basis * round_up(s.weights.first.cols, kPanel<T>)),
+        right_(s.left ? s.right.first.cols : 0, plan.per_basis * plan.tile),
         transposed_(plan.tile, s.gram.first.cols),
         points_(s.mean ? 2 + plan.block : 0, plan.d),
-        tiles_(1 + 2 * plan.block + (s.gram ? plan.n : plan.block), plan.tile),
+        z_rows_(s.gram ? plan.n : plan.block),
+        tiles_(1 + 2 * plan.block + plan.per_basis * z_rows_, plan.tile),
         shifts_(plan.block) {}
 
   void operator()(Index item) {
@@ -59,18 +60,25 @@ class SweepWorker {
     return tiles_.view(0, 0).block(row, 0, rows, cols_);
   }
   Matrix<T> bias() const { return tile(0, 1); }
-  Matrix<T> phase() const { return tile(1, rows_); }  // and later its gradient
-  Matrix<T> slope() const { return tile(1 + plan_.block, rows_); }
-  Matrix<T> cos() const { return tile(1 + 2 * plan_.block + (s_.gram ? row_ : 0), rows_); }
+  Matrix<T> phase() const { return tile(1, rows_); }                // and later its gradient
+  Matrix<T> spare() const { return tile(1 + plan_.block, rows_); }  // slopes, or sines' gradient
+  // `which` of a basis's features: 0, or 1 for the sines.
+  Index first_z_row(int which) const { return 1 + 2 * plan_.block + which * z_rows_; }
+  Matrix<T> z(int which) const { return tile(first_z_row(which) + (s_.gram ? row_ : 0), rows_); }
+  Matrix<T> second() const { return plan_.per_basis > 1 ? z(1) : spare(); }
+  Index weights_col(int which) const { return which * round_up(s_.weights.first.cols, kPanel<T>); }
   Matrix<T> gaussian(int row) const { return points_.view(0, 0).block(row, 0, 1, plan_.d); }
   Matrix<T> points() const {
     return s_.mean ? points_.view(0, 0).block(2, 0, rows_, plan_.d) : these_rows(s_.x[task_]);
   }
   Matrix<T> these_rows(const Matrix<T>& m) const { return m.block(row_, 0, rows_, m.cols); }
-  Matrix<T> these_cols(const Matrix<T>& m) const { return m.block(0, col_, m.rows, cols_); }
-  Matrix<T> kept(const Batch<T>& all, bool tiled) const {
-    if (!tiled || !all) return these_cols(these_rows(all[task_]));
-    return {all[task_].data + col_ * plan_.n + row_ * cols_, rows_, cols_, cols_, 1};
+  Matrix<T> these_cols(const Matrix<T>& m, int which = 0) const {
+    return m.block(0, which * plan_.bases + col_, m.rows, cols_);
+  }
+  Matrix<T> kept(const Batch<T>& all, bool tiled, int which = 0) const {
+    if (!tiled || !all) return these_cols(these_rows(all[task_]), which);
+    const Index start = (which * plan_.bases + col_) * plan_.n + row_ * cols_;
+    return {all[task_].data + start, rows_, cols_, cols_, 1};
   }
   Matrix<T> term(const Terms<T>& terms) const { return terms.of(task_, part_); }
 
@@ -83,8 +91,12 @@ class SweepWorker {
       copy_padded(s_.mean[task_], gaussian(0));
       copy_padded(s_.std[task_], gaussian(1));
     }
-    if (s_.weights) weights_.pack(these_cols(s_.weights[task_].transposed()).transposed());
-    if (s_.right && s_.left) right_.pack(these_cols(s_.right[task_].transposed()));
+    for (int which = 0; which < plan_.per_basis; ++which) {
+      const Matrix<T> weights = these_cols(s_.weights[task_].transposed(), which).transposed();
+      const Matrix<T> right = these_cols(s_.right[task_].transposed(), which);
+      if (weights && !predicts_by_dots()) weights_.pack(weights, weights_col(which));
+      if (right && s_.left) right_.pack(right, which * plan_.tile);
+    }
   }
 
   void pack_draws() const {
@@ -124,19 +136,40 @@ class SweepWorker {
                    shifts_.data());
     }
     find_features();
-    if (s_.predicted) {
-      multiply(cos(), weights_.panels(), these_rows(term(terms_.predicted)), by_point,
-               next_points(s_.weights.first.cols));
-    }
-    if (s_.projected) {
-      multiply(these_rows(s_.left[task_]).transposed(), Panels<T>::of(cos()),
-               these_cols(term(terms_.projected)), by_basis);
+    for (int which = 0; which < plan_.per_basis; ++which) {
+      if (s_.predicted) predict(which, which ? Into::kAdd : by_point);
+      if (s_.projected) {
+        multiply(these_rows(s_.left[task_]).transposed(), Panels<T>::of(z(which)),
+                 these_cols(term(terms_.projected), which), by_basis);
+      }
     }
     if (s_.right) pull_back(by_point, by_basis);
   }
 
+  bool predicts_by_dots() const {
+    return s_.weights.first.row_stride == 1 && suits_dots<T>(s_.weights.first.cols, cols_);
+  }
+
+  void predict(int which, Into into) const {
+    const Matrix<T> total = these_rows(term(terms_.predicted));
+    if (predicts_by_dots())
+      return dots(z(which), these_cols(s_.weights[task_].transposed(), which), total, into);
+    multiply(z(which), weights_.panels(weights_col(which)), total, into, next_points(total.cols));
+  }
+
+  // For draws that would be packed for few points, or mostly be padding.
+  bool projects_by_dots(Index points) const {
+    if (s_.draws.first.col_stride != 1 || (!s_.mean && s_.x.first.col_stride != 1)) return false;
+    return (draws_serve_once_ && suits_dots<T>(points, plan_.d)) ||
+           (cols_ < kPanel<T> && suits_dots<T>(cols_, plan_.d));
+  }
+
   void find_phases() {
     if (s_.signs) return hadamard_.multiply(points(), phase());
+    if (projects_by_dots(rows_)) {
+      fill(phase().block(0, cols_, rows_, round_up(cols_, kLanes<T>) - cols_), T(0));
+      return dots(points(), s_.draws[task_].block(col_, 0, cols_, plan_.d), phase(), Into::kSet);
+    }
     const Index run = packed_at_once();
     const Matrix<T> columns = these_cols(s_.draws[task_].transposed());
     for (Index j = 0; j < cols_; j += run) {
@@ -149,47 +182,56 @@ class SweepWorker {
   }
 
   void find_features() {
-    const Matrix<T> kept_cos = kept(s_.cos, s_.tiled);
-    const Matrix<T> kept_slope = kept(s_.sin, s_.tiled);
-    if (!plan_.computes) {
-      if (s_.gram || s_.predicted || s_.projected) copy_padded(kept_cos, cos());
-      if (s_.right) copy_padded(kept_slope, slope());
-      return;
-    }
+    if (!plan_.computes) return read_features();
     const Matrix<T> kept_phases = kept(s_.phases, true);
     const T* shifts = s_.mean && plan_.projects ? shifts_.data() : nullptr;
     plan_.projects ? find_phases() : copy_padded(kept_phases, phase());
     if (plan_.projects && kept_phases) add_up_phases(phase(), shifts, bias().data, kept_phases);
-    (s_.right || s_.sin ? cosines<true, T> : cosines<false, T>)(phase(), shifts, bias().data,
-                                                                s_.scale, cos(), slope());
-    if (kept_cos && !s_.filled) copy(cos(), kept_cos);
-    if (kept_slope) copy(slope(), kept_slope);
+    activate(s_.activation, plan_.needs_slopes, phase(), shifts, bias().data, s_.scale, z(0),
+             second());
+    for (int which = 0; s_.z && !s_.filled && which < plan_.per_basis; ++which) {
+      copy(z(which), kept(s_.z, s_.tiled, which));
+    }
+    if (s_.slopes && plan_.needs_slopes) copy(spare(), kept(s_.slopes, s_.tiled));
+  }
+
+  void read_features() const {
+    if (s_.right && plan_.needs_slopes) copy_padded(kept(s_.slopes, s_.tiled), spare());
+    if (plan_.needs_slopes && !(s_.gram || s_.predicted || s_.projected)) return;
+    for (int which = 0; which < plan_.per_basis; ++which) {
+      copy_padded(kept(s_.z, s_.tiled, which), z(which));
+    }
   }
 
   void add_gram(Into into, bool last) const {
-    transposed_.pack(tile(1 + 2 * plan_.block, plan_.n).transposed());
-    multiply_packed(transposed_, transposed_, cols_, term(terms_.gram), into);
+    for (int which = 0; which < plan_.per_basis; ++which, into = Into::kAdd) {
+      const Matrix<T> all = tile(first_z_row(which), plan_.n);
+      if (suits_dots<T>(plan_.n, cols_)) {
+        dots(all, all, term(terms_.gram), into, true);
+        continue;
+      }
+      transposed_.pack(all.transposed());
+      multiply_packed(transposed_, transposed_, cols_, term(terms_.gram), into);
+    }
     if (last) mirror(term(terms_.gram));
   }
 
+  void find_gradient(int which, const Matrix<T> grad) const {
+    if (!s_.left)
+      return copy_padded(these_cols(these_rows(s_.right[task_].transposed()), which), grad);
+    multiply(these_rows(s_.left[task_]), right_.panels(which * plan_.tile),
+             grad.block(0, 0, rows_, round_up(cols_, kLanes<T>)), Into::kSet);
+  }
+
   void pull_back(Into by_point, Into by_basis) {
-    const Matrix<T> grad = phase(), slopes = slope(),
+    const Matrix<T> grad = phase(), sine_grad = spare(), first = z(0), other = second(),
                     shift_grad = these_rows(term(terms_.shift_grad));
-    if (s_.left) {
-      const Matrix<T> padded = grad.block(0, 0, rows_, round_up(cols_, kLanes<T>));
-      multiply(these_rows(s_.left[task_]), right_.panels(), padded, Into::kSet);
-    } else {
-      copy_padded(these_cols(these_rows(s_.right[task_].transposed())), grad);
-    }
+    find_gradient(0, grad);
+    if (plan_.per_basis > 1) find_gradient(1, sine_grad);
     for (Index i = 0; i < grad.rows; ++i) {
-      Vec<T> sum = {};
-      for (Index j = 0; j < grad.cols; j += kLanes<T>) {
-        const Vec<T> product = load(&grad(i, 0) + j) * load(&slopes(i, 0) + j);
-        store(&grad(i, 0) + j, product);
-        sum += product;
-      }
-      if (!shift_grad) continue;
-      shift_grad(i, 0) = sum_lanes<T>(sum) + (by_point == Into::kSet ? 0 : shift_grad(i, 0));
+      const T sum = pull_back_activation(s_.activation, cols_, s_.scale, &first(i, 0), &other(i, 0),
+                                         &sine_grad(i, 0), &grad(i, 0));
+      if (shift_grad) shift_grad(i, 0) = sum + (by_point == Into::kSet ? 0 : shift_grad(i, 0));
     }
     if (s_.x_grad && s_.signs) {
       hadamard_.pull_back(grad, these_rows(term(terms_.x_grad)), by_point == Into::kAdd);
@@ -213,7 +255,9 @@ class SweepWorker {
   const SweepTerms<T>& terms_;
   HadamardTile<T> hadamard_;
   Packed<T> columns_, draws_, weights_, right_, transposed_;  // drawsᵀ, draws, weights, rightᵀ, zᵀ
-  Scratch<T> points_, tiles_;
+  Scratch<T> points_;
+  const Index z_rows_;
+  Scratch<T> tiles_;
   Buffer<T> shifts_;
   Ahead ahead_;
   bool draws_serve_once_ = false;

@@ -24,7 +24,9 @@ class SweepPlan {
  public:
   const Index tasks, n, d, bases;
   const Index transform;          // the size of a block of structured draws, or 0 for dense ones
-  const bool computes, projects;  // the cosines, and the phases: false if stored ones serve
+  const int per_basis;            // features
+  const bool needs_slopes;        // a tile of them beside z
+  const bool computes, projects;  // the features, and the phases: false if stored ones serve
   const Index tile, block;        // a tile of z is `block` points by `tile` bases
   const Index grain;              // bases are shared out in multiples of this
   int threads = 1;
@@ -36,7 +38,9 @@ class SweepPlan {
         d(s.x.first.cols),
         bases(s.bias.first.cols),
         transform(s.signs ? block_size(d) : 0),
-        computes(!s.filled || (s.right && !s.sin)),
+        per_basis(features_per_basis(s.activation)),
+        needs_slopes(s.activation == Activation::kCos && (s.right || s.slopes)),
+        computes(!s.filled || (needs_slopes && !s.slopes)),
         projects(computes && !s.phases_filled),
         tile(least(round_up(bases, kBasisGrain),
                    transform ? most(kWidest, transform) : tile_for(d))),
@@ -44,20 +48,24 @@ class SweepPlan {
         grain(s.phases || s.tiled ? tile : most(kBasisGrain, transform)),
         shared_(s.draws.task_stride == 0),
         by_point_(s.gram.first.cols + s.predicted.first.cols + s.x_grad.first.cols),
-        by_basis_(s.projected.first.rows + s.draws_grad.first.rows),
+        by_basis_(per_basis * s.projected.first.rows + s.draws_grad.first.rows),
         packed_(transform ? kRounds + 1 : d * (projects + bool(s.x_grad))),
-        depth_(16 + (projects + bool(s.x_grad)) * phase_cost() + s.gram.first.cols +
-               s.predicted.first.cols + by_basis_ + s.right.first.cols * bool(s.left)) {
+        depth_(16 + (projects + bool(s.x_grad)) * phase_cost() + by_basis_ +
+               per_basis * (s.gram.first.cols + s.predicted.first.cols +
+                            s.right.first.cols * bool(s.left))) {
     threads = threads_for(double(tasks) * n * bases * depth_, available);
     if (!shared_) split.groups = tasks;  // so that draws are read in the order they are stored
-    if (threads == 1) return;
+    const Index past_cache = ceil_div(tasks * n * row_bytes(), kCached);
+    if (threads == 1 && past_cache == 1) return;
     double best = cost(split);
     const auto consider = [&](Split other, Index term) {
       const double time = cost(other);
       if (time < best && other.parts() <= parts_that_fit<T>(term)) best = time, split = other;
     };
-    for (const Index groups : {Index(1), Index(threads), Index(8 * threads), tasks}) {
+    for (const Index groups : {Index(1), Index(threads), Index(8 * threads), past_cache, tasks}) {
       if (groups > tasks || (!shared_ && groups < tasks)) continue;
+      const Index cached = least(n, round_up(ceil_div(past_cache + 1, groups), threads));
+      if (!s.gram) consider({groups, cached, 1}, tasks * bases * by_basis_);
       for (Index parts = 1; parts <= 8 * threads; parts += 1 + parts / 4) {
         if (parts <= ceil_div(bases, grain)) consider({groups, 1, parts}, tasks * n * by_point_);
         if (parts <= n && !s.gram) consider({groups, parts, 1}, tasks * bases * by_basis_);
@@ -69,6 +77,11 @@ class SweepPlan {
 
  private:
   static constexpr Index kWidest = 256;  // tile, unless a block of structured draws is wider
+
+  static constexpr Index kCached = 4 << 20;  // bytes of rows that last from one tile to the next
+
+  // What each tile reads or adds to for one point.
+  Index row_bytes() const { return (d * projects + by_point_ + 1) * sizeof(T); }
 
   // The packed draws of a tile stay in the second-level cache.
   static Index tile_for(Index d) {
@@ -88,8 +101,11 @@ class SweepPlan {
     constexpr double kLag = 0.2;  // of an item, by which threads finish apart anyway
     const double group = ceil_div(tasks, split.groups), points = ceil_div(n, split.point_parts);
     const double width = least(bases, round_up(ceil_div(bases, split.basis_parts), grain));
-    const double packing = width * (packed_ * (shared_ ? 1 : group) + by_point_ * group) +
-                           group * points * d * projects * ceil_div(width, tile);
+    const double rows = group * points * row_bytes();
+    const double packing =
+        width * (packed_ * (shared_ ? 1 : group) + by_point_ * group) +
+        (group * points * d * projects + (rows > kCached ? rows / sizeof(T) : 0)) *
+            ceil_div(width, tile);
     const double item =
         group * points * width * depth_ + kPack * packing + kTile * group * ceil_div(width, tile);
     const double terms =
@@ -102,7 +118,7 @@ class SweepPlan {
 
   const bool shared_;
   const Index by_point_, by_basis_;  // numbers in the results, for one point and for one basis
-  const Index packed_, depth_;       // numbers packed for one basis; multiply-adds for one feature
+  const Index packed_, depth_;       // numbers packed for one basis; multiply-adds for one phase
 };
 
 // Cutting along one axis makes terms to add of the results that are indexed by the other.

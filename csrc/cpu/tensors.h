@@ -114,6 +114,18 @@ class Reader {
     require(!sweep.signs.task_stride && !sweep.lengths.task_stride, "signs", "has tasks");
   }
 
+  // And its activation, once its bias has been read.
+  template <class T>
+  void read_activation(Sweep<T>& sweep, std::string_view name) {
+    require(name == "cos" || name == "sincos" || name == "relu", "activation", "is unknown");
+    sweep.activation = name == "cos"      ? Activation::kCos
+                       : name == "sincos" ? Activation::kSincos
+                                          : Activation::kRelu;
+    const Index features = features_per_basis(sweep.activation) * size('D');
+    require(!size('F') || size('F') == features, "weights", "has the wrong shape");
+    size('F') = features;
+  }
+
   Index tasks() const { return tasks_; }
   Index& size(char letter) { return sizes_[letter]; }
 

@@ -1,7 +1,7 @@
 // Cosine and sine from one range reduction: x = kπ + r, and polynomials in r on [-π/2, π/2].
 //
-// The absolute error is under 2 epsilon for |x| ≤ kLimit. Beyond that, and for NaN and infinity,
-// libm is called, which is right at any size.
+// The absolute error is under 2 epsilon for |x| ≤ kLimit. Beyond that a float is taken as a double,
+// and for larger doubles, NaN and infinity libm is called, which is right at any size.
 #pragma once
 
 #include "simd.h"
@@ -85,56 +85,73 @@ FASTVRF_INLINE bool any_past_limit(Unsigned<T> seen) {
   return sum_lanes<T>(Bits<T>(seen) < 0 ? splat(T(1)) : 0) != 0;
 }
 
+// What is made beside the cosine: nothing, its derivative, or the sine.
+enum class Beside { kNothing, kSlope, kSine };
+
 // The same from memory to memory, for x = product + shift + bias.
-template <int Count, bool Slope, class T>
+template <int Count, Beside Other, class T>
 FASTVRF_INLINE void cosine_vectors(const T* product, T shift, const T* bias, T scale, T* cos,
-                                   T* slope, Unsigned<T>& seen) {
+                                   T* other, Unsigned<T>& seen) {
   constexpr int W = kLanes<T>;
+  constexpr bool kBoth = Other != Beside::kNothing;
   Vec<T> x[Count], values[Count], slopes[Count];
   for (int v = 0; v < Count; ++v) x[v] = load(product + v * W) + shift + load(bias + v * W);
-  cosine_vectors<Count, Slope>(x, scale, values, slopes, seen);
+  cosine_vectors<Count, kBoth>(x, scale, values, slopes, seen);
   for (int v = 0; v < Count; ++v) store(cos + v * W, values[v]);
-  for (int v = 0; Slope && v < Count; ++v) store(slope + v * W, slopes[v]);
+  for (int v = 0; kBoth && v < Count; ++v) {
+    store(other + v * W, Other == Beside::kSine ? -slopes[v] : slopes[v]);
+  }
 }
 
-// cos = scale · cos(x) and, with Slope, slope = −scale · sin(x), where x = product + shifts (one
-// for each row, if any) + bias. All are scratch, with rows padded to whole vectors.
-template <bool Slope, class T>
+// Mends the lanes of one vector that are past the limit: in double, and past its limit by libm.
+template <Beside Other, class T>
+void mend_far(Vec<T> x, T scale, T* cos, T* other) {
+  constexpr int W = kLanes<T>, kWide = kLanes<double>, kCount = W / kWide;
+  constexpr bool kBoth = Other != Beside::kNothing;
+  const Bits<T> near = (x >= -Trig<T>::kLimit) & (x <= Trig<T>::kLimit);
+  if (!any_past_limit<T>(Unsigned<T>(~near))) return;
+  Vec<double> wide[kCount], values[kCount], slopes[kCount];
+  for (int i = 0; i < W; ++i) wide[i / kWide][i % kWide] = x[i];
+  Unsigned<double> seen = {};
+  cosine_vectors<kCount, kBoth>(wide, double(scale), values, slopes, seen);
+  for (int i = 0, far = any_past_limit<double>(seen); far && i < W; ++i) {
+    if (__builtin_fabs(x[i]) <= Trig<double>::kLimit) continue;
+    values[i / kWide][i % kWide] = scale * __builtin_cos(x[i]);
+    if constexpr (kBoth) slopes[i / kWide][i % kWide] = -scale * __builtin_sin(x[i]);
+  }
+  const auto mend = [&](T* to, const Vec<double>* from, T sign) {
+    Vec<T> narrow;
+    for (int i = 0; i < W; ++i) narrow[i] = from[i / kWide][i % kWide];
+    store(to, near ? load(to) : sign * narrow);
+  };
+  mend(cos, values, 1);
+  if constexpr (kBoth) mend(other, slopes, Other == Beside::kSine ? -1 : 1);
+}
+
+// cos = scale · cos(x) and other = ∓scale · sin(x), where x = product + shifts (one for each row,
+// if any) + bias. All are scratch, with rows padded to whole vectors.
+template <Beside Other, class T>
 void cosines(const Matrix<T> product, const T* shifts, const T* bias, T scale, const Matrix<T> cos,
-             const Matrix<T> slope) {
-  using C = Trig<T>;
+             const Matrix<T> other) {
   constexpr int kCount = 2, W = kLanes<T>;
   Unsigned<T> seen = {};
   for (Index i = 0; i < product.rows; ++i) {
     const T shift = shifts ? shifts[i] : 0, *from = &product(i, 0);
-    T *to = &cos(i, 0), *other = &slope(i, 0);
+    T *to = &cos(i, 0), *second = &other(i, 0);
     Index j = 0;
     for (; j + kCount * W <= product.cols; j += kCount * W) {
-      cosine_vectors<kCount, Slope>(from + j, shift, bias + j, scale, to + j, other + j, seen);
+      cosine_vectors<kCount, Other>(from + j, shift, bias + j, scale, to + j, second + j, seen);
     }
     for (; j < product.cols; j += W) {
-      cosine_vectors<1, Slope>(from + j, shift, bias + j, scale, to + j, other + j, seen);
+      cosine_vectors<1, Other>(from + j, shift, bias + j, scale, to + j, second + j, seen);
     }
   }
   if (!any_past_limit<T>(seen)) return;
   for (Index i = 0; i < product.rows; ++i) {
-    for (Index j = 0; j < product.cols; ++j) {
-      const T x = product(i, j) + (shifts ? shifts[i] : 0) + bias[j];
-      if (-C::kLimit <= x && x <= C::kLimit) continue;
-      cos(i, j) = scale * T(__builtin_cos(x));
-      if constexpr (Slope) slope(i, j) = -scale * T(__builtin_sin(x));
+    for (Index j = 0; j < product.cols; j += W) {
+      const Vec<T> x = load(&product(i, j)) + (shifts ? shifts[i] : 0) + load(bias + j);
+      mend_far<Other>(x, scale, &cos(i, j), &other(i, j));
     }
-  }
-}
-
-// The x of `cosines`, to the last bit, for a later pass to start from.
-template <class T>
-void add_up_phases(const Matrix<T> product, const T* shifts, const T* bias,
-                   const Matrix<T> phases) {
-  for (Index i = 0; i < product.rows; ++i) {
-    const T shift = shifts ? shifts[i] : 0, *from = &product(i, 0);
-    T* to = &phases(i, 0);
-    for (Index j = 0; j < product.cols; ++j) to[j] = from[j] + shift + bias[j];
   }
 }
 

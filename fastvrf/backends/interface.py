@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 import torch
 from torch import Tensor
 
+from fastvrf._activations import features_per_basis
 from fastvrf._bases import HadamardDraws
 
 Formula = Literal["rbf", "matern32", "matern52"]
@@ -73,13 +74,17 @@ class Pairs(Protocol):
 
 
 class FeatureMap(NamedTuple):
-    """z(x) = scale · cos((x ⊙ std) drawsᵀ + x · mean + bias)."""
+    """z(x) = scale · activation((x ⊙ std) drawsᵀ + x · mean + bias): F features of D bases."""
 
     draws: Tensor | HadamardDraws  # [T, D, d]; or the same for all tasks, and with no gradient
     bias: Tensor  # [T, D]
     mean: Tensor | None  # [T, d]; mean and std are both None when the draws are the bases
     std: Tensor | None  # [T, d]
     scale: float
+    activation: str = "cos"
+
+    def feature_count(self) -> int:
+        return features_per_basis(self.activation) * self.bias.shape[1]
 
 
 class Wanted(NamedTuple):
@@ -102,7 +107,7 @@ class Gradients(NamedTuple):
 
 
 class Features(Protocol):
-    """The matrix z(x), ``[T, n, D]``, which need not exist in memory."""
+    """The matrix z(x), ``[T, n, F]``, which need not exist in memory."""
 
     def at(self, x: Tensor) -> "Features":
         """z at other points of the same tasks, to be used once. It may reuse work on the draws."""
@@ -114,13 +119,13 @@ class Features(Protocol):
         """z otherᵀ, ``[T, n, m]``; z zᵀ, exactly symmetric, for None. May store both matrices."""
 
     def predict(self, weights: Tensor) -> Tensor:
-        """z weights: ``[T, D, C]`` to ``[T, n, C]``."""
+        """z weights: ``[T, F, C]`` to ``[T, n, C]``."""
 
     def project(self, values: Tensor) -> Tensor:
-        """zᵀ values: ``[T, n, C]`` to ``[T, D, C]``."""
+        """zᵀ values: ``[T, n, C]`` to ``[T, F, C]``."""
 
     def pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Gradients:
-        """Gradients, given that z's own is left rightᵀ: ``[T, n, R]`` and ``[T, D, R]``.
+        """Gradients, given that z's own is left rightᵀ: ``[T, n, R]`` and ``[T, F, R]``.
 
         With no ``left``, z's gradient is rightᵀ itself.
         """

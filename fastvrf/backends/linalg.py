@@ -1,4 +1,4 @@
-"""The solver on ``torch.linalg``, which nothing public beats on a few huge systems."""
+"""The solver on ``torch.linalg``: for any device, and for a few huge systems on a GPU."""
 
 from collections.abc import Callable
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from fastvrf._activations import ACTIVATIONS, features_per_basis
 from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf.nn.arguments import log_of_positive, require_counts, require_one_of
 from fastvrf.nn.halves import narrowed, widened
@@ -25,6 +26,8 @@ class RandomFeatures(nn.Module):
         kind: ``"gaussian"`` for the RBF covariance, ``"orthogonal"`` for the same with less
             variance, ``"hadamard"`` for nearly the same in log d operations a feature, or
             ``"matern"``.
+        activation: ``"cos"``; ``"sincos"`` for the cosines and sines of D / 2 bases, which estimate
+            the covariance better; or ``"relu"``. The last two have no bias.
         lengthscale: one number, or one for each of the d dimensions.
         nu: the smoothness of the Matérn covariance.
         learn_lengthscale: make the lengthscale a parameter.
@@ -41,7 +44,8 @@ class RandomFeatures(nn.Module):
     draws: Tensor  # [D, d]; for "hadamard" it has no rows, and ties a state_dict to the width
     signs: Tensor  # of HadamardDraws, for "hadamard" alone
     lengths: Tensor  # likewise
-    bias: Tensor  # [D]
+    bias: Tensor | None  # [D], for "cos" alone
+    activation = "cos"  # of a layer that was pickled without one
     log_lengthscale: Tensor  # [] or [d]
 
     def __init__(
@@ -50,6 +54,7 @@ class RandomFeatures(nn.Module):
         bases: int,
         *,
         kind: Literal["gaussian", "orthogonal", "hadamard", "matern"] = "gaussian",
+        activation: Literal["cos", "sincos", "relu"] = "cos",
         lengthscale: float | Sequence[float] | Tensor = 1.0,
         nu: float = 2.5,
         learn_lengthscale: bool = False,
@@ -61,16 +66,20 @@ class RandomFeatures(nn.Module):
         require_counts(width=width, bases=bases)
         log_of_positive("nu", nu)
         require_one_of("kind", kind, KINDS)
+        require_one_of("activation", activation, ACTIVATIONS)
+        count, odd = divmod(bases, features_per_basis(activation))
+        if odd:
+            raise ValueError(f"bases is {bases}; with activation 'sincos' it must be even")
         if learn_bases and kind == "hadamard":
             raise ValueError("Hadamard draws are not learned; learn_bases needs another kind")
         self.width, self.bases, self.kind, self.nu = width, bases, kind, nu
-        self.backend, self.precision = backend, precision
+        self.activation, self.backend, self.precision = activation, backend, precision
         per_basis = nn.Parameter if learn_bases else nn.Buffer
         per_dimension = nn.Parameter if learn_lengthscale else nn.Buffer
-        self.draws = per_basis(self._new_draws())
+        self.draws = per_basis(self._new_draws(count))
         if kind == "hadamard":
-            self.signs, self.lengths = map(nn.Buffer, HadamardDraws.sample(bases, width)[:2])
-        self.bias = per_basis(uniform_biases(bases))
+            self.signs, self.lengths = map(nn.Buffer, HadamardDraws.sample(count, width)[:2])
+        self.bias = per_basis(uniform_biases(count)) if activation == "cos" else None
         self.log_lengthscale = per_dimension(_log_lengthscale(lengthscale, width))
 
     @property
@@ -106,21 +115,22 @@ class RandomFeatures(nn.Module):
 
     def extra_repr(self) -> str:
         nu = f", nu={self.nu}" if self.kind == "matern" else ""
+        activation = "" if self.activation == "cos" else f", activation={self.activation!r}"
         return (
-            f"width={self.width}, bases={self.bases}, kind={self.kind!r}{nu}, "
+            f"width={self.width}, bases={self.bases}, kind={self.kind!r}{nu}{activation}, "
             f"learn_lengthscale={isinstance(self.log_lengthscale, nn.Parameter)}, "
             f"learn_bases={isinstance(self.draws, nn.Parameter)}"
         )
 
     def _options(self) -> dict[str, Any]:
-        return {"backend": self.backend, "precision": self.precision}
+        return {"activation": self.activation, "backend": self.backend, "precision": self.precision}
 
-    def _new_draws(self) -> Tensor:
+    def _new_draws(self, count: int) -> Tensor:
         if self.kind == "orthogonal":
-            return orthogonal_draws(self.bases, self.width)
+            return orthogonal_draws(count, self.width)
         if self.kind == "matern":
-            return matern_draws(self.bases, self.width, self.nu)
-        return torch.randn(0 if self.kind == "hadamard" else self.bases, self.width)
+            return matern_draws(count, self.width, self.nu)
+        return torch.randn(0 if self.kind == "hadamard" else count, self.width)
 
 
 def _log_lengthscale(lengthscale: float | Sequence[float] | Tensor, width: int) -> Tensor:

@@ -1,6 +1,6 @@
-"""The backward pass of z, fused: a tile's cosines and slopes stay on chip and are added to totals.
+"""The backward pass of z, fused: a tile's features and slopes stay on chip and are added to totals.
 
-The slopes are the gradient of the phases, -scale · sin(phases) ⊙ (left rightᵀ). A program owns a
+The slopes are the gradient of the phases, given that z's is left rightᵀ. A program owns a
 range of bases and one of points, and so one part of each sum. Tiles are ``[bases, points]``.
 """
 
@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastvrf._triton.arithmetic import cos, sin
+from fastvrf._activations import features_per_basis
+from fastvrf._triton.activations import activate, by_basis, by_feature, pull_back, ready, rows_for
 from fastvrf._triton.backward_products import add_incoming, add_projection, add_to_points, rows_of
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
@@ -41,7 +42,7 @@ class Totals(NamedTuple):
 
     x: Any  # [T, n, d]: slopes · draws
     sums: Any  # [T, parts, n]: the slopes, summed over each part of D
-    right: Any  # [T, C, D]: leftᵀ z
+    right: Any  # [T, C, F]: leftᵀ z; its parts are by basis
     slopes: Any  # [T, n, D]
 
 
@@ -51,7 +52,7 @@ class Totals(NamedTuple):
 def backward_kernel(
     inputs: Inputs,
     left: Matrix,  # [T, n, R]; left out for the identity
-    right: Matrix,  # [T, R, D]; left out if no slopes are needed
+    right: Matrix,  # [T, R, F] by basis; left out if no slopes are needed
     totals: Totals,
     scale: tl.float64,
     tasks: tl.int32,
@@ -65,6 +66,8 @@ def backward_kernel(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    PER_BASIS: tl.constexpr,
 ) -> None:
     task, count, base_part, point_part = place_in_stacks(stack, tasks, base_parts, point_parts)
     n, bases = inputs.x.rows >> 4, inputs.draws.rows >> 4
@@ -75,23 +78,31 @@ def backward_kernel(
         base = tl.cast(first_base + step % height, bases.dtype) * COLUMNS
         point = tl.cast(first_point + step // height, n.dtype) * ROWS
         phase = phases(inputs, task, count, point, base, ROWS, COLUMNS, DEPTH, PRECISION, True)
+        phase = ready(phase, ACTIVATION)
         factor, u = tl.full((), scale, phase.dtype), stacked(contiguous(left, task), count)
         first, last = point // n, tl.minimum(tl.cdiv(point + ROWS, n), count)  # the tile's tasks
         if totals.right.rows > 0:
             for block in tl.range(first, last, disable_licm=True):
-                total = transposed(aligned(totals.right, (task + block) * point_parts + point_part))
+                rows = aligned(totals.right, (task + block) * point_parts + point_part)
                 own = rows_of(block, n, point, ROWS)
                 begun = (step >= height) & (block * n < point)
-                add_projection(total, cos(phase), factor, u, own, point, base, begun, PRECISION)
+                for which in tl.static_range(PER_BASIS):
+                    to = transposed(rows_for(rows, ACTIVATION, which))
+                    z = activate(phase, ACTIVATION, which)
+                    add_projection(to, z, factor, u, own, point, base, begun, ACTIVATION, PRECISION)
         if right.rows > 0:
-            slopes = tl.zeros(phase.shape, phase.dtype)
-            for block in tl.range(first, last, disable_licm=True):
-                v = transposed(aligned(right, task + block))
-                own = rows_of(block, n, point, ROWS)
-                slopes = add_incoming(slopes, u, v, own, point, base, PRECISION)
-            if GENERAL and left.columns == 0:
-                slopes = load(transposed(aligned(right, task)), base, point, COLUMNS, ROWS)
-            slopes *= sin(phase) * -factor
+            for which in tl.static_range(PER_BASIS):
+                grad = tl.zeros(phase.shape, phase.dtype)
+                for block in tl.range(first, last, disable_licm=True):
+                    v = transposed(rows_for(aligned(right, task + block), ACTIVATION, which))
+                    grad = add_incoming(
+                        grad, u, v, rows_of(block, n, point, ROWS), point, base, PRECISION
+                    )
+                if GENERAL and left.columns == 0:
+                    given = transposed(rows_for(aligned(right, task), ACTIVATION, which))
+                    grad = load(given, base, point, COLUMNS, ROWS)
+                term = pull_back(grad, phase, ACTIVATION, which) * factor
+                slopes = slopes + term if which else term  # noqa: F821
             if GENERAL and totals.slopes.rows > 0:
                 store(transposed(stacked(aligned(totals.slopes, task), count)), base, point, slopes)
             if totals.x.rows > 0:
@@ -116,7 +127,9 @@ def backward(
     """One sweep over z. It gives ``x`` and ``sums`` if it is told the points' ``width``."""
     (tasks, n, count), like = sizes(inputs), inputs.bias.start
     left = None if left is None else adjacent(left)
-    outputs = left.shape[2] if project and left is not None else 0
+    outputs = (
+        left.shape[2] * features_per_basis(plan.activation) if project and left is not None else 0
+    )
     stackable = can_stack(inputs) and left is not None and is_stacked(left)
     highest = plan.highest_stack(tasks, count, min(HIGHEST_STACK, LONGEST_SUM // n) * stackable)
     # A large tile leaves no registers for these, nor for splitting the draws.
@@ -130,16 +143,17 @@ def backward(
         empty_aligned(like, tasks * by_points[0], outputs, count) if outputs else None,
         empty_aligned(like, tasks, n, count) if keep_slopes else None,
     )
-    operands = optional(left, like), optional(None if right is None else align(right.mT), like)
+    rows = None if right is None else align(by_basis(right.mT, plan.activation))
+    operands = optional(left, like), optional(rows, like)
     totals = Totals(*(optional(part, like) for part in parts))
     arguments = inputs, *operands, totals, scale, tasks, stack, *by_bases, *by_points, general
-    launch(backward_kernel, programs, like, *arguments, **plan.options(tile))
+    launch(backward_kernel, programs, like, *arguments, **plan.feature_options(tile))
     x, sums, projected, slopes = parts
     if x is not None and sums is not None:
         x = sum_parts(x.view(by_bases[0], tasks * n, -1), 1, width).view(tasks, n, width)
         sums = sums.view(-1, tasks, n).transpose(0, 1)
     if projected is not None:
-        projected = sum_parts(projected, tasks, count)
+        projected = by_feature(sum_parts(projected, tasks, count), plan.activation)
     return Totals(x, sums, projected, None if slopes is None else slopes[..., :count])
 
 
@@ -149,6 +163,7 @@ def can_fuse(plan: Plan, inputs: AnyInputs, width: int, left: Tensor) -> bool:
     Each part of the bases stores a gradient of x, and each part of the points one of right.
     """
     tasks, n, count = sizes(inputs)
+    count *= features_per_basis(plan.activation)
     room = plan.scratch // (tasks * left.itemsize)
     parts = max(room // max(n * width, 1), 1) * max(room // (left.shape[2] * count), 1)
     return tasks * parts >= plan.processors

@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
+from fastvrf._triton.activations import dot_features
 from fastvrf._triton.arithmetic import dot
 from fastvrf._triton.halves import (
     PEAK,
-    dot_cosines,
     dot_halves,
     halve_columns,
     load_halves,
@@ -29,20 +29,21 @@ def rows_of(block: tl.tensor, n: tl.tensor, point: tl.tensor, POINTS: tl.constex
 @triton.jit
 def add_projection(
     total: View,
-    cosines: tl.tensor,
+    z: tl.tensor,
     scale: tl.tensor,
     left: View,
     own: tl.tensor,
     point: tl.tensor,
     base: tl.tensor,
     started: tl.tensor,
+    ACTIVATION: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
     """Add zᵀ left over one task's points. Both are masked, so that no other task's NaN gets in."""
-    cosines = tl.where(own[None, :], cosines, 0.0)
+    z = tl.where(own[None, :], z, 0.0)
     for c in tl.range(0, left.columns, OUTPUTS, num_stages=1):
-        values = tl.where(own[:, None], load(left, point, c, cosines.shape[1], OUTPUTS), 0.0)
-        add_to(total, base, c, dot_cosines(cosines, values, PRECISION) * scale, started)
+        values = tl.where(own[:, None], load(left, point, c, z.shape[1], OUTPUTS), 0.0)
+        add_to(total, base, c, dot_features(z, values, ACTIVATION, PRECISION) * scale, started)
 
 
 @triton.jit

@@ -1,12 +1,13 @@
-"""Features that are stored: z = scale · cos(phases) itself, or the cosines as float16 pairs."""
+"""Features that are stored: z itself, or its bare cosines and sines as float16 pairs."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastvrf._triton.arithmetic import cos
-from fastvrf._triton.halves import empty_pairs, paired, store_halves
+from fastvrf._activations import features_per_basis
+from fastvrf._triton.activations import activate, by_feature, ready, rows_for
+from fastvrf._triton.halves import empty_pairs, padded, paired, store_halves
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
@@ -25,7 +26,7 @@ from fastvrf._triton.plan import Plan, ceil_div
 @triton.jit(do_not_specialize=["stack", "base_tiles", "point_tiles"])
 def features_kernel(
     inputs: Inputs,
-    z: Matrix,  # [T, n, D], or pairs
+    z: Matrix,  # [T, n, F] by basis, or pairs
     scale: tl.float64,
     stack: tl.int32,  # one task, or all
     base_tiles: tl.int32,
@@ -34,27 +35,46 @@ def features_kernel(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    PER_BASIS: tl.constexpr,
 ) -> None:
     task, base_tile, point_tile = coordinates(base_tiles, point_tiles)
     point, base = point_tile * ROWS, base_tile * COLUMNS
-    value = cos(phases(inputs, task, stack, point, base, ROWS, COLUMNS, DEPTH, PRECISION, True))
-    if z.start.dtype.element_ty == tl.float16:  # the padding will be summed over
-        value = tl.where(base + tl.arange(0, COLUMNS)[:, None] < inputs.draws.rows >> 4, value, 0.0)
-        store_halves(stacked(paired(z, task), stack), point, base, tl.trans(value))
-    else:
-        value *= tl.full((), scale, value.dtype)
-        store(transposed(stacked(aligned(z, task), stack)), base, point, value)
+    phase = phases(inputs, task, stack, point, base, ROWS, COLUMNS, DEPTH, PRECISION, True)
+    phase = ready(phase, ACTIVATION)
+    for which in tl.static_range(PER_BASIS):
+        value = activate(phase, ACTIVATION, which)
+        if z.start.dtype.element_ty == tl.float16:  # the padding will be summed over
+            real = base + tl.arange(0, COLUMNS)[:, None] < inputs.draws.rows >> 4
+            rows = stacked(rows_for(paired(z, task), ACTIVATION, which), stack)
+            store_halves(rows, point, base, tl.trans(tl.where(real, value, 0.0)))
+        else:
+            rows = stacked(rows_for(aligned(z, task), ACTIVATION, which), stack)
+            store(transposed(rows), base, point, value * tl.full((), scale, value.dtype))
 
 
 def features(plan: Plan, inputs: AnyInputs, scale: float) -> Tensor:
-    """``[T, n, D]``, with rows that start on 16-byte boundaries."""
-    z = empty_aligned(inputs.bias.start, *sizes(inputs))
-    return _fill(plan, inputs, z, scale)[..., : sizes(inputs)[2]]
+    """``[T, n, F]``."""
+    tasks, n, count = sizes(inputs)
+    z = empty_aligned(inputs.bias.start, tasks, n * features_per_basis(plan.activation), count)
+    return by_feature(_fill(plan, inputs, z, scale)[..., :count], plan.activation)
 
 
 def cosine_pairs(plan: Plan, inputs: AnyInputs) -> Tensor:
-    """As ``Halves.pairs``. Cosines need no factors."""
-    return _fill(plan, inputs, empty_pairs(inputs.bias.start, *sizes(inputs)), 1.0)
+    """As ``Halves.pairs``, with no factors. Any sines follow the padding of the cosines."""
+    tasks, n, count = sizes(inputs)
+    z = empty_pairs(inputs.bias.start, tasks, n * features_per_basis(plan.activation), count)
+    return by_feature(_fill(plan, inputs, z, 1.0), plan.activation)
+
+
+def like_pairs(plan: Plan, rows: Tensor) -> Tensor:
+    """``[T, R, F]`` with each feature where ``cosine_pairs`` has it."""
+    count = rows.shape[2] // 2
+    if plan.activation != "sincos" or count == padded(count):
+        return rows
+    return torch.nn.functional.pad(rows.unflatten(2, (2, -1)), (0, padded(count) - count)).flatten(
+        2
+    )
 
 
 def _fill(plan: Plan, inputs: AnyInputs, z: Tensor, scale: float) -> Tensor:
@@ -64,5 +84,5 @@ def _fill(plan: Plan, inputs: AnyInputs, z: Tensor, scale: float) -> Tensor:
     width = z.shape[2] // 2 if z.dtype == torch.float16 else count
     tiles = ceil_div(width, tile.columns), ceil_div(stack * n, tile.rows)
     programs, arguments = tasks // stack * tiles[0] * tiles[1], (matrix(z), scale, stack, *tiles)
-    launch(features_kernel, programs, z, inputs, *arguments, **plan.options(tile))
+    launch(features_kernel, programs, z, inputs, *arguments, **plan.feature_options(tile))
     return z

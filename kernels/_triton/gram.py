@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastvrf._triton.arithmetic import cos, dot
+from fastvrf._triton.activations import activate, ready
+from fastvrf._triton.arithmetic import dot
 from fastvrf._triton.halves import dot_halves, halve
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import Matrix, contiguous, matrix, store_block
@@ -26,6 +27,8 @@ def gram_kernel(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    PER_BASIS: tl.constexpr,
 ) -> None:
     task, count, _, part = place_in_stacks(stack, tasks, 1, splits)
     bases = inputs.draws.rows >> 4
@@ -35,14 +38,17 @@ def gram_kernel(
     for step in tl.range(first, last, disable_licm=True):  # hoisted addresses would spill
         base = tl.cast(step, bases.dtype) * COLUMNS
         phase = phases(inputs, task, count, 0, base, ROWS, COLUMNS, DEPTH, PRECISION, BASES_FIRST)
+        phase = ready(phase, ACTIVATION)
         if BASES_FIRST:
             phase = tl.trans(phase)
-        z = tl.where(tl.arange(0, COLUMNS)[None, :] < bases - base, cos(phase), 0.0)
-        if PRECISION == "ieee":
-            total += dot(z, tl.trans(z), PRECISION)
-        else:
-            high, low = halve(z)
-            total += dot_halves(high, low, tl.trans(high), tl.trans(low))
+        for which in tl.static_range(PER_BASIS):
+            z = activate(phase, ACTIVATION, which)
+            z = tl.where(tl.arange(0, COLUMNS)[None, :] < bases - base, z, 0.0)
+            if PRECISION == "ieee" or ACTIVATION == "relu":  # which float16 would not hold
+                total += dot(z, tl.trans(z), PRECISION)
+            else:
+                high, low = halve(z)
+                total += dot_halves(high, low, tl.trans(high), tl.trans(low))
     total *= tl.full((), squared_scale, total.dtype)
     for block in tl.range(count, disable_licm=True):  # the grams lie along the diagonal
         own = contiguous(parts, (task + block) * splits + part)
@@ -62,5 +68,5 @@ def gram(plan: Plan, inputs: AnyInputs, scale: float) -> Tensor:
     splits, steps = plan.split(tile, stacks, count, tile.columns, tasks * n * n * like.itemsize)
     parts = like.new_empty(tasks * splits, n, n)
     arguments = inputs, matrix(parts), scale * scale, tasks, stack, splits, steps
-    launch(gram_kernel, stacks * splits, parts, *arguments, **plan.options(tile))
+    launch(gram_kernel, stacks * splits, parts, *arguments, **plan.feature_options(tile))
     return sum_parts(parts, tasks, n, symmetric=True)

@@ -1,4 +1,4 @@
-"""Features of ``HadamardDraws``: a block's three transforms and its cosines stay in registers.
+"""Features of ``HadamardDraws``: a block's three transforms and its features stay in registers.
 
 Tiles are ``[points, p]``. The transform is additions alone, so both precisions share the kernels.
 """
@@ -9,8 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastvrf._activations import features_per_basis
 from fastvrf._bases import ROUNDS, HadamardDraws, block_size
-from fastvrf._triton.arithmetic import cos, shrink, sin
+from fastvrf._triton.activations import activate, by_basis, by_feature, pull_back, ready, rows_for
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
@@ -26,12 +27,12 @@ from fastvrf._triton.matrix import (
     store,
 )
 from fastvrf._triton.phases import row
-from fastvrf._triton.plan import Plan, ceil_div
+from fastvrf._triton.plan import Plan, activation_options, ceil_div
 from fastvrf._triton.sums import share, sum_parts
 
 PER_WARP = 512  # numbers of a tile: 16 in each thread, and more only in the widest block
 WARPS_TO_FILL = 32  # a multiprocessor
-LONGEST_SUM = 128  # blocks in one program's running sum
+MOST_BLOCKS = 128  # in one program's running sum
 
 
 class HadamardInputs(NamedTuple):
@@ -93,7 +94,7 @@ def block_phases(
     BITS: tl.constexpr,
     NORM: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """A tile's phases, ready for ``cos``, and the lengths times ``NORM``."""
+    """A tile's phases, and the lengths times ``NORM``."""
     values = load(contiguous(inputs.x, task), point, 0, ROWS, 1 << BITS)
     mean, std = contiguous(inputs.mean, task), contiguous(inputs.std, task)
     shift = tl.zeros((ROWS, 1), values.dtype)
@@ -105,30 +106,35 @@ def block_phases(
     lengths = vector(contiguous(inputs.lengths, task * 0), base, BITS)
     lengths *= tl.full((), NORM, values.dtype)
     bias = vector(contiguous(inputs.bias, task), base, BITS)
-    return shrink(tl.fma(values, lengths, shift) + bias), lengths
+    return tl.fma(values, lengths, shift) + bias, lengths
 
 
 @triton.jit(do_not_specialize=["blocks", "point_tiles"])
 def hadamard_features_kernel(
     inputs: HadamardInputs,
-    z: Matrix,  # [T, n, D]
+    z: Matrix,  # [T, n, F] by basis
     scale: tl.float64,
     blocks: tl.int32,
     point_tiles: tl.int32,
     ROWS: tl.constexpr,
     BITS: tl.constexpr,
     NORM: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    PER_BASIS: tl.constexpr,
 ) -> None:
     task, block, point_tile = coordinates(blocks, point_tiles)
     point, base = point_tile * ROWS, block << BITS
     phase, _ = block_phases(inputs, task, point, base, ROWS, BITS, NORM)
-    store(contiguous(z, task), point, base, cos(phase) * tl.full((), scale, phase.dtype))
+    phase = ready(phase, ACTIVATION)
+    for which in tl.static_range(PER_BASIS):
+        value = activate(phase, ACTIVATION, which) * tl.full((), scale, phase.dtype)
+        store(rows_for(contiguous(z, task), ACTIVATION, which), point, base, value)
 
 
 @triton.jit(do_not_specialize=["parts", "steps", "point_tiles"])
 def hadamard_backward_kernel(
     inputs: HadamardInputs,
-    grad: Matrix,  # [T, n, D]: that of z
+    grad: Matrix,  # [T, n, F] by basis: that of z
     of_x: Matrix,  # [T · parts, n, d]: slopes · draws; left out, with the sums, if unwanted
     sums: Matrix,  # [T · parts, n, 1]: the slopes, summed over each part of D
     kept: Matrix,  # [T, n, D]: the slopes; left out if unwanted
@@ -139,6 +145,8 @@ def hadamard_backward_kernel(
     ROWS: tl.constexpr,
     BITS: tl.constexpr,
     NORM: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    PER_BASIS: tl.constexpr,
 ) -> None:
     task, part, point_tile = coordinates(parts, point_tiles)
     point, incoming = point_tile * ROWS, contiguous(grad, task)
@@ -148,40 +156,50 @@ def hadamard_backward_kernel(
     for block in tl.range(first, last, disable_licm=True):
         base = tl.cast(block, tl.int64) << BITS
         phase, lengths = block_phases(inputs, task, point, base, ROWS, BITS, NORM)
-        slopes = load(incoming, point, base, ROWS, 1 << BITS) * sin(phase)
-        slopes *= -tl.full((), scale, phase.dtype)
+        phase = ready(phase, ACTIVATION)
+        slopes = tl.zeros(phase.shape, phase.dtype)
+        for which in tl.static_range(PER_BASIS):
+            given = load(rows_for(incoming, ACTIVATION, which), point, base, ROWS, 1 << BITS)
+            slopes += pull_back(given, phase, ACTIVATION, which)
+        slopes *= tl.full((), scale, phase.dtype)
         if kept.rows > 0:
             store(contiguous(kept, task), point, base, slopes)
         if of_x.rows > 0:
             shift += tl.sum(slopes, 1, keep_dims=True)
             slopes *= lengths
-            for which in range(3):
-                slopes = hadamard(slopes, BITS) * diagonal(inputs, 2 - which, base, BITS)
+            for turn in range(3):
+                slopes = hadamard(slopes, BITS) * diagonal(inputs, 2 - turn, base, BITS)
             total += slopes
     store(contiguous(of_x, task * parts + part), point, 0, total)
     store(contiguous(sums, task * parts + part), point, 0, shift)
 
 
-def hadamard_features(inputs: HadamardInputs, scale: float) -> Tensor:
-    """``[T, n, D]``, with rows that start on 16-byte boundaries."""
+def hadamard_features(inputs: HadamardInputs, activation: str, scale: float) -> Tensor:
+    """``[T, n, F]``."""
     x, count = inputs.x.start, inputs.lengths.start.shape[2]
-    (tasks, n, d), options = x.shape, _options(x.shape[2])
-    z = empty_aligned(x, tasks, n, count)[..., :count]
+    (tasks, n, d), options = x.shape, _options(x.shape[2], activation)
+    z = empty_aligned(x, tasks, n * features_per_basis(activation), count)[..., :count]
     tiles = ceil_div(count, block_size(d)), ceil_div(n, options["ROWS"])
     programs = tasks * tiles[0] * tiles[1]
     launch(hadamard_features_kernel, programs, z, inputs, matrix(z), scale, *tiles, **options)
-    return z
+    return by_feature(z, activation)
 
 
 def hadamard_backward(
-    plan: Plan, inputs: HadamardInputs, scale: float, grad: Tensor, points: bool, keep_slopes: bool
+    plan: Plan,
+    inputs: HadamardInputs,
+    activation: str,
+    scale: float,
+    grad: Tensor,
+    points: bool,
+    keep_slopes: bool,
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """The ``x``, ``sums`` and ``slopes`` of ``backward.Totals``, from the gradient of z."""
-    x, count = inputs.x.start, grad.shape[2]
-    (tasks, n, d), options = x.shape, _options(x.shape[2])
+    x, count, grad = inputs.x.start, inputs.lengths.start.shape[2], by_basis(grad, activation)
+    (tasks, n, d), options = x.shape, _options(x.shape[2], activation)
     blocks, point_tiles = ceil_div(count, block_size(d)), ceil_div(n, options["ROWS"])
     to_fill = ceil_div(WARPS_TO_FILL * plan.processors, tasks * point_tiles * options["num_warps"])
-    steps = min(ceil_div(blocks, to_fill), LONGEST_SUM)
+    steps = min(ceil_div(blocks, to_fill), MOST_BLOCKS)
     parts = ceil_div(blocks, steps)
     of_x, sums = (x.new_empty(tasks * parts, n, width) if points else None for width in (d, 1))
     slopes = x.new_empty(tasks, n, count) if keep_slopes else None
@@ -193,10 +211,10 @@ def hadamard_backward(
     return sum_parts(of_x, tasks, d), sums.view(tasks, parts, n), slopes
 
 
-def _options(width: int) -> dict[str, Any]:
+def _options(width: int, activation: str) -> dict[str, Any]:
     """A point stays within one warp if it fits, so that no stage goes through shared memory."""
     size = block_size(width)
-    return {
+    return activation_options(activation) | {
         "ROWS": max(PER_WARP // size, 1),
         "BITS": size.bit_length() - 1,
         "NORM": size ** (-ROUNDS / 2),

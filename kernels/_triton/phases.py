@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastvrf._triton.arithmetic import dot, shrink
+from fastvrf._triton.arithmetic import dot
 from fastvrf._triton.halves import Halves, balance, halves, multiply, paired, term
 from fastvrf._triton.matrix import (
     Matrix,
@@ -115,7 +115,7 @@ def phases(
     PRECISION: tl.constexpr,
     BASES_FIRST: tl.constexpr,
 ) -> tl.tensor:
-    """``[POINTS, BASES]`` or its transpose, for a stack of ``count`` tasks; ready for ``cos``.
+    """``[POINTS, BASES]`` or its transpose, for a stack of ``count`` tasks.
 
     Hopper's tensor cores want 64 rows but take any 8 columns, so few points go best second.
     """
@@ -124,7 +124,7 @@ def phases(
     else:
         total = from_floats(inputs, task, point, base, POINTS, BASES, DEPTH, PRECISION, BASES_FIRST)
     bias = load_row(contiguous(inputs.bias, task), base, BASES)
-    return shrink(total + (bias[:, None] if BASES_FIRST else bias[None, :]))
+    return total + (bias[:, None] if BASES_FIRST else bias[None, :])
 
 
 @triton.jit

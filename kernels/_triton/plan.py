@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from fastvrf._activations import features_per_basis
 from fastvrf._triton.tiles import PLAIN, Tile, TileTable
 
 LONGEST_SUM = 8192  # terms in one program's running sum: beyond it rounding would pass 2 epsilon
 SHORTEST_SUM = 128  # below it, a further split costs more than it spreads
 FEW_TERMS = 16
+CROWDED = 8192  # phases in a tile
 
 
 class Plan(NamedTuple):
@@ -14,6 +16,7 @@ class Plan(NamedTuple):
     precision: str  # "full" or "fast", for split float32 products; or "ieee", for plain ones
     processors: int
     scratch: int  # bytes that one temporary may take
+    activation: str = "cos"
 
     def tile(self, kernel: str, n: int) -> Tile:
         """The tile that covers n points with less work."""
@@ -67,9 +70,27 @@ class Plan(NamedTuple):
         """Float16 pairs run at the rate of "fast" already, so the precisions share kernels."""
         return self._replace(precision="full")
 
+    def for_activation(self, activation: str) -> "Plan":
+        """The largest tiles have just enough registers for cosines, so the others halve them."""
+        if activation == "cos":
+            return self
+        tiles = dict(self.tiles)
+        for name in "features/large", "gram/large", "backward/large":
+            if tiles[name].rows * tiles[name].columns >= CROWDED:
+                tiles[name] = tiles[name]._replace(columns=tiles[name].columns // 2)
+        return self._replace(tiles=tiles, activation=activation)
+
     def options(self, tile: Tile) -> dict[str, Any]:
         """The compile-time arguments of a kernel that multiplies."""
         return {**tile.options(), "PRECISION": self.precision}
+
+    def feature_options(self, tile: Tile) -> dict[str, Any]:
+        """And of one that makes features too."""
+        return self.options(tile) | activation_options(self.activation)
+
+
+def activation_options(activation: str) -> dict[str, Any]:
+    return {"ACTIVATION": activation, "PER_BASIS": features_per_basis(activation)}
 
 
 def work(tile: Tile, n: int) -> int:

@@ -1,11 +1,10 @@
-"""z weights for few outputs: product, cosine and product, with z in registers only."""
+"""z weights for few outputs: product, activation and product, with z in registers only."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastvrf._triton.arithmetic import cos
-from fastvrf._triton.halves import dot_cosines
+from fastvrf._triton.activations import activate, by_basis, dot_features, ready, rows_for
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
@@ -29,7 +28,7 @@ OUTPUTS = 32  # more sums than this do not fit in registers beside the phases
 @triton.jit(do_not_specialize=["tasks", "stack", "splits", "point_tiles", "steps"])
 def predict_kernel(
     inputs: Inputs,
-    weights: Matrix,  # [T, C, D]
+    weights: Matrix,  # [T, C, F] by basis
     parts: Matrix,  # [T · splits, n, C]
     scale: tl.float64,
     tasks: tl.int32,
@@ -42,16 +41,22 @@ def predict_kernel(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    PER_BASIS: tl.constexpr,
 ) -> None:
     task, count, part, point_tile = place_in_stacks(stack, tasks, splits, point_tiles)
-    w = transposed(stacked(aligned(weights, task), count))  # the tasks' weights, side by side
+    rows = aligned(weights, task)
     point = point_tile.to(tl.int64) * ROWS
     total = tl.zeros((ROWS, OUTPUTS), parts.start.dtype.element_ty)
-    first, last = share(part, steps, w.rows, COLUMNS)
+    first, last = share(part, steps, rows.columns, COLUMNS)
     for step in tl.range(first, last, disable_licm=True):  # hoisted addresses would spill
-        base = tl.cast(step, w.rows.dtype) * COLUMNS
+        base = tl.cast(step, rows.columns.dtype) * COLUMNS
         phase = phases(inputs, task, count, point, base, ROWS, COLUMNS, DEPTH, PRECISION, False)
-        total += dot_cosines(cos(phase), load(w, base, 0, COLUMNS, OUTPUTS), PRECISION)
+        phase = ready(phase, ACTIVATION)
+        for which in tl.static_range(PER_BASIS):
+            w = transposed(stacked(rows_for(rows, ACTIVATION, which), count))  # tasks side by side
+            z = activate(phase, ACTIVATION, which)
+            total += dot_features(z, load(w, base, 0, COLUMNS, OUTPUTS), ACTIVATION, PRECISION)
     total *= tl.full((), scale, total.dtype)
     for block in tl.range(count, disable_licm=True):
         own = contiguous(parts, (task + block) * splits + part)
@@ -59,8 +64,9 @@ def predict_kernel(
 
 
 def predict(plan: Plan, inputs: AnyInputs, scale: float, weights: Tensor) -> Tensor:
-    """``[T, D, C]`` to ``[T, n, C]``, for C up to ``OUTPUTS``."""
-    (tasks, n, count), outputs, rows = sizes(inputs), weights.shape[2], align(weights.mT)
+    """``[T, F, C]`` to ``[T, n, C]``, for C up to ``OUTPUTS``."""
+    (tasks, n, count), outputs = sizes(inputs), weights.shape[2]
+    rows = align(by_basis(weights.mT, plan.activation))
     most = OUTPUTS // outputs if can_stack(inputs) and is_stacked(rows) else 1
     stack = plan.stack("predict", tasks, n, count, most)
     tile = plan.tile("predict", stack * n)
@@ -70,5 +76,11 @@ def predict(plan: Plan, inputs: AnyInputs, scale: float, weights: Tensor) -> Ten
     parts = weights.new_empty(tasks * splits, n, outputs)
     matrices = inputs, matrix(rows), matrix(parts)
     arguments = *matrices, scale, tasks, stack, splits, point_tiles, steps, OUTPUTS
-    launch(predict_kernel, stacks * splits * point_tiles, parts, *arguments, **plan.options(tile))
+    launch(
+        predict_kernel,
+        stacks * splits * point_tiles,
+        parts,
+        *arguments,
+        **plan.feature_options(tile),
+    )
     return sum_parts(parts, tasks, outputs)

@@ -43,8 +43,9 @@ def spoiled(arguments, spoil):
 def test_every_operand_of_every_real_call_is_checked(fault, monkeypatch):
     recorder = Recorder(BACKENDS["cpu"].kernels)
     monkeypatch.setattr(BACKENDS["cpu"], "kernels", recorder)
-    for name in ("rff_krr", "krr_solve"):
-        evaluate(name, ragged(problem(name, Sizes((3,), 5, 4, 6, 12, 7))))
+    for tasks in (3,), (3, 1):  # one native call, and through Python
+        for name in ("rff_krr", "krr_solve"):
+            evaluate(name, ragged(problem(name, Sizes(tasks, 5, 4, 6, 12, 7))))
     evaluate("rff_krr", problem("rff_krr", Sizes((3,), 5, 4, 6, 12, 7)), wrt=["x", "std"])
     for name in ("gram_gaussian_spectrum", "gram_spectral_mixture"):
         evaluate(name, problem(name, Sizes((3,), 5, 4, 6), cross=True))
@@ -56,11 +57,11 @@ def test_every_operand_of_every_real_call_is_checked(fault, monkeypatch):
                 getattr(recorder.kernels, name)(*wrong)
 
 
-@pytest.mark.parametrize("wrt", [["x"], ["x", "bias"]], ids=["one call", "sweeps"])
-def test_hadamard_draws_are_checked(wrt, monkeypatch):
+@pytest.mark.parametrize("tasks", [(2,), (2, 1)], ids=["one call", "sweeps"])
+def test_hadamard_draws_are_checked(tasks, monkeypatch):
     recorder = Recorder(BACKENDS["cpu"].kernels)
     monkeypatch.setattr(BACKENDS["cpu"], "kernels", recorder)
-    evaluate("rff_features", structured(problem("rff_features", Sizes(D=70))), wrt=wrt)
+    evaluate("rff_features", structured(problem("rff_features", Sizes(tasks, D=70))))
     name, arguments = recorder.calls[-1]
     [given] = [value for value in arguments if isinstance(value, dict) and "signs" in value]
     signs, lengths = given["signs"], given["lengths"]

@@ -4,10 +4,13 @@ import functools
 import importlib.util
 import itertools
 import sys
+from unittest import mock
 
 import torch
 
+from fastvrf._activations import ACTIVATIONS
 from fastvrf.backends import BACKENDS, native
+from fastvrf.ops.engine import single_call
 from tests.ops import random_cases
 from tests.ops.conftest import Target
 from tests.ops.problems import Sizes, assert_accurate, problem, ragged, structured
@@ -18,7 +21,13 @@ SHAPES = {
     "lanes, with some left over at any width": Sizes((19,), 7, 5, 17, 70, 3),
     "a blocked solve of more than one panel; queries in blocks": Sizes((1,), 67, 131, 9, 130, 65),
     "a gram too large to fuse; more than one run over d": Sizes((1,), 259, 2, 258, 260, 1),
+    "dot products, with every edge of their tiles": Sizes((2,), 7, 5, 131, 271, 2),
+    "dot products for few bases, and of more than one run": Sizes((1,), 2, 70, 4133, 3, 1),
     "the primal route": Sizes((2,), 70, 3, 5, 33, 2),
+}
+ACTIVATION_SHAPES = {
+    "a last tile that is cut; other points in blocks": Sizes((2,), 7, 131, 5, 261, 3),
+    "more outputs than points, and than a panel": Sizes((1,), 3, 2, 5, 7, 67),
 }
 HADAMARD_SHAPES = {
     "the smallest block, filled; a tile of several, and a last one cut": Sizes((2,), 7, 3, 64, 270),
@@ -29,25 +38,44 @@ EXACT_SHAPES = {
     "two blocks of rows, and two runs over the other side": Sizes((1,), 53, 259, 3),
     "the same for points too wide for direct differences": Sizes((1,), 53, 259, 17),
     "two runs over d, which is odd": Sizes((2,), 17, 5, 67),
+    "groups of tasks, the last of them short; dot products": Sizes((19,), 2, 5, 67),
     "a mixture's lanes are emptied twice": Sizes((1,), 67, 18, 1),
 }
 
 
-def check(name, sizes, dtype, draws=lambda tensors, seed: tensors):
-    """With a mask the passes go through Python; with fixed draws, each is one native call."""
+def far(tensors, seed):
+    """Biases past both limits of the polynomials, on phases that are otherwise exact."""
+    bias = tensors["bias"] * 10 ** torch.linspace(0, 9, len(tensors["bias"]))
+    return tensors | {"x": 0 * tensors["x"], "bias": bias}
+
+
+def check(name, sizes, dtype, draws=lambda tensors, seed: tensors, **options):
+    """Through Python, and then with each pass as one native call."""
 
     def make(seed):
-        return draws(problem(name, sizes, dtype, seed=seed), seed)
+        return draws(problem(name, sizes, dtype, cross=True, seed=seed), seed)
 
-    assert_accurate(name, CPU, lambda seed: ragged(make(seed)), jitter=1e-6)
-    assert_accurate(name, CPU, make, wrt=[key for key in make(0) if key not in ("omega", "bias")])
+    def masked(seed):
+        return ragged(make(seed)) if "y" in make(0) else make(seed)
+
+    cancelled = {"bias"} if options.get("activation") == "sincos" and name != "rff_fit" else set()
+    wrt = [key for key in make(0) if key not in cancelled]
+    with mock.patch.object(single_call, "OPERATORS", ()):
+        assert_accurate(name, CPU, masked, wrt=wrt, **options)
+    assert_accurate(name, CPU, masked, wrt=wrt, **options)
+    assert_accurate(name, CPU, make, wrt=[k for k in wrt if k not in ("omega", "bias")], **options)
 
 
 def workout(cases):
     for dtype, sizes, name in itertools.product(
         DTYPES, SHAPES.values(), ("rff_krr", "krr_solve_ex")
     ):
-        check(name, sizes, dtype)
+        check(name, sizes, dtype, jitter=1e-6)
+    for name, activation in itertools.product(("rff_gram", "rff_fit", "rff_krr"), ACTIVATIONS):
+        for sizes in ACTIVATION_SHAPES.values():
+            check(name, sizes, torch.float64, activation=activation)
+    for dtype in DTYPES:
+        check("rff_features", Sizes(D=37), dtype, far)
     for dtype, sizes in itertools.product(DTYPES, HADAMARD_SHAPES.values()):
         check("rff_krr", sizes, dtype, structured)
     for dtype, sizes, name, cross in itertools.product(

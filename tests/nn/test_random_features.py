@@ -1,11 +1,12 @@
 import math
+from pathlib import Path
 
 import pytest
 import torch
 from scipy import stats
 from sklearn.gaussian_process.kernels import RBF, Matern
 
-from fastvrf.nn import RandomFeatures
+from fastvrf.nn import RandomFeatures, RidgeHead
 from fastvrf.nn.random_features import KINDS, orthogonal_draws
 
 LENGTHSCALES = [0.7, 1.0, 2.0, 3.0]
@@ -119,3 +120,37 @@ def test_in_half_precision_it_feeds_a_linear_layer(dtype):
     result = layers(x)
     assert result.dtype == layers[0].gram(x).dtype == dtype
     torch.testing.assert_close(result.float(), layers.float()(x.float()), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_pairs_have_the_asked_number_of_features_and_estimate_the_covariance(kind):
+    bases, x = 2**17, 0.6 * torch.randn(12, 4, dtype=torch.float64)
+    features = RandomFeatures(4, bases, kind=kind, activation="sincos").double()
+    assert features(x).shape == (12, bases) and features.bias is None
+    exact = Matern(nu=2.5) if kind == "matern" else RBF()
+    assert (features.gram(x) - torch.from_numpy(exact(x.numpy()))).abs().max() < 0.015
+
+
+def test_relu_features_in_a_head():
+    features = RandomFeatures(4, 30, activation="relu", learn_bases=True)
+    x, y, head = torch.randn(6, 4), torch.randn(6, 2), RidgeHead(features)
+    z = math.sqrt(2 / 30) * (x @ features.draws.T).relu()
+    expected = z @ z.T @ torch.linalg.solve(z @ z.T + head.ridge * torch.eye(6), y)
+    torch.testing.assert_close(head(x, y, x), expected, atol=1e-4, rtol=1e-4)
+    assert "activation='relu'" in repr(features)
+
+
+@pytest.mark.parametrize(
+    ("activation", "message"), [("sincos", "bases is 7; .* even"), ("tanh", "activation is 'tanh'")]
+)
+def test_a_wrong_activation_is_named(activation, message):
+    with pytest.raises(ValueError, match=message):
+        RandomFeatures(4, 7, activation=activation)
+
+
+def test_stored_state_dicts_of_hadamard_draws_and_pairs_give_the_same_features():
+    x, stored = torch.load(Path(__file__).parent / "format-2" / "features.pt")
+    for options, state, expected in stored:
+        features = RandomFeatures(3, 8, **options)
+        features.load_state_dict(state)
+        torch.testing.assert_close(features(x), expected)

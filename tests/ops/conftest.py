@@ -37,9 +37,16 @@ def pytest_collection_modifyitems(items):
         if WIRING & {item.path.name, item.originalname}:
             repeated = COVARIANCES
         row_by_row = "smallest_parts" in item.originalname and case["sizes"].n > 100
-        if item.path.name == "test_hadamard.py":  # the other operators repeat its products
+        if item.path.name in (
+            "test_hadamard.py",
+            "test_activations.py",
+        ):  # rff_krr has their products
             repeated = ("rff_gram", "rff_fit", "rff_predict")
-        if case.get("name") in repeated or row_by_row:
+        if (
+            case.get("name") in repeated
+            or row_by_row
+            or ("activation" in case and case.get("workspace"))
+        ):
             item.add_marker(pytest.mark.full)
 
 

@@ -9,6 +9,7 @@ import torch
 
 import fastvrf
 from fastvrf._accuracy import error_ratio
+from fastvrf._activations import features_per_basis
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern, SpectralMixture
 from fastvrf.ops.engine.operator import OPERATORS
 from fastvrf.ops.engine.shapes import INPUTS, STRUCTURE
@@ -68,7 +69,9 @@ def ridge_of(name):
     return "noise_variance" if name in PROCESSES else "ridge"
 
 
-def problem(name, sizes=SMALL, dtype=torch.float32, *, gaussian=True, cross=False, seed=0):
+def problem(
+    name, sizes=SMALL, dtype=torch.float32, *, gaussian=True, cross=False, seed=0, activation="cos"
+):
     """Well-conditioned inputs by name. Gaussian bases share their draws; others are per task.
 
     With ``gaussian``, a covariance has a lengthscale for each dimension.
@@ -82,6 +85,7 @@ def problem(name, sizes=SMALL, dtype=torch.float32, *, gaussian=True, cross=Fals
     if name == "gram_cosine":  # else a gradient is 0 but for rounding, and has no relative error
         sizes = sizes._replace(n=sizes.n + (sizes.n == 1), d=sizes.d + (sizes.d == 1))
     lengths = sizes._asdict() | {"l": sizes.d if gaussian else 1}
+    lengths["F"] = sizes.D * features_per_basis(activation)
     keys = [key for key in INPUTS if key in parameters and key != "mask" and (key != "x2" or cross)]
     keys += ["mean", "std"] if gaussian and "omega" in keys else []
     tensors = {}

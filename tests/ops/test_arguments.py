@@ -51,7 +51,7 @@ def test_each_rank_and_size_is_checked(name, nothing_runs):
     tensors = problem(name, Sizes(()), cross=True)
     for key, tensor in tensors.items():
         for axis, letter in enumerate(INPUTS[key]):
-            if sum(INPUTS[other].count(letter) for other in tensors) > 1:
+            if letter == "F" or sum(INPUTS[other].count(letter) for other in tensors) > 1:
                 with pytest.raises(ValueError, match=rf"\b{key}\b"):
                     call(name, tensors | {key: tensor.narrow(axis, 0, 1)})
             if letter == "l":  # a lengthscale may be one number

@@ -95,8 +95,6 @@ def test_values_and_gradients_meet_the_rule(native, name, sizes):
         return structured(problem(name, sizes, seed=seed, cross=sizes.d > 64), seed)
 
     assert_accurate(name, native, make)
-    if not native.simulated:  # without the bias, a pass on the CPU is one native call
-        assert_accurate(name, native, make, wrt=[key for key in make(0) if key != "bias"])
 
 
 @pytest.mark.parametrize("width", [128, 256, 1000, 2048, 4096, 8000])

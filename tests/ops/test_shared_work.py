@@ -254,6 +254,7 @@ def test_the_gradient_of_shared_bases_is_made_once(
 
     tasks, add = set(), Call.add
     monkeypatch.setattr(Call, "add", watched)
+    monkeypatch.setattr("fastvrf.ops.engine.single_call.SMALL_GRADIENT", 0)
     if workspace:
         monkeypatch.setattr(BACKENDS[native.name], "workspace", workspace)
     assert_accurate(name, native, make)

@@ -14,24 +14,32 @@ import torch
 from fastvrf.backends.cuda import features as cuda_features
 from fastvrf.backends.cuda.features import LITTLE_WORK
 from tests.triton_kernels.driver import stand_in
-from tests.triton_kernels.problems import METHODS, Sizes, features, problem, run_exact, run_hadamard
+from tests.triton_kernels.problems import (
+    Sizes,
+    features,
+    problem,
+    run_exact,
+    run_hadamard,
+    run_methods,
+)
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
 from tests.triton_kernels.test_layouts import far_apart, off_by_one_element, transposed
 
 
+# Tasks, points and outputs that reach every tile.
+SHAPES = (2, 7, 5), (2, 64, 5), (2, 128, 5), (30, 7, 5), (3, 64, 5), (2, 512, 5), (2, 512, 100)
+
+
 def run(backend, t, precision: str) -> None:
-    z = features(backend, t, precision)
-    for method in METHODS.values():
-        method(z, t)
+    run_methods(backend, t, precision)
     run_exact(backend, t, precision)
 
 
 def every_tile(backend, dtype: torch.dtype, precision: str) -> None:
     """Each kernel with its small tile and its large one, on pairs and floats, in each layout."""
     widths = [100] if precision == "fast" else [100, 3]  # few terms take no notice of "fast"
-    shapes = (2, 7, 5), (2, 64, 5), (2, 128, 5), (30, 7, 5), (3, 64, 5), (2, 512, 5), (2, 512, 100)
     for d in widths:
-        for tasks, n, outputs in shapes:
+        for tasks, n, outputs in SHAPES:
             t = problem(Sizes(tasks, n, d, 260, outputs, shared=tasks > 2), dtype)
             run(backend, t, precision)
             z = features(backend, t, precision)
@@ -84,6 +92,16 @@ def every_block(backend) -> None:
             run_hadamard(backend, problem(Sizes(tasks, n, (1 << bits) - less, bases, 1, n > 1)))
 
 
+def every_tile_with(backend, activation: str) -> None:
+    """The kernels that make features, in float32."""
+    for precision, d in ("full", 100), ("full", 3), ("fast", 100):
+        for tasks, n, outputs in SHAPES:
+            t = problem(Sizes(tasks, n, d, 260, outputs, shared=tasks > 2))
+            run_methods(backend, t, precision, activation)
+    for d in 64, 1024, 8192:
+        run_hadamard(backend, problem(Sizes(2, 7, d, 520, 5)), activation=activation)
+
+
 def main(architecture: int, variant: str) -> dict:
     cuda_features.LITTLE_WORK = 0  # so that small problems reach the pairs
     driver = stand_in(architecture, disassemble=(architecture, variant) == (90, "full"))
@@ -96,10 +114,12 @@ def main(architecture: int, variant: str) -> dict:
         every_formula(backend)
     elif variant == "blocks":
         every_block(backend)
+    elif variant in ("sincos", "relu"):
+        every_tile_with(backend, variant)
     else:
         every_tile(backend, dtype, precision)
     known = len(driver.binaries)
-    if variant not in ("odd addresses", "formulas", "blocks"):
+    if variant in ("full", "fast", "float64"):
         many_sizes(backend, dtype, precision)
         run(backend, problem(Sizes(70_000, 2, 20, 4, 1), dtype), precision)
     return {

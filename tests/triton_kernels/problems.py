@@ -48,18 +48,24 @@ def on(backend, sizes: Sizes, dtype: torch.dtype = torch.float32) -> Tensors:
     return problem(sizes, dtype, backend.device_type)
 
 
-def features(backend, t: Tensors, precision: str = "full"):
-    feature_map = FeatureMap(t["draws"], t["bias"], t.get("mean"), t.get("std"), SCALE)
+def features(backend, t: Tensors, precision: str = "full", activation: str = "cos"):
+    feature_map = FeatureMap(t["draws"], t["bias"], t.get("mean"), t.get("std"), SCALE, activation)
     return backend.features(t["x"], feature_map, precision)
 
 
-def run_hadamard(backend, t: Tensors, precision: str = "full") -> None:
+def run_methods(backend, t: Tensors, precision: str = "full", activation: str = "cos") -> None:
     """For the launches alone: ``tests/ops`` checks the values."""
-    x = t["x"]
-    draws = HadamardDraws.sample(*t["draws"].shape[1:], dtype=x.dtype, device=x.device)
-    z = features(backend, t | {"draws": draws}, precision)
+    z = features(backend, t, precision, activation)
+    if activation == "sincos":
+        t = t | {"right": t["right"].repeat(1, 2, 1)}
     for method in METHODS.values():
         method(z, t)
+
+
+def run_hadamard(backend, t: Tensors, precision: str = "full", activation: str = "cos") -> None:
+    x = t["x"]
+    draws = HadamardDraws.sample(*t["draws"].shape[1:], dtype=x.dtype, device=x.device)
+    run_methods(backend, t | {"draws": draws}, precision, activation)
 
 
 def run_exact(backend, t: Tensors, precision: str = "full", formulas=("spectrum",)) -> None:

@@ -134,6 +134,19 @@ def test_every_size_of_hadamard_block_compiles_once(architecture, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("architecture", [86, 90])
+@pytest.mark.parametrize("activation", ["sincos", "relu"])
+def test_the_other_activations_stay_in_registers(architecture, activation, tmp_path):
+    binaries = compiled(architecture, activation, tmp_path)["binaries"]
+    ours = [binary for binary in binaries if binary.constants.get("ACTIVATION") == activation]
+    names = "features", "gram", "predict", "backward", "hadamard_features", "hadamard_backward"
+    assert {binary.kernel for binary in ours} == {f"{name}_kernel" for name in names}
+    assert {label(binary): binary.stack_bytes for binary in ours if binary.stack_bytes} == {}
+    assert not [label(binary) for binary in ours if binary.folded_sums]
+    assert max(binary.shared_bytes for binary in ours) <= 1024 * SHARED_KIB[architecture]
+
+
+@pytest.mark.full
 def test_odd_addresses_and_huge_strides_compile(tmp_path):
     binaries = compiled(90, "odd addresses", tmp_path)["binaries"]
     widened = {binary.kernel for binary in binaries if "i64" in str(binary.types)}

@@ -138,6 +138,32 @@ def test_hadamard_kernels_are_checked_and_replayed(start, checks, tasks):
     assert not any(isinstance(replay, int) for replay in backend.replays.values())
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("activation", ["sincos", "relu"])
+def test_other_activations_are_checked_and_replayed(start, checks, activation):
+    backend = start()
+    with warns(0):
+        for seed in range(3):
+            assert_right(
+                "rff_krr",
+                problem("rff_krr", SIZES._replace(D=23), seed=seed),
+                activation=activation,
+            )
+    assert len(checks) == 2
+    assert not any(isinstance(replay, int) for replay in backend.replays.values())
+
+
+def test_no_phase_of_a_relus_test_problem_is_near_zero():
+    generator, shapes = torch.Generator().manual_seed(0), {"x": (500, 8), "omega": (4000, 8)}
+    t = {
+        name: small_problems.off_the_kink(name, small_problems.draw(name, shape, generator))
+        for name, shape in (shapes | {"bias": (4000,), "mean": (8,), "std": (8,)}).items()
+    }
+    phases = t["x"] @ (t["mean"] + t["std"] * t["omega"]).T + t["bias"]
+    assert phases.abs().min() > 0.5
+    assert 0.4 < (phases > 0).double().mean() < 0.6
+
+
 def test_points_too_wide_for_the_hadamard_kernels_go_to_torch(start, checks):
     start()
     tensors = structured(problem("rff_features", SIZES._replace(d=8193)))

@@ -10,12 +10,9 @@ import torch
 from torch import Tensor
 
 from fastvrf._bases import HadamardDraws
-from fastvrf.backends import linalg, native
+from fastvrf.backends import native
 from fastvrf.backends.cpu.pairs import CpuPairs
 from fastvrf.backends.interface import FeatureMap, Gradients, Solution, Wanted
-
-# Our solver gives each system one thread, so LAPACK wins when threads would idle for long.
-LAPACK_FROM = 1024
 
 
 @dataclass(slots=True)
@@ -26,18 +23,18 @@ class CpuFeatures:
     x: Tensor
     feature_map: FeatureMap
     passes: int
-    cos: Tensor | None = None
-    sin: Tensor | None = None
+    z: Tensor | None = None
+    slopes: Tensor | None = None  # of cosines alone: the other activations' follow from z
 
     def at(self, x: Tensor) -> "CpuFeatures":
         return CpuFeatures(self.kernels, x, self.feature_map, 1)
 
     def dense(self) -> Tensor:
-        if self.cos is None:
+        if self.z is None:
             self.passes = max(2, self.passes)
             self._sweep()
-        assert self.cos is not None
-        return self.cos
+        assert self.z is not None
+        return self.z
 
     def gram(self, other: Self | None) -> Tensor:
         tasks, n, _ = self.x.shape
@@ -55,7 +52,7 @@ class CpuFeatures:
         return predicted
 
     def project(self, values: Tensor) -> Tensor:
-        projected = self._by_basis(values.shape[2])
+        projected = self._by_columns(self.feature_map.feature_count(), values.shape[2])
         self._sweep(left=values, projected=projected)
         return projected
 
@@ -68,25 +65,25 @@ class CpuFeatures:
             mean, std = self.x.new_empty(tasks, d), self.x.new_empty(tasks, d)
         if wanted.bases:
             bias = self.x.new_empty(self.feature_map.bias.shape)
-            draws = self._by_basis(d) if isinstance(self.feature_map.draws, Tensor) else None
+            if isinstance(self.feature_map.draws, Tensor):
+                draws = self._by_columns(bias.shape[1], d)
         if wanted.right:
-            projected = self._by_basis(right.shape[2])
+            projected = self._by_columns(*right.shape[1:])
         grads = {"x_grad": x, "mean_grad": mean, "std_grad": std, "bias_grad": bias}
         self._sweep(left=left, right=right, projected=projected, draws_grad=draws, **grads)
         return Gradients(x, draws, bias, mean, std, projected)
 
-    def _by_basis(self, width: int) -> Tensor:
-        """``[T, D, width]``, laid out with the bases last, as the kernels write it."""
-        tasks, bases = self.feature_map.bias.shape
-        return self.x.new_empty_strided((tasks, bases, width), (bases * width, 1, bases))
+    def _by_columns(self, rows: int, width: int) -> Tensor:
+        """``[T, rows, width]``, laid out with the bases or features last, as the kernels write."""
+        return self.x.new_empty_strided((len(self.x), rows, width), (rows * width, 1, rows))
 
     def _sweep(self, **operands: Tensor | None) -> None:
-        filled = self.cos is not None
+        filled = self.z is not None
         if not filled and self.passes > 1:
-            shape = (*self.x.shape[:2], self.feature_map.bias.shape[1])
-            self.cos = self.x.new_empty(shape)
-            self.sin = self.x.new_empty(shape) if self.passes > 2 else None
-        x, stored, threads = self.x, (self.cos, self.sin, filled), torch.get_num_threads()
+            self.z = self.x.new_empty(*self.x.shape[:2], self.feature_map.feature_count())
+            if self.passes > 2 and self.feature_map.activation == "cos":
+                self.slopes = torch.empty_like(self.z)
+        x, stored, threads = self.x, (self.z, self.slopes, filled), torch.get_num_threads()
         draws, *rest = self.feature_map
         if isinstance(draws, HadamardDraws):  # the module then reads these in their place
             operands |= {"signs": draws.signs, "lengths": draws.lengths}
@@ -138,8 +135,6 @@ class CpuBackend:
         keep_factor: bool,
     ) -> Solution:
         tasks, threads = y.shape[0], torch.get_num_threads()
-        if y.shape[1] >= LAPACK_FROM and tasks < threads:
-            return linalg.solve(gram, y, ridge, mask, jitter)
         solution = Solution(
             y.new_empty(y.shape),
             y.new_empty(tasks),
@@ -157,18 +152,18 @@ class CpuBackend:
         totals: dict[str, Tensor],
         backward: bool,
         scale: float,
+        activation: str,
         jitter: float,
     ) -> None:
         """Fill in the totals of an operator's pass, in one call of ``csrc/cpu/passes.h``."""
         threads = torch.get_num_threads()
-        self.kernels.whole_pass(tasks, tensors, totals, backward, scale, jitter, threads)
+        self.kernels.whole_pass(
+            tasks, tensors, totals, backward, scale, activation, jitter, threads
+        )
 
     def substitute(self, factor: Tensor, y: Tensor) -> Tensor:
-        threads = torch.get_num_threads()
-        if y.shape[1] >= LAPACK_FROM and y.shape[0] < threads:
-            return linalg.substitute(factor, y)
         alpha = y.new_empty(y.shape)
-        self.kernels.substitute(y.shape[0], factor, y, alpha, threads)
+        self.kernels.substitute(y.shape[0], factor, y, alpha, torch.get_num_threads())
         return alpha
 
 

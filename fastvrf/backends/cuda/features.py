@@ -10,7 +10,7 @@ from typing import Self
 from torch import Tensor
 
 from fastvrf._triton.backward import backward, can_fuse
-from fastvrf._triton.features import cosine_pairs, features
+from fastvrf._triton.features import cosine_pairs, features, like_pairs
 from fastvrf._triton.gram import fits_one_tile, gram
 from fastvrf._triton.halves import halves
 from fastvrf._triton.matrix import align
@@ -55,6 +55,9 @@ class CudaFeatures(FeaturesInPieces):
         self.splits = self._splits(x.shape[1])
         if self.splits:
             self.fused = plan.for_pairs()
+        self.fused = self.fused.for_activation(self.activation)
+        # Whether a z that is stored is float16 pairs, which hold only what lies within ±1.
+        self.as_pairs = plan.precision != "ieee" and self.activation != "relu"
 
     def at(self, x: Tensor) -> Self:
         return type(self)(self.plan, x, self.map, self.draws)
@@ -80,7 +83,7 @@ class CudaFeatures(FeaturesInPieces):
 
     @cached_property
     def inputs(self) -> AnyInputs:
-        _, bias, mean, std, _ = self.map
+        bias, mean, std = self.map[1:4]
         if self.splits:
             return SplitInputs.of(self.points, self.draws.split, bias, mean, std)
         draws = self.draws.aligned.expand(len(self.x), -1, -1)
@@ -90,7 +93,7 @@ class CudaFeatures(FeaturesInPieces):
         return features(self.fused, self.inputs, self.scale)
 
     def _stored_gram(self, other: Self | None) -> Tensor:
-        if self.plan.precision == "ieee":
+        if not self.as_pairs:
             return super()._stored_gram(other)
         z = cosine_pairs(self.fused, self.inputs)
         second = cosine_pairs(other.fused, other.inputs) if other else z
@@ -99,9 +102,9 @@ class CudaFeatures(FeaturesInPieces):
     def _predict(self, weights: Tensor) -> Tensor:
         if not self._stores_for(weights):
             return predict(self.fused, self.inputs, self.scale, weights)
-        if self.plan.precision == "ieee":
+        if not self.as_pairs:
             return super()._predict(weights)
-        pairs, terms = halves(align(weights.mT))
+        pairs, terms = halves(align(like_pairs(self.fused, weights.mT)))
         z = cosine_pairs(self.fused, self.inputs)
         return pair_product(self.plan, z, pairs, self.scale, terms)
 

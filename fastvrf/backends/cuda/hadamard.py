@@ -28,11 +28,11 @@ class HadamardFeatures(FeaturesInPieces):
 
     @cached_property
     def inputs(self) -> HadamardInputs:
-        _, bias, mean, std, _ = self.map
+        bias, mean, std = self.map[1:4]
         return HadamardInputs.of(self.x, self.draws, bias, mean, std)
 
     def _stored(self) -> Tensor:
-        return hadamard_features(self.inputs, self.scale)
+        return hadamard_features(self.inputs, self.activation, self.scale)
 
     def _pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Results:
         results: Results = {}
@@ -42,7 +42,7 @@ class HadamardFeatures(FeaturesInPieces):
             return results
         grad = right.mT if left is None else product(self.plan, left, right.mT)
         of_x, sums, slopes = hadamard_backward(
-            self.plan, self.inputs, self.scale, grad, *wanted[:2]
+            self.plan, self.inputs, self.activation, self.scale, grad, *wanted[:2]
         )
         results |= self._of_points(of_x, sums)
         return results if slopes is None else results | {"bias": slopes.sum(1)}

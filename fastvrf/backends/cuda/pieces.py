@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from torch import Tensor
 
+from fastvrf._activations import add_to_features, features_of, features_per_basis
 from fastvrf._bases import HadamardDraws
 from fastvrf._triton.gaussian import gaussian_gradients
 from fastvrf._triton.halves import padded
@@ -18,9 +19,10 @@ from fastvrf.backends.torch.tiles import even_slices, row_groups
 
 ALL = slice(None)
 Results = dict[str, Tensor | None]
-# Which of the points (n) and the bases (D) each result has, after the tasks. It sums over the rest.
-AXES = {"z": "nD", "gram": "", "predictions": "n", "x": "n", "mean": "", "std": ""}
-AXES |= {"draws": "D", "bias": "D", "right": "D"}
+# Which of the points (n), bases (D) and features (F) each result has, after the tasks. It sums over
+# the rest.
+AXES = {"z": "nF", "gram": "", "predictions": "n", "x": "n", "mean": "", "std": ""}
+AXES |= {"draws": "D", "bias": "D", "right": "F"}
 
 
 class Window(NamedTuple):
@@ -37,6 +39,7 @@ class FeaturesInPieces(ABC):
 
     def __init__(self, plan: Plan, x: Tensor, feature_map: FeatureMap) -> None:
         self.plan, self.x, self.map, self.scale = plan, x, feature_map, float(feature_map.scale)
+        self.activation = feature_map.activation
 
     @abstractmethod
     def at(self, x: Tensor) -> Self: ...
@@ -53,7 +56,7 @@ class FeaturesInPieces(ABC):
 
     def predict(self, weights: Tensor) -> Tensor:
         def part(piece: Self, window: Window) -> Tensor:
-            return piece._predict(weights[window.T, window.D])
+            return piece._predict(self._rows_of(weights, window))
 
         return self._total("predictions", part, stores=self._stores_for(weights))
 
@@ -65,7 +68,7 @@ class FeaturesInPieces(ABC):
 
     def pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Gradients:
         def part(piece: Self, window: Window) -> Results:
-            rows = right[window.T, window.D]
+            rows = self._rows_of(right, window)
             if left is None:
                 return piece._pull_back(None, rows[..., window.n], wanted)
             return piece._pull_back(left[window.T, window.n], rows, wanted)
@@ -109,7 +112,7 @@ class FeaturesInPieces(ABC):
 
     def _of_points(self, of_x: Tensor | None, sums: Tensor | None) -> Results:
         """The gradients of x, mean and std, from slopes · draws and the sums of the slopes."""
-        _, _, mean, std, _ = self.map
+        mean, std = self.map.mean, self.map.std
         if of_x is None or sums is None or mean is None or std is None:
             return {"x": of_x}
         gradients = gaussian_gradients(self.points, mean, std, of_x, sums)
@@ -121,9 +124,15 @@ class FeaturesInPieces(ABC):
     def _pieces(self, windows: list[Window]) -> Iterator[Self]: ...
 
     def _map_of(self, window: Window, draws: Tensor | HadamardDraws) -> FeatureMap:
-        _, bias, mean, std, scale = self.map
+        bias, mean, std = self.map[1:4]
         shift, spread = (None if vector is None else vector[window.T] for vector in (mean, std))
-        return FeatureMap(draws, bias[window.T, window.D], shift, spread, scale)
+        return FeatureMap(
+            draws, bias[window.T, window.D], shift, spread, self.scale, self.activation
+        )
+
+    def _rows_of(self, matrix: Tensor, window: Window) -> Tensor:
+        """The window's part of ``[T, F, width]``."""
+        return features_of(matrix[window.T], 1, window.D, self.activation)
 
     def _total(
         self,
@@ -143,6 +152,7 @@ class FeaturesInPieces(ABC):
         if len(windows) == 1:
             return part(self, Window())
         sizes = {"T": len(self.x), "n": self.x.shape[1], "D": self.map.bias.shape[1]}
+        sizes["F"] = self.map.feature_count()
         totals: dict[str, Tensor] = {}
         for window, piece in zip(windows, self._pieces(windows), strict=True):
             for name, value in part(piece, window).items():
@@ -152,7 +162,11 @@ class FeaturesInPieces(ABC):
                 if name not in totals:
                     whole = [sizes[axis] for axis in axes]
                     totals[name] = value.new_zeros(*whole, *value.shape[len(axes) :])
-                totals[name][tuple(getattr(window, axis) for axis in axes)].add_(value)
+                total = totals[name][tuple(getattr(window, axis, ALL) for axis in axes)]
+                if "F" in axes:
+                    add_to_features(total, axes.index("F"), window.D, self.activation, value)
+                else:
+                    total.add_(value)
         return dict(totals)
 
     def _windows(self, stores: bool, together: int) -> Iterator[Window]:
@@ -162,9 +176,10 @@ class FeaturesInPieces(ABC):
         """
         (count, n, d), room = self.x.shape, self.plan.scratch // self.x.itemsize
         total, paired = self.map.bias.shape[1], padded(d) * self._splits(max(n, together))
-        for bases in even_slices(total, room // max(paired, together * stores, 1), self.grain):
+        stored = stores * features_per_basis(self.activation)
+        for bases in even_slices(total, room // max(paired, together * stored, 1), self.grain):
             length = padded(bases.stop - bases.start)
-            rows = room // max(paired, length * stores) if paired or stores else count * n
+            rows = room // max(paired, length * stored) if paired or stores else count * n
             if together:
                 rows = max(rows // together, 1) * n
             if paired and not self.shared:

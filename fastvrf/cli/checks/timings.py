@@ -78,7 +78,7 @@ def _time(operator: str, sizes: Sizes, inputs: dict[str, Tensor], precision: str
     if operator == "gram_spectral_mixture":
         sizes = sizes._replace(d=min(sizes.d, operators.NARROW))
         inputs = inputs | {name: inputs[name][..., : sizes.d] for name in ("x", "mean", "std")}
-    letters = "T" + "".join(INPUTS[name] for name in ARGUMENTS[operator])
+    letters = "T" + "".join(INPUTS[name] for name in ARGUMENTS[operator]).replace("F", "D")
     own = {letter: getattr(sizes, letter) for letter in letters}
     own.setdefault("m", sizes.n)  # a gram of x with itself
     device = inputs["x"].device

@@ -7,15 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastvrf._activations import ACTIVATIONS
 from fastvrf._bases import Bases, GaussianBases, HadamardDraws
 from fastvrf.backends import select
 from fastvrf.ops.engine.gpu import BY_DEFAULT
 
 
-def bases(omega: Bases, bias: Tensor, points: Tensor) -> dict[str, Tensor]:
+def bases(omega: Bases, bias: Tensor | None, points: Tensor, activation: str) -> dict[str, Tensor]:
+    if not (isinstance(activation, str) and activation in ACTIVATIONS):
+        raise ValueError(f"activation is {activation!r}; it must be 'cos', 'sincos' or 'relu'")
     if isinstance(omega, GaussianBases):
-        return _draws(omega.draws, points) | {"mean": omega.mean, "std": omega.std, "bias": bias}
-    return _draws(omega, points) | {"bias": bias}
+        tensors = _draws(omega.draws, points) | {"mean": omega.mean, "std": omega.std}
+    else:
+        tensors = _draws(omega, points)
+    tensors["bias"] = _zero_bias(tensors, points, activation) if bias is None else bias
+    return tensors
+
+
+def _zero_bias(draws: dict[str, Tensor], points: Tensor, activation: str) -> Any:
+    """If the draws are unfit, a later check will say so."""
+    if activation == "cos":
+        raise TypeError(
+            "bias is None, but cosines alone estimate a kernel only with a bias that is uniform "
+            "on [0, 2π); pass one, or use activation='sincos'"
+        )
+    rows, axis = (draws["omega"], 2) if "omega" in draws else (draws["lengths"], 1)
+    fit = isinstance(rows, Tensor) and not rows.is_nested and rows.dim() >= axis
+    return constant(points, 0.0, rows.shape[-axis]) if fit else None
 
 
 def _draws(draws: Tensor | HadamardDraws, points: Tensor) -> dict[str, Tensor]:

@@ -38,13 +38,13 @@ def apply(
     jitter: float = 0.0,
     check: bool = False,
     every: bool = False,
+    activation: str = "cos",
 ) -> Sequence[Tensor]:
     """Check the arguments and run the operator. Gives its first output, or ``every`` result."""
     route = _route(tensors.values())
-    layout = shapes.remembered(tensors) if route == "direct" else shapes.check(tensors)
-    options = Options(
-        arguments.options(backend, precision, layout.device), precision, scale, jitter
-    )
+    layout = (shapes.remembered if route == "direct" else shapes.check)(tensors, (), activation)
+    chosen = arguments.options(backend, precision, layout.device)
+    options = Options(chosen, precision, scale, jitter, activation)
     if layout.half:
         tensors = {name: t if name == "mask" else t.float() for name, t in tensors.items()}
     if route == "formula" or options.backend == "reference" or layout.empty:
@@ -79,7 +79,17 @@ def _step_of_rewrite(
 ) -> Sequence[Tensor]:
     operator = OPERATORS[name]
     jitter = options.jitter if "info" in operator.reports else 0.0
-    return apply(operator, tensors, backend, options.precision, options.scale, jitter, every=True)
+    activation = options.activation if "bias" in tensors else "cos"
+    return apply(
+        operator,
+        tensors,
+        backend,
+        options.precision,
+        options.scale,
+        jitter,
+        every=True,
+        activation=activation,
+    )
 
 
 def layout_of(tensors: dict[str, Tensor], tasks: tuple[int, ...]) -> Layout:

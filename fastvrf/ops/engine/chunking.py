@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastvrf._activations import add_to_features, features_of, features_per_basis
 from fastvrf._bases import HadamardDraws, block_size, rows_of
 from fastvrf.backends.interface import Backend, FeatureMap, Features, Gradients, Wanted
 from fastvrf.backends.stacked import StackedFeatures
@@ -25,9 +26,10 @@ class Options(NamedTuple):
     precision: str
     scale: float | None
     jitter: float
+    activation: str = "cos"
 
     def scale_for(self, layout: Layout) -> float:
-        return math.sqrt(2 / layout.sizes.get("D", 2)) if self.scale is None else self.scale
+        return math.sqrt(2 / layout.sizes.get("F", 2)) if self.scale is None else self.scale
 
 
 @dataclass(slots=True)
@@ -48,12 +50,19 @@ class Call:
 
     def __getitem__(self, name: str) -> Tensor:
         tensor = self.tensors[name]
-        return tensor[self._index(name)] if self.window else tensor
+        if not self.window:
+            return tensor
+        tensor = tensor[self._index(name)]
+        if axis := self._cut_features(name):
+            return features_of(tensor, axis, self.window["D"], self.options.activation)
+        return tensor
 
     def get(self, name: str) -> Tensor | None:
         return self[name] if name in self.tensors else None
 
     def size(self, letter: str) -> int:
+        if letter == "F":
+            return features_per_basis(self.options.activation) * self.size("D")
         window = self.window.get(letter)
         return window.stop - window.start if window else self.layout.sizes[letter]
 
@@ -66,10 +75,13 @@ class Call:
     def cut(self, letter: str, each: int, budget: int | None = None) -> list["Call"]:
         """Even parts along a dimension of which one index takes ``each`` numbers of workspace.
 
-        A part takes ``budget`` bytes at most, by default what the back end is fastest with.
+        Along the bases, that is for each feature. A part takes ``budget`` bytes at most, by default
+        what the back end is fastest with.
         """
         size = self.layout.sizes[letter]
         each *= self.layout.dtype.itemsize * (1 if letter == "T" else self.size("T"))
+        if letter == "D":
+            each *= features_per_basis(self.options.activation)
         budget = budget or self.backend.chunk_bytes()
         if size * each <= budget:
             return [self]
@@ -80,8 +92,8 @@ class Call:
         return [replace(self, window=self.window | {letter: window}) for window in windows]
 
     def blocks(self, each: int) -> list["Call"]:
-        """Parts over tasks and then bases, of which one takes ``each`` numbers and its gradient."""
-        whole = (each + self.gradient_width()) * self.layout.sizes["D"]
+        """Parts over tasks and then bases. A feature takes ``each`` numbers, and its gradient."""
+        whole = (each + self.gradient_width()) * self.layout.sizes["F"]
         groups = self.cut("T", whole + self.point_numbers())
         return [part for group in groups for part in group.cut("D", each + group.gradient_width())]
 
@@ -105,17 +117,21 @@ class Call:
             return
         index, shared = self._index(name) if self.window else (), name in self.layout.shared
         if shared and len(part) > 1:
-            part = _sum_of_tasks(part)
+            part = sum_of_tasks(part)
         if shared and index:
             index = (_ALL, *index[1:])
-        if name in self.totals:
-            self.totals[name][index].add_(part)
-        elif index.count(_ALL) == len(index):
-            self.totals[name] = part
-        else:
+        axis = self._cut_features(name)
+        if name not in self.totals:
+            if index.count(_ALL) == len(index) and not axis:
+                self.totals[name] = part
+                return
             sizes = [self.layout.sizes[letter] for letter in DIMS[name]]
             self.totals[name] = part.new_zeros(1 if shared else self.layout.sizes["T"], *sizes)
-            self.totals[name][index] = part
+        total = self.totals[name][index]
+        if axis:
+            add_to_features(total, axis, self.window["D"], self.options.activation, part)
+        else:
+            total.add_(part)
 
     def real_rows(self, rows: Tensor) -> Tensor:
         """``[T, n, ...]`` with zeros for the masked points, whatever they held."""
@@ -123,9 +139,9 @@ class Call:
 
     def features(self, points: str, passes: int = 1) -> Features:
         x = self.real_rows(self["x"]) if points == "x" else self[points]
-        scale = self.options.scale_for(self.layout)
+        scale, activation = self.options.scale_for(self.layout), self.options.activation
         feature_map = FeatureMap(
-            self._draws(), self["bias"], self.get("mean"), self.get("std"), scale
+            self._draws(), self["bias"], self.get("mean"), self.get("std"), scale, activation
         )
         if self._stacks():
             return StackedFeatures(self.backend, x, feature_map, self.options.precision)
@@ -151,7 +167,11 @@ class Call:
         if not self.wants("x").bases:
             return 0
         width = self.layout.sizes["d"] + 1 if "omega" in self.tensors else 1
-        return 3 * self._points() + math.ceil(width / self.size("T")) if self._stacks() else width
+        return (
+            3 * point_count(self.layout) + math.ceil(width / self.size("T"))
+            if self._stacks()
+            else width
+        )
 
     def pull_back(self, points: str, z: Features, left: Tensor | None, right: Tensor) -> None:
         """Add the gradients that follow from left rightᵀ, the gradient of z = z(points)."""
@@ -181,15 +201,8 @@ class Call:
 
     def _stacks(self) -> bool:
         """Whether the gradient of shared bases comes from all tasks' points at once."""
-        layout = self.layout
-        if "omega" not in self.tensors or not self.wants("x").bases:
-            return False
-        shared = layout.sizes["T"] > 1 and not any(name in layout.own for name in BASES)
-        return shared and self._points() <= STACKED_POINTS * (layout.sizes["d"] + 1)
-
-    def _points(self) -> int:
-        sizes = self.layout.sizes
-        return sum(sizes[DIMS[name][0]] for name in POINTS if name in self.tensors)
+        wanted = "omega" in self.needs or "bias" in self.needs
+        return wanted and "omega" in self.tensors and stacking_pays(self.layout)
 
     def _add_gradients(self, points: str, gradients: Gradients) -> None:
         for name, part in zip((points, "omega", "bias", "mean", "std"), gradients, strict=False):
@@ -198,8 +211,24 @@ class Call:
     def _index(self, name: str) -> tuple[slice, ...]:
         return tuple(self.window.get(letter, _ALL) for letter in "T" + DIMS[name])
 
+    def _cut_features(self, name: str) -> int:
+        """The tensor's axis of features if it has one and the bases are cut, and otherwise 0."""
+        return DIMS[name].find("F") + 1 if "D" in self.window else 0
 
-def _sum_of_tasks(part: Tensor) -> Tensor:
+
+def point_count(layout: Layout) -> int:
+    """In one task, of all kinds."""
+    given = layout.own + layout.shared
+    return sum(layout.sizes[DIMS[name][0]] for name in POINTS if name in given)
+
+
+def stacking_pays(layout: Layout) -> bool:
+    """Whether tasks share their bases, and have too few points to make a gradient of them each."""
+    shared = layout.sizes["T"] > 1 and not any(name in layout.own for name in BASES)
+    return shared and point_count(layout) <= STACKED_POINTS * (layout.sizes["d"] + 1)
+
+
+def sum_of_tasks(part: Tensor) -> Tensor:
     """In the order of memory, which is far faster where a back end puts the bases last."""
     if part.dim() == 3 and part.stride(2) > part.stride(1):
         return part.mT.sum(0, keepdim=True).mT

@@ -12,7 +12,7 @@ from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.verdicts import AND, KernelError, Verdicts, kernel_names, survey
 from fastvrf.ops.engine.shapes import INPUTS, STRUCTURE
-from fastvrf.ops.engine.small_problems import Problem, draw
+from fastvrf.ops.engine.small_problems import Problem, draw, off_the_kink
 
 if TYPE_CHECKING:
     from fastvrf.ops.engine.gpu import Pass
@@ -93,11 +93,12 @@ def _judge(problem: Problem, verdicts: Verdicts, wanted: set[str], binaries: set
 def _fill(job: "Pass", tensors: Tensors, generator: torch.Generator) -> Tensors:
     """Fill the tensors on the card, and give their copies with the gradients of the outputs."""
     operator = job.operator
-    given = {
-        name: _put(tensor, draw(name, tensor.shape, generator))
-        for name, tensor in tensors.items()
-        if name not in operator.saved
-    }
+    given = {}
+    for name, tensor in tensors.items():
+        if name not in operator.saved:
+            values = draw(name, tensor.shape, generator)
+            kinked = job.backward and job.options.activation == "relu"
+            given[name] = _put(tensor, off_the_kink(name, values) if kinked else values)
     if not job.backward:
         names = [f"{name}.grad" for name in operator.outputs]
         grads = {name: draw(name, torch.Size(job.layout.shapes[name]), generator) for name in names}

@@ -105,8 +105,8 @@ def _decide(
 
 
 def _torch_is_faster(backend: CudaBackend, job: Pass, tensors: Mapping[str, Tensor]) -> bool:
-    """As ``fastvrf tune`` found: in float32, on dense draws, with no products to slice."""
-    if "signs" in tensors:
+    """As ``fastvrf tune`` found: in float32, on cosines of dense draws, with no slicing."""
+    if "signs" in tensors or job.options.activation != "cos":
         return False
     record = timings.read(backend, job.layout.device, job.options.precision)
     if not record or job.layout.dtype != torch.float32 or kept_bits(next(iter(tensors.values()))):

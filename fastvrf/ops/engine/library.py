@@ -14,11 +14,13 @@ from fastvrf.ops.engine.operator import OPERATORS
 from fastvrf.ops.engine.shapes import INPUTS, Layout
 
 
-def _unpack(names: str, values: list[Tensor]) -> tuple[dict[str, Tensor], Layout]:
+def _unpack(
+    names: str, values: list[Tensor], options: tuple[Any, ...]
+) -> tuple[dict[str, Tensor], Layout]:
     """Anyone can call a registered operator, so everything is checked again."""
     tensors = dict(zip(names.split(), values, strict=True))
     inputs = {name: tensor for name, tensor in tensors.items() if name in INPUTS}
-    return tensors, shapes.with_shapes(shapes.check(inputs))
+    return tensors, shapes.with_shapes(shapes.check(inputs, (), Options(*options).activation))
 
 
 def _here(recorded: tuple[Any, ...], device: torch.device) -> Options:
@@ -40,9 +42,9 @@ def _apart(result: Tensor) -> Tensor:
 
 
 def _forward(name: str, names: str, values: list[Tensor], *options: Any) -> list[Tensor]:
-    operator, (tensors, layout) = OPERATORS[name], _unpack(names, values)
+    operator, (tensors, layout) = OPERATORS[name], _unpack(names, values, options)
     if layout.empty:  # an exported program can meet sizes that it was not traced with
-        results = [blank.zero_() for blank in _forward_fake(name, names, values)]
+        results = [blank.zero_() for blank in _forward_fake(name, names, values, *options)]
         outputs = operator.run_formula(tensors, Options(*options), check=False)
         return [output.contiguous() for output in outputs] + results[len(outputs) :]
     by_name = operator.run_forward(tensors, _here(options, layout.device), layout, operator.results)
@@ -50,7 +52,7 @@ def _forward(name: str, names: str, values: list[Tensor], *options: Any) -> list
 
 
 def _forward_fake(name: str, names: str, values: list[Tensor], *options: Any) -> list[Tensor]:
-    _, layout = _unpack(names, values)
+    _, layout = _unpack(names, values, options)
     return [
         values[0].new_empty(layout.shapes[result], dtype=torch.int32 if result == "info" else None)
         for result in OPERATORS[name].results
@@ -63,7 +65,7 @@ def _forward_node(name: str, names: str, values: list[Tensor], *options: Any) ->
 
 
 def _backward(name: str, names: str, values: list[Tensor], needs: str, *rest: Any) -> list[Tensor]:
-    tensors, layout = _unpack(names, values)
+    tensors, layout = _unpack(names, values, rest)
     options = _here(rest, layout.device)
     gradients = OPERATORS[name].run_backward(tensors, options, layout, needs.split())
     return [_apart(gradient) for gradient in gradients]
@@ -95,7 +97,8 @@ def _backward_node(name: str, names: str, values: list[Tensor], *tail: Any) -> l
 
 
 _TENSORS = "str operator, str names, Tensor[] tensors"
-_OPTIONS = "str backend, str precision, float? scale, float jitter"
+# Stored programs name these, so a new one needs a default.
+_OPTIONS = 'str backend, str precision, float? scale, float jitter, str activation="cos"'
 _LIBRARY = torch.library.Library("fastvrf", "DEF")
 _LIBRARY.define(f"forward({_TENSORS}, {_OPTIONS}) -> Tensor[]")
 _LIBRARY.define(f"backward({_TENSORS}, str needs, {_OPTIONS}) -> Tensor[]")

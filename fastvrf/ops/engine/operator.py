@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastvrf._activations import features_per_basis
 from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf._cholesky import needs_float64
 from fastvrf._torch_compat import assume_constant_result
@@ -28,7 +29,7 @@ class Operator:
 
     name: str
     formula: Callable[..., Any]
-    keywords: tuple[str, ...]  # which of scale, jitter and check the formula takes
+    keywords: tuple[str, ...]  # which of scale, activation, jitter and check the formula takes
     forward: Callable[[Call], None]
     backward: Callable[[Call], None]
     outputs: tuple[str, ...]  # the differentiable results
@@ -57,7 +58,8 @@ class Operator:
         # Float64 escapes autocast and TF32 in the backward pass too, and changes no global state.
         widen = kind != "mps" and _products_are_rounded(kind)
         if "y" in tensors and "bias" in tensors and options.backend != "torch":
-            widen = widen or needs_float64(tensors["x"], tensors["bias"].shape[-1])
+            features = features_per_basis(options.activation) * tensors["bias"].shape[-1]
+            widen = widen or needs_float64(tensors["x"], features)
         widen = widen and first.dtype == torch.float32
         if widen:
             tensors = {name: t if name == "mask" else t.double() for name, t in tensors.items()}
@@ -77,7 +79,12 @@ class Operator:
         if "mean" in arguments:
             mean, std = arguments.pop("mean"), arguments.pop("std")
             arguments["omega"] = GaussianBases(mean, std, arguments["omega"])
-        keywords = {"scale": options.scale, "jitter": options.jitter, "check": check}
+        keywords: dict[str, Any] = {
+            "scale": options.scale,
+            "jitter": options.jitter,
+            "check": check,
+        }
+        keywords["activation"] = options.activation
         value = self.formula(**arguments, **{key: keywords[key] for key in self.keywords})
         return [value] if isinstance(value, Tensor) else list(value)
 

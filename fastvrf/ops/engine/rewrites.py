@@ -62,7 +62,7 @@ def folding_pays(layout: Layout, letter: str, copied: Sequence[str]) -> bool:
             idle = min(torch.get_num_threads(), sizes["T"]) - 1
             cost += idle * sizes["T"] * sizes["k"] ** 2 * sizes["C"]
         if sizes["k"] < sizes["n"]:  # the primal route cuts its weights along tasks alone
-            held += 6 * sizes["T"] * sizes["D"] * sizes["C"]
+            held += 6 * sizes["T"] * sizes["F"] * sizes["C"]
     return (sizes["T"] - 1) * work > cost and fits(layout, held)
 
 
@@ -72,8 +72,8 @@ def feature_cost(layout: Layout) -> int:
 
 def system_cost(layout: Layout) -> float:
     """Of one task's factor, and of the gram of its features if it has any."""
-    n, k, bases = layout.sizes["n"], layout.sizes["k"], layout.sizes.get("D", 0)
-    return k**3 / 3 + n * k * bases / 2
+    n, k, features = layout.sizes["n"], layout.sizes["k"], layout.sizes.get("F", 0)
+    return k**3 / 3 + n * k * features / 2
 
 
 def fits(layout: Layout, numbers: int) -> bool:

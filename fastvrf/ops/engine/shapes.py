@@ -7,10 +7,12 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
+from fastvrf._activations import features_per_basis
 from fastvrf._bases import ROUNDS, padded_count
 
-# After the task dimensions: n support points, m queries, d input width, D bases, C outputs,
-# Q components of a mixture, l lengthscales (1 or d), and k the size of the system that is solved.
+# After the task dimensions: n support points, m queries, d input width, D bases, F features
+# (D, or 2 D with "sincos"), C outputs, Q components of a mixture, l lengthscales (1 or d), and k
+# the size of the system that is solved.
 # HadamardDraws come as signs and lengths in place of omega: S rounds, and D in whole blocks as P.
 INPUTS = {
     "x": "nd",
@@ -24,7 +26,7 @@ INPUTS = {
     "bias": "D",
     "gram": "nn",
     "y": "nC",
-    "weights": "DC",
+    "weights": "FC",
     "ridge": "",
     "noise_variance": "",
     "mask": "n",
@@ -39,9 +41,9 @@ INPUTS = {
     "covariance.variances": "Qd",
 }
 RESULTS = {
-    "features": "nD",
+    "features": "nF",
     "products": "nm",
-    "fitted": "DC",
+    "fitted": "FC",
     "predictions": "mC",
     "alpha": "kC",
     "logdet": "",
@@ -55,11 +57,12 @@ RESULTS = {
 POINTS = ("x", "x2", "query")
 STRUCTURE = ("signs", "lengths")  # which have neither tasks nor gradients
 BASES = ("omega", *STRUCTURE, "bias", "mean", "std")
-PHASES = {"x.phases": "nD", "query.phases": "mD"}  # which a forward pass may leave for the backward
+# A forward pass may leave these for the backward.
+PHASES = {f"{name}.phases": f"{INPUTS[name][0]}D" for name in POINTS}
 DIMS = INPUTS | RESULTS | PHASES | {f"{name}.grad": dims for name, dims in RESULTS.items()}
 
 _MEANING = {"n": "{} points", "m": "{} points", "d": "width {}", "D": "{} bases"}
-_MEANING |= {"C": "{} outputs", "Q": "{} components"}
+_MEANING |= {"F": "{} features", "C": "{} outputs", "Q": "{} components"}
 _COMPUTED_IN = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
@@ -86,7 +89,9 @@ class Layout(NamedTuple):
     signature: str = ""  # all that was checked, as a key that is quick to hash; see `remembered`
 
 
-def check(tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = ()) -> Layout:
+def check(
+    tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = (), activation: str = "cos"
+) -> Layout:
     """Raise an error that names the first wrong argument, or say what the arguments amount to.
 
     ``tasks`` are the task dimensions of other arguments, which were checked apart from these.
@@ -96,7 +101,7 @@ def check(tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = ()) -> Layout:
     labels |= {"omega": draws, "signs": f"{draws}.signs", "lengths": f"{draws}.lengths"}
     labels |= {"mean": "omega.mean", "std": "omega.std"}
     dtype, device = _check_types(tensors, labels)
-    sizes = _check_sizes(tensors, labels)
+    sizes = _check_sizes(tensors, labels, activation)
     batch = _check_tasks(tensors, labels, tasks)
     if "l" in sizes and sizes["l"] != 1 and sizes["l"] != sizes["d"]:
         raise ValueError(
@@ -123,7 +128,7 @@ def with_shapes(layout: Layout) -> Layout:
     """Apart from ``check``, so that ``torch.compile`` need not trace it or guard on the route."""
     sizes = dict(layout.sizes)
     if "n" in sizes:
-        sizes["k"] = cast(int, torch.sym_min(sizes["n"], sizes.get("D", sizes["n"])))
+        sizes["k"] = cast(int, torch.sym_min(sizes["n"], sizes.get("F", sizes["n"])))
     shapes = {
         name: (*layout.batch, *[sizes[letter] for letter in dims])
         for name, dims in DIMS.items()
@@ -132,14 +137,17 @@ def with_shapes(layout: Layout) -> Layout:
     return layout._replace(sizes=sizes, shapes=shapes)
 
 
-def remembered(tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = ()) -> Layout:
+def remembered(
+    tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = (), activation: str = "cos"
+) -> Layout:
     """The checks cost more than a small problem does, and depend on this key alone."""
-    key = tasks, *tensors, *map(describe, tensors.values())
+    key = tasks, activation, *tensors, *map(describe, tensors.values())
     layout = _LAYOUTS.get(key)
     if layout is None:
         if len(_LAYOUTS) >= 1024:
             _LAYOUTS.clear()
-        layout = _LAYOUTS[key] = with_shapes(check(tensors, tasks))._replace(signature=repr(key))
+        layout = with_shapes(check(tensors, tasks, activation))
+        layout = _LAYOUTS[key] = layout._replace(signature=repr(key))
     return layout
 
 
@@ -202,18 +210,22 @@ def _check_types(
     return _COMPUTED_IN[first.dtype], first.device
 
 
-def _check_sizes(tensors: Mapping[str, Tensor], labels: dict[str, str]) -> dict[str, int]:
+def _check_sizes(
+    tensors: Mapping[str, Tensor], labels: dict[str, str], activation: str
+) -> dict[str, int]:
     sizes: dict[str, int] = {}
     source: dict[str, str] = {}
     for name, tensor in tensors.items():
         label, dims = labels[name], INPUTS[name]
         if tensor.dim() < len(dims) or (name == "gram" and tensor.shape[-1] != tensor.shape[-2]):
-            raise ValueError(
-                f"{label} has shape {list(tensor.shape)}; it must be [..., {', '.join(dims)}]"
-            )
+            form = ", ".join(dims.replace("F", "D"))  # as the manual calls the features
+            raise ValueError(f"{label} has shape {list(tensor.shape)}; it must be [..., {form}]")
         for letter, size in zip(dims, tensor.shape[tensor.dim() - len(dims) :], strict=True):
             if letter not in sizes:
                 sizes[letter], source[letter] = size, label
+                if letter == "D":
+                    sizes["F"] = features_per_basis(activation) * size
+                    source["F"] = f"{label} with activation {activation!r}"
             elif size != sizes[letter]:
                 meaning = _MEANING[letter].format
                 form = ", ".join(f"{sizes[letter]}" if dim == letter else dim for dim in dims)

@@ -8,15 +8,23 @@ from collections.abc import Collection, Mapping
 import torch
 from torch import Tensor
 
+from fastvrf._cholesky import needs_float64
 from fastvrf.backends import BACKENDS
-from fastvrf.backends.cpu import LAPACK_FROM, CpuBackend
-from fastvrf.ops.engine.chunking import ROW_WORKSPACE, Options
-from fastvrf.ops.engine.shapes import Layout
+from fastvrf.backends.cpu import CpuBackend
+from fastvrf.ops.engine.chunking import (
+    ROW_WORKSPACE,
+    Options,
+    point_count,
+    stacking_pays,
+    sum_of_tasks,
+)
+from fastvrf.ops.engine.shapes import POINTS, Layout
 
 Tensors = Mapping[str, Tensor]
 OPERATORS = frozenset(
     ["rff_features", "rff_gram", "krr_solve", "krr_solve_ex", "rff_fit", "rff_predict", "rff_krr"]
 )
+SMALL_GRADIENT = 1 << 17  # numbers in all tasks' gradients of the bases: quicker than stacking
 
 
 def forward(
@@ -33,25 +41,34 @@ def forward(
     backend = _backend(tensors, options, layout)
     if backend is None:
         return None
-    if gradients and "omega" in tensors and _has_backward(tensors, gradients):
-        sizes, points = layout.sizes, [name for name in ("x", "query") if name in tensors]
-        rows = sum([tensors[name].shape[-2] for name in points])
-        if sizes["T"] * rows * sizes["D"] * layout.dtype.itemsize <= backend.workspace // 2:
-            results += tuple([f"{name}.phases" for name in points])
+    saves = gradients and "omega" in tensors and _has_backward(backend, tensors, layout, gradients)
+    if saves and _fits(backend, layout, point_count(layout) * layout.sizes["D"]):
+        results += tuple([f"{name}.phases" for name in POINTS if name in tensors])
     return _run(backend, tensors, options, layout, results, backward=False)
 
 
 def backward(
     tensors: Tensors, options: Options, layout: Layout, needs: Collection[str]
 ) -> dict[str, Tensor] | None:
-    backend = _backend(tensors, options, layout) if _has_backward(tensors, needs) else None
-    if backend is None:
+    backend = _backend(tensors, options, layout)
+    if backend is None or not _has_backward(backend, tensors, layout, needs):
         return None
-    return _run(backend, tensors, options, layout, needs, backward=True)
+    totals = _run(backend, tensors, options, layout, needs, backward=True)
+    if "omega" in totals and "omega" in layout.shared and layout.sizes["T"] > 1:
+        totals["omega"] = sum_of_tasks(totals["omega"]).view(tensors["omega"].shape)
+    return totals
 
 
-def _has_backward(tensors: Tensors, needs: Collection[str]) -> bool:
-    return "gram" not in tensors and "omega" not in needs and "bias" not in needs
+def _has_backward(
+    backend: CpuBackend, tensors: Tensors, layout: Layout, needs: Collection[str]
+) -> bool:
+    if "gram" in tensors or ("y" in tensors and layout.sizes["k"] < layout.sizes["n"]):
+        return False  # a solve, or the primal route
+    if "omega" not in needs:
+        return True
+    numbers = layout.sizes["D"] * layout.sizes["d"]
+    small = layout.sizes["T"] * numbers <= SMALL_GRADIENT
+    return _fits(backend, layout, 4 * numbers) and (small or not stacking_pays(layout))
 
 
 def _backend(tensors: Tensors, options: Options, layout: Layout) -> CpuBackend | None:
@@ -59,17 +76,20 @@ def _backend(tensors: Tensors, options: Options, layout: Layout) -> CpuBackend |
     backend, sizes = BACKENDS[options.backend], layout.sizes
     if not isinstance(backend, CpuBackend) or len(layout.batch) > 1:
         return None
-    n = sizes.get("n", 0)
-    if "mask" in tensors or "x2" in tensors or n >= LAPACK_FROM:
-        return None
     if "gram" in tensors:
         return backend
-    if "y" in tensors and n > sizes["D"]:  # the primal route
+    n, m, d = sizes.get("n", 0), sizes["m"], sizes["d"]
+    if "y" in tensors and needs_float64(tensors["x"], sizes["F"]):
         return None
-    numbers = sizes["D"] * (2 * n + 5 * sizes.get("C", 0)) + n * n
-    numbers += (n + sizes["m"]) * (sizes["d"] + ROW_WORKSPACE)
-    fits = sizes["T"] * numbers * layout.dtype.itemsize <= backend.workspace // 2
-    return backend if fits else None
+    numbers = sizes["F"] * (2 * n + 5 * sizes.get("C", 0) + 2) + (n + m) * (d + ROW_WORKSPACE)
+    numbers += 2 * m * sizes["F"] if "x2" in tensors else n * n
+    numbers += n * (d + sizes.get("C", 0)) * ("mask" in tensors)
+    return backend if _fits(backend, layout, numbers) else None
+
+
+def _fits(backend: CpuBackend, layout: Layout, numbers: int) -> bool:
+    """Whether this many for each task take half the workspace at most."""
+    return layout.sizes["T"] * numbers * layout.dtype.itemsize <= backend.workspace // 2
 
 
 def _run(
@@ -81,10 +101,14 @@ def _run(
     backward: bool,
 ) -> dict[str, Tensor]:
     new, shapes = next(iter(tensors.values())).new_empty, layout.shapes
-    totals = {
-        name: new(shapes[name], dtype=torch.int32) if name == "info" else new(shapes[name])
-        for name in names
-    }
-    scale = options.scale_for(layout)
-    backend.whole_pass(layout.sizes["T"], tensors, totals, backward, scale, options.jitter)
+    totals = {}
+    for name in names:
+        if name == "omega":  # with the bases last, as the kernels write it
+            totals[name] = new(*layout.batch, layout.sizes["d"], layout.sizes["D"]).mT
+        else:
+            totals[name] = (
+                new(shapes[name], dtype=torch.int32) if name == "info" else new(shapes[name])
+            )
+    settings = options.scale_for(layout), options.activation, options.jitter
+    backend.whole_pass(layout.sizes["T"], tensors, totals, backward, *settings)
     return totals

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from fastvrf._activations import features_per_basis
 from fastvrf._bases import ROUNDS, padded_count
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.verdicts import Work, survey
 from fastvrf.ops.engine import shapes
-from fastvrf.ops.engine.shapes import DIMS, INPUTS, STRUCTURE
+from fastvrf.ops.engine.shapes import DIMS, INPUTS, POINTS, STRUCTURE
 
 if TYPE_CHECKING:
     from fastvrf.ops.engine.gpu import Pass
@@ -70,7 +71,8 @@ class Problem:
             tensor = room.as_strided(shape, strides, offset)
             tensors[name] = tensor[0] if name in self.shared else tensor
         inputs = {name: tensor for name, tensor in tensors.items() if name in INPUTS}
-        job = self.job._replace(layout=shapes.with_shapes(shapes.check(inputs)))
+        layout = shapes.check(inputs, (), self.job.options.activation)
+        job = self.job._replace(layout=shapes.with_shapes(layout))
         share = min(_work(job.layout) / _work(self.job.layout), 1) if self.cut else 1
         workspace = max(int(share * self.backend.workspace), min(self.backend.workspace, 1 << 16))
         return job, job.on(self.backend.limited(self.choices["/processors"], workspace)), tensors
@@ -91,9 +93,11 @@ class Problem:
 
     def _forms(self) -> dict[str, _Form]:
         sizes = {name[1:]: size for name, size in self.choices.items() if name[0] == "/"}
+        if "D" in sizes:
+            sizes["F"] = features_per_basis(self.job.options.activation) * sizes["D"]
         if "n" in sizes:
             sizes.setdefault("m", sizes["n"])
-            sizes["k"] = min(sizes["n"], sizes.get("D", sizes["n"]))
+            sizes["k"] = min(sizes["n"], sizes.get("F", sizes["n"]))
         sizes["l"] = sizes["d"] if self.job.layout.sizes.get("l", 1) > 1 else 1
         if "signs" in self.models:
             sizes |= {"S": ROUNDS, "P": padded_count(sizes["D"], sizes["d"])}
@@ -142,6 +146,13 @@ def _span(form: _Form) -> int:
 def _work(layout: shapes.Layout) -> int:
     sizes = layout.sizes
     return sizes["T"] * (sizes.get("n", 0) + sizes["m"]) * sizes.get("D", sizes["m"])
+
+
+def off_the_kink(name: str, values: Tensor) -> Tensor:
+    """Keeps every phase away from 0, where rounding alone would switch a ReLU's gradient."""
+    if name == "bias":
+        return values + values.sign()
+    return values / 64 if name in POINTS else values
 
 
 def draw(name: str, shape: torch.Size, generator: torch.Generator) -> Tensor:

@@ -14,20 +14,24 @@ from fastvrf.ops.engine.rewrites import folding
 def rff_features(
     x: Tensor,
     omega: Bases,
-    bias: Tensor,
+    bias: Tensor | None = None,
     *,
+    activation: str = "cos",
     scale: float | None = None,
     backend: str | None = None,
     precision: str = "full",
 ) -> Tensor:
-    """Random Fourier features, z(x) = scale · cos(x ωᵀ + bias).
+    """Random features, z(x) = scale · cos(x ωᵀ + bias), or those of another activation.
 
     Leading dimensions are tasks, and broadcast between arguments as in ``torch.matmul``.
 
     Args:
         x: points, ``[..., n, d]``.
         omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
-        bias: phases, ``[..., D]``; uniform on [0, 2π) for an unbiased gram.
+        bias: one phase for each basis, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
+            [0, 2π) for an unbiased gram; otherwise it may be None.
+        activation: ``"cos"``; ``"sincos"`` for all the cosines and then all the sines, so that D is
+            twice the number of bases; or ``"relu"``.
         scale: by default √(2/D), with which z(x) z(x)ᵀ estimates the covariance itself.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's
             native one, and ``"torch"`` where that cannot run.
@@ -40,9 +44,13 @@ def rff_features(
         >>> omega, bias = torch.randn(512, 256), 2 * torch.pi * torch.rand(512)
         >>> rff_features(torch.randn(25, 256) / 16, omega, bias).shape
         torch.Size([25, 512])
+        >>> rff_features(torch.randn(25, 256) / 16, omega, activation="sincos").shape
+        torch.Size([25, 1024])
     """
-    tensors = {"x": x, **arguments.bases(omega, bias, x)}
-    return apply(_FEATURES, tensors, backend, precision, arguments.scale(scale))[0]
+    tensors = {"x": x, **arguments.bases(omega, bias, x, activation)}
+    return apply(
+        _FEATURES, tensors, backend, precision, arguments.scale(scale), activation=activation
+    )[0]
 
 
 def _forward(call: Call) -> None:
@@ -58,7 +66,7 @@ def _backward(call: Call) -> None:
 _FEATURES = Operator(
     "rff_features",
     reference.rff_features,
-    ("scale",),
+    ("activation", "scale"),
     _forward,
     _backward,
     ("features",),

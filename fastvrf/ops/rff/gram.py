@@ -14,9 +14,10 @@ from fastvrf.ops.engine.rewrites import folding
 def rff_gram(
     x: Tensor,
     omega: Bases,
-    bias: Tensor,
+    bias: Tensor | None = None,
     x2: Tensor | None = None,
     *,
+    activation: str = "cos",
     scale: float | None = None,
     backend: str | None = None,
     precision: str = "full",
@@ -28,8 +29,11 @@ def rff_gram(
     Args:
         x: points, ``[..., n, d]``.
         omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
-        bias: phases, ``[..., D]``; uniform on [0, 2π) for an unbiased gram.
+        bias: one phase for each basis, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
+            [0, 2π) for an unbiased gram; otherwise it may be None.
         x2: other points, ``[..., m, d]``. By default x, which takes half the work.
+        activation: ``"cos"``; ``"sincos"`` for all the cosines and then all the sines, so that D is
+            twice the number of bases; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
         precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
@@ -42,10 +46,12 @@ def rff_gram(
         >>> rff_gram(torch.randn(25, 256) / 16, omega, bias).shape
         torch.Size([25, 25])
     """
-    tensors = {"x": x, **arguments.bases(omega, bias, x)}
+    tensors = {"x": x, **arguments.bases(omega, bias, x, activation)}
     if x2 is not None:
         tensors["x2"] = x2
-    return apply(_GRAM, tensors, backend, precision, arguments.scale(scale))[0]
+    return apply(_GRAM, tensors, backend, precision, arguments.scale(scale), activation=activation)[
+        0
+    ]
 
 
 def _forward(call: Call) -> None:
@@ -69,11 +75,12 @@ def _backward(call: Call) -> None:
 
 
 def _parts(call: Call, copies: int) -> list[Call]:
-    """Parts in which a basis takes ``copies`` numbers for each point, and its gradient."""
+    """Parts in which a feature takes ``copies`` numbers for each point, and its gradient."""
     if "x2" not in call.tensors:
         return call.blocks(copies * call.size("n"))
-    whole = (copies * (call.size("n") + call.size("m")) + call.gradient_width()) * call.size("D")
-    row = copies * min(call.size("D"), call.grain("D")) + call.size("d")  # in the narrowest part
+    whole = (copies * (call.size("n") + call.size("m")) + call.gradient_width()) * call.size("F")
+    narrowest = min(call.size("D"), call.grain("D")) * call.size("F") // call.size("D")
+    row = copies * narrowest + call.size("d")
     return [
         part
         for group in call.cut("T", whole + call.point_numbers())
@@ -88,7 +95,7 @@ def _parts(call: Call, copies: int) -> list[Call]:
 _GRAM = Operator(
     "rff_gram",
     reference.rff_gram,
-    ("scale",),
+    ("activation", "scale"),
     _forward,
     _backward,
     ("products",),

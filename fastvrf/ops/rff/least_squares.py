@@ -13,16 +13,16 @@ def solve_by_qr(call: Call) -> Solution:
     A task that is not finite, or whose ridge is lost in the rounding of z itself, is left to the
     usual solver to fail or retry.
     """
-    bases, outputs, ridge = call.size("D"), call.size("C"), call["ridge"]
-    z, y = (call["y"].new_zeros(call.size("T"), bases, width) for width in (bases, outputs))
-    for part in call.cut("n", 4 * bases + 2 * outputs + call.size("d")):
+    features, outputs, ridge = call.size("F"), call.size("C"), call["ridge"]
+    z, y = (call["y"].new_zeros(call.size("T"), features, width) for width in (features, outputs))
+    for part in call.cut("n", 4 * features + 2 * outputs + call.size("d")):
         z, y = _fold(
             call, z, y, part.real_rows(part.features("x").dense()), part.real_rows(part["y"])
         )
     usual = call.backend.solve(
         call.inner(z.mT), call.inner(z.mT, y.mT), ridge, None, call.options.jitter, True
     )
-    root = torch.diag_embed(ridge.sqrt()[:, None].expand(-1, bases))
+    root = torch.diag_embed(ridge.sqrt()[:, None].expand(-1, features))
     z, y = _fold(call, z, y, root, torch.zeros_like(y))
     pivots = z.diagonal(dim1=1, dim2=2)
     ours = Solution(

@@ -31,13 +31,13 @@ def cheapest(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | 
 
 def _costs(layout: Layout, masked: bool) -> dict[Rewrite | None, float]:
     """Of the fused pass, which is None, and of each other order whose tensors fit."""
-    tasks, n, m, d, bases, outputs = (layout.sizes[letter] for letter in "TnmdDC")
+    tasks, n, m, d, bases, features, outputs = (layout.sizes[letter] for letter in "TnmdDFC")
 
     def times(*names: str) -> int:
         """How often separate calls compute what depends on these tensors and the bases."""
         return tasks if any(name in layout.own for name in (*names, *BASES)) else 1
 
-    feature, weights = bases * rewrites.feature_cost(layout), bases * outputs
+    feature, weights = bases * rewrites.feature_cost(layout), features * outputs
     fit, queries = n * feature + rewrites.system_cost(layout), times("query") * m * feature
     fused = tasks * (fit + m * feature + (n + m + COPY) * weights)
     costs: dict[Rewrite | None, float] = {None: fused / MARGIN}
@@ -45,9 +45,9 @@ def _costs(layout: Layout, masked: bool) -> dict[Rewrite | None, float]:
         products = (n + 4 * COPY) * stored + tasks * m * weights
         costs[_by_weights] = rewrites.CALL + times("x", "mask", "ridge") * fit + queries + products
     unpadded = times("x", "mask") * n * d if masked else 0
-    if n <= bases and rewrites.fits(layout, tasks * n * (m + 2 * n + outputs) + unpadded):
+    if n <= features and rewrites.fits(layout, tasks * n * (m + 2 * n + outputs) + unpadded):
         support = times("x", "mask") * (fit + n * feature) + COPY * unpadded
-        products = n * m * (times("x", "mask", "query") * bases + tasks * (outputs + COPY))
+        products = n * m * (times("x", "mask", "query") * features + tasks * (outputs + COPY))
         costs[_by_grams] = 3 * rewrites.CALL + support + queries + products
     return costs
 

@@ -15,8 +15,9 @@ def rff_predict(
     query: Tensor,
     weights: Tensor,
     omega: Bases,
-    bias: Tensor,
+    bias: Tensor | None = None,
     *,
+    activation: str = "cos",
     scale: float | None = None,
     backend: str | None = None,
     precision: str = "full",
@@ -28,7 +29,8 @@ def rff_predict(
         weights: from ``rff_fit``, ``[..., D, C]``.
         omega: the bases that the weights were fitted with: ``[..., D, d]``, a ``GaussianBases`` or
             ``HadamardDraws``.
-        bias: the phases that they were fitted with, ``[..., D]``.
+        bias: the phases that they were fitted with, ``[..., D]``, or None if there were none.
+        activation: the one that they were fitted with: ``"cos"``, ``"sincos"`` or ``"relu"``.
         scale: the factor on each feature that they were fitted with; by default √(2/D).
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
         precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
@@ -41,8 +43,14 @@ def rff_predict(
         >>> rff_predict(torch.randn(75, 256) / 16, torch.randn(512, 5), omega, bias).shape
         torch.Size([75, 5])
     """
-    tensors = {"query": query, **arguments.bases(omega, bias, query), "weights": weights}
-    return apply(_PREDICT, tensors, backend, precision, arguments.scale(scale))[0]
+    tensors = {
+        "query": query,
+        **arguments.bases(omega, bias, query, activation),
+        "weights": weights,
+    }
+    return apply(
+        _PREDICT, tensors, backend, precision, arguments.scale(scale), activation=activation
+    )[0]
 
 
 def _forward(call: Call) -> None:
@@ -62,7 +70,7 @@ def _backward(call: Call) -> None:
 _PREDICT = Operator(
     "rff_predict",
     reference.rff_predict,
-    ("scale",),
+    ("activation", "scale"),
     _forward,
     _backward,
     ("predictions",),

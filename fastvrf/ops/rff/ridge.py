@@ -27,9 +27,10 @@ def rff_fit(
     x: Tensor,
     y: Tensor,
     omega: Bases,
-    bias: Tensor,
+    bias: Tensor | None,
     ridge: Tensor | float,
     *,
+    activation: str = "cos",
     scale: float | None = None,
     mask: Tensor | None = None,
     jitter: float = 0.0,
@@ -39,15 +40,18 @@ def rff_fit(
 ) -> Tensor:
     """The weights of ridge regression on z(x) = scale · cos(x ωᵀ + bias), for ``rff_predict``.
 
-    W = z(x)ᵀ (z(x) z(x)ᵀ + ridge I)⁻¹ y. With fewer bases than points, the equal D × D system is
-    solved instead, streaming over the rows, so n may be millions.
+    W = z(x)ᵀ (z(x) z(x)ᵀ + ridge I)⁻¹ y. With fewer features than points, the equal D × D system
+    is solved instead, streaming over the rows, so n may be millions.
 
     Args:
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
         omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
-        bias: phases, ``[..., D]``; uniform on [0, 2π) for an unbiased gram.
+        bias: one phase for each basis, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
+            [0, 2π) for an unbiased gram; otherwise it may be None.
         ridge: a number ≥ 0, or a tensor with one value per task.
+        activation: ``"cos"``; ``"sincos"`` for all the cosines and then all the sines, so that D is
+            twice the number of bases; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
@@ -64,9 +68,10 @@ def rff_fit(
         >>> rff_fit(x, y, omega, bias, 0.1).shape
         torch.Size([512, 5])
     """
-    tensors = {"x": x, "y": y} | arguments.bases(omega, bias, x) | arguments.system(x, ridge, mask)
+    tensors = {"x": x, "y": y}
+    tensors |= arguments.bases(omega, bias, x, activation) | arguments.system(x, ridge, mask)
     scale, jitter = arguments.scale(scale), arguments.number("jitter", jitter)
-    return apply(_FIT, tensors, backend, precision, scale, jitter, check)[0]
+    return apply(_FIT, tensors, backend, precision, scale, jitter, check, activation=activation)[0]
 
 
 def rff_krr(
@@ -74,9 +79,10 @@ def rff_krr(
     y: Tensor,
     query: Tensor,
     omega: Bases,
-    bias: Tensor,
+    bias: Tensor | None,
     ridge: Tensor | float,
     *,
+    activation: str = "cos",
     scale: float | None = None,
     mask: Tensor | None = None,
     jitter: float = 0.0,
@@ -93,8 +99,11 @@ def rff_krr(
         y: their targets, ``[..., n, C]``.
         query: the points to predict at, ``[..., m, d]``.
         omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
-        bias: phases, ``[..., D]``; uniform on [0, 2π) for an unbiased gram.
+        bias: one phase for each basis, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
+            [0, 2π) for an unbiased gram; otherwise it may be None.
         ridge: a number ≥ 0, or a tensor with one value per task.
+        activation: ``"cos"``; ``"sincos"`` for all the cosines and then all the sines, so that D is
+            twice the number of bases; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
@@ -113,33 +122,33 @@ def rff_krr(
         torch.Size([8, 75, 5])
     """
     tensors = {"x": x, "y": y, "query": query}
-    tensors |= arguments.bases(omega, bias, x) | arguments.system(x, ridge, mask)
+    tensors |= arguments.bases(omega, bias, x, activation) | arguments.system(x, ridge, mask)
     scale, jitter = arguments.scale(scale), arguments.number("jitter", jitter)
-    return apply(_KRR, tensors, backend, precision, scale, jitter, check)[0]
+    return apply(_KRR, tensors, backend, precision, scale, jitter, check, activation=activation)[0]
 
 
 def _forward(call: Call) -> None:
-    n, bases, outputs = call.size("n"), call.size("D"), call.size("C")
-    if bases < n:
-        dtype = torch.float64 if needs_float64(call["x"], bases) else call.layout.dtype
+    n, features, outputs = call.size("n"), call.size("F"), call.size("C")
+    if features < n:
+        dtype = torch.float64 if needs_float64(call["x"], features) else call.layout.dtype
         words = dtype.itemsize // call.layout.dtype.itemsize
-        for group in call.cut("T", words * bases * (3 * bases + 2 * n + 3 * outputs)):
+        for group in call.cut("T", words * features * (3 * features + 2 * n + 3 * outputs)):
             if words == 1 or call.backend.has_float64:
                 _primal_forward(group, dtype, words)
             else:
                 _use_weights(group, add_solution(group, solve_by_qr(group)))
     else:
         width = n * call.backend.keeps_features + 2 * outputs  # z(x), and W in two layouts
-        for group in call.cut("T", bases * width + 3 * n * n):
+        for group in call.cut("T", features * width + 3 * n * n):
             _dual_forward(group, group.cut("D", width, call.backend.workspace // 2))
 
 
 def _backward(call: Call) -> None:
-    n, bases, outputs = call.size("n"), call.size("D"), call.size("C")
+    n, features, outputs = call.size("n"), call.size("F"), call.size("C")
     kept = 2 * n * call.backend.keeps_features  # cosines and sines
     each = kept + 6 * outputs  # and W and its kin
-    for group in call.cut("T", bases * (each + call.gradient_width()) + call.point_numbers()):
-        if bases < n:
+    for group in call.cut("T", features * (each + call.gradient_width()) + call.point_numbers()):
+        if features < n:
             _primal_backward(group)
         else:
             width = each + group.gradient_width()
@@ -192,10 +201,10 @@ def _primal_forward(call: Call, dtype: torch.dtype, words: int) -> None:
 
     The sums and the solve are in ``dtype``, whose numbers take the room of ``words`` of the call's.
     """
-    bases = call.size("D")
-    moments = call["y"].new_zeros(call.size("T"), bases, bases, dtype=dtype)
-    targets = call["y"].new_zeros(call.size("T"), bases, call.size("C"), dtype=dtype)
-    for part in call.cut("n", words * (2 * bases + call.size("C")) + call.size("d")):
+    features = call.size("F")
+    moments = call["y"].new_zeros(call.size("T"), features, features, dtype=dtype)
+    targets = call["y"].new_zeros(call.size("T"), features, call.size("C"), dtype=dtype)
+    for part in call.cut("n", words * (2 * features + call.size("C")) + call.size("d")):
         columns = part.real_rows(part.features("x").dense()).to(dtype).mT
         moments += call.inner(columns)
         targets += call.inner(columns, part.real_rows(part["y"]).to(dtype).mT)
@@ -211,7 +220,7 @@ def _primal_backward(call: Call) -> None:
     if not (any(call.wants("x")) or "y" in call.needs):
         return
     both, right = torch.cat([weights, adjoint], 2), torch.cat([adjoint, -weights], 2)
-    for part in call.cut("n", 2 * call.size("D") + 3 * call.size("d") + 6 * outputs):
+    for part in call.cut("n", 2 * call.size("F") + 3 * call.size("d") + 6 * outputs):
         z = part.features("x", passes=3)
         fitted, y_grad = part.real_rows(z.predict(both)).split(outputs, 2)
         part.pull_back("x", z, torch.cat([part.real_rows(part["y"]) - fitted, y_grad], 2), right)
@@ -256,7 +265,7 @@ def _operator(formula: Callable[..., Tensor], output: str, rewriter: Rewriter) -
     return Operator(
         formula.__name__,
         formula,
-        ("scale", "jitter", "check"),
+        ("activation", "scale", "jitter", "check"),
         _forward,
         _backward,
         outputs=(output,),
