@@ -43,7 +43,7 @@ class Case(NamedTuple):
     sizes: dict[str, int]  # by letter; a gram without m is that of x with itself
     shared: str = ""  # the tensors that have no task dimension
     trained: str = ""  # those whose gradients are timed too
-    extras: str = ""  # any of gaussian, mask, jitter, far (phases near 1e4) and float64
+    extras: str = ""  # any of gaussian, mask, jitter, far (phases near 1e4), float64, sincos, relu
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{letter} {size:,}" for letter, size in self.sizes.items())
@@ -63,7 +63,7 @@ class Case(NamedTuple):
 
 
 def _letters(name: str) -> str:
-    return INPUTS[name].replace("F", "D")  # every case has cosines, one for each basis
+    return INPUTS[name].replace("F", "D")  # no case with weights has pairs
 
 
 def _sized(operator: str, sizes: str, *rest: str) -> Case:
@@ -89,6 +89,9 @@ OF_NOTE = [
     _sized("rff_features", "T1 n1000 d16 D1024", BASES, "", "far"),
     _sized("rff_krr", "T8 n25 m75 d256 D512 C5", BASES, "", "gaussian mask"),
     _sized("rff_gram", "T8 n25 m75 d256 D512", BASES),
+    _sized("rff_krr", "T6 n100 m300 d256 D1024 C20", BASES, "", "sincos"),
+    _sized("rff_krr", "T6 n100 m300 d256 D1024 C20", BASES, "x query", "sincos"),
+    _sized("rff_krr", "T1 n500 m1500 d768 D10000 C100", BASES, "", "relu"),
     _sized("gp_predict", "T8 n25 m75 d64 C5"),
     _sized("gp_predict", "T1 n500 m1500 d256 C5"),
 ]
@@ -153,6 +156,8 @@ def _ours(case: Case, **tensors: Any) -> Tensor | tuple[Tensor, ...]:
 def as_run(case: Case, tensors: dict[str, Tensor], ours: bool) -> Run:
     """It gives the outputs, and the gradients that the case asks for."""
     function = partial(_ours, case) if ours else getattr(straightforward, case.operator)
+    for activation in {"sincos", "relu"}.intersection(case.extras.split()):
+        function = partial(function, activation=activation)
     leaves = {name: tensors[name].detach().requires_grad_() for name in case.trained.split()}
     given, grads = tensors | leaves, []
 

@@ -5,6 +5,7 @@ the cheaper order of products is taken. There are no checks, reports or retries.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,26 +13,26 @@ from torch import Tensor
 RIDGE, LENGTHSCALE = 0.1, 1.5
 
 
-def rff_features(x: Tensor, **bases: Tensor) -> Tensor:
+def rff_features(x: Tensor, **bases: Any) -> Tensor:
     return _features(x, *_built(**bases))
 
 
-def rff_gram(x: Tensor, x2: Tensor | None = None, **bases: Tensor) -> Tensor:
+def rff_gram(x: Tensor, x2: Tensor | None = None, **bases: Any) -> Tensor:
     built = _built(**bases)
     z = _features(x, *built)
     return z @ (z if x2 is None else _features(x2, *built)).mT
 
 
-def rff_predict(query: Tensor, weights: Tensor, **bases: Tensor) -> Tensor:
+def rff_predict(query: Tensor, weights: Tensor, **bases: Any) -> Tensor:
     return rff_features(query, **bases) @ weights
 
 
-def rff_fit(x: Tensor, y: Tensor, mask: Tensor | None = None, **bases: Tensor) -> Tensor:
+def rff_fit(x: Tensor, y: Tensor, mask: Tensor | None = None, **bases: Any) -> Tensor:
     return _weights(_real(rff_features(x, **bases), mask), _real(y, mask))
 
 
 def rff_krr(
-    x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None = None, **bases: Tensor
+    x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None = None, **bases: Any
 ) -> Tensor:
     built = _built(**bases)
     z, y, queries = _real(_features(x, *built), mask), _real(y, mask), _features(query, *built)
@@ -71,15 +72,24 @@ def gp_predict(
 
 
 def _built(
-    omega: Tensor, bias: Tensor, mean: Tensor | None = None, std: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
+    omega: Tensor,
+    bias: Tensor,
+    mean: Tensor | None = None,
+    std: Tensor | None = None,
+    activation: str = "cos",
+) -> tuple[Tensor, Tensor, str]:
     if mean is not None and std is not None:
         omega = mean[..., None, :] + std[..., None, :] * omega
-    return omega, bias
+    return omega, bias, activation
 
 
-def _features(x: Tensor, omega: Tensor, bias: Tensor) -> Tensor:
-    return math.sqrt(2 / bias.shape[-1]) * torch.cos(x @ omega.mT + bias[..., None, :])
+def _features(x: Tensor, omega: Tensor, bias: Tensor, activation: str) -> Tensor:
+    phases = x @ omega.mT + bias[..., None, :]
+    if activation == "sincos":
+        z = torch.cat([phases.cos(), phases.sin()], -1)
+    else:
+        z = phases.relu() if activation == "relu" else phases.cos()
+    return math.sqrt(2 / z.shape[-1]) * z
 
 
 def _weights(z: Tensor, y: Tensor) -> Tensor:

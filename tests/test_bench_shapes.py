@@ -43,3 +43,12 @@ def test_the_command_lists_the_worst_and_fails_on_a_wrong_answer(monkeypatch, ca
     monkeypatch.setattr(fastvrf, "gram", lambda **tensors: 1.001 * gram(**tensors))
     with pytest.raises(SystemExit, match="what the accuracy rule allows"):
         shapes.main()
+
+
+@pytest.mark.parametrize("activation", ["sincos", "relu"])
+def test_both_sides_take_the_activation(activation):
+    case = shapes._sized("rff_features", "T2 n3 d4 D5", "", "", f"{activation} float64")
+    tensors = shapes.inputs(case, 0, "cpu")
+    expected = fastvrf.reference.rff_features(**tensors, activation=activation)
+    for ours in True, False:
+        assert (shapes.as_run(case, tensors, ours)()[0] - expected).abs().max() < 1e-12
