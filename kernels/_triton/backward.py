@@ -91,6 +91,7 @@ def backward_kernel(
                     z = activate(phase, ACTIVATION, which)
                     add_projection(to, z, factor, u, own, point, base, begun, ACTIVATION, PRECISION)
         if right.rows > 0:
+            slopes = tl.zeros(phase.shape, phase.dtype)
             for which in tl.static_range(PER_BASIS):
                 grad = tl.zeros(phase.shape, phase.dtype)
                 for block in tl.range(first, last, disable_licm=True):
@@ -102,7 +103,7 @@ def backward_kernel(
                     given = transposed(rows_for(aligned(right, task), ACTIVATION, which))
                     grad = load(given, base, point, COLUMNS, ROWS)
                 term = pull_back(grad, phase, ACTIVATION, which) * factor
-                slopes = slopes + term if which else term  # noqa: F821
+                slopes = slopes + term if which else term
             if GENERAL and totals.slopes.rows > 0:
                 store(transposed(stacked(aligned(totals.slopes, task), count)), base, point, slopes)
             if totals.x.rows > 0:

@@ -126,7 +126,8 @@ def test_in_half_precision_it_feeds_a_linear_layer(dtype):
 def test_pairs_have_the_asked_number_of_features_and_estimate_the_covariance(kind):
     bases, x = 2**17, 0.6 * torch.randn(12, 4, dtype=torch.float64)
     features = RandomFeatures(4, bases, kind=kind, activation="sincos").double()
-    assert features(x).shape == (12, bases) and features.bias is None
+    assert features(x).shape == (12, bases)
+    assert features.bias is None
     exact = Matern(nu=2.5) if kind == "matern" else RBF()
     assert (features.gram(x) - torch.from_numpy(exact(x.numpy()))).abs().max() < 0.015
 

@@ -39,7 +39,8 @@ def test_a_failure_stops_every_thread_and_jitter_mends_it(cpu, threads, count, p
     gram[0, pivot - 1, pivot - 1] = gram[0, -1, -1] = -0.005
     failed = fastvrf.krr_solve_ex(gram, y, 0.0)
     assert failed.info.tolist() == [pivot, 0]
-    assert failed.alpha[0].isnan().all() and math.isnan(failed.logdet[0])
+    assert failed.alpha[0].isnan().all()
+    assert math.isnan(failed.logdet[0])
     assert_same(failed.alpha[1], y[1])
     mended = fastvrf.krr_solve_ex(gram, y, 0.0, jitter=1e-4)
     assert_same(mended, fastvrf.reference.krr_solve_ex(gram, y, 0.0, jitter=1e-4))

@@ -25,7 +25,6 @@ from tests.triton_kernels.problems import (
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
 from tests.triton_kernels.test_layouts import far_apart, off_by_one_element, transposed
 
-
 # Tasks, points and outputs that reach every tile.
 SHAPES = (2, 7, 5), (2, 64, 5), (2, 128, 5), (30, 7, 5), (3, 64, 5), (2, 512, 5), (2, 512, 100)
 
