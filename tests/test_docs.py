@@ -43,8 +43,9 @@ def test_docstring_examples():
 def test_an_examples_bias_covers_a_whole_turn(name):
     operator, biases = getattr(fastvrf, name), []
 
-    def watched(*arguments):
-        biases.append(inspect.signature(operator).bind(*arguments).arguments["bias"])
+    def watched(*arguments, activation="cos"):
+        if activation == "cos":
+            biases.append(inspect.signature(operator).bind(*arguments).arguments["bias"])
 
     names = vars(fastvrf) | {"torch": torch, name: watched}
     for example in doctest.DocTestParser().get_examples(operator.__doc__):

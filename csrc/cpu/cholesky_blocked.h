@@ -31,6 +31,17 @@ class BlockedSolver {
         panels_(threads * n_, width_),
         inverse_(n_) {}
 
+  // Whether the threads are done sooner by sharing each system in turn than by taking one each.
+  static bool sharing_pays(const Solve<T>& s, int threads) {
+    constexpr double kWake = 1 << 20;  // multiply-adds
+    const Index n = s.y.first.rows, outputs = s.y.first.cols;
+    const double factor = s.gram ? double(n) * n * n / 6 : 0,
+                 columns = double(n) * n * round_up(outputs, W);
+    const Index on_factor = least(threads, most(1, n / (6 * panel_width(n, threads))));
+    const Index on_columns = least(threads, ceil_div(outputs, kPanel<T>));
+    return s.y.tasks * (kWake + factor / on_factor + columns / on_columns) < factor + columns;
+  }
+
   void operator()(Index task) {
     task_ = task;
     factor_ = s_.factor ? s_.factor[task] : own_factor_.view(n_, n_);

@@ -9,8 +9,6 @@
 namespace fastvrf {
 namespace {
 
-constexpr double kShared = 1 << 21;  // multiply-adds in a system, from which threads share it
-
 template <class T>
 void solve(const Solve<T>& s, int threads) {
   const Index tasks = s.y.tasks, n = s.y.first.rows, outputs = s.y.first.cols;
@@ -24,8 +22,7 @@ void solve(const Solve<T>& s, int threads) {
         for (Index group = range.begin; group < range.end; ++group) solver(group);
       };
     });
-  } else if (tasks < threads &&
-             double(n) * n * (n / 6 * bool(s.gram) + outputs) >= kShared * tasks) {
+  } else if (BlockedSolver<T>::sharing_pays(s, threads)) {
     BlockedSolver<T> solver(s, threads);
     for (Index task = 0; task < tasks; ++task) solver(task);
   } else {

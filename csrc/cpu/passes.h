@@ -42,6 +42,7 @@ class Passes {
     const bool fused = call.size('n') <= kFusedGram;
     if (call.wanted("features") || call.given("y") || !fused) s.z = call.out("features", "TnF");
     if (call.wanted("features")) return call.run(s);
+    // A fit that returns wide weights writes them where they belong.
     const bool wide = call.wanted("fitted") && call.in("y", "TnC").first.cols >= kWideWeights;
     const Batch<T> gram = call.out("products", "Tnn");
     if (fused) s.gram = gram, s.tiled = !wide;

@@ -76,6 +76,12 @@ def workout(cases):
             check(name, sizes, torch.float64, activation=activation)
     for dtype in DTYPES:
         check("rff_features", Sizes(D=37), dtype, far)
+        with mock.patch("torch.get_num_threads", return_value=3):  # which share the system
+            check(
+                "krr_solve_ex",
+                Sizes((), 1571, C=70) if dtype == torch.float32 else Sizes((), 401),
+                dtype,
+            )
     for dtype, sizes in itertools.product(DTYPES, HADAMARD_SHAPES.values()):
         check("rff_krr", sizes, dtype, structured)
     for dtype, sizes, name, cross in itertools.product(

@@ -191,6 +191,11 @@ def test_exported_and_saved(cpu, activation, tmp_path):
             ValueError,
             r"weights has 12 features but omega with activation 'sincos' has 24 .* \[..., 24, C\]",
         ),
+        (
+            {"activation": "relu", "bias": None, "omega": torch.ones(3)},
+            ValueError,
+            "omega has shape",
+        ),
         ({"activation": "relu", "bias": None, "omega": [1.0]}, TypeError, "omega is of type list"),
     ],
 )

@@ -33,7 +33,7 @@ def _zero_bias(draws: dict[str, Tensor], points: Tensor, activation: str) -> Any
         )
     rows, axis = (draws["omega"], 2) if "omega" in draws else (draws["lengths"], 1)
     fit = isinstance(rows, Tensor) and not rows.is_nested and rows.dim() >= axis
-    return constant(points, 0.0, rows.shape[-axis]) if fit else None
+    return constant(points, 0.0, rows.shape[-axis] if fit else 1)
 
 
 def _draws(draws: Tensor | HadamardDraws, points: Tensor) -> dict[str, Tensor]:

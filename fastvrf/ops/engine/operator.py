@@ -79,12 +79,12 @@ class Operator:
         if "mean" in arguments:
             mean, std = arguments.pop("mean"), arguments.pop("std")
             arguments["omega"] = GaussianBases(mean, std, arguments["omega"])
-        keywords: dict[str, Any] = {
+        keywords = {
+            "activation": options.activation,
             "scale": options.scale,
             "jitter": options.jitter,
             "check": check,
         }
-        keywords["activation"] = options.activation
         value = self.formula(**arguments, **{key: keywords[key] for key in self.keywords})
         return [value] if isinstance(value, Tensor) else list(value)
 

@@ -225,7 +225,7 @@ def _check_sizes(
                 sizes[letter], source[letter] = size, label
                 if letter == "D":
                     sizes["F"] = features_per_basis(activation) * size
-                    source["F"] = f"{label} with activation {activation!r}"
+                    source["F"] = label + " with activation 'sincos'" * (activation == "sincos")
             elif size != sizes[letter]:
                 meaning = _MEANING[letter].format
                 form = ", ".join(f"{sizes[letter]}" if dim == letter else dim for dim in dims)

@@ -68,7 +68,8 @@ def _has_backward(
         return True
     numbers = layout.sizes["D"] * layout.sizes["d"]
     small = layout.sizes["T"] * numbers <= SMALL_GRADIENT
-    return _fits(backend, layout, 4 * numbers) and (small or not stacking_pays(layout))
+    fits = _fits(backend, layout, 3 * numbers + _temporaries(tensors, layout.sizes))
+    return fits and (small or not stacking_pays(layout))
 
 
 def _backend(tensors: Tensors, options: Options, layout: Layout) -> CpuBackend | None:
@@ -78,13 +79,17 @@ def _backend(tensors: Tensors, options: Options, layout: Layout) -> CpuBackend |
         return None
     if "gram" in tensors:
         return backend
-    n, m, d = sizes.get("n", 0), sizes["m"], sizes["d"]
     if "y" in tensors and needs_float64(tensors["x"], sizes["F"]):
         return None
-    numbers = sizes["F"] * (2 * n + 5 * sizes.get("C", 0) + 2) + (n + m) * (d + ROW_WORKSPACE)
+    return backend if _fits(backend, layout, _temporaries(tensors, sizes)) else None
+
+
+def _temporaries(tensors: Tensors, sizes: Mapping[str, int]) -> int:
+    """The numbers that one task takes in either pass, beside the gradient of its bases."""
+    n, m, d, outputs = sizes.get("n", 0), sizes["m"], sizes["d"], sizes.get("C", 0)
+    numbers = sizes["F"] * (2 * n + 5 * outputs + 2) + (n + m) * (d + ROW_WORKSPACE)
     numbers += 2 * m * sizes["F"] if "x2" in tensors else n * n
-    numbers += n * (d + sizes.get("C", 0)) * ("mask" in tensors)
-    return backend if _fits(backend, layout, numbers) else None
+    return numbers + n * (d + outputs) * ("mask" in tensors)
 
 
 def _fits(backend: CpuBackend, layout: Layout, numbers: int) -> bool:
