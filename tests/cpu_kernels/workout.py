@@ -27,7 +27,7 @@ SHAPES = {
 }
 ACTIVATION_SHAPES = {
     "a last tile that is cut; other points in blocks": Sizes((2,), 7, 131, 5, 261, 3),
-    "more outputs than points, and than a panel": Sizes((1,), 3, 2, 5, 7, 67),
+    "more outputs than points, and than a panel": Sizes((1,), 3, 2, 5, 7, 259),
 }
 HADAMARD_SHAPES = {
     "the smallest block, filled; a tile of several, and a last one cut": Sizes((2,), 7, 3, 64, 270),

@@ -14,6 +14,8 @@ from fastvrf.backends import native
 from fastvrf.backends.cpu.pairs import CpuPairs
 from fastvrf.backends.interface import FeatureMap, Gradients, Solution, Wanted
 
+MANY_OUTPUTS = 256  # from which zᵀ values is faster in large blocks of a kept z than in its tiles
+
 
 @dataclass(slots=True)
 class CpuFeatures:
@@ -53,7 +55,11 @@ class CpuFeatures:
 
     def project(self, values: Tensor) -> Tensor:
         projected = self._by_columns(self.feature_map.feature_count(), values.shape[2])
-        self._sweep(left=values, projected=projected)
+        if self.passes > 1 and values.shape[2] >= MANY_OUTPUTS:
+            threads = torch.get_num_threads()
+            self.kernels.inner(len(values), values.mT, self.dense().mT, projected.mT, threads)
+        else:
+            self._sweep(left=values, projected=projected)
         return projected
 
     def pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Gradients:
