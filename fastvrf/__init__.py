@@ -7,8 +7,9 @@ from fastvrf import (
     reference,
 )
 from fastvrf._bases import GaussianBases, HadamardDraws
-from fastvrf.ops.exact.gp import gp_log_marginal, gp_predict
+from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal, gp_predict
 from fastvrf.ops.exact.gram import gram
+from fastvrf.ops.path import krr_path
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.gram import rff_gram
 from fastvrf.ops.rff.predict import rff_predict
@@ -21,9 +22,11 @@ __all__ = [
     "GaussianBases",
     "HadamardDraws",
     "covariances",
+    "gp_fit",
     "gp_log_marginal",
     "gp_predict",
     "gram",
+    "krr_path",
     "krr_solve",
     "krr_solve_ex",
     "nn",

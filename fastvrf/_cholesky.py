@@ -1,4 +1,4 @@
-"""What a ridge factorisation means, in plain torch: masks, jitter, failure and its report."""
+"""What a ridge factorisation means, in plain torch: masks, weights, jitter and failure."""
 
 from typing import NamedTuple
 
@@ -27,10 +27,32 @@ def needs_float64(x: Tensor, features: int) -> bool:
     return not (always(x.shape[-2] <= features) or always(x.shape[-2] <= MANY_ROWS) or x.is_mps)
 
 
+def without_absent(
+    mask: Tensor | None, sample_weight: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """The mask without the rows of weight 0, and the weights with 1 for every masked row.
+
+    A weight that is negative or infinite becomes NaN, and so does the gradient of a weight of 0.
+    """
+    if sample_weight is None:
+        return mask, None
+    weights = sample_weight if mask is None else torch.where(mask, sample_weight, 1)
+    present = weights != 0
+    weights = torch.where(present, weights, 1) + 0 * weights.sqrt()
+    return present if mask is None else mask & present, weights
+
+
 def factorise(
-    gram: Tensor, ridge: Tensor | float, mask: Tensor | None, jitter: float
+    gram: Tensor,
+    ridge: Tensor | float,
+    mask: Tensor | None,
+    jitter: float,
+    weights: Tensor | None = None,
 ) -> Factorisation:
-    """Cholesky factor of ``gram + ridge I``, in which masked points are rows of the identity."""
+    """Cholesky factor of ``gram + ridge W⁻¹``, in which masked points are rows of the identity.
+
+    The mask and weights are those that ``without_absent`` gives.
+    """
     if in_forward_mode():  # symmetric derivatives in forward mode too
         change = torch.where(gram.isfinite(), gram - gram.detach(), 0)
         gram = gram.detach() + (change + change.mT) / 2
@@ -40,15 +62,17 @@ def factorise(
         gram = torch.where(mask[..., None] & mask[..., None, :], gram, torch.diag_embed(1 - real))
     if isinstance(ridge, Tensor):
         ridge = ridge[..., None]
-    system = gram + torch.diag_embed(ridge * real)
+    share = real if weights is None else real / weights  # of the ridge
+    system = gram + torch.diag_embed(ridge * share)
     added = system.new_zeros(system.shape[:-2])
     if jitter > 0:
         diagonal = gram.detach().diagonal(dim1=-2, dim2=-1)
+        diagonal = diagonal if weights is None else diagonal * weights.detach()
         step = jitter * (diagonal * real).sum(-1) / real.sum(-1).clamp(min=1)
         for retry in range(JITTER_RETRIES):
-            _, info = _cholesky(system.detach() + torch.diag_embed(added[..., None] * real))
+            _, info = _cholesky((system + torch.diag_embed(added[..., None] * share)).detach())
             added = torch.where(info > 0, step * JITTER_GROWTH**retry, added)
-        system = system + torch.diag_embed(added[..., None] * real)
+        system = system + torch.diag_embed(added[..., None] * share)
     factor, info = _cholesky(system)
     # A product, not a selection, so that a failed task's gradients are NaN too and never zero.
     poison = torch.where(info > 0, torch.nan, 1.0).to(factor.dtype)

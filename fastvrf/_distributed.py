@@ -32,6 +32,14 @@ def joined() -> Iterator[None]:
         dist.destroy_process_group()
 
 
+def require_joined() -> None:
+    if launched() and size() == 1:
+        raise RuntimeError(
+            "torchrun started several processes, but they have not joined; call "
+            "torch.distributed.init_process_group first"
+        )
+
+
 def size() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
@@ -58,11 +66,11 @@ def mean(tensor: Tensor) -> Tensor:
     return summed(tensor / size()) if size() > 1 else tensor
 
 
-def largest(*numbers: float) -> list[float]:
+def largest(*numbers: float, device: torch.device | None = None) -> list[float]:
     """Each number's maximum over the processes, from which all can decide alike."""
     if size() == 1:
         return list(numbers)
-    tensor = torch.tensor(numbers, dtype=torch.float64)
+    tensor = torch.tensor(numbers, dtype=torch.float64, device=device)
     dist.all_reduce(tensor, dist.ReduceOp.MAX)
     return tensor.tolist()
 

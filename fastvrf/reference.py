@@ -5,19 +5,22 @@ validated here; ``backend="reference"`` runs these functions behind the usual ch
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastvrf._bases import Bases, GaussianBases, HadamardDraws, products_with
-from fastvrf._cholesky import factorise, raise_if_failed
+from fastvrf._cholesky import Factorisation, factorise, raise_if_failed, without_absent
 from fastvrf.covariances.base import CovarianceLike, diagonal
 
 __all__ = [
+    "gp_fit",
     "gp_log_marginal",
     "gp_predict",
     "gram",
+    "krr_path",
     "krr_solve",
     "krr_solve_ex",
     "rff_features",
@@ -35,6 +38,13 @@ class KrrSolution(NamedTuple):
     logdet: Tensor
     info: Tensor
     jitter: Tensor
+
+
+class KrrPath(NamedTuple):
+    """What ``krr_path`` returns."""
+
+    alpha: Tensor
+    leave_one_out: Tensor
 
 
 class Posterior(NamedTuple):
@@ -84,13 +94,33 @@ def krr_solve_ex(
     ridge: Tensor | float,
     *,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
 ) -> KrrSolution:
     """(gram + ridge I)⁻¹ y, with the log-determinant and each task's report."""
-    system = factorise(gram, ridge, mask, jitter)
+    alpha, logdet, _, info, added = krr_factor(
+        gram, y, ridge, mask=mask, sample_weight=sample_weight, jitter=jitter, check=False
+    )
+    return KrrSolution(alpha, logdet, info, added)
+
+
+def krr_factor(
+    gram: Tensor,
+    y: Tensor,
+    ridge: Tensor | float,
+    *,
+    mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    jitter: float = 0.0,
+    check: bool = True,
+) -> tuple[Tensor, ...]:
+    """The results of ``krr_solve_ex``, with the Cholesky factor in third place."""
+    mask, weights = without_absent(mask, sample_weight)
+    system = _factorise(gram, ridge, mask, weights, jitter, check)
     alpha = torch.cholesky_solve(_real_rows(y, mask), system.factor)
-    reports = (system.logdet(), system.info, system.jitter)
-    return KrrSolution(alpha, *(report.expand(alpha.shape[:-2]) for report in reports))
+    tasks = alpha.shape[:-2]
+    logdet, info, added = (t.expand(tasks) for t in (system.logdet(), system.info, system.jitter))
+    return alpha, logdet, system.factor.expand(*tasks, -1, -1), info, added
 
 
 def krr_solve(
@@ -99,14 +129,33 @@ def krr_solve(
     ridge: Tensor | float,
     *,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Tensor:
     """(gram + ridge I)⁻¹ y."""
-    system = factorise(gram, ridge, mask, jitter)
-    if check:
-        raise_if_failed(system.info)
+    mask, weights = without_absent(mask, sample_weight)
+    system = _factorise(gram, ridge, mask, weights, jitter, check)
     return torch.cholesky_solve(_real_rows(y, mask), system.factor)
+
+
+def krr_path(
+    gram: Tensor,
+    y: Tensor,
+    ridges: Tensor | Sequence[float],
+    *,
+    mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    jitter: float = 0.0,
+    check: bool = True,
+) -> KrrPath:
+    """For A = gram + ridge I at each ridge: α = A⁻¹ y, and yᵢ − αᵢ / (A⁻¹)ᵢᵢ."""
+    mask, weights = without_absent(mask, sample_weight)
+    ridges = ridges if isinstance(ridges, Tensor) else gram.new_tensor(ridges)
+    ridges = ridges[(..., *[None] * (max(gram.dim(), y.dim()) - 2))]
+    factor = _factorise(gram, ridges, mask, weights, jitter, check).factor
+    alpha = torch.cholesky_solve(_real_rows(y, mask), factor)
+    return KrrPath(alpha, _real_rows(y, mask) - alpha / _inverse_diagonal(factor)[..., None])
 
 
 def rff_fit(
@@ -119,15 +168,17 @@ def rff_fit(
     activation: str = "cos",
     scale: float | None = None,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Tensor:
     """zᵀ (z zᵀ + ridge I)⁻¹ y, which equals (zᵀ z + ridge I)⁻¹ zᵀ y: the smaller is solved."""
+    mask, weights = without_absent(mask, sample_weight)
     z = rff_features(_real_rows(x, mask), omega, bias, activation=activation, scale=scale)
     if z.shape[-1] < z.shape[-2]:
-        return _primal_weights(z, y, ridge, mask, jitter, check)
+        return _primal_weights(z, y, ridge, mask, weights, jitter, check)
     z = _real_rows(z, mask)
-    return z.mT @ krr_solve(z @ z.mT, y, ridge, mask=mask, jitter=jitter, check=check)
+    return z.mT @ _dual_alpha(z, y, ridge, mask, weights, jitter, check)
 
 
 def rff_predict(
@@ -154,16 +205,17 @@ def rff_krr(
     activation: str = "cos",
     scale: float | None = None,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Tensor:
     """z(query) z(x)ᵀ (z(x) z(x)ᵀ + ridge I)⁻¹ y."""
-    omega = _built(omega)
+    omega, (mask, weights) = _built(omega), without_absent(mask, sample_weight)
     z = rff_features(_real_rows(x, mask), omega, bias, activation=activation, scale=scale)
     queries = rff_features(query, omega, bias, activation=activation, scale=scale)
     if z.shape[-1] < z.shape[-2]:
-        return queries @ _primal_weights(z, y, ridge, mask, jitter, check)
-    return (queries @ z.mT) @ krr_solve(z @ z.mT, y, ridge, mask=mask, jitter=jitter, check=check)
+        return queries @ _primal_weights(z, y, ridge, mask, weights, jitter, check)
+    return (queries @ z.mT) @ _dual_alpha(z, y, ridge, mask, weights, jitter, check)
 
 
 def gram(covariance: CovarianceLike, x: Tensor, x2: Tensor | None = None) -> Tensor:
@@ -178,12 +230,16 @@ def gp_log_marginal(
     noise_variance: Tensor | float,
     *,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Tensor:
     """The sum over the outputs of log N(y; 0, k(x, x) + noise_variance I)."""
+    mask, weights = without_absent(mask, sample_weight)
     prior = gram(covariance, without_padding(x, mask))
-    return log_density(prior, y, noise_variance, mask=mask, jitter=jitter, check=check)
+    return log_density(
+        prior, y, noise_variance, mask=mask, sample_weight=weights, jitter=jitter, check=check
+    )
 
 
 def log_density(
@@ -192,13 +248,13 @@ def log_density(
     ridge: Tensor | float,
     *,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Tensor:
     """``gp_log_marginal`` on a given gram."""
-    system = factorise(gram, ridge, mask, jitter)
-    if check:
-        raise_if_failed(system.info)
+    mask, weights = without_absent(mask, sample_weight)
+    system = _factorise(gram, ridge, mask, weights, jitter, check)
     white = torch.linalg.solve_triangular(system.factor, _real_rows(y, mask), upper=False)
     points = y.shape[-2] if mask is None else mask.sum(-1, dtype=y.dtype)
     constant = system.logdet() + points * math.log(2 * math.pi)
@@ -214,14 +270,14 @@ def gp_predict(
     *,
     variance: str | None = "diagonal",
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Posterior:
     """k(query, x) A⁻¹ y and k(query, query) − k(query, x) A⁻¹ k(x, query), for A = K + noise I."""
+    mask, weights = without_absent(mask, sample_weight)
     x = without_padding(x, mask)
-    system = factorise(gram(covariance, x), noise_variance, mask, jitter)
-    if check:
-        raise_if_failed(system.info)
+    system = _factorise(gram(covariance, x), noise_variance, mask, weights, jitter, check)
     cross = _real_rows(gram(covariance, x, apart_from(x, query)), mask)
     mean = cross.mT @ torch.cholesky_solve(_real_rows(y, mask), system.factor)
     if variance is None:
@@ -232,6 +288,79 @@ def gp_predict(
         return Posterior(mean, spread.expand(*mean.shape[:-1], -1))
     spread = (diagonal(covariance, query) - white.square().sum(-2)).clamp(min=0)
     return Posterior(mean, spread.expand(mean.shape[:-1]))
+
+
+class Refitting(NamedTuple):
+    """What ``gp_fit`` returns: its arguments, which each method solves for anew."""
+
+    covariance: CovarianceLike
+    x: Tensor
+    y: Tensor
+    noise_variance: Tensor | float
+    options: dict[str, Any]
+
+    def predict(self, query: Tensor, variance: str | None = "diagonal") -> Posterior:
+        covariance, x, y, noise, options = self
+        return gp_predict(covariance, x, y, query, noise, variance=variance, **options)
+
+    def sample(self, query: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
+        mean, spread = self.predict(query, "full")
+        values, vectors = torch.linalg.eigh(spread)
+        like: dict[str, Any] = {"dtype": mean.dtype, "device": mean.device}
+        normal = torch.randn(count, *mean.shape, generator=generator, **like)
+        return mean + vectors @ (values.clamp(min=0).sqrt()[..., None] * normal)
+
+    def leave_one_out(self) -> Posterior:
+        """yᵢ − αᵢ / (A⁻¹)ᵢᵢ, and 1 / (A⁻¹)ᵢᵢ less the point's noise."""
+        covariance, x, y, noise, options = self
+        mask, weights = without_absent(options["mask"], options["sample_weight"])
+        prior = gram(covariance, without_padding(x, mask))
+        alpha, _, factor, _, added = krr_factor(prior, y, noise, **options)
+        inverse, noises = _inverse_diagonal(factor), (noise + added)[..., None]
+        spread = (1 / inverse - (noises if weights is None else noises / weights)).clamp(min=0)
+        spread = _real_rows(spread[..., None], mask)[..., 0]
+        return Posterior(_real_rows(y, mask) - alpha / inverse[..., None], spread)
+
+    def log_marginal(self) -> Tensor:
+        return gp_log_marginal(*self[:4], **self.options)
+
+    def update(
+        self,
+        x: Tensor,
+        y: Tensor,
+        *,
+        mask: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> "Refitting":
+        options, ones = dict(self.options), [t.new_ones(t.shape[-2]) for t in (self.x, x)]
+        for name, new in {"mask": mask, "sample_weight": sample_weight}.items():
+            if options[name] is not None or new is not None:
+                parts = zip((options[name], new), ones, strict=True)
+                both = joined([one if part is None else part for part, one in parts], -1, 1)
+                options[name] = both.bool() if name == "mask" else both
+        return self._replace(x=joined([self.x, x], -2), y=joined([self.y, y], -2), options=options)
+
+
+def gp_fit(
+    covariance: CovarianceLike,
+    x: Tensor,
+    y: Tensor,
+    noise_variance: Tensor | float,
+    *,
+    mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    jitter: float = 0.0,
+    check: bool = True,
+) -> Refitting:
+    """A posterior that keeps nothing but the problem."""
+    options = {"mask": mask, "sample_weight": sample_weight, "jitter": jitter, "check": check}
+    return Refitting(covariance, x, y, noise_variance, options)
+
+
+def joined(parts: Sequence[Tensor], axis: int, dims: int = 2) -> Tensor:
+    """``torch.cat`` of tensors whose tasks, before their last ``dims`` dimensions, broadcast."""
+    tasks = torch.broadcast_shapes(*[part.shape[:-dims] for part in parts])
+    return torch.cat([part.expand(*tasks, *part.shape[-dims:]) for part in parts], axis)
 
 
 def apart_from(x: Tensor, query: Tensor) -> Tensor:
@@ -254,11 +383,52 @@ def without_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     return torch.where(mask[..., None], x, _real_rows(real, chosen).sum(-2, keepdim=True))
 
 
+def _factorise(
+    gram: Tensor,
+    ridge: Tensor | float,
+    mask: Tensor | None,
+    weights: Tensor | None,
+    jitter: float,
+    check: bool,
+) -> Factorisation:
+    system = factorise(gram, ridge, mask, jitter, weights)
+    if check:
+        raise_if_failed(system.info)
+    return system
+
+
+def _inverse_diagonal(factor: Tensor) -> Tensor:
+    eye = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
+    return torch.linalg.solve_triangular(factor, eye, upper=False).square().sum(-2)
+
+
+def _dual_alpha(
+    z: Tensor,
+    y: Tensor,
+    ridge: Tensor | float,
+    mask: Tensor | None,
+    weights: Tensor | None,
+    jitter: float,
+    check: bool,
+) -> Tensor:
+    system = _factorise(z @ z.mT, ridge, mask, weights, jitter, check)
+    return torch.cholesky_solve(_real_rows(y, mask), system.factor)
+
+
 def _primal_weights(
-    z: Tensor, y: Tensor, ridge: Tensor | float, mask: Tensor | None, jitter: float, check: bool
+    z: Tensor,
+    y: Tensor,
+    ridge: Tensor | float,
+    mask: Tensor | None,
+    weights: Tensor | None,
+    jitter: float,
+    check: bool,
 ) -> Tensor:
     z = _real_rows(z, mask)
-    return krr_solve(z.mT @ z, z.mT @ _real_rows(y, mask), ridge, jitter=jitter, check=check)
+    weighted = z.mT if weights is None else z.mT * weights[..., None, :]
+    return krr_solve(
+        weighted @ z, weighted @ _real_rows(y, mask), ridge, jitter=jitter, check=check
+    )
 
 
 def _built(omega: Bases) -> Bases:

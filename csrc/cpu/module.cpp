@@ -112,6 +112,7 @@ void substitute(const Kernels& kernels, Index tasks, handle factor, handle y, ha
 }
 
 Formula formula_named(const std::string& name) {
+  if (name == "matern12") return Formula::kMatern12;
   if (name == "matern32") return Formula::kMatern32;
   if (name == "matern52") return Formula::kMatern52;
   Reader::require(name == "rbf", "formula", "is unknown");

@@ -89,7 +89,7 @@ struct Solve {
   Batch<std::int32_t> info;               // [1, 1]
 };
 
-enum class Formula { kRbf, kMatern32, kMatern52 };
+enum class Formula { kRbf, kMatern12, kMatern32, kMatern52 };
 
 // gram = formula(‖scales ⊙ τ‖²) · cos(frequencies · τ), for τ = x − x2, or x − x with no x2. With
 // a grad, the slopes and turns are read, and the gradients are the results.

@@ -33,7 +33,8 @@ class Centred {
         d_(r.x.first.cols),
         rows_(r.x.tasks * (count_ + 2), d_) {}
 
-  bool narrow() const { return d_ <= kFewDimensions; }
+  // Whether differences are taken directly. A root of a square that has cancelled has few digits.
+  bool narrow() const { return d_ <= kFewDimensions || r_.formula == Formula::kMatern12; }
 
   // Side 0 is x. Side 1 is x2, or x again.
   Batch<T> side(int which) const { return which && r_.x2 ? rows(n_, count_ - n_) : rows(0, n_); }
@@ -91,9 +92,10 @@ FASTVRF_INLINE Profile<T> profile(Vec<T> square) {
     const Vec<T> value = exponential<T>(T(-0.5) * square);
     return {value, T(-0.5) * value};
   }
-  Vec<T> s = T(F == Formula::kMatern32 ? 3 : 5) * square;
+  Vec<T> s = T(F == Formula::kMatern12 ? 1 : F == Formula::kMatern32 ? 3 : 5) * square;
   for (int lane = 0; lane < kLanes<T>; ++lane) s[lane] = square_root(s[lane]);
   const Vec<T> decay = exponential<T>(-s), first = (1 + s) * decay;
+  if constexpr (F == Formula::kMatern12) return {decay, s == 0 ? Vec<T>{} : T(-0.5) * decay / s};
   if constexpr (F == Formula::kMatern32) return {first, T(-1.5) * decay};
   return {first + T(5. / 3) * square * decay, T(-5. / 6) * first};
 }
@@ -132,6 +134,7 @@ class RadialGram {
   template <bool Narrow>
   auto row_routine() const {
     return r_.formula == Formula::kRbf        ? &RadialGram::row<Formula::kRbf, Narrow>
+           : r_.formula == Formula::kMatern12 ? &RadialGram::row<Formula::kMatern12, true>
            : r_.formula == Formula::kMatern32 ? &RadialGram::row<Formula::kMatern32, Narrow>
                                               : &RadialGram::row<Formula::kMatern52, Narrow>;
   }

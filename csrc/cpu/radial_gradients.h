@@ -23,14 +23,16 @@ class RadialWorker {
         grad_(least(kRows, longer_), least(kDepth, longer_)),
         terms_(least(kRows, longer_), least(kDepth, longer_)),
         pulled_(least(kRows, longer_) + 2, r.x.first.cols),
-        columns_(centred.narrow() ? r.x.first.cols : 0, least(kDepth, longer_)) {}
+        columns_(centred.narrow() ? r.x.first.cols : 0, least(kDepth, longer_)),
+        of_scales_(r.x.first.cols),
+        of_frequencies_(r.x.first.cols) {}
 
   void operator()(Index item) {
     const Index part = item % parts_, d = r_.x.first.cols;
     task_ = item / parts_;
     const Matrix<T> sums = pulled_.view(2, round_up(d, W));  // for the scales and the frequencies
     fill(sums, T(0));
-    for (Index p = 0; p < kFewDimensions; ++p) of_scales_[p] = of_frequencies_[p] = 0;
+    for (Index p = 0; p < d; ++p) of_scales_.data()[p] = of_frequencies_.data()[p] = 0;
     for (side_ = 0; side_ < (r_.x2 ? 2 : 1); ++side_) {
       const Range rows = share(centred_.side(side_).first.rows, part, parts_);
       for (Index blocks = ceil_div(rows.size(), kRows), block = 0; block < blocks; ++block) {
@@ -41,8 +43,8 @@ class RadialWorker {
       }
     }
     for (Index p = 0; centred_.narrow() && p < d; ++p) {  // each pair was met from both sides
-      sums(0, p) = of_scales_[p] * centred_.scales(task_)(0, p);
-      sums(1, p) = of_frequencies_[p] / 2;
+      sums(0, p) = of_scales_.data()[p] * centred_.scales(task_)(0, p);
+      sums(1, p) = of_frequencies_.data()[p] / 2;
     }
     copy(sums.block(0, 0, 1, d), scales_.of(task_, part));
     if (r_.frequencies) copy(sums.block(1, 0, 1, d), frequencies_.of(task_, part));
@@ -90,7 +92,8 @@ class RadialWorker {
       Index i = 0;
       for (; i + 4 <= terms.rows; i += 4) total += weigh_rows<Turns, 4>(terms, row, i, p, pulled);
       for (; i < terms.rows; ++i) total += weigh_rows<Turns, 1>(terms, row, i, p, pulled);
-      (Turns ? of_frequencies_ : of_scales_)[p] += (Turns && side_ ? -1 : 1) * sum_lanes<T>(total);
+      (Turns ? of_frequencies_ : of_scales_).data()[p] +=
+          (Turns && side_ ? -1 : 1) * sum_lanes<T>(total);
     }
   }
 
@@ -164,7 +167,7 @@ class RadialWorker {
   const Terms<T>&scales_, &frequencies_;
   const Index parts_, longer_;
   const Scratch<T> grad_, terms_, pulled_, columns_;
-  double of_scales_[kFewDimensions], of_frequencies_[kFewDimensions];  // for narrow points
+  const Buffer<double> of_scales_, of_frequencies_;  // for narrow points
   T weights_[kRows], turns_[kRows];  // the row sums of grad ⊙ slopes, and of grad ⊙ turns
   Index task_ = 0;
   int side_ = 0;

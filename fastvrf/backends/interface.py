@@ -16,8 +16,9 @@ from torch import Tensor
 
 from fastvrf._activations import features_per_basis
 from fastvrf._bases import HadamardDraws
+from fastvrf.covariances.geometry import is_narrow
 
-Formula = Literal["rbf", "matern32", "matern52"]
+Formula = Literal["rbf", "matern12", "matern32", "matern52"]
 
 
 class Radial(NamedTuple):
@@ -26,6 +27,10 @@ class Radial(NamedTuple):
     formula: Formula
     scales: Tensor  # [T, d]
     frequencies: Tensor | None  # [T, d], with "rbf" alone
+
+    def takes_differences(self, x: Tensor) -> bool:
+        """Whether to subtract the points, and not expand the square, which may cancel."""
+        return self.formula == "matern12" or is_narrow(x)
 
 
 class RadialGram(NamedTuple):
@@ -184,3 +189,6 @@ class Backend(Protocol):
 
     def substitute(self, factor: Tensor, y: Tensor) -> Tensor:
         """(factor factorᵀ)⁻¹ y."""
+
+    def solve_triangular(self, triangle: Tensor, y: Tensor, upper: bool) -> Tensor:
+        """triangle⁻¹ y."""

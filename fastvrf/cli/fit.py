@@ -133,7 +133,9 @@ def _report(examples: "Examples", model: "Model", validation: "Validation") -> N
         print(f"against the labels' standard deviation of {spread:.4g}")
     else:
         print(f"{validation.scheme} accuracy {validation.accuracy:.1%}")
-        _report_classes(model.classes, support.y[~support.can_leave_out].tolist(), validation)
+        sizes = Counter(examples.labels)
+        lone = [number for number, name in enumerate(model.classes) if sizes[name] == 1]
+        _report_classes(model.classes, lone, validation)
 
 
 def _report_classes(classes: list[str], lone: list[int], validation: "Validation") -> None:

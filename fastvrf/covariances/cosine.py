@@ -14,12 +14,12 @@ class Cosine(Covariance):
     """k = x · x′ / (‖x‖ ‖x′‖). A zero vector's norm counts as 1, so its covariances are 0."""
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
-        return inner_products(*both(_unit, x, x2))
+        return inner_products(*both(unit_rows, x, x2))
 
     def diagonal(self, x: Tensor) -> Tensor:
-        return _unit(x).square().sum(-1)
+        return unit_rows(x).square().sum(-1)
 
 
-def _unit(x: Tensor) -> Tensor:
+def unit_rows(x: Tensor) -> Tensor:
     squares = x.square().sum(-1, keepdim=True)
     return x * torch.where(squares == 0, 1, squares).rsqrt()

@@ -62,13 +62,20 @@ def _median(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
 def squared_distances(x: Tensor, x2: Tensor, scales: Tensor | float) -> Tensor:
     """‖scales ⊙ (x − x′)‖², where the scales are a number, ``[..., 1]`` or ``[..., d]``."""
     if is_narrow(x):
-        return _total(lag.square() for lag in _scaled_lags(x, x2, scales))
+        return squared_differences(x, x2, scales)
     x, x2 = both(lambda points: points * per_dimension(scales), *centred(x, x2))
     norms, norms2 = both(lambda points: points.square().sum(-1), x, x2)
     squares = norms[..., None] + norms2[..., None, :] - 2 * inner_products(x, x2)
     if x2 is x:  # a product, so that a point with a NaN keeps it
         squares = squares * (1 - torch.eye(x.shape[-2], dtype=x.dtype, device=x.device))
     return squares - squares.detach().clamp(max=0)  # a plain clamp would lose second derivatives
+
+
+def squared_differences(x: Tensor, x2: Tensor, scales: Tensor | float) -> Tensor:
+    """``squared_distances`` from direct differences, at any width."""
+    if always(x.shape[-1] == 0):
+        return inner_products(*both(lambda points: points * per_dimension(scales), x, x2))
+    return _total(lag.square() for lag in _scaled_lags(x, x2, scales))
 
 
 def inverse(lengthscale: Tensor | float, x: Tensor) -> Tensor | float:

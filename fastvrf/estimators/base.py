@@ -15,10 +15,11 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
 from fastvrf.estimators.core.encoders import Encoder, RunEncoder
-from fastvrf.estimators.core.gaussian_process import Process
-from fastvrf.estimators.core.predictor import Validation, fit_predictor
+from fastvrf.estimators.core.predictor import Predictor, Validation, calibrated, fit_predictor
+from fastvrf.estimators.core.run_head import RunHead
 from fastvrf.estimators.core.scaling import SCALINGS
 from fastvrf.estimators.core.search import Fixed
+from fastvrf.estimators.core.sparse_process import SparseProcess
 from fastvrf.estimators.core.support import gather, require_few
 
 P = ParamSpec("P")
@@ -49,6 +50,9 @@ class FewShotEstimator(BaseEstimator):
     ) -> None:
         self.bandwidth, self.ridge, self.scaling, self.run = bandwidth, ridge, scaling, run
 
+    def _is_fitted(self) -> bool:
+        return hasattr(self, "_predictor")
+
     def _examples(self, X: Any, y: Any, sample_weight: Any, **checks: bool) -> list[np.ndarray]:
         """The checked rows, labels and weights."""
         rows, y = validate_data(self, self._flat(X), y, dtype=np.float64, **checks)
@@ -59,15 +63,36 @@ class FewShotEstimator(BaseEstimator):
 
     @on_the_cpu
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Validation:
-        X, y, weights = (array[weights > 0] for array in (X, y, weights))
+        X, y, weights = _present(X, y, weights)
         fixed, encoder = self._fixed(), Encoder()
         if self.run is not None:  # a run's head has settings of its own, and takes no weights
             task = None if any(fixed) or np.ptp(weights) else self._task
             encoder = RunEncoder(Path(self.run), torch.device("cpu"), task)
-        support = gather(encoder.rows(X).numpy(), y, weights)
-        self._predictor, validation = fit_predictor(support, encoder, fixed)
-        self._encoder, solver = encoder, self._predictor.solver
-        settings = solver.settings._asdict() if isinstance(solver, Process) else {}
+        fitted = fit_predictor(gather(encoder.rows(X).numpy(), y, weights), encoder, fixed)
+        self._encoder = encoder
+        return self._keep(*fitted)
+
+    @on_the_cpu
+    def _extend(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, numbers: np.ndarray | None = None
+    ) -> Validation:
+        """Add examples. ``numbers`` gives each class that was learned its new number."""
+        X, y, weights = _present(X, y, weights)
+        solver, points = self._predictor.solver, self._encoder.rows(X).numpy()
+        places = None if numbers is None else torch.from_numpy(numbers)
+        if isinstance(solver, SparseProcess):
+            solver.extend(gather(points, y, weights), places)
+            return self._keep(*calibrated(solver))
+        old = solver.support if places is None else solver.support.renumbered(places)
+        if isinstance(solver, RunHead) and np.ptp(weights):
+            raise ValueError("sample_weight is unequal, but the run's head takes no weights")
+        parts = (old.points, points), (old.y.reshape(-1, *y.shape[1:]), y), (old.totals, weights)
+        support = gather(*(np.concatenate([before.numpy(), new]) for before, new in parts))
+        return self._keep(*fit_predictor(support, self._encoder, self._fixed()))
+
+    def _keep(self, predictor: Predictor, validation: Validation) -> Validation:
+        self._predictor, solver = predictor, predictor.solver
+        settings = {} if isinstance(solver, RunHead) else solver.settings._asdict()
         self.scaling_, self.bandwidth_, self.ridge_ = map(settings.get, Fixed._fields)
         return validation
 
@@ -92,6 +117,11 @@ class FewShotEstimator(BaseEstimator):
         return Fixed(
             self.scaling, _positive("bandwidth", self.bandwidth), _positive("ridge", self.ridge)
         )
+
+
+def _present(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """The examples whose weight is above 0."""
+    return [array if weights.all() else array[weights > 0] for array in (X, y, weights)]
 
 
 def _positive(name: str, value: Any) -> float | None:

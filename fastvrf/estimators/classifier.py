@@ -8,12 +8,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastvrf.estimators.base import FewShotEstimator, on_the_cpu
+from fastvrf.estimators.core.support import require_few_classes
 
 
 class FewShotClassifier(ClassifierMixin, FewShotEstimator):
     """Kernel ridge regression on one-hot labels, tuned and calibrated on the examples themselves.
 
-    What is left at None is chosen by the marginal likelihood.
+    What is left at None is chosen by the marginal likelihood. It is exact up to 16,384 distinct
+    examples. Past that it uses inducing points, in memory that does not grow with the examples.
 
     Args:
         bandwidth: the covariance's lengthscale, over the examples' root-mean-square distance.
@@ -46,16 +48,40 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
         """
         X, y, weights = self._examples(X, y, sample_weight)
-        with warnings.catch_warnings(action="ignore"):  # of many classes, which is usual here
-            check_classification_targets(y)
-        classes, numbers = np.unique(y, return_inverse=True)
-        learned = np.unique(numbers[weights > 0])
-        if len(learned) < 2:
-            raise ValueError(
-                f"y has only one class, {classes[learned[0]]}; it must have two or more"
-            )
-        self.loo_accuracy_ = self._fit(X, learned.searchsorted(numbers), weights).accuracy
-        self.classes_, self._learned = classes, learned if len(learned) < len(classes) else None
+        if len(learned := _labels(y[weights > 0])) < 2:
+            raise ValueError(f"y has only one class, {learned[0]}; it must have two or more")
+        self.loo_accuracy_ = self._fit(X, learned.searchsorted(y), weights).accuracy
+        return self._note_classes(np.unique(y), learned)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add labeled examples, of known or new classes, to those learned so far.
+
+        Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long.
+
+        Args:
+            X: rows, ``[n, d]``; with ``run``, that run's inputs.
+            y: their labels, ``[n]``.
+            classes: not needed. Labels to put in ``classes_`` before they have any example.
+            sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
+        """
+        first = not self._is_fitted()
+        X, y, weights = self._examples(X, y, sample_weight, reset=first)
+        known = old = y[:0]
+        if not first:
+            known = self.classes_
+            old = known if self._learned is None else known[self._learned]
+        every = _labels(known, y, y[:0] if classes is None else np.asarray(classes))
+        learned = _labels(old, y[weights > 0])
+        examples = X, learned.searchsorted(y), weights
+        result = (
+            self._fit(*examples) if first else self._extend(*examples, learned.searchsorted(old))
+        )
+        self.loo_accuracy_ = result.accuracy
+        return self._note_classes(every, learned)
+
+    def _note_classes(self, every: np.ndarray, learned: np.ndarray) -> Self:
+        self.classes_ = every
+        self._learned = every.searchsorted(learned) if len(learned) < len(every) else None
         return self
 
     @on_the_cpu
@@ -83,3 +109,16 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         features = self._features(X)
         best, _ = self._predictor.most_probable(features)
         return self.classes_[best if self._learned is None else self._learned[best]]
+
+
+def _labels(*labels: np.ndarray) -> np.ndarray:
+    """All that occur, sorted. NumPy would turn numbers among strings into strings."""
+    labels = tuple(part for part in labels if len(part))
+    with warnings.catch_warnings(action="ignore"):  # of many classes, which is usual here
+        for part in labels:
+            check_classification_targets(part)
+    if len({isinstance(part[0], str) for part in labels}) > 1:
+        raise ValueError("some labels are strings and some are numbers; all must be of one kind")
+    classes = np.unique(np.concatenate(labels))
+    require_few_classes(len(classes))
+    return classes

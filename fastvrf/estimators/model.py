@@ -1,7 +1,8 @@
 """A fitted model, and its file: one safetensors file whose header holds a JSON record.
 
 The file keeps the encoder, the encoded examples and the chosen settings. Loading solves their
-system again, which spares the file an n × n matrix.
+system again, which spares the file an n × n matrix. Of a sparse process it keeps a sample of the
+examples, and the sums of them all.
 """
 
 import json
@@ -17,13 +18,14 @@ from fastvrf.data.io.levels import require_levels
 from fastvrf.errors import InputError, named
 from fastvrf.estimators.core.encoders import Encoder, RunEncoder, restore_encoder
 from fastvrf.estimators.core.gaussian_process import Process, Settings
-from fastvrf.estimators.core.predictor import Predictor, Validation, fit_predictor
+from fastvrf.estimators.core.predictor import Predictor, Solver, Validation, fit_predictor
 from fastvrf.estimators.core.run_head import RunHead
 from fastvrf.estimators.core.search import Fixed
-from fastvrf.estimators.core.support import Support, gather, require_few
+from fastvrf.estimators.core.sparse_process import SparseProcess
+from fastvrf.estimators.core.support import MAX_EXACT, Support, gather, require_few_classes
 
-FORMAT = 2
-KEY, ENCODER = "fastvrf-model", "encoder."
+FORMAT = 3
+KEY, ENCODER, SPARSE = "fastvrf-model", "encoder.", "sparse."
 
 
 class Model(NamedTuple):
@@ -52,6 +54,7 @@ def fit_model(
     classes, y = None, np.asarray(labels)
     if isinstance(labels, list):
         classes = sorted(set(labels))
+        require_few_classes(len(classes))
         numbers = {name: number for number, name in enumerate(classes)}
         y = np.array([numbers[name] for name in labels])
     predictor, validation = fit_predictor(gather(features.numpy(), y), encoder, Fixed())
@@ -74,14 +77,16 @@ def save_model(model: Model, path: Path, overwrite: bool = False) -> None:
         "format": FORMAT,
         "encoder": description,
         "levels": model.encoder.levels,
-        "settings": solver.settings._asdict() if isinstance(solver, Process) else None,
+        "settings": None if isinstance(solver, RunHead) else solver.settings._asdict(),
         "classes": model.classes,
         "width": model.width,
         "columns": model.columns,
     }
-    points, y, shares, _ = solver.support
+    points, y, shares = solver.support[:3]
     tensors = {"points": points, "y": y, "weights": shares, "scale": model.predictor.scale}
     tensors |= {ENCODER + name: weight for name, weight in weights.items()}
+    if isinstance(solver, SparseProcess):
+        tensors |= {SPARSE + name: tensor for name, tensor in solver.state().items()}
     require_vacant(path, overwrite)
     write_tensors(path, tensors, {KEY: json.dumps(record)})
 
@@ -105,23 +110,31 @@ def load_model(path: Path, device: torch.device) -> Model:
 
 
 def _restore(record: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Model:
-    weights = {n.removeprefix(ENCODER): t for n, t in tensors.items() if n.startswith(ENCODER)}
+    weights, sparse = (
+        {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+        for prefix in (ENCODER, SPARSE)
+    )
     encoder = restore_encoder((record["encoder"], weights), device)
     encoder.levels = require_levels(record.get("levels"))
     support = Support(tensors["points"], tensors["y"], tensors["weights"])
-    require_few(len(support.y), "the model")
-    if not _is_sound(record, support, tensors["scale"]):
+    outputs = len(sparse["prior_mean"]) if sparse else int(support.y.max()) + 1
+    if len(support.y) > MAX_EXACT or not _is_sound(record, support, tensors["scale"], outputs):
         raise ValueError("the record does not describe the examples")
-    solver: Process | RunHead
+    solver: Solver
     if isinstance(encoder, RunEncoder) and encoder.own_head:
         solver = RunHead(support, encoder)
+    elif sparse:
+        solver = SparseProcess.__new__(SparseProcess)
+        solver.restore(support, Settings(**record["settings"]), sparse)
     else:
         solver = Process(support, Settings(**record["settings"]))
+    if support.has_classes:
+        solver.keep_means_only()
     predictor = Predictor(solver, tensors["scale"])
     return Model(encoder, predictor, record["classes"], record["width"], record["columns"])
 
 
-def _is_sound(record: dict[str, Any], support: Support, scale: Tensor) -> bool:
+def _is_sound(record: dict[str, Any], support: Support, scale: Tensor, outputs: int) -> bool:
     """What can be told without a checksum, which format 1 lacks."""
 
     def are_names(names: Any, count: Any) -> bool:
@@ -129,7 +142,7 @@ def _is_sound(record: dict[str, Any], support: Support, scale: Tensor) -> bool:
 
     classes, width, columns = record["classes"], record["width"], record["columns"]
     if support.has_classes:
-        labels = are_names(classes, int(support.y.max()) + 1) and bool(scale > 0)
+        labels = are_names(classes, outputs) and bool(scale > 0)
     else:
         labels = classes is None
     inputs = width is None or (type(width) is int and width > 0)

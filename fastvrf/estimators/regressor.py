@@ -1,5 +1,6 @@
 """``FewShotRegressor``."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,8 @@ from fastvrf.estimators.base import FewShotEstimator, on_the_cpu
 class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
     """A Gaussian process, tuned and calibrated on the examples themselves.
 
-    What is left at None is chosen by the marginal likelihood.
+    What is left at None is chosen by the marginal likelihood. It is exact up to 16,384 distinct
+    examples. Past that it uses inducing points, in memory that does not grow with the examples.
 
     Args:
         bandwidth: the covariance's lengthscale, over the examples' root-mean-square distance.
@@ -47,6 +49,27 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             raise ValueError("X has only 1 sample; it must have two or more")
         self.loo_rmse_ = self._fit(X, y.astype(np.float64), weights).rmse
         self._output_shape = y.shape[1:]
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add examples to those learned so far.
+
+        Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long.
+
+        Args:
+            X: rows, ``[n, d]``; with ``run``, that run's inputs.
+            y: their regression targets, ``[n]`` or ``[n, C]``.
+            sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
+        """
+        first, checks = not self._is_fitted(), {"multi_output": True, "y_numeric": True}
+        X, y, weights = self._examples(X, y, sample_weight, reset=first, **checks)
+        shape = y.shape[1:] if first else self._output_shape
+        if math.prod(y.shape[1:]) != math.prod(shape):
+            raise ValueError(f"y has shape {y.shape}; as before, it must be {(len(y), *shape)}")
+        self.loo_rmse_ = (self._fit if first else self._extend)(
+            X, y.astype(np.float64), weights
+        ).rmse
+        self._output_shape = shape
         return self
 
     @on_the_cpu

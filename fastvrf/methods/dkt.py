@@ -28,9 +28,9 @@ class DKT(BayesianMethod):
     Args:
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
         covariance: the kernel function. One of ``"rbf"``, ``"matern"``, ``"matern-1.5"``,
-            ``"linear"``, ``"poly1"``, ``"poly2"``, ``"cossim"``, ``"bncossim"`` and ``"spectral"``,
-            or your own ``k(x, x2)``, which may be a module with parameters. By default
-            ``"bncossim"`` for classes and ``"spectral"`` for regression.
+            ``"matern-0.5"``, ``"linear"``, ``"poly1"``, ``"poly2"``, ``"cossim"``, ``"bncossim"``
+            and ``"spectral"``, or your own ``k(x, x2)``, which may be a module with parameters.
+            By default ``"bncossim"`` for classes and ``"spectral"`` for regression.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
     """
 
@@ -82,6 +82,29 @@ class DKT(BayesianMethod):
         y, mean = self._centred(support_y)
         fitted, latent = self.head(support, y, query, "diagonal")
         return mean + fitted, (latent + self.head.noise_variance)[..., None].expand_as(fitted)
+
+    def sample(
+        self,
+        support_x: Tensor,
+        support_y: Tensor,
+        query_x: Tensor,
+        count: int,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """Draws of the function whose mean ``predict`` gives, without noise: ``[count, T, m, C]``.
+
+        Args:
+            support_x: each task's support inputs, ``[T, n, *input]``.
+            support_y: their one-hot or real targets, ``[T, n, C]``.
+            query_x: the inputs that each draw is joint over, ``[T, m, *input]``.
+            count: the number of draws.
+            generator: the source of randomness; by default torch's own.
+        """
+        support, query = self._embed(support_x, support_y, query_x)
+        units = self._standardizer()
+        y, mean = self._centred(units.targets(support_y) if units else support_y)
+        draws = mean + self.head.sample(support, y, query, count, generator)
+        return units.restore(draws) if units else draws
 
     def _centred(self, y: Tensor) -> tuple[Tensor, Tensor | float]:
         """The targets less their prior mean, and that mean. For classes it follows from the way."""

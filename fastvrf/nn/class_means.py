@@ -11,8 +11,12 @@ from fastvrf.ops.solve import krr_solve
 SPAN_RIDGE = 1e-3  # of the means' squared spread; centred means are always one short of full rank
 
 
-def class_means(x: Tensor, y: Tensor) -> Tensor:
+def class_means(x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
     """``[..., C, d]``, from points and one-hot targets. A class with no points gets zeros."""
+    if weights is not None:
+        y = y * weights[..., None]
+        totals = y.sum(-2)[..., None]
+        return y.mT @ x / totals.where(totals != 0, 1)
     return y.mT @ x / y.sum(-2)[..., None].clamp(min=1)
 
 
@@ -24,9 +28,11 @@ def attend(query: Tensor, keys: Tensor, present: Tensor | None) -> Tensor:
     return scores.softmax(-1).to(keys.dtype) @ keys
 
 
-def span_factors(x: Tensor, y: Tensor, backend: str | None) -> tuple[Tensor, Tensor]:
+def span_factors(
+    x: Tensor, y: Tensor, weights: Tensor | None, backend: str | None
+) -> tuple[Tensor, Tensor]:
     """A, ``[..., d, C]``, and B, ``[..., C, d]``: A B projects on the class means' differences."""
-    means, present = class_means(widened(x), widened(y)), (y.sum(-2) > 0)[..., None]
+    means, present = class_means(widened(x), widened(y), weights), (y.sum(-2) > 0)[..., None]
     classes = present.sum(-2, keepdim=True).clamp(min=1)
     centred = (means - means.sum(-2, keepdim=True) / classes) * present
     ridge = SPAN_RIDGE * centred.square().sum((-2, -1)) / classes[..., 0, 0] + 1e-12

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from fastvrf.nn.arguments import log_of_positive
 from fastvrf.nn.learned_covariances import Choice, learned
-from fastvrf.ops.exact.gp import gp_log_marginal, gp_predict
+from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal, gp_predict
 
 NOISE_FLOOR = 1e-4
 JITTER = 1e-6  # a learned noise can fall below the rounding of a large float32 gram
@@ -21,9 +21,9 @@ class GPHead(nn.Module):
 
     Args:
         covariance: the kernel function, which is given the features over √d and gets a learned
-            scale. One of ``"rbf"``, ``"matern"``, ``"matern-1.5"``, ``"linear"``, ``"poly1"``,
-            ``"poly2"``, ``"cossim"`` and ``"spectral"``, or your own ``k(x, x2)``, which may be a
-            module with parameters.
+            scale. One of ``"rbf"``, ``"matern"``, ``"matern-1.5"``, ``"matern-0.5"``,
+            ``"linear"``, ``"poly1"``, ``"poly2"``, ``"cossim"`` and ``"spectral"``, or your own
+            ``k(x, x2)``, which may be a module with parameters.
         noise_variance: fixed, or None to learn it.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
         width: d, the number of features, which ``"spectral"`` needs.
@@ -58,7 +58,12 @@ class GPHead(nn.Module):
         return self.fixed_noise or NOISE_FLOOR + F.softplus(self.raw_noise)
 
     def forward(
-        self, x: Tensor, y: Tensor, query: Tensor, variance: str | None = None
+        self,
+        x: Tensor,
+        y: Tensor,
+        query: Tensor,
+        variance: str | None = None,
+        sample_weight: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """The posterior mean, ``[..., m, C]``, and the latent variance or None.
 
@@ -67,24 +72,53 @@ class GPHead(nn.Module):
             y: its targets, ``[..., n, C]``.
             query: the queries' features, ``[..., m, d]``.
             variance: ``"diagonal"`` for ``[..., m]``, ``"full"`` for ``[..., m, m]``, or None.
+            sample_weight: ``[..., n]``, ≥ 0. It divides a support point's noise; 0 masks the point.
         """
         with torch.autocast(x.device.type, enabled=False):
             task = _points(x, y), y, _points(query, y)
-            return gp_predict(self.covariance(), *task, variance=variance, **self._solving())
+            return gp_predict(
+                self.covariance(), *task, variance=variance, **self._solving(sample_weight)
+            )
 
-    def log_marginal(self, x: Tensor, y: Tensor) -> Tensor:
+    def sample(
+        self,
+        x: Tensor,
+        y: Tensor,
+        query: Tensor,
+        count: int,
+        generator: torch.Generator | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        """Draws of the latent function, each joint over the queries: ``[count, ..., m, C]``.
+
+        Args:
+            x: the support's features, ``[..., n, d]``.
+            y: its targets, ``[..., n, C]``.
+            query: the queries' features, ``[..., m, d]``.
+            count: the number of draws.
+            generator: the source of randomness; by default torch's own.
+            sample_weight: ``[..., n]``, ≥ 0. It divides a support point's noise; 0 masks the point.
+        """
+        with torch.autocast(x.device.type, enabled=False):
+            posterior = gp_fit(self.covariance(), _points(x, y), y, **self._solving(sample_weight))
+            return posterior.sample(_points(query, y), count, generator)
+
+    def log_marginal(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
         """log p(y | x) of each task, ``[...]``.
 
         Args:
             x: the features of its points, ``[..., n, d]``.
             y: their targets, ``[..., n, C]``.
+            sample_weight: ``[..., n]``, ≥ 0. It divides a support point's noise; 0 masks the point.
         """
         with torch.autocast(x.device.type, enabled=False):
-            return gp_log_marginal(self.covariance(), _points(x, y), y, **self._solving())
+            solving = self._solving(sample_weight)
+            return gp_log_marginal(self.covariance(), _points(x, y), y, **solving)
 
-    def _solving(self) -> dict[str, Any]:
+    def _solving(self, sample_weight: Tensor | None) -> dict[str, Any]:
         return {
             "noise_variance": self.noise_variance,
+            "sample_weight": sample_weight,
             "jitter": 0.0 if self.fixed_noise else JITTER,
             "check": not self.training,  # in training, a failed task shows as a NaN loss
             "backend": self.backend,

@@ -74,6 +74,7 @@ COVARIANCES: dict[str, Callable[[int], nn.Module]] = {  # each is built from the
     "cossim": lambda width: LearnedFormula(Cosine),
     "linear": lambda width: LearnedFormula(Linear),
     "matern": lambda width: LearnedFormula(Matern, lengthscale=(1,)),
+    "matern-0.5": lambda width: LearnedFormula(partial(Matern, nu=0.5), lengthscale=(1,)),
     "matern-1.5": lambda width: LearnedFormula(partial(Matern, nu=1.5), lengthscale=(1,)),
     "poly1": lambda width: LearnedFormula(partial(Polynomial, 1), offset=()),
     "poly2": lambda width: LearnedFormula(partial(Polynomial, 2), offset=()),

@@ -73,7 +73,14 @@ class RidgeHead(RidgeRegression):
             )
         self.features = features
 
-    def forward(self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        y: Tensor,
+        query: Tensor,
+        mask: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
         """Predictions, ``[..., m, C]``.
 
         Args:
@@ -81,9 +88,11 @@ class RidgeHead(RidgeRegression):
             y: their targets, ``[..., n, C]``.
             query: the points to predict at, ``[..., m, d]``.
             mask: ``[..., n]``, true for real support points. Padding may hold anything.
+            sample_weight: ``[..., n]``, ≥ 0. It divides a support point's ridge; 0 masks the point.
         """
         features = self.features
         options = features._options() | self._solving()
+        options["sample_weight"] = sample_weight
         fitted = rff_krr(x, y, query, features.omega, features.bias, mask=mask, **options)
         return self._scaled(fitted)
 

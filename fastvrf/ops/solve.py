@@ -19,6 +19,7 @@ def krr_solve(
     ridge: Tensor | float,
     *,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
     backend: str | None = None,
@@ -29,8 +30,10 @@ def krr_solve(
     Args:
         gram: ``[..., n, n]``. Only its lower triangle is read, and its gradient is symmetric.
         y: targets, ``[..., n, C]``.
-        ridge: a number ≥ 0, or a tensor with one value per task.
+        ridge: a number ≥ 0, or a tensor with one value per task. ``krr_path`` takes several.
         mask: ``[..., n]``, true for real points. Padding may hold anything; its rows of α are 0.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's ridge: 2 equals a repeated row, and
+            0 a masked one.
         jitter: if positive, a task that fails is tried again with this multiple of its mean
             diagonal added, then 10 times as much, up to 10,000 times.
         check: raise if a task fails. Otherwise its results are NaN, and nothing is read from the
@@ -48,7 +51,7 @@ def krr_solve(
         >>> krr_solve(3 * torch.eye(2), torch.tensor([[4.0], [8.0]]), 1.0).tolist()
         [[1.0], [2.0]]
     """
-    tensors = {"gram": gram, "y": y, **arguments.system(gram, ridge, mask)}
+    tensors = {"gram": gram, "y": y, **arguments.system(gram, ridge, mask, sample_weight)}
     jitter = arguments.number("jitter", jitter)
     return apply(_SOLVE, tensors, backend, precision, None, jitter, check)[0]
 
@@ -59,6 +62,7 @@ def krr_solve_ex(
     ridge: Tensor | float,
     *,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     backend: str | None = None,
     precision: str = "full",
@@ -70,6 +74,8 @@ def krr_solve_ex(
         y: targets, ``[..., n, C]``.
         ridge: a number ≥ 0, or a tensor with one value per task.
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's ridge: 2 equals a repeated row, and
+            0 a masked one.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
         precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
@@ -84,25 +90,26 @@ def krr_solve_ex(
         >>> krr_solve_ex(grams, torch.ones(2, 1), 0.1).info.tolist()
         [0, 1]
     """
-    tensors = {"gram": gram, "y": y, **arguments.system(gram, ridge, mask)}
+    tensors = {"gram": gram, "y": y, **arguments.system(gram, ridge, mask, sample_weight)}
     jitter = arguments.number("jitter", jitter)
     return KrrSolution(*apply(_SOLVE_EX, tensors, backend, precision, None, jitter, every=True)[:4])
 
 
-def solve(call: Call, gram: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
-    """Solve the call's systems, add the results that it needs, and return alpha.
-
-    The results are in the call's dtype, even if the gram and y are in a wider one.
-    """
-    keep, ridge, dtype = "factor" in call.needs, call["ridge"], call.layout.dtype
-    wider = gram.dtype != dtype
-    ridge = ridge.to(gram.dtype) if wider else ridge
-    solution = call.backend.solve(gram, y, ridge, mask, call.options.jitter, keep)
-    if wider:
-        solution = Solution._make(
-            t if t is None or t is solution.info else t.to(dtype) for t in solution
-        )
-    return add_solution(call, solution)
+def solve(call: Call, gram: Tensor) -> Solution:
+    """Solve with A = gram + ridge W⁻¹, and add the results that the call needs."""
+    y, weights = call["y"], call.get("sample_weight")
+    system = call["ridge"], call.get("mask"), call.options.jitter, "factor" in call.needs
+    if weights is None:
+        solution = call.backend.solve(gram, y, *system)
+    else:  # √W A √W has one ridge for all points
+        roots = weights.sqrt()[..., None]
+        solution = call.backend.solve((gram * roots).mul_(roots.mT), y * roots, *system)
+        solution.alpha.mul_(roots)
+        solution.logdet.sub_(weights.log().sum(1))
+        if solution.factor is not None:
+            solution.factor.div_(roots)
+    add_solution(call, solution)
+    return solution
 
 
 def add_solution(call: Call, solution: Solution) -> Tensor:
@@ -111,27 +118,52 @@ def add_solution(call: Call, solution: Solution) -> Tensor:
     return solution.alpha
 
 
+def wants_noise(call: Call) -> bool:
+    return "ridge" in call.needs or "sample_weight" in call.needs
+
+
+def add_noise_grad(call: Call, diagonal: Tensor) -> None:
+    """Add the gradients that follow from that of A's diagonal, ``[T, n]``, through ridge / w."""
+    if (weights := call.get("sample_weight")) is not None:
+        diagonal = diagonal / weights
+        ridge = (call["ridge"] + call["jitter"])[:, None]
+        call.add("sample_weight", (diagonal / weights).mul_(ridge).neg_())
+    call.add("ridge", diagonal.sum(1))
+
+
 def _forward(call: Call) -> None:
-    solve(call, call["gram"], call["y"], call.get("mask"))
+    solve(call, call["gram"])
 
 
 def _backward(call: Call) -> None:
-    alpha, factor = call["alpha"], call["factor"]
-    terms = []  # of the gradient of gram + ridge I
+    alpha, factor, noise = call["alpha"], call["factor"], wants_noise(call)
+    terms = []  # of the gradient of A
+    if "logdet.grad" in call.tensors and ("gram" in call.needs or noise):
+        diagonal = torch.diag_embed(call["logdet.grad"][:, None].expand(alpha.shape[:2]))
+        terms.append(call.backend.substitute(factor, call.real_rows(diagonal)))
+    if "factor.grad" in call.tensors and ("gram" in call.needs or noise):
+        terms.append(_through_factor(call))
+    for term in terms if noise else ():
+        add_noise_grad(call, term.diagonal(dim1=1, dim2=2))
     if "alpha.grad" in call.tensors:
         beta = call.backend.substitute(factor, call.real_rows(call["alpha.grad"]))
         call.add("y", beta)
-        if "ridge" in call.needs:
-            call.add("ridge", -(alpha * beta).sum((1, 2)))
+        if noise:
+            add_noise_grad(call, (alpha * beta).sum(2).neg_())
         if "gram" in call.needs:
             terms.append(call.inner(-beta, alpha))
-    if "logdet.grad" in call.tensors and ("gram" in call.needs or "ridge" in call.needs):
-        diagonal = torch.diag_embed(call["logdet.grad"][:, None].expand(alpha.shape[:2]))
-        terms.append(call.backend.substitute(factor, call.real_rows(diagonal)))
-        call.add("ridge", terms[-1].diagonal(dim1=1, dim2=2).sum(1))
     if "gram" in call.needs:
         total = sum(terms[1:], terms[0])
         call.add("gram", (total + total.mT).mul_(0.5))
+
+
+def _through_factor(call: Call) -> Tensor:
+    """L⁻ᵀ Pᵀ L⁻¹, where P is the lower triangle of Lᵀ L′, with its diagonal halved."""
+    upper = call["factor"].mT
+    lower = call.inner(upper, call["factor.grad"].tril().mT).tril_()
+    lower.diagonal(dim1=1, dim2=2).mul_(0.5)
+    half = call.backend.solve_triangular(upper, call.real_rows(lower), upper=True)
+    return call.backend.solve_triangular(upper, call.real_rows(half.mT), upper=True)
 
 
 _SOLVE = Operator(
@@ -155,4 +187,14 @@ _SOLVE_EX = Operator(
     reports=("info", "jitter"),
     saved=("alpha", "factor", "jitter"),
     rewriter=folding(y="C"),
+)
+FACTOR = Operator(
+    "krr_factor",
+    reference.krr_factor,
+    ("jitter", "check"),
+    _forward,
+    _backward,
+    outputs=("alpha", "logdet", "factor"),
+    reports=("info", "jitter"),
+    saved=("alpha", "factor", "jitter"),
 )

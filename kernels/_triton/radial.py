@@ -65,7 +65,11 @@ class Points(NamedTuple):
 @triton.jit
 def profile(square: tl.tensor, FORMULA: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """k, and its derivative by the squared distance."""
-    if FORMULA == "matern32":
+    if FORMULA == "matern12":
+        s = tl.sqrt(square)
+        value = tl.exp(-s)
+        slope = tl.where(s == 0.0, 0.0, -0.5) * value / tl.where(s == 0.0, 1.0, s)
+    elif FORMULA == "matern32":
         s = tl.sqrt(3.0 * square)
         decay = tl.exp(-s)
         value, slope = (1.0 + s) * decay, -1.5 * decay

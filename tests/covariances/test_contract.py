@@ -181,7 +181,7 @@ def test_a_users_function_escapes_autocast():
         (lambda: RBF(math.nan), ValueError, "lengthscale is nan"),
         (lambda: RBF([1.0, 2.0]), TypeError, "lengthscale is of type list"),
         (lambda: RBF(torch.ones(2)), ValueError, r"lengthscale has width 2 .* \[\.\.\., 3\]"),
-        (lambda: Matern(1.0, nu=0.5), ValueError, "nu is 0.5"),
+        (lambda: Matern(1.0, nu=3.5), ValueError, "nu is 3.5"),
         (lambda: Matern(1.0, nu=torch.tensor(1.5)), ValueError, "nu is tensor"),
         (lambda: Polynomial(2.5, 1.0), TypeError, "degree is of type float"),
         (lambda: Polynomial(0, 1.0), ValueError, "degree is 0"),

@@ -44,6 +44,7 @@ SCIKIT_LEARN = {
     "cosine": (Cosine(), lambda k: k.PairwiseKernel(metric="cosine")),
     "polynomial": (Polynomial(3, 0.25), lambda k: k.DotProduct(0.5) ** 3),
     "rbf": (RBF(EACH), lambda k: k.RBF(LENGTHS)),
+    "matern12": (Matern(EACH, nu=0.5), lambda k: k.Matern(LENGTHS, nu=0.5)),
     "matern32": (Matern(1.3, nu=1.5), lambda k: k.Matern(1.3, nu=1.5)),
     "matern52": (Matern(EACH), lambda k: k.Matern(LENGTHS, nu=2.5)),
     "combined": (

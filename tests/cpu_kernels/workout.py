@@ -87,7 +87,7 @@ def workout(cases):
     for dtype, sizes, name, cross in itertools.product(
         DTYPES,
         EXACT_SHAPES.values(),
-        ("gram_gaussian_spectrum", "gram_matern32", "gram_spectral_mixture"),
+        ("gram_gaussian_spectrum", "gram_matern12", "gram_matern32", "gram_spectral_mixture"),
         (False, True),
     ):
         make = functools.partial(problem, name, sizes, dtype, cross=cross)

@@ -36,7 +36,7 @@ def inputs(name: str, sizes: Sizes, seed: int = 0, device: str = MACHINE.device)
 def run(name: str, tensors: dict[str, Tensor], check: bool = False) -> dict[str, Tensor]:
     """Values and gradients. Nothing here copies to or from the device."""
     options = {"jitter": 1e-6} if name in SOLVERS else {}
-    if name in SOLVERS and name != "krr_solve_ex":
+    if name in (*SOLVERS, "krr_path") and name != "krr_solve_ex":
         options["check"] = check
     return evaluate(name, tensors, cotangent=torch.ones_like, backend=MACHINE.backend, **options)
 

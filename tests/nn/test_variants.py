@@ -145,7 +145,7 @@ def test_the_attention_prior_weighs_class_means_by_their_l1_distance():
 
 def test_focus_keeps_the_differences_of_class_means_and_drops_the_rest():
     means = torch.eye(6).double()[:3] + 5
-    onto, back = span_factors(means, torch.eye(3).double(), None)
+    onto, back = span_factors(means, torch.eye(3).double(), None, None)
     difference, others = means[0] - means[2], torch.cat([torch.eye(6)[3:], torch.ones(1, 6)])
     torch.testing.assert_close(difference @ onto @ back, difference, atol=2e-3, rtol=0)
     assert (others.double() @ onto @ back).abs().max() < 1e-9

@@ -36,6 +36,8 @@ def pytest_collection_modifyitems(items):
         repeated = PROCESSES if item.path.name == "test_layouts.py" else ()  # made of the others
         if WIRING & {item.path.name, item.originalname}:
             repeated = COVARIANCES
+        if item.path.name != "test_accuracy.py":
+            repeated = (*repeated, "gp_fit", "krr_path")
         row_by_row = "smallest_parts" in item.originalname and case["sizes"].n > 100
         if item.path.name in (
             "test_hadamard.py",

@@ -19,20 +19,23 @@ COVARIANCES = {
     "gram_linear": Linear,
     "gram_cosine": Cosine,
     "gram_rbf": lambda lengthscale: RBF(lengthscale),
+    "gram_matern12": lambda lengthscale: Matern(lengthscale, nu=0.5),
     "gram_matern32": lambda lengthscale: Matern(lengthscale, nu=1.5),
     "gram_matern52": lambda lengthscale: Matern(lengthscale),
     "gram_gaussian_spectrum": GaussianSpectrum,
     "gram_spectral_mixture": SpectralMixture,
     "gp_log_marginal": lambda scale, lengthscale: scale * Matern(lengthscale),
+    "gp_fit": lambda scale, lengthscale: scale * Matern(lengthscale, nu=1.5),
     "gp_predict": lambda scale, lengthscale: scale * RBF(lengthscale),
 }
 # A new operator joins every suite by being registered. The processes are made of several.
-PROCESSES = ["gp_log_marginal", "gp_predict"]
-NAMES = sorted({*OPERATORS, *PROCESSES} - {"log_density"})
-SOLVERS = [name for name in NAMES if name in PROCESSES or "jitter" in OPERATORS[name].keywords]
+PROCESSES = ["gp_fit", "gp_log_marginal", "gp_predict"]
+STEPS = {"log_density", "krr_factor", "solve_lower", "solve_upper"}  # of those, and of krr_path
+NAMES = sorted({*OPERATORS, *PROCESSES, "krr_path"} - STEPS)
+SOLVERS = ["krr_solve", "krr_solve_ex", "rff_fit", "rff_krr", *PROCESSES]
 GRAMS = [name for name in NAMES if name.startswith("gram_")]
 # The processes take these through the same tests, or they differ from another in one formula.
-COVERED = {"gram_linear", "gram_rbf", "gram_matern32", "gram_matern52"}
+COVERED = {"gram_linear", "gram_rbf", "gram_matern12", "gram_matern32", "gram_matern52"}
 
 
 def each_of(names, covered=COVERED):
@@ -57,6 +60,7 @@ class Sizes(NamedTuple):
 
 
 SMALL = Sizes()
+OPTIONAL = ("mask", "sample_weight", "ridges")
 POSITIVE = {"std", "ridge", "noise_variance"}
 POSITIVE |= {f"covariance.{key}" for key in ("scale", "lengthscale", "std", "weights")}
 
@@ -86,7 +90,11 @@ def problem(
         sizes = sizes._replace(n=sizes.n + (sizes.n == 1), d=sizes.d + (sizes.d == 1))
     lengths = sizes._asdict() | {"l": sizes.d if gaussian else 1}
     lengths["F"] = sizes.D * features_per_basis(activation)
-    keys = [key for key in INPUTS if key in parameters and key != "mask" and (key != "x2" or cross)]
+    keys = [
+        key
+        for key in INPUTS
+        if key in parameters and key not in OPTIONAL and (key != "x2" or cross)
+    ]
     keys += ["mean", "std"] if gaussian and "omega" in keys else []
     tensors = {}
     for key in keys:
@@ -121,6 +129,12 @@ def ragged(tensors, padding=math.nan, seed=0):
     return tensors
 
 
+def weighted(tensors, seed=0):
+    """Adds random weights."""
+    y, generator = tensors["y"], torch.Generator().manual_seed(seed)
+    return tensors | {"sample_weight": torch.randn(y.shape[:-1], generator=generator).exp().to(y)}
+
+
 def structured(tensors, seed=0):
     """With the tensors of ``HadamardDraws`` in place of the dense draws."""
     tensors, generator = dict(tensors), torch.Generator().manual_seed(seed)
@@ -153,8 +167,20 @@ def call(name, tensors, module=fastvrf, **options):
         keys = [key for key in tensors if key.startswith("covariance.")]
         fields = {key.removeprefix("covariance."): arguments.pop(key) for key in keys}
         arguments["covariance"] = COVARIANCES[name](**fields)
+    if name == "krr_path":
+        arguments = {"ridges": [0.3, 1.0]} | arguments
     result = public(name, module)(**arguments, **options)
+    if name == "gp_fit":
+        return _asked(result, arguments)
     return (result,) if isinstance(result, torch.Tensor) else result[:2]  # the rest are reports
+
+
+def _asked(posterior, arguments):
+    """What ``gp_predict`` does not reach. Sums over the points do not depend on their padding."""
+    rows = {key: arguments[key] for key in ("mask", "sample_weight") if key in arguments}
+    posterior = posterior.update(arguments["x"] / 2, -arguments["y"], **rows)
+    mean, variance = posterior.leave_one_out()
+    return posterior.log_marginal(), mean.square().sum(-2), variance.sum(-1)
 
 
 def cotangent(output, seed=1):

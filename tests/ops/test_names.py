@@ -5,7 +5,7 @@ import torch
 
 from tests.ops.problems import NAMES, call, problem
 
-SINGLE = [name for name in NAMES if name != "gp_predict"]  # which shows as its parts
+SINGLE = [name for name in NAMES if name not in ("gp_fit", "gp_predict", "krr_path")]  # in parts
 
 
 def first_output(name, backend, gradients):
@@ -42,4 +42,4 @@ def test_without_gradients(name, backend):
 @pytest.mark.parametrize("gradients", [True, False])
 def test_a_posterior_shows_as_its_parts(backend, gradients):
     _, events = profiled(lambda: first_output("gp_predict", backend, gradients))
-    assert {"krr_solve", "gram_linear"} <= set(events)
+    assert {"krr_factor", "solve_lower", "gram_linear"} <= set(events)

@@ -13,6 +13,7 @@ from tests.ops.conftest import Target
 from tests.ops.problems import (
     GRAMS,
     NAMES,
+    STEPS,
     Sizes,
     assert_same,
     call,
@@ -172,7 +173,10 @@ def test_forward_mode_through_a_traced_graph_raises(cpu):
 
 @each_of(sorted(OPERATORS))
 def test_registered_operators_pass_opcheck(native, name):
-    tensors = inputs("krr_solve" if name == "log_density" else name, native, Sizes())
+    tensors = inputs("krr_solve" if name in STEPS else name, native, Sizes())
+    if name.startswith("solve_"):
+        gram, y, _ = moved(problem("krr_solve", dtype=torch.float64), native.device).values()
+        tensors = {"triangle": gram.tril(), "y": y}
     tensors = {
         key: t.nan_to_num().requires_grad_() if key != "mask" else t for key, t in tensors.items()
     }

@@ -81,7 +81,7 @@ def every_formula(backend) -> None:
         (torch.float64, "full", 100),
     ]:
         t = problem(Sizes(2, 7, d, 20, 1), dtype)
-        run_exact(backend, t, precision, ("rbf", "matern32", "matern52"))
+        run_exact(backend, t, precision, ("rbf", "matern12", "matern32", "matern52"))
 
 
 def every_block(backend) -> None:

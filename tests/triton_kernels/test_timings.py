@@ -71,8 +71,9 @@ def test_the_command_times_every_pass_and_the_default_follows(rehearsal, ran, si
     rehearsal |= {"rff_krr backward", "gram_spectral_mixture forward", "log_density forward"}
     assert main(["tune"]) == 0
     out, record = capsys.readouterr().out, cuda_timings.read(simulated, CPU, "full")
-    assert set(record) == {(name, backward) for name in OPERATORS for backward in (False, True)}
-    assert f"the faster in 3 of {2 * len(OPERATORS)} timed passes" in out
+    timed = OPERATORS.keys() - {"solve_lower", "solve_upper"}  # which are always torch's
+    assert set(record) == {(name, backward) for name in timed for backward in (False, True)}
+    assert f"the faster in 3 of {2 * len(timed)} timed passes" in out
     assert "rff_krr backward at T = 2, n = 5, d = 3, C = 2, m = 4, D = 12" in out
     assert str(cuda_timings.record_path(simulated, CPU, "full")) in out
     ran.clear()

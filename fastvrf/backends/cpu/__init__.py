@@ -172,6 +172,9 @@ class CpuBackend:
         self.kernels.substitute(y.shape[0], factor, y, alpha, torch.get_num_threads())
         return alpha
 
+    def solve_triangular(self, triangle: Tensor, y: Tensor, upper: bool) -> Tensor:
+        return torch.linalg.solve_triangular(triangle, y, upper=upper)
+
 
 def _module() -> ModuleType:
     module = native.load("cpu")

@@ -148,6 +148,10 @@ class CudaBackend:
     def substitute(self, factor: Tensor, y: Tensor) -> Tensor:
         return self.solver.substitute(factor, y)
 
+    def solve_triangular(self, triangle: Tensor, y: Tensor, upper: bool) -> Tensor:
+        """In float64, which escapes the TF32 flags even if they change before a replay."""
+        return torch.linalg.solve_triangular(triangle.double(), y.double(), upper=upper).to(y.dtype)
+
 
 def _why_no_card(device: torch.device | None) -> str | None:
     if torch.version.hip is not None:

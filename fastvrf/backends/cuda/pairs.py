@@ -12,7 +12,6 @@ from fastvrf.backends.interface import (
     RadialGradients,
     RadialGram,
 )
-from fastvrf.covariances.geometry import is_narrow
 
 
 class CudaPairs:
@@ -56,4 +55,4 @@ class CudaPairs:
 
     def _points(self, covariance: Radial) -> Points:
         _, scales, frequencies = covariance
-        return Points.of(self.x, self.x2, scales, frequencies, is_narrow(self.x))
+        return Points.of(self.x, self.x2, scales, frequencies, covariance.takes_differences(self.x))

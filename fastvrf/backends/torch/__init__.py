@@ -57,9 +57,13 @@ class TorchBackend:
         return linalg.solve(gram, y, ridge, mask, jitter, self.substitute)
 
     def substitute(self, factor: Tensor, y: Tensor) -> Tensor:
+        half = self.solve_triangular(factor, y, upper=False)
+        return self.solve_triangular(factor.mT, half, upper=True)
+
+    def solve_triangular(self, triangle: Tensor, y: Tensor, upper: bool) -> Tensor:
         if y.is_cpu or products.kept_bits(y) is None:  # LAPACK knows nothing of torch's flags
-            return linalg.substitute(factor, y)
-        return _refined(factor.mT, _refined(factor, y, upper=False), upper=True)
+            return torch.linalg.solve_triangular(triangle, y, upper=upper)
+        return _refined(triangle, y, upper)
 
     def _tile_numbers(self, like: Tensor) -> int:
         """A GPU's tiles are large, since each costs several launches."""

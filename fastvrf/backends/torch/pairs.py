@@ -18,7 +18,7 @@ from fastvrf.backends.interface import (
 from fastvrf.backends.torch.products import mirrored, product
 from fastvrf.backends.torch.tiles import even_slices, row_groups
 from fastvrf.covariances import geometry
-from fastvrf.covariances.geometry import both, centred, is_narrow
+from fastvrf.covariances.geometry import both, centred
 
 DECAY = -2 * math.pi**2
 
@@ -41,9 +41,9 @@ class TorchPairs:
     tile_numbers: int
 
     def radial(self, covariance: Radial, keep: bool) -> RadialGram:
-        formula, scales, frequencies = covariance
+        formula, _, frequencies = covariance
         x, x2 = self.x, self._others()
-        gram, slopes = _profile(formula, _squared_distances(x, x2, scales), keep)
+        gram, slopes = _profile(formula, _squared_distances(x, x2, covariance), keep)
         turns = None
         if frequencies is not None:
             waves = geometry.phases(x, x2, frequencies)
@@ -60,7 +60,7 @@ class TorchPairs:
         self, covariance: Radial, grad: Tensor, slopes: Tensor, turns: Tensor | None
     ) -> RadialGradients:
         x, x2, one_side = self.x, self._others(), _narrow_side
-        if not is_narrow(x):
+        if not covariance.takes_differences(x):
             (x, x2), one_side = centred(x, x2), _wide_side
         if self.x2 is None:
             grad = grad + grad.mT
@@ -117,8 +117,9 @@ class TorchPairs:
                 yield Block(tasks, rows, columns, lags, phases, decay.mul_(phases.cos().prod(2)))
 
 
-def _squared_distances(x: Tensor, x2: Tensor, scales: Tensor) -> Tensor:
-    if is_narrow(x):
+def _squared_distances(x: Tensor, x2: Tensor, covariance: Radial) -> Tensor:
+    scales = covariance.scales
+    if covariance.takes_differences(x):
         squares = x.new_zeros(*x.shape[:2], x2.shape[1])
         for p, lag in enumerate(geometry.lags(x, x2)):
             squares.addcmul_(lag.mul_(scales[:, p, None, None]), lag)
@@ -136,6 +137,10 @@ def _profile(formula: Formula, squares: Tensor, keep: bool) -> tuple[Tensor, Ten
     if formula == "rbf":
         gram = squares.mul_(-0.5).exp_()
         return gram, -0.5 * gram if keep else None
+    if formula == "matern12":
+        s = squares.sqrt_()
+        gram = s.neg().exp_()
+        return gram, (gram / s).mul_(-0.5).masked_fill_(s == 0, 0) if keep else None
     s = squares.mul_(3 if formula == "matern32" else 5).sqrt()
     decay = s.neg().exp_()
     linear = s.add_(1).mul_(decay)

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch import Tensor
 import fastvrf
 from fastvrf._accuracy import error_ratio
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Matern, SpectralMixture
+from fastvrf.reference import Posterior
 
 
 class Sizes(NamedTuple):
@@ -34,10 +35,12 @@ ARGUMENTS = {
     "rff_gram": ("x", "omega", "bias"),
     "krr_solve": ("gram", "y", "ridge"),
     "krr_solve_ex": ("gram", "y", "ridge"),
+    "krr_path": ("gram", "y", "ridge"),
     "rff_fit": ("x", "y", "omega", "bias", "ridge"),
     "rff_predict": ("query", "weights", "omega", "bias"),
     "rff_krr": ("x", "y", "query", "omega", "bias", "ridge"),
     "gram": ("covariance", "x"),
+    "gp_fit": ("covariance", "x", "y", "ridge"),
     "gp_log_marginal": ("covariance", "x", "y", "ridge"),
     "gp_predict": ("covariance", "x", "y", "query", "ridge"),
 }
@@ -118,6 +121,7 @@ def _other_grams(inputs: dict[str, Tensor], backend: str) -> list[Tensor]:
     x, mean, std = (inputs[name][..., :NARROW] for name in ("x", "mean", "std"))
     covariances = (
         RBF(std / 4),
+        Matern(std / 4, nu=0.5),
         Matern(std / 4, nu=1.5),
         GaussianSpectrum(mean, std),
         Cosine(),
@@ -136,7 +140,13 @@ def bind(operator: str, inputs: dict[str, Tensor]) -> Callable[..., Tensor | tup
         "covariance": Matern(inputs["std"]),
     }
     arguments = [given[name] for name in ARGUMENTS[operator]]
-    return partial(getattr(fastvrf, operator), *arguments)
+    return partial(_gp_fit if operator == "gp_fit" else getattr(fastvrf, operator), *arguments)
+
+
+def _gp_fit(covariance: Matern, x: Tensor, y: Tensor, noise: Tensor, **options: Any) -> Posterior:
+    """With the steps that ``gp_predict`` lacks."""
+    (x, more_x), (y, more_y) = x.chunk(2, 1), y.chunk(2, 1)
+    return fastvrf.gp_fit(covariance, x, y, noise, **options).update(more_x, more_y).leave_one_out()
 
 
 def inputs_of(sizes: Sizes, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:

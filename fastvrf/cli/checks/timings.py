@@ -16,7 +16,9 @@ from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli.checks import operators
 from fastvrf.cli.checks.operators import Sizes
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern
+from fastvrf.ops.engine.operator import OPERATORS
 from fastvrf.ops.engine.shapes import INPUTS
+from fastvrf.ops.factor import Solving, factored
 
 BACKENDS = ("cuda", "torch")
 WARM_UPS, ROUNDS = 3, 7  # the first calls compile, check and record
@@ -34,13 +36,15 @@ COVARIANCES: dict[str, Callable[[Tensor, Tensor], Any]] = {  # from a mean and a
     "gram_linear": lambda mean, std: Linear(),
     "gram_cosine": lambda mean, std: Cosine(),
     "gram_rbf": lambda mean, std: RBF(std),
+    "gram_matern12": lambda mean, std: Matern(std, nu=0.5),
     "gram_matern32": lambda mean, std: Matern(std, nu=1.5),
     "gram_matern52": lambda mean, std: Matern(std),
     "gram_gaussian_spectrum": GaussianSpectrum,
     "gram_spectral_mixture": operators.mixture,
 }
-ARGUMENTS = {name: own for name, own in operators.ARGUMENTS.items() if name[:3] in ("rff", "krr")}
-ARGUMENTS |= dict.fromkeys(COVARIANCES, ("x",)) | {"log_density": ("gram", "y", "ridge")}
+ARGUMENTS = {name: own for name, own in operators.ARGUMENTS.items() if name in OPERATORS}
+ARGUMENTS |= dict.fromkeys(COVARIANCES, ("x",))
+ARGUMENTS |= dict.fromkeys(["log_density", "krr_factor"], ("gram", "y", "ridge"))
 
 
 def take(
@@ -99,5 +103,8 @@ def _call(operator: str, inputs: dict[str, Tensor], **options: Any) -> Tensor:
     if operator == "log_density":  # a covariance that costs nothing leaves it alone
         system = inputs["x"], inputs["y"], inputs["ridge"]
         return fastvrf.gp_log_marginal(lambda x, x2: inputs["gram"], *system, **options)
+    if operator == "krr_factor":
+        system = {"ridge": inputs["ridge"]}
+        return factored(inputs["gram"], inputs["y"], system, Solving(**options)).alpha
     result = operators.bind(operator, inputs)(**options)
     return result if isinstance(result, Tensor) else result[0]

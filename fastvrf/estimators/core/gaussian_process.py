@@ -1,19 +1,19 @@
-"""A Gaussian process on a weighted support: solved once, then asked many times."""
+"""The exact Gaussian process on a weighted support: solved once, then asked many times."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastvrf import gram, krr_solve
+from fastvrf import gp_fit
 from fastvrf.covariances import RBF, Covariance, Matern
-from fastvrf.estimators.core.scaling import fit_scaling
+from fastvrf.estimators.core.scaling import Scaling, fit_scaling
 from fastvrf.estimators.core.support import Support
 
 MATERN_1_5 = "matern"  # as fitted models store it; everywhere else, that name means ν = 2.5
-COVARIANCES: dict[str, Callable[[float], Covariance]] = {
+COVARIANCES: dict[str, Callable[[Tensor | float], Covariance]] = {
     MATERN_1_5: partial(Matern, nu=1.5),
     "rbf": RBF,
 }
@@ -24,6 +24,14 @@ class Settings(NamedTuple):
     covariance: str
     bandwidth: float  # over the support's root-mean-square distance
     ridge: float  # the noise variance at weight 1, over the signal's
+    stretches: list[float] | None = None  # each column's lengthscale, over the bandwidth
+
+    def scaling_for(self, support: Support) -> Scaling:
+        name, factors = fit_scaling(self.scaling, support)
+        return Scaling(name, factors / factors.new_tensor(self.stretches or 1))
+
+    def kernel(self) -> Covariance:
+        return COVARIANCES[self.covariance](self.bandwidth)
 
 
 class Prediction(NamedTuple):
@@ -32,64 +40,45 @@ class Prediction(NamedTuple):
 
 
 class Process:
-    """Point i has the noise variance ridge / wᵢ.
-
-    With S = diag(√w) the system is A = S K S + ridge I, which has one ridge for all points.
-    """
+    """Point i has the noise variance ridge / wᵢ."""
 
     scheme = "leave-one-out"
 
     def __init__(self, support: Support, settings: Settings) -> None:
         self.support, self.settings = support, settings
-        self.scaling = fit_scaling(settings.scaling, support)
-        self.covariance = COVARIANCES[settings.covariance](settings.bandwidth)
-        self.points, self.root = self.scaling(support.points), support.weights.sqrt()[:, None]
-        self.prior_mean = support.prior_mean
-        residuals = self.root * (support.targets - self.prior_mean)
-        self.alpha = krr_solve(self._weighted_gram(), residuals, settings.ridge)
-        self.factor = None if support.has_classes else self._factorise()  # for the variance
+        self.scaling, self.prior_mean = settings.scaling_for(support), support.prior_mean
+        self.posterior = gp_fit(
+            settings.kernel(),
+            self.scaling(support.points),
+            support.targets - self.prior_mean,
+            settings.ridge,
+            sample_weight=None if support.weights.eq(1).all() else support.weights,
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "posterior" not in state:  # as release 0.1.0 pickled it
+            with torch.device("cpu"):
+                state = vars(Process(state["support"], state["settings"]))
+        vars(self).update(state)
 
     def mean(self, query: Tensor) -> Tensor:
-        return self.prior_mean + self._cross(query).T @ self.alpha
+        return self.prior_mean + self.posterior.predict(self.scaling(query), None).mean
 
     def predict(self, query: Tensor) -> Prediction:
-        """For real targets only."""
-        assert self.factor is not None
-        cross = self._cross(query)
-        white = torch.linalg.solve_triangular(self.factor, cross, upper=False)
-        variance = (1 - white.square_().sum(0)).clamp(min=0)
-        return Prediction(self.prior_mean + cross.T @ self.alpha, variance + self.settings.ridge)
+        mean, latent = self.posterior.predict(self.scaling(query))
+        assert latent is not None
+        return Prediction(self.prior_mean + mean, latent + self.settings.ridge)
 
     def hold_out(self) -> Prediction:
-        """One of each point's cᵢ rows from all other rows, in closed form.
-
-        With the leverage hᵢ = 1 − ridge (A⁻¹)ᵢᵢ, taking the row away divides both the fit's
-        residual there and its latent variance by 1 − hᵢ / cᵢ.
-        """
+        """One of each point's rows from all other rows: it is left out, and its others put back."""
         support, ridge = self.support, self.settings.ridge
-        slack = ridge * inverse_diagonal(self._factorise() if self.factor is None else self.factor)
-        growth = support.copies / (support.copies - 1 + slack)
-        residuals = ridge * self.alpha / self.root * growth[:, None]
-        latent = ridge * (1 - slack) / support.weights * growth
-        return Prediction(support.targets - residuals, latent + ridge / support.row_weights)
+        mean, latent = self.posterior.leave_one_out()
+        assert latent is not None
+        others = support.weights * (1 - 1 / support.copies) * latent
+        gain = others / (others + ridge)
+        mean = mean.add_(self.prior_mean).lerp_(support.targets, gain[:, None])
+        return Prediction(mean, latent * (1 - gain) + ridge / support.row_weights)
 
-    def _cross(self, query: Tensor) -> Tensor:
-        return gram(self.covariance, self.points, self.scaling(query)).mul_(self.root)
-
-    def _weighted_gram(self) -> Tensor:
-        return gram(self.covariance, self.points).mul_(self.root).mul_(self.root.T)
-
-    def _factorise(self) -> Tensor:
-        system = self._weighted_gram()
-        system.diagonal().add_(self.settings.ridge)
-        return torch.linalg.cholesky(system)
-
-
-def inverse_diagonal(factor: Tensor, block: int = 512) -> Tensor:
-    """Of (L Lᵀ)⁻¹: the squared lengths of L⁻¹'s columns. Skipping their zeros saves two thirds."""
-    lengths = []
-    for start in range(0, len(factor), block):
-        tail = factor[start:, start:]
-        units = torch.eye(len(tail), min(block, len(tail)), dtype=factor.dtype)
-        lengths.append(torch.linalg.solve_triangular(tail, units, upper=False).square().sum(0))
-    return torch.cat(lengths)
+    def keep_means_only(self) -> None:
+        """Free the n × n factor, which ``predict`` and ``hold_out`` need."""
+        self.posterior = self.posterior._for_means()

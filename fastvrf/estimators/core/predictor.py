@@ -12,14 +12,16 @@ from fastvrf.estimators.core.encoders import Encoder, RunEncoder
 from fastvrf.estimators.core.gaussian_process import Process
 from fastvrf.estimators.core.run_head import RunHead
 from fastvrf.estimators.core.search import Fixed, choose
-from fastvrf.estimators.core.support import Support
+from fastvrf.estimators.core.sparse_process import SparseProcess
+from fastvrf.estimators.core.support import MAX_EXACT, Support
 from fastvrf.methods.method import BayesianMethod
 
 BLOCK = 1024  # queries at a time, which bounds the memory of their gram
+Solver = Process | SparseProcess | RunHead
 
 
 class Predictor(NamedTuple):
-    solver: Process | RunHead
+    solver: Solver
     scale: Tensor  # the temperature, [1], or each output's spread, [C]
 
     def probabilities(self, features: Tensor) -> np.ndarray:
@@ -83,14 +85,18 @@ class Validation(NamedTuple):
 
 
 def fit_predictor(support: Support, encoder: Encoder, fixed: Fixed) -> tuple[Predictor, Validation]:
-    solver: Process | RunHead
     if isinstance(encoder, RunEncoder) and encoder.own_head:
-        solver, usual = RunHead(support, encoder), 1.0  # its logits were scaled in training
-    else:
-        solver = Process(support, choose(support, fixed))
-        usual = 0.4 * support.points.shape[1] ** -0.25  # scores draw together as the width grows
-    held_out = solver.hold_out()
+        return calibrated(RunHead(support, encoder))
+    kind = Process if len(support.y) <= MAX_EXACT else SparseProcess
+    return calibrated(kind(support, choose(support, fixed)))
+
+
+def calibrated(solver: Solver) -> tuple[Predictor, Validation]:
+    support, held_out = solver.support, solver.hold_out()
     if support.has_classes:
+        solver.keep_means_only()
+        # A head's logits were scaled in training. Other scores draw together as the width grows.
+        usual = 1.0 if isinstance(solver, RunHead) else 0.4 * support.points.shape[1] ** -0.25
         temperature = fit_temperature(held_out, support, usual)
         scale, best = support.weights.new_tensor([temperature]), held_out.mean.argmax(1)
     else:

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from fastvrf import gram
 from fastvrf.estimators.core.gaussian_process import COVARIANCES, MATERN_1_5, Settings
+from fastvrf.estimators.core.lengthscales import refine
 from fastvrf.estimators.core.scaling import SCALINGS, fit_scaling, improbability
 from fastvrf.estimators.core.support import Support
 
 SEARCHED = 500  # points at most: each candidate costs an eigendecomposition
+MANY = 10_000  # points, above which a quantity gets a lengthscale for each column
 EMBEDDING = 32  # the least width at which rows may be embeddings, whose length means little
 BANDWIDTHS = [2 ** (step / 2) for step in (-12, -10, -8, *range(-6, 7), 8, 10)]
 RIDGES = [10 ** (step / 2) for step in range(-12, 3)]
@@ -29,7 +31,10 @@ class Fixed(NamedTuple):
 
 def choose(support: Support, fixed: Fixed) -> Settings:
     costs = dict(_candidates(support, fixed))
-    return min(costs, key=costs.__getitem__)
+    settings = min(costs, key=costs.__getitem__)
+    if support.has_classes or fixed.bandwidth or len(support.y) <= MANY:
+        return settings
+    return refine(support, settings, fixed_ridge=bool(fixed.ridge))
 
 
 def _candidates(support: Support, fixed: Fixed) -> Iterator[tuple[Settings, float]]:

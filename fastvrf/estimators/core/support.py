@@ -9,14 +9,18 @@ from torch.nn import functional as F
 
 from fastvrf.errors import InputError
 
-MAX_EXAMPLES = 10_000  # fitting holds about three float64 matrices of this size squared
+MAX_EXACT = 16_384  # distinct examples: the exact process holds float64 matrices of this squared
+MAX_EXAMPLES = 1_000_000  # in one call, whose time grows by about a millisecond for each
+MAX_CLASSES = 16_384
+MAX_FOR_HEAD = 10_000  # a run's own head solves all of them again for each block of queries
 
 
 class Support(NamedTuple):
     points: Tensor  # float64 [n, d]
-    y: Tensor  # class numbers, int64 [n] in rising order, or real targets, float64 [n, C]
+    y: Tensor  # class numbers, int64 [n], or real targets, float64 [n, C]
     weights: Tensor  # float64 [n], positive, with a mean of 1
     counts: Tensor | None = None  # of each point's rows. Only fitting needs them: files lack them
+    sums: Tensor | None = None  # the weights as they were given; likewise
 
     @property
     def has_classes(self) -> bool:
@@ -39,6 +43,11 @@ class Support(NamedTuple):
     def copies(self) -> Tensor:
         """How many rows each point stands for, float64 ``[n]``."""
         return torch.ones_like(self.weights) if self.counts is None else self.counts
+
+    @property
+    def totals(self) -> Tensor:
+        """The weights on the scale of those that were given, float64 ``[n]``."""
+        return self.weights * self.copies.mean() if self.sums is None else self.sums
 
     @property
     def row_weights(self) -> Tensor:
@@ -65,9 +74,25 @@ class Support(NamedTuple):
         values = torch.where(_varies(values), values - values[0], 0)
         return self.average((values - self.average(values)).square())
 
+    def rows(self, rows: Tensor | slice) -> "Support":
+        """Some points, which keep their class numbers and their totals."""
+        return _of_totals(self.points[rows], self.y[rows], self.copies[rows], self.totals[rows])
+
+    def joined(self, other: "Support") -> "Support":
+        """With no merging of equal points."""
+        fields = ((part.points, part.y, part.copies, part.totals) for part in (self, other))
+        return _of_totals(*map(torch.cat, zip(*fields, strict=True)))
+
+    def renumbered(self, numbers: Tensor) -> "Support":
+        return self._replace(y=numbers[self.y])
+
     def take(self, rows: Tensor) -> "Support":
         y = self.y[rows].unique(return_inverse=True)[1] if self.has_classes else self.y[rows]
         return Support(self.points[rows], y, self.weights[rows] / self.weights[rows].mean())
+
+
+def _of_totals(points: Tensor, y: Tensor, counts: Tensor, totals: Tensor) -> Support:
+    return Support(points, y, totals / totals.mean(), counts, totals)
 
 
 def _varies(values: Tensor) -> Tensor:
@@ -93,10 +118,18 @@ def gather(points: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None)
     counts = sums if weights is None or not (weights % 1).any() else np.bincount(places.ravel())
     targets, features = torch.from_numpy(table).tensor_split([columns.shape[1]], 1)
     targets = targets[:, 0].long() if y.dtype.kind == "i" else targets.contiguous()
-    shares = torch.from_numpy(sums / sums.mean())
-    return Support(features.contiguous(), targets, shares, torch.from_numpy(counts).double())
+    copies, totals = torch.from_numpy(counts).double(), torch.from_numpy(sums)
+    return _of_totals(features.contiguous(), targets, copies, totals)
 
 
 def require_few(examples: int, name: object) -> None:
     if examples > MAX_EXAMPLES:
-        raise InputError(f"{name} has more than {MAX_EXAMPLES:,} examples, the limit; use fewer")
+        raise InputError(
+            f"{name} has more than {MAX_EXAMPLES:,} examples, the limit; use fewer, or "
+            "give an estimator the rest by partial_fit"
+        )
+
+
+def require_few_classes(classes: int) -> None:
+    if classes > MAX_CLASSES:
+        raise InputError(f"there are {classes:,} classes, and the limit is {MAX_CLASSES:,}")

@@ -94,7 +94,7 @@ def _read_rows(table: Table, columns: list[int], target: int) -> tuple[np.ndarra
     features, labels, rows = [], [], []
     for block in table.blocks():
         rows += block.rows.tolist()
-        require_few(len(rows), table.path)
+        _require_small(len(rows), len(columns), table.path)
         features.append(table.numbers(block, columns, "; --ignore leaves a column out"))
         labels += block.cells[:, target].tolist()
     if not rows:
@@ -112,6 +112,10 @@ def _require_small(rows: int, width: int, path: Path) -> None:
     require_few(rows, path)
     if width > MAX_WIDTH:
         raise InputError(f"{path} has {width:,} features, and the limit is {MAX_WIDTH:,}")
+    if rows * width > MAX_WIDTH**2:
+        raise InputError(
+            f"{path} has more than {MAX_WIDTH**2:,} numbers, the limit; use fewer rows"
+        )
 
 
 def _task(labels: list[str], path: Path) -> str:

@@ -18,6 +18,8 @@ from fastvrf.nn.metavrf.posterior import (
     kl_divergence,
 )
 from fastvrf.nn.metavrf.spectral_ridge import SpectralRidge
+from fastvrf.ops.engine import arguments
+from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.reference import _real_rows
 
 PRIORS = ("concat", "attention")
@@ -30,6 +32,7 @@ class _Task(NamedTuple):
     y: Tensor
     query: Tensor
     mask: Tensor | None
+    weights: Tensor | None  # [..., n], with 1 for padding
     pooled: Tensor  # [..., d]
 
 
@@ -126,7 +129,14 @@ class MetaVRFHead(SpectralRidge):
     def normalize(self, value: bool) -> None:
         self.normalise = value
 
-    def forward(self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        y: Tensor,
+        query: Tensor,
+        mask: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
         """Predictions, ``[..., m, C]``.
 
         Args:
@@ -134,13 +144,20 @@ class MetaVRFHead(SpectralRidge):
             y: its one-hot or real targets, ``[..., n, C]``.
             query: the queries' features, ``[..., m, d]``.
             mask: true for real support points, ``[..., n]``.
+            sample_weight: ``[..., n]``, ≥ 0. In predictions, 2 equals a repeated point and 0 a
+                masked one.
         """
         with _no_autocast(self.draws.device):
-            task = self._prepare(x, y, query, mask)
+            task = self._prepare(x, y, query, mask, sample_weight)
             return self._predict(task, self._infer(task))
 
     def forward_with_kl(
-        self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None = None
+        self,
+        x: Tensor,
+        y: Tensor,
+        query: Tensor,
+        mask: Tensor | None = None,
+        sample_weight: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The predictions, and the ELBO's KL(posterior ‖ prior) at each query.
 
@@ -149,12 +166,14 @@ class MetaVRFHead(SpectralRidge):
             y: its one-hot or real targets, ``[..., n, C]``.
             query: the queries' features, ``[..., m, d]``.
             mask: true for real support points, ``[..., n]``.
+            sample_weight: ``[..., n]``, ≥ 0. In predictions, 2 equals a repeated point and 0 a
+                masked one.
 
         Returns:
             ``[..., m, C]`` and ``[..., m]``.
         """
         with _no_autocast(self.draws.device):
-            task = self._prepare(x, y, query, mask)
+            task = self._prepare(x, y, query, mask, sample_weight)
             posterior = self._infer(task)
             predictions = self._predict(task, posterior)
             if self.prior is None:
@@ -170,15 +189,26 @@ class MetaVRFHead(SpectralRidge):
             f"resample={self.resample}, logits={self.log_scale is not None}{hadamard}"
         )
 
-    def _prepare(self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None) -> _Task:
+    def _prepare(
+        self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None, weights: Tensor | None
+    ) -> _Task:
         require_features(self.draws, x=x, query=query)
         require_tasks(x, y, query, mask)
         if self.mean is not None and y.shape[-1] != self.mean.out_features:
             raise ValueError(f"y has width {y.shape[-1]} but targets is {self.mean.out_features}")
+        if weights is not None:
+            rows = {"x": x, "y": y.to(x.dtype), "query": query} | arguments.rows(x, mask, weights)
+            layout_of(rows, ())
+            rows = arguments.absent_rows_masked(rows, check=not self.training)
+            mask, weights = rows["mask"], rows["sample_weight"].to(self.draws.dtype)
         x, y = self._features(_real_rows(x, mask)), _real_rows(y, mask).to(self.draws.dtype)
         points = x if self.pairs is None else _real_rows(self.pairs(x, y), mask)
         count = max(x.shape[-2], 1) if mask is None else mask.sum(-1, keepdim=True).clamp(min=1)
-        return _Task(x, y, self._features(query), mask, points.sum(-2) / count)
+        if weights is not None:
+            shares = _real_rows(weights[..., None], mask)
+            points, total = points * shares, shares.sum(-2)
+            count = total.where(total > 0, 1)
+        return _Task(x, y, self._features(query), mask, weights, points.sum(-2) / count)
 
     def _features(self, points: Tensor) -> Tensor:
         points = points.to(self.draws.dtype)
@@ -196,19 +226,19 @@ class MetaVRFHead(SpectralRidge):
             return task.pooled[..., None, :]
         if self.log_scale is None:  # regression has no classes: each point stands for itself
             return attend(task.query, task.x, task.mask)
-        return attend(task.query, class_means(task.x, task.y), task.y.sum(-2) > 0)
+        return attend(task.query, class_means(task.x, task.y, task.weights), task.y.sum(-2) > 0)
 
     def _predict(self, task: _Task, posterior: Gaussian) -> Tensor:
         # Bandwidth and focus map posterior and prior alike, so they do not enter their KL.
-        x, y, query, mask, _ = task
+        x, y, query, mask, weights, _ = task
         mean = posterior.mean * self.log_bandwidth.exp()
         std = (posterior.log_variance / 2 + self.log_bandwidth).exp()
         if self.log_off_span is not None:  # mapping the points spares building each task's bases
-            onto, back = span_factors(x, y, self.backend)
+            onto, back = span_factors(x, y, weights, self.backend)
             x, query = (torch.lerp(p @ onto @ back, p, self.log_off_span.exp()) for p in (x, query))
         if self.mean is None:
-            return self._scaled(self._regress(x, y, query, mask, mean, std))
-        fitted = self._regress(x, y - self.mean(x), query, mask, mean, std)
+            return self._scaled(self._regress(x, y, query, mask, weights, mean, std))
+        fitted = self._regress(x, y - self.mean(x), query, mask, weights, mean, std)
         return self._scaled(self.mean(query) + fitted)
 
 

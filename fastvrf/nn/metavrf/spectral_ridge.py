@@ -91,10 +91,19 @@ class SpectralRidge(RidgeRegression):
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def _regress(
-        self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None, mean: Tensor, std: Tensor
+        self,
+        x: Tensor,
+        y: Tensor,
+        query: Tensor,
+        mask: Tensor | None,
+        weights: Tensor | None,
+        mean: Tensor,
+        std: Tensor,
     ) -> Tensor:
         options: dict[str, Any] = {"backend": self.backend, "precision": self.precision}
-        solving: dict[str, Any] = options | self._solving() | {"mask": mask}
+        solving: dict[str, Any] = (
+            options | self._solving() | {"mask": mask, "sample_weight": weights}
+        )
         if self.bases == "exact":
             covariance = GaussianSpectrum(mean, std)
             alpha = krr_solve(gram(covariance, x, **options), y, **solving)

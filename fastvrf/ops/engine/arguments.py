@@ -1,6 +1,7 @@
 """Checks of the arguments that need not be tensors."""
 
 import math
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from fastvrf._activations import ACTIVATIONS
 from fastvrf._bases import Bases, GaussianBases, HadamardDraws
+from fastvrf._cholesky import without_absent
+from fastvrf._torch_compat import read_unless_zero
 from fastvrf.backends import select
 from fastvrf.ops.engine.gpu import BY_DEFAULT
 
@@ -31,9 +34,9 @@ def _zero_bias(draws: dict[str, Tensor], points: Tensor, activation: str) -> Any
             "bias is None, but cosines alone estimate a kernel only with a bias that is uniform "
             "on [0, 2π); pass one, or use activation='sincos'"
         )
-    rows, axis = (draws["omega"], 2) if "omega" in draws else (draws["lengths"], 1)
-    fit = isinstance(rows, Tensor) and not rows.is_nested and rows.dim() >= axis
-    return constant(points, 0.0, rows.shape[-axis] if fit else 1)
+    each, axis = (draws["omega"], 2) if "omega" in draws else (draws["lengths"], 1)
+    fit = isinstance(each, Tensor) and not each.is_nested and each.dim() >= axis
+    return constant(points, 0.0, each.shape[-axis] if fit else 1)
 
 
 def _draws(draws: Tensor | HadamardDraws, points: Tensor) -> dict[str, Tensor]:
@@ -49,12 +52,53 @@ def _draws(draws: Tensor | HadamardDraws, points: Tensor) -> dict[str, Tensor]:
 
 
 def system(
-    like: Tensor, ridge: Tensor | float, mask: Tensor | None, name: str = "ridge"
+    like: Tensor,
+    ridge: Tensor | float,
+    mask: Tensor | None,
+    sample_weight: Tensor | None,
+    name: str = "ridge",
 ) -> dict[str, Tensor]:
-    """The ridge, as a tensor, and the mask if there is one."""
+    """The ridge, as a tensor, and the mask and weights if there are any."""
     if not isinstance(ridge, Tensor):
         ridge = constant(like, number(name, ridge, "a number or a tensor"))
-    return {name: ridge} if mask is None else {name: ridge, "mask": mask}
+    return {name: ridge} | rows(like, mask, sample_weight)
+
+
+def ridges(like: Tensor, values: Tensor | Sequence[float]) -> Tensor:
+    """Several ridges, as a tensor ``[R]``."""
+    if not isinstance(values, Tensor):
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            kind = type(values).__name__
+            raise TypeError(f"ridges is of type {kind}; it must be a list of numbers or a tensor")
+        numbers = [number("one of the ridges", value) for value in values]
+        one = constant(like, 1.0)
+        values = one.new_tensor(numbers) if isinstance(one, Tensor) else torch.tensor(numbers)
+    if values.dim() != 1 or values.shape[0] == 0:
+        raise ValueError(f"ridges has shape {list(values.shape)}; it must be [R], with R ≥ 1")
+    return values
+
+
+def rows(like: Tensor, mask: Tensor | None, sample_weight: Tensor | None) -> dict[str, Tensor]:
+    """Those that are given. The weights may be counts."""
+    tensors = {} if mask is None else {"mask": mask}
+    if sample_weight is None:
+        return tensors
+    if isinstance(sample_weight, Tensor) and isinstance(one := constant(like, 1.0), Tensor):
+        whole = not (sample_weight.is_floating_point() or sample_weight.is_complex())
+        sample_weight = sample_weight.to(one.dtype) if whole else sample_weight
+    return tensors | {"sample_weight": sample_weight}
+
+
+def absent_rows_masked(tensors: dict[str, Tensor], check: bool) -> dict[str, Tensor]:
+    """Checked tensors as the passes take them: with weights comes a mask, and no weight is 0."""
+    mask, weights = without_absent(tensors.get("mask"), tensors.get("sample_weight"))
+    if mask is None or weights is None:
+        return tensors
+    if check and read_unless_zero(weights.isnan().any()):
+        raise ValueError(
+            "sample_weight has a negative or non-finite entry; each must be finite and ≥ 0"
+        )
+    return tensors | {"mask": mask, "sample_weight": weights}
 
 
 def constant(like: Any, value: float, *shape: int) -> Any:

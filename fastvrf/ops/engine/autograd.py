@@ -47,6 +47,9 @@ def apply(
     options = Options(chosen, precision, scale, jitter, activation)
     if layout.half:
         tensors = {name: t if name == "mask" else t.float() for name, t in tensors.items()}
+    if "sample_weight" in tensors:
+        tensors = arguments.absent_rows_masked(tensors, check)
+        layout = layout_of(tensors, (), activation)
     if route == "formula" or options.backend == "reference" or layout.empty:
         return operator.run_formula(tensors, options, check)
     rewriter = operator.rewriter
@@ -92,10 +95,19 @@ def _step_of_rewrite(
     )
 
 
-def layout_of(tensors: dict[str, Tensor], tasks: tuple[int, ...]) -> Layout:
+def layout_of(
+    tensors: dict[str, Tensor], tasks: tuple[int, ...], activation: str = "cos"
+) -> Layout:
     """The checks alone, for a function that is made of several operators."""
     direct = _route(tensors.values()) == "direct"
-    return shapes.remembered(tensors, tasks) if direct else shapes.check(tensors, tasks)
+    return (shapes.remembered if direct else shapes.check)(tensors, tasks, activation)
+
+
+def is_plain_eager(tensors: Collection[Tensor]) -> bool:
+    """Whether nothing traces, transforms or differentiates what is done with these tensors."""
+    if _route(tensors) != "direct":
+        return False
+    return not (torch.is_grad_enabled() and compat.any_requires_grad(*tensors))
 
 
 def _route(tensors: Collection[Tensor]) -> _Route:
@@ -203,7 +215,7 @@ def _differentiate_formula(
             for name, value in zip(operator.outputs, values, strict=False)
             if name in grads
         ]
-        if needs == ("y",) and list(grads) == ["logdet"]:  # the one pair with no path between them
+        if needs == ("y",) and grads.keys() <= {"logdet", "factor"}:  # which y has no path to
             return [torch.zeros_like(inputs["y"])]
         used = [pair for pair in used if pair[0].requires_grad] or used
         return torch.autograd.grad(

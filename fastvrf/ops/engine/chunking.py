@@ -137,6 +137,11 @@ class Call:
         """``[T, n, ...]`` with zeros for the masked points, whatever they held."""
         return torch.where(self["mask"][..., None], rows, 0) if "mask" in self.tensors else rows
 
+    def weighted_rows(self, rows: Tensor) -> Tensor:
+        """``real_rows``, each times the root of its weight."""
+        rows, weights = self.real_rows(rows), self.get("sample_weight")
+        return rows if weights is None else rows.mul_(weights.to(rows.dtype).sqrt()[..., None])
+
     def features(self, points: str, passes: int = 1) -> Features:
         x = self.real_rows(self["x"]) if points == "x" else self[points]
         scale, activation = self.options.scale_for(self.layout), self.options.activation

@@ -11,8 +11,8 @@ from fastvrf._activations import features_per_basis
 from fastvrf._bases import ROUNDS, padded_count
 
 # After the task dimensions: n support points, m queries, d input width, D bases, F features
-# (D, or 2 D with "sincos"), C outputs, Q components of a mixture, l lengthscales (1 or d), and k
-# the size of the system that is solved.
+# (D, or 2 D with "sincos"), C outputs, Q components of a mixture, l lengthscales (1 or d),
+# R ridges, and k the size of the system that is solved.
 # HadamardDraws come as signs and lengths in place of omega: S rounds, and D in whole blocks as P.
 INPUTS = {
     "x": "nd",
@@ -25,11 +25,14 @@ INPUTS = {
     "std": "d",
     "bias": "D",
     "gram": "nn",
+    "triangle": "nn",
     "y": "nC",
     "weights": "FC",
     "ridge": "",
     "noise_variance": "",
+    "ridges": "R",
     "mask": "n",
+    "sample_weight": "n",
     "covariance.scale": "",
     "covariance.offset": "",
     "covariance.constant": "",
@@ -69,7 +72,7 @@ _COMPUTED_IN = {
     torch.float32: torch.float32,
     torch.float64: torch.float64,
 }
-_PER_TASK = ("ridge", "noise_variance", "mask")
+_PER_TASK = ("ridge", "noise_variance", "mask", "sample_weight")
 describe = attrgetter("shape", "dtype", "device")
 _LAYOUTS: dict[tuple[Any, ...], "Layout"] = {}
 
@@ -252,7 +255,7 @@ def _check_structure(
 def _check_tasks(
     tensors: Mapping[str, Tensor], labels: dict[str, str], batch: tuple[int, ...]
 ) -> tuple[int, ...]:
-    """Broadcast the task dimensions. Ridge and mask come last, and may not enlarge them."""
+    """Broadcast the task dimensions. Ridge, mask and weights come last, and may not add any."""
     for name, tensor in tensors.items():
         tasks = tuple(tensor.shape[: tensor.dim() - len(INPUTS[name])])
         rank = max(len(batch), len(tasks))
@@ -260,10 +263,12 @@ def _check_tasks(
         pairs = list(zip(*padded, strict=True))
         if name in _PER_TASK:
             if rank > len(batch) or any(own != 1 and own != size for size, own in pairs):
-                each = "row" if name == "mask" else "value"
+                each = "row" if INPUTS[name] else "value"
+                path = ". For several ridges on one gram, use krr_path" * (name == "ridge")
                 raise ValueError(
                     f"{name} has shape {list(tensor.shape)} but the tasks have shape "
                     f"{list(batch)}; {name} must have one {each} for all tasks or one for each"
+                    f"{path}"
                 )
         elif any(own != 1 and size != 1 and own != size for size, own in pairs):
             raise ValueError(

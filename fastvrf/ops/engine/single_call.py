@@ -21,9 +21,8 @@ from fastvrf.ops.engine.chunking import (
 from fastvrf.ops.engine.shapes import POINTS, Layout
 
 Tensors = Mapping[str, Tensor]
-OPERATORS = frozenset(
-    ["rff_features", "rff_gram", "krr_solve", "krr_solve_ex", "rff_fit", "rff_predict", "rff_krr"]
-)
+OPERATORS = frozenset(["rff_features", "rff_gram", "rff_fit", "rff_predict", "rff_krr"])
+OPERATORS |= {"krr_solve", "krr_solve_ex", "krr_factor"}
 SMALL_GRADIENT = 1 << 17  # numbers in all tasks' gradients of the bases: quicker than stacking
 
 
@@ -75,7 +74,7 @@ def _has_backward(
 def _backend(tensors: Tensors, options: Options, layout: Layout) -> CpuBackend | None:
     """The back end, if it has whole passes and both of this problem's fit in half its workspace."""
     backend, sizes = BACKENDS[options.backend], layout.sizes
-    if not isinstance(backend, CpuBackend) or len(layout.batch) > 1:
+    if not isinstance(backend, CpuBackend) or len(layout.batch) > 1 or "sample_weight" in tensors:
         return None
     if "gram" in tensors:
         return backend

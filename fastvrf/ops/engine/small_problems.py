@@ -173,6 +173,6 @@ def draw(name: str, shape: torch.Size, generator: torch.Generator) -> Tensor:
             return normal / 5
         case "variances":
             return normal.sigmoid() / 30
-        case "std" | "ridge" | "lengthscale":
+        case "std" | "ridge" | "lengthscale" | "sample_weight":
             return normal.sigmoid() + 0.5
     return normal.sigmoid() if name == "covariance.weights" else normal

@@ -10,18 +10,16 @@ from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
 from fastvrf.ops.engine.rewrites import Rewrite, Run, Tensors, folding_pays
 from fastvrf.ops.engine.shapes import Layout
+from fastvrf.ops.solve import add_noise_grad, solve, wants_noise
 
 
 def _forward(call: Call) -> None:
-    y, mask, keep = call["y"], call.get("mask"), "factor" in call.needs
-    solution = call.backend.solve(call["gram"], y, call["ridge"], mask, call.options.jitter, keep)
-    for name, result in zip(solution._fields, solution, strict=True):
-        call.add(name, result)
-    call.add("density", _density(y, mask, solution.alpha, solution.logdet))
+    solution = solve(call, call["gram"])
+    call.add("density", density(call["y"], call.get("mask"), solution.alpha, solution.logdet))
 
 
-def _density(y: Tensor, mask: Tensor | None, alpha: Tensor, logdet: Tensor) -> Tensor:
-    """−(⟨y, α⟩ + C (log det A + n log 2π)) / 2, where A = gram + ridge I and α = A⁻¹ y."""
+def density(y: Tensor, mask: Tensor | None, alpha: Tensor, logdet: Tensor) -> Tensor:
+    """−(⟨y, α⟩ + C (log det A + n log 2π)) / 2, where A = gram + ridge W⁻¹ and α = A⁻¹ y."""
     points = y.shape[-2] if mask is None else mask.sum(-1, dtype=y.dtype)
     constant = logdet + points * math.log(math.tau)
     fit = ((y if mask is None else y.where(mask[..., None], 0)) * alpha).sum((-2, -1))
@@ -33,7 +31,7 @@ def _backward(call: Call) -> None:
     alpha, grad = call["alpha"], call["density.grad"][:, None, None]
     if "y" in call.needs:
         call.add("y", (alpha * grad).neg_())
-    if "gram" not in call.needs and "ridge" not in call.needs:
+    if "gram" not in call.needs and not wants_noise(call):
         return
     n = call.size("n")
     eye = torch.eye(n, dtype=alpha.dtype, device=alpha.device).expand(len(alpha), n, n)
@@ -41,8 +39,8 @@ def _backward(call: Call) -> None:
     twice = call.inner(alpha).sub_(inverse, alpha=call.size("C"))
     total = (twice + twice.mT).mul_(grad * 0.25)
     call.add("gram", total)
-    if "ridge" in call.needs:
-        call.add("ridge", total.diagonal(dim1=1, dim2=2).sum(1))
+    if wants_noise(call):
+        add_noise_grad(call, total.diagonal(dim1=1, dim2=2))
 
 
 def _rewriter(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | None:
@@ -53,7 +51,7 @@ def _rewriter(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite |
 
 def _by_solve(tensors: Tensors, run: Run) -> list[Tensor]:
     alpha, logdet, info, _ = run("krr_solve_ex", tensors)
-    return [_density(tensors["y"], tensors.get("mask"), alpha, logdet), info]
+    return [density(tensors["y"], tensors.get("mask"), alpha, logdet), info]
 
 
 LOG_DENSITY = Operator(

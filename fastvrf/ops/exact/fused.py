@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from fastvrf.backends.interface import Formula
 from fastvrf.covariances import (
     RBF,
     Cosine,
@@ -75,9 +76,8 @@ _OPERATORS: dict[type, Operator] = {
     ),
     SpectralMixture: _operator("spectral_mixture", SpectralMixture, stationary.MIXTURE),
 }
+_FORMULAS: dict[float, Formula] = {0.5: "matern12", 1.5: "matern32", 2.5: "matern52"}
 _MATERN = {
-    1.5: _operator(
-        "matern32", functools.partial(Matern, nu=1.5), stationary.radial("matern32"), "slopes"
-    ),
-    2.5: _operator("matern52", Matern, stationary.radial("matern52"), "slopes"),
+    nu: _operator(formula, functools.partial(Matern, nu=nu), stationary.radial(formula), "slopes")
+    for nu, formula in _FORMULAS.items()
 }

@@ -1,23 +1,63 @@
 """Gaussian-process regression with an exact covariance and a prior mean of zero."""
 
-import math
-from collections.abc import Callable
-from typing import Any
-
-import torch
 from torch import Tensor
 
-from fastvrf.backends import BACKENDS
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.density import LOG_DENSITY
-from fastvrf.ops.exact.fused import LINEAR
-from fastvrf.ops.solve import krr_solve
-from fastvrf.reference import Posterior, apart_from, without_padding
+from fastvrf.ops.exact.posterior import GaussianProcess, condition, require_variance
+from fastvrf.ops.factor import Solving
+from fastvrf.reference import Posterior, without_padding
 
-CROSS_GRAMS = 16  # matrices of a block's size that share the workspace
+
+def gp_fit(
+    covariance: CovarianceLike,
+    x: Tensor,
+    y: Tensor,
+    noise_variance: Tensor | float,
+    *,
+    mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    jitter: float = 0.0,
+    check: bool = True,
+    backend: str | None = None,
+    precision: str = "full",
+) -> GaussianProcess:
+    """Condition a Gaussian process on its support once, to predict and sample from it many times.
+
+    The posterior keeps the covariance's own tensors: after they change, fit again.
+
+    Args:
+        covariance: one from ``fastvrf.covariances``, or any callable ``k(x, x2)`` written in torch.
+        x: support points, ``[..., n, d]``.
+        y: their targets, ``[..., n, C]``.
+        noise_variance: a number ≥ 0, or a tensor with one value per task.
+        mask: ``[..., n]``, true for real support points. Padding may hold anything.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's noise variance; 0 masks the point.
+        jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
+        check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
+        backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
+        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+
+    Returns:
+        A posterior with the methods ``predict``, ``sample``, ``leave_one_out``, ``log_marginal``
+        and ``update``, all differentiable.
+
+    Example:
+        >>> from fastvrf.covariances import RBF
+        >>> x, query = torch.rand(30, 2), torch.rand(100, 2)
+        >>> posterior = gp_fit(RBF(0.3), x, x.sum(1, keepdim=True), 0.01)
+        >>> mean, variance = posterior.predict(query)
+        >>> posterior.update(query[:1], mean[:1]).sample(query, 16).shape
+        torch.Size([16, 100, 1])
+    """
+    solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
+    system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
+    covariance, t = _checked(covariance, {"x": x, "y": y} | system, solving)
+    t = {name: tensor.clone() for name, tensor in t.items()}  # the caller may reuse its buffers
+    return condition(covariance, t.pop("x"), t.pop("y"), t, solving)
 
 
 def gp_log_marginal(
@@ -27,6 +67,7 @@ def gp_log_marginal(
     noise_variance: Tensor | float,
     *,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
     backend: str | None = None,
@@ -42,6 +83,7 @@ def gp_log_marginal(
         y: their targets, ``[..., n, C]``.
         noise_variance: a number ≥ 0, or a tensor with one value per task.
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's noise variance; 0 masks the point.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
@@ -55,11 +97,11 @@ def gp_log_marginal(
         >>> gp_log_marginal(Matern(2.0), torch.randn(8, 25, 4), torch.randn(8, 25, 5), 0.1).shape
         torch.Size([8])
     """
-    options, jitter = (backend, precision), arguments.number("jitter", jitter)
-    covariance, t = _checked(covariance, {"x": x, "y": y}, noise_variance, mask, options)
-    prior = gram.evaluate(covariance, {"x": t["x"]}, *options)
-    system = {"gram": prior, "y": t["y"], **arguments.system(prior, t["noise_variance"], mask)}
-    return apply(LOG_DENSITY, system, *options, None, jitter, check)[0]
+    solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
+    system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
+    covariance, t = _checked(covariance, {"x": x, "y": y} | system, solving)
+    prior = gram.evaluate(covariance, {"x": t.pop("x")}, backend, precision)
+    return apply(LOG_DENSITY, {"gram": prior} | t, backend, precision, None, *solving[2:])[0]
 
 
 def gp_predict(
@@ -71,6 +113,7 @@ def gp_predict(
     *,
     variance: str | None = "diagonal",
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
     backend: str | None = None,
@@ -79,7 +122,8 @@ def gp_predict(
     """The posterior of the latent function at the queries. For new targets, add the noise variance.
 
     With A = k(x, x) + noise_variance I, the mean is k(query, x) A⁻¹ y, and the variance is
-    k(query, query) − k(query, x) A⁻¹ k(x, query), the same for every output.
+    k(query, query) − k(query, x) A⁻¹ k(x, query), the same for every output. To predict again
+    from the same support, use ``gp_fit``.
 
     Args:
         covariance: one from ``fastvrf.covariances``, or any callable ``k(x, x2)`` written in torch.
@@ -90,6 +134,7 @@ def gp_predict(
         variance: ``"diagonal"`` for each query's own, which is never negative; ``"full"`` for the
             covariance between queries; or None, which is cheapest.
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's noise variance; 0 masks the point.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
@@ -106,93 +151,21 @@ def gp_predict(
         >>> mean.tolist(), variance.tolist()
         ([[0.25], [0.0]], [0.75, 1.0])
     """
-    if not (variance is None or (isinstance(variance, str) and variance in ("diagonal", "full"))):
-        raise ValueError(f"variance is {variance!r}; it must be 'diagonal', 'full' or None")
-    options, jitter = (backend, precision), arguments.number("jitter", jitter)
-    points = {"x": x, "y": y, "query": query}
-    covariance, t = _checked(covariance, points, noise_variance, mask, options)
-    x, y, query, noise = t["x"], t["y"], t["query"], t["noise_variance"]
-    query = apart_from(x, query)
-    prior = gram.evaluate(covariance, {"x": x}, *options)
-    solve: dict[str, Any] = {"mask": mask, "jitter": jitter, "check": check}
-    solve |= {"backend": backend, "precision": precision}
-
-    def cross_gram(query: Tensor) -> Tensor:
-        cross = gram.evaluate(covariance, {"x": x, "x2": query}, *options)  # [..., n, m]
-        return cross if mask is None else torch.where(mask[..., None], cross, 0)
-
-    def posterior(query: Tensor) -> list[Tensor]:
-        cross = cross_gram(query)
-        if cross.dim() == 2 and noise.dim() == 0 and y.dim() > 2:  # only the means have tasks
-            alpha, beta = (krr_solve(prior, side, noise, **solve) for side in (y, cross))
-        else:
-            solved = krr_solve(prior, _side_by_side(y, cross), noise, **solve)
-            alpha, beta = solved.split([y.shape[-1], cross.shape[-1]], -1)
-        mean = _transposed_times(cross, alpha, options)
-        if variance == "diagonal":
-            spread = gram.evaluate_diagonal(covariance, query, cross.dim() - 2)
-            return [mean, (spread - (cross * beta).sum(-2)).expand(mean.shape[:-1]).clamp(min=0)]
-        spread = gram.evaluate(covariance, {"x": query}, *options)
-        spread = spread - _transposed_times(cross, beta, options)
-        return [mean, (spread + spread.mT).expand(*mean.shape[:-1], -1) / 2]
-
-    if variance == "full":
-        return Posterior(*posterior(query))
-    if variance == "diagonal":
-        return Posterior(*_by_blocks(posterior, query, prior))
-    if noise.dim():  # its tasks may be the queries' alone
-        y = torch.broadcast_tensors(y, noise[..., None, None])[0]
-    alpha = krr_solve(prior, y, noise, **solve)
-    [mean] = _by_blocks(
-        lambda block: [_transposed_times(cross_gram(block), alpha, options)], query, prior
-    )
-    return Posterior(mean, None)
-
-
-def _by_blocks(
-    work: Callable[[Tensor], list[Tensor]], query: Tensor, prior: Tensor
-) -> list[Tensor]:
-    """The means ``[..., m, C]`` and any variances ``[..., m]``, a block of queries at a time.
-
-    A block has at least n queries, so that to factor the prior again for each costs little.
-    """
-    n, m = prior.shape[-1], query.shape[-2]
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or m <= n:  # any m, in a graph
-        return work(query)
-    tasks = math.prod(torch.broadcast_shapes(prior.shape[:-2], query.shape[:-2]))
-    budget = BACKENDS["cpu" if query.is_cpu else "cuda"].workspace // CROSS_GRAMS
-    size = max(n, budget // max(1, tasks * (n + query.shape[-1]) * query.itemsize), 1)
-    if m <= size:
-        return work(query)
-    results: list[Tensor] = []
-    for start in range(0, m, size):
-        parts = work(query[..., start : start + size, :])
-        for index, (part, axis) in enumerate(zip(parts, (-2, -1), strict=False)):
-            if not start:  # one result: small ones among freed grams would keep those in use
-                results.append(part.new_empty(*part.shape[:axis], m, *part.shape[axis:][1:]))
-            results[index].narrow(axis, start, part.shape[axis]).copy_(part)
-    return results
+    require_variance(variance)
+    solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
+    system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
+    covariance, t = _checked(covariance, {"x": x, "y": y, "query": query} | system, solving)
+    x, y, query = t.pop("x"), t.pop("y"), t.pop("query")
+    return condition(covariance, x, y, t, solving)._predict(query, variance)
 
 
 def _checked(
-    covariance: CovarianceLike,
-    tensors: dict[str, Tensor],
-    noise_variance: Tensor | float,
-    mask: Tensor | None,
-    options: tuple[str | None, str],
+    covariance: CovarianceLike, tensors: dict[str, Tensor], solving: Solving
 ) -> tuple[CovarianceLike, dict[str, Tensor]]:
-    tensors |= arguments.system(tensors["x"], noise_variance, mask, "noise_variance")
-    covariance, tensors = gram.checked(covariance, tensors, *options)
-    return covariance, tensors | {"x": without_padding(tensors["x"], mask)}
-
-
-def _transposed_times(a: Tensor, b: Tensor, options: tuple[str | None, str]) -> Tensor:
-    """aᵀ b. Unlike ``torch.matmul``, it ignores autocast and the TF32 flags."""
-    return apply(LINEAR, {"x": a.mT, "x2": b.mT}, *options)[0]
-
-
-def _side_by_side(a: Tensor, b: Tensor) -> Tensor:
-    if a.shape[:-2] != b.shape[:-2]:
-        tasks = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        a, b = a.expand(*tasks, -1, -1), b.expand(*tasks, -1, -1)
-    return torch.cat([a, b], -1)
+    """The tensors as the solver takes them, with the noise variance as ``ridge``."""
+    covariance, tensors = gram.checked(covariance, tensors, solving.backend, solving.precision)
+    tensors = arguments.absent_rows_masked(tensors, solving.check)
+    tensors["x"] = without_padding(tensors["x"], tensors.get("mask"))
+    return covariance, {
+        "ridge" if name == "noise_variance" else name: t for name, t in tensors.items()
+    }

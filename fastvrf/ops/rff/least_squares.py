@@ -16,9 +16,9 @@ def solve_by_qr(call: Call) -> Solution:
     features, outputs, ridge = call.size("F"), call.size("C"), call["ridge"]
     z, y = (call["y"].new_zeros(call.size("T"), features, width) for width in (features, outputs))
     for part in call.cut("n", 4 * features + 2 * outputs + call.size("d")):
-        z, y = _fold(
-            call, z, y, part.real_rows(part.features("x").dense()), part.real_rows(part["y"])
-        )
+        more = part.features("x").dense(), part["y"]
+        z, y = _fold(call, z, y, *map(part.weighted_rows, more))
+        del more
     usual = call.backend.solve(
         call.inner(z.mT), call.inner(z.mT, y.mT), ridge, None, call.options.jitter, True
     )

@@ -72,7 +72,9 @@ def _system(tensors: Tensors) -> Tensors:
     y, ridge = tensors["y"], tensors["ridge"]
     per_task = [ridge[..., None, None]] if ridge.dim() else []
     per_task += [tensors["mask"][..., None]] if "mask" in tensors else []
-    return {"y": torch.broadcast_tensors(y, *per_task)[0]} | _only(tensors, "ridge", "mask")
+    return {"y": torch.broadcast_tensors(y, *per_task)[0]} | _only(
+        tensors, "ridge", "mask", "sample_weight"
+    )
 
 
 def _only(tensors: Tensors, *names: str) -> Tensors:

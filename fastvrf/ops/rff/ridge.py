@@ -12,7 +12,7 @@ from torch import Tensor
 from fastvrf import reference
 from fastvrf._bases import Bases
 from fastvrf._cholesky import needs_float64
-from fastvrf.backends.interface import Features
+from fastvrf.backends.interface import Features, Solution
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
 from fastvrf.ops.engine.chunking import Call
@@ -20,7 +20,7 @@ from fastvrf.ops.engine.operator import Operator
 from fastvrf.ops.engine.rewrites import Rewriter, folding
 from fastvrf.ops.rff import orders
 from fastvrf.ops.rff.least_squares import solve_by_qr
-from fastvrf.ops.solve import add_solution, solve
+from fastvrf.ops.solve import add_noise_grad, add_solution, solve, wants_noise
 
 
 def rff_fit(
@@ -33,6 +33,7 @@ def rff_fit(
     activation: str = "cos",
     scale: float | None = None,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
     backend: str | None = None,
@@ -54,6 +55,8 @@ def rff_fit(
             twice the number of bases; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's ridge: 2 equals a repeated row, and
+            0 a masked one.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
@@ -69,7 +72,8 @@ def rff_fit(
         torch.Size([512, 5])
     """
     tensors = {"x": x, "y": y}
-    tensors |= arguments.bases(omega, bias, x, activation) | arguments.system(x, ridge, mask)
+    tensors |= arguments.bases(omega, bias, x, activation)
+    tensors |= arguments.system(x, ridge, mask, sample_weight)
     scale, jitter = arguments.scale(scale), arguments.number("jitter", jitter)
     return apply(_FIT, tensors, backend, precision, scale, jitter, check, activation=activation)[0]
 
@@ -85,6 +89,7 @@ def rff_krr(
     activation: str = "cos",
     scale: float | None = None,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
     backend: str | None = None,
@@ -106,6 +111,8 @@ def rff_krr(
             twice the number of bases; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's ridge: 2 equals a repeated row, and
+            0 a masked one.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
@@ -122,7 +129,8 @@ def rff_krr(
         torch.Size([8, 75, 5])
     """
     tensors = {"x": x, "y": y, "query": query}
-    tensors |= arguments.bases(omega, bias, x, activation) | arguments.system(x, ridge, mask)
+    tensors |= arguments.bases(omega, bias, x, activation)
+    tensors |= arguments.system(x, ridge, mask, sample_weight)
     scale, jitter = arguments.scale(scale), arguments.number("jitter", jitter)
     return apply(_KRR, tensors, backend, precision, scale, jitter, check, activation=activation)[0]
 
@@ -159,7 +167,7 @@ def _dual_forward(call: Call, parts: list[Call]) -> None:
     """α = (z zᵀ + ridge I)⁻¹ y, and W = zᵀ α."""
     support = _support(parts, passes=2)
     gram = _total(parts, lambda part: support(part).gram(None))
-    alpha = solve(call, gram, call["y"], call.get("mask"))
+    alpha = solve(call, gram).alpha
     for part in parts:
         z = support(part)
         _use_weights(part, z.project(alpha), z)
@@ -182,7 +190,8 @@ def _dual_backward(call: Call, parts: list[Call]) -> None:
     assert alpha_grad is not None
     beta = call.backend.substitute(call["factor"], call.real_rows(alpha_grad))
     call.add("y", beta)
-    _add_ridge_grad(call, alpha, beta)
+    if wants_noise(call):
+        add_noise_grad(call, (alpha * beta).sum(2).neg_())
     if not through_support:
         return
     left = torch.cat([alpha, beta], 2).neg_()
@@ -205,25 +214,36 @@ def _primal_forward(call: Call, dtype: torch.dtype, words: int) -> None:
     moments = call["y"].new_zeros(call.size("T"), features, features, dtype=dtype)
     targets = call["y"].new_zeros(call.size("T"), features, call.size("C"), dtype=dtype)
     for part in call.cut("n", words * (2 * features + call.size("C")) + call.size("d")):
-        columns = part.real_rows(part.features("x").dense()).to(dtype).mT
+        columns = part.weighted_rows(part.features("x").dense().to(dtype)).mT
         moments += call.inner(columns)
-        targets += call.inner(columns, part.real_rows(part["y"]).to(dtype).mT)
+        targets += call.inner(columns, part.weighted_rows(part["y"].to(dtype)).mT)
         del columns
-    _use_weights(call, solve(call, moments, targets, None))
+    ridge, keep = call["ridge"].to(dtype), "factor" in call.needs
+    solution = call.backend.solve(moments, targets, ridge, None, call.options.jitter, keep)
+    if words > 1:
+        solution = Solution._make(
+            t if t is None or t is solution.info else t.to(call.layout.dtype) for t in solution
+        )
+    _use_weights(call, add_solution(call, solution))
 
 
 def _primal_backward(call: Call) -> None:
     """With V = (zᵀ z + ridge I)⁻¹ W', the gradient of z is (y − z W) Vᵀ − z V Wᵀ."""
     weights, outputs = call["alpha"], call.size("C")
     adjoint = call.backend.substitute(call["factor"], _weights_grad(call, weights))
-    _add_ridge_grad(call, weights, adjoint)
-    if not (any(call.wants("x")) or "y" in call.needs):
+    if "ridge" in call.needs:
+        call.add("ridge", (weights * adjoint).sum((1, 2)).neg_())
+    if not (any(call.wants("x")) or "y" in call.needs or "sample_weight" in call.needs):
         return
     both, right = torch.cat([weights, adjoint], 2), torch.cat([adjoint, -weights], 2)
     for part in call.cut("n", 2 * call.size("F") + 3 * call.size("d") + 6 * outputs):
         z = part.features("x", passes=3)
         fitted, y_grad = part.real_rows(z.predict(both)).split(outputs, 2)
-        part.pull_back("x", z, torch.cat([part.real_rows(part["y"]) - fitted, y_grad], 2), right)
+        residuals = part.real_rows(part["y"]) - fitted
+        if (each := part.get("sample_weight")) is not None:
+            part.add("sample_weight", (residuals * y_grad).sum(2))
+            residuals, y_grad = residuals * each[..., None], y_grad * each[..., None]
+        part.pull_back("x", z, torch.cat([residuals, y_grad], 2), right)
         part.add("y", y_grad)
 
 
@@ -239,11 +259,6 @@ def _weights_grad(call: Call, weights: Tensor, support: Features | None = None) 
     if "query" in call.tensors:
         return call.pull_back_predictions(weights, support)
     return call["fitted.grad"]
-
-
-def _add_ridge_grad(call: Call, solution: Tensor, adjoint: Tensor) -> None:
-    if "ridge" in call.needs:
-        call.add("ridge", (solution * adjoint).sum((1, 2)).neg_())
 
 
 def _support(parts: list[Call], passes: int) -> Callable[[Call], Features]:

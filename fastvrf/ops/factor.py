@@ -1,0 +1,129 @@
+"""A system's Cholesky factor as a value, and the differentiable solves that use it again."""
+
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastvrf.ops.engine.autograd import apply
+from fastvrf.ops.engine.chunking import Call
+from fastvrf.ops.engine.operator import Operator
+from fastvrf.ops.exact.fused import LINEAR
+from fastvrf.ops.solve import FACTOR
+
+PANELS, NARROWEST = 8, 256  # of the columns of a factor's inverse
+
+
+class Solving(NamedTuple):
+    """The keywords of a call, which all its steps share."""
+
+    backend: str | None = None
+    precision: str = "full"
+    jitter: float = 0.0
+    check: bool = True
+
+
+class Factored(NamedTuple):
+    """A = L Lᵀ. All but ``alpha`` have the system's own tasks, and not those of y."""
+
+    alpha: Tensor  # A⁻¹ y
+    logdet: Tensor
+    factor: Tensor  # L
+    info: Tensor
+    jitter: Tensor
+
+
+def factored(gram: Tensor, y: Tensor, system: dict[str, Tensor], solving: Solving) -> Factored:
+    """``system`` holds the ridge, and any mask and weights. All may broadcast with the gram."""
+    tasks, mask = gram.shape[:-2], system.get("mask")
+    if system["ridge"].dim() or mask is not None:
+        others = () if mask is None else mask.shape[:-1]
+        tasks = torch.broadcast_shapes(tasks, system["ridge"].shape, others)
+        gram = gram.expand(*tasks, -1, -1)
+    shared = y.shape[:-2] != tasks and torch.broadcast_shapes(tasks, y.shape[:-2]) != tasks
+    tensors = {"gram": gram, "y": gram.new_zeros(gram.shape[-1], 1) if shared else y} | system
+    backend, precision, jitter, check = solving
+    result = Factored(*apply(FACTOR, tensors, backend, precision, None, jitter, check, every=True))
+    return result._replace(alpha=substitute(result.factor, y, mask, solving)) if shared else result
+
+
+def substitute(factor: Tensor, y: Tensor, mask: Tensor | None, solving: Solving) -> Tensor:
+    """(L Lᵀ)⁻¹ y, in which masked rows are 0."""
+    y = y if mask is None else y.where(mask[..., None], 0)
+    return solve_triangular(factor, solve_triangular(factor, y, solving), solving, transposed=True)
+
+
+def solve_triangular(
+    factor: Tensor, y: Tensor, solving: Solving, transposed: bool = False
+) -> Tensor:
+    """L⁻¹ y, or L⁻ᵀ y. It is torch's own solve on every device."""
+    if factor.dim() == 2 and y.dim() > 2:  # else torch would copy the factor for each task
+        columns = y.movedim(-2, 0)
+        solved = solve_triangular(factor, columns.flatten(1), solving, transposed)
+        return solved.reshape(columns.shape).movedim(0, -2)
+    backend = "reference" if solving.backend == "reference" else "torch"
+    return apply(_TRIANGULAR[transposed], {"triangle": factor, "y": y}, backend, "full")[0]
+
+
+def inverse_diagonal(factor: Tensor, solving: Solving) -> Tensor:
+    """Of (L Lᵀ)⁻¹: the squared lengths of L⁻¹'s columns. Skipping their zeros saves two thirds."""
+
+    def lengths(tail: Tensor, count: int) -> Tensor:
+        units = torch.eye(tail.shape[-1], count, dtype=tail.dtype, device=tail.device)
+        return solve_triangular(tail, units, solving).square().sum(-2)
+
+    n = factor.shape[-1]
+    if is_traced() or n <= NARROWEST:
+        return lengths(factor, n)
+    width = max(NARROWEST, -(-n // PANELS))
+    starts = range(0, n, width)
+    return torch.cat([lengths(factor[..., i:, i:], min(width, n - i)) for i in starts], -1)
+
+
+def inner(a: Tensor, b: Tensor | None, solving: Solving) -> Tensor:
+    """a bᵀ, or a aᵀ. Unlike ``torch.matmul``, it ignores autocast and the TF32 flags."""
+    return apply(LINEAR, {"x": a} if b is None else {"x": a, "x2": b}, *solving[:2])[0]
+
+
+def is_traced() -> bool:
+    """Whether a loop over parts would fix a size that a graph must leave open."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def _formula(transposed: bool, triangle: Tensor, y: Tensor) -> Tensor:
+    triangle = triangle.mT if transposed else triangle
+    return torch.linalg.solve_triangular(triangle, y, upper=transposed)
+
+
+def _solved(call: Call, y: Tensor, transposed: bool) -> Tensor:
+    triangle = call["triangle"].mT if transposed else call["triangle"]
+    return call.backend.solve_triangular(triangle, y, upper=transposed)
+
+
+def _forward(transposed: bool, call: Call) -> None:
+    for part in call.cut("T", call.size("n") * (call.size("n") + call.size("C"))):
+        part.add("alpha", _solved(part, part["y"], transposed))
+
+
+def _backward(transposed: bool, call: Call) -> None:
+    for part in call.cut("T", 2 * call.size("n") * (call.size("n") + call.size("C"))):
+        beta = _solved(part, part["alpha.grad"], not transposed)
+        if "triangle" in part.needs:
+            sides = (part["alpha"], beta) if transposed else (beta, part["alpha"])
+            part.add("triangle", part.inner(*sides).tril_().neg_())
+        part.add("y", beta)
+
+
+_TRIANGULAR = [
+    Operator(
+        name,
+        partial(_formula, transposed),
+        (),
+        partial(_forward, transposed),
+        partial(_backward, transposed),
+        outputs=("alpha",),
+        saved=("alpha",),
+    )
+    for transposed, name in ((False, "solve_lower"), (True, "solve_upper"))
+]

@@ -1,0 +1,140 @@
+"""Ridge solves for many ridges on one gram."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fastvrf._cholesky import raise_if_failed
+from fastvrf.backends import BACKENDS
+from fastvrf.backends.torch.products import mirrored
+from fastvrf.ops.engine import arguments
+from fastvrf.ops.engine.autograd import is_plain_eager, layout_of
+from fastvrf.ops.factor import Solving, factored, inner, inverse_diagonal, is_traced
+from fastvrf.reference import KrrPath
+
+# From these sizes on, one eigendecomposition costs a CPU less than a factor for each ridge.
+MANY_RIDGES, MANY_POINTS = 9, 129
+ROUNDING = 0.03  # the most that the eigenvalues' rounding may be of a system's least
+Tensors = dict[str, Tensor]
+
+
+def krr_path(
+    gram: Tensor,
+    y: Tensor,
+    ridges: Tensor | Sequence[float],
+    *,
+    mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    jitter: float = 0.0,
+    check: bool = True,
+    backend: str | None = None,
+    precision: str = "full",
+) -> KrrPath:
+    """Kernel ridge regression at each of many ridges, with exact leave-one-out predictions.
+
+    Args:
+        gram: ``[..., n, n]``. Only its lower triangle is read, and its gradient is symmetric.
+        y: targets, ``[..., n, C]``.
+        ridges: R numbers ≥ 0, or a tensor ``[R]``.
+        mask: ``[..., n]``, true for real points. Padding may hold anything; its results are 0.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's ridge; 0 masks the point. A point is
+            left out whole, whatever its weight.
+        jitter: if positive, retry a system that fails, adding this multiple of its mean diagonal.
+        check: raise ``torch.linalg.LinAlgError`` if a system fails. Otherwise its results are NaN.
+        backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
+        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+
+    Returns:
+        A named tuple of ``alpha``, (gram + ridge I)⁻¹ y, and ``leave_one_out``, what the other
+        points predict at each point. Both are ``[R, ..., n, C]``.
+
+    Example:
+        >>> x, y, ridges = torch.randn(40, 8), torch.randn(40, 3), torch.logspace(-3, 2, 16)
+        >>> path = krr_path(x @ x.T, y, ridges)
+        >>> best = (path.leave_one_out - y).square().mean((1, 2)).argmin()
+        >>> path.alpha[best].shape
+        torch.Size([40, 3])
+    """
+    solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
+    tensors = {"gram": gram, "y": y, "ridges": arguments.ridges(gram, ridges)}
+    tensors |= arguments.rows(gram, mask, sample_weight)
+    layout = layout_of(tensors, ())
+    arguments.options(backend, precision, layout.device)
+    tensors = {name: t if name == "mask" else t.to(layout.dtype) for name, t in tensors.items()}
+    rows = arguments.absent_rows_masked(tensors, check)
+    gram, y, ridges = rows.pop("gram"), rows.pop("y"), rows.pop("ridges")
+    y = y.where(rows["mask"][..., None], 0) if "mask" in rows else y
+    alpha, inverse = solve_path(gram, y, ridges, rows, solving)
+    return KrrPath(alpha.contiguous(), (y - alpha / inverse[..., None]).contiguous())
+
+
+def solve_path(
+    gram: Tensor, y: Tensor, ridges: Tensor, rows: Tensors, solving: Solving
+) -> tuple[Tensor, Tensor]:
+    """A⁻¹ y and the diagonal of A⁻¹ at each ridge. ``rows`` holds any mask and weights."""
+    ridges = ridges[(..., *[None] * (max(gram.dim(), y.dim()) - 2))]
+    if _eigenvectors_pay(gram, y, ridges, rows, solving):
+        alpha, inverse, sound = _by_eigenvectors(gram, y, ridges, rows, solving)
+        info = alpha.new_zeros(inverse.shape[:-1], dtype=torch.int32)
+        if not sound.all():
+            others = _by_factors(gram, y, ridges[~sound], rows, solving)
+            alpha[~sound], inverse[~sound], info[~sound] = others
+    else:
+        alpha, inverse, info = _by_factors(gram, y, ridges, rows, solving)
+    if solving.check:
+        raise_if_failed(info)
+    return alpha, inverse
+
+
+def _by_factors(
+    gram: Tensor, y: Tensor, ridges: Tensor, rows: Tensors, solving: Solving
+) -> tuple[Tensor, ...]:
+    """The ridges are tasks, as many at a time as fit the workspace. Gives ``info`` too."""
+
+    def solve(some: Tensor) -> tuple[Tensor, ...]:
+        system = factored(gram, y, {"ridge": some} | rows, solving._replace(check=False))
+        return system.alpha, inverse_diagonal(system.factor, solving), system.info
+
+    if is_traced():
+        return solve(ridges)
+    tasks = math.prod(torch.broadcast_shapes(gram.shape[:-2], y.shape[:-2]))
+    each = 4 * tasks * gram.shape[-1] ** 2 * gram.itemsize
+    size = max(1, BACKENDS["cpu" if gram.is_cpu else "cuda"].workspace // max(1, each))
+    return tuple(map(torch.cat, zip(*map(solve, ridges.split(size)), strict=True)))
+
+
+def _eigenvectors_pay(
+    gram: Tensor, y: Tensor, ridges: Tensor, rows: Tensors, solving: Solving
+) -> bool:
+    """They have no stable derivative, and on a GPU would be a wait."""
+    if not is_plain_eager([gram, y, ridges, *rows.values()]) or solving.backend == "reference":
+        return False
+    large = len(ridges) >= MANY_RIDGES and gram.shape[-1] >= MANY_POINTS
+    return large and gram.is_cpu and gram.numel() > 0
+
+
+def _by_eigenvectors(
+    gram: Tensor, y: Tensor, ridges: Tensor, rows: Tensors, solving: Solving
+) -> tuple[Tensor, ...]:
+    """With √W gram √W = V diag(s) Vᵀ. Also gives the ridges ``[R]`` at which that is accurate."""
+    roots = rows.get("sample_weight", gram.new_ones(gram.shape[-1])).sqrt()[..., None, :]
+    gram = mirrored(gram.flatten(0, -3) if gram.dim() > 2 else gram[None]).view(gram.shape)
+    if (mask := rows.get("mask")) is not None:
+        gram = gram.where(mask[..., None] & mask[..., None, :], 0)
+        gram = gram * roots * roots.mT
+    finite = gram.isfinite().all()
+    values, vectors = torch.linalg.eigh(gram if finite else torch.zeros_like(gram))
+    spectra, right = values + ridges[..., None], y.mT * roots  # outputs are rows from here on
+
+    def divided(sides: Tensor) -> Tensor:
+        return inner(inner(sides, vectors.mT, solving) / spectra[..., None, :], vectors, solving)
+
+    alpha = divided(right)  # and one refinement, without which it has fewer digits than a solve
+    alpha += divided(right - inner(alpha, gram, solving) - ridges[..., None, None] * alpha)
+    alpha = alpha if mask is None else alpha.where(mask[..., None, :], 0)
+    inverse = inner(spectra.reciprocal()[..., None, :], vectors.square(), solving) * roots.square()
+    rounding = torch.finfo(gram.dtype).eps * values.abs().amax(-1, keepdim=True)
+    sound = (ROUNDING * spectra > rounding).flatten(1).all(1) & ridges.flatten().isfinite() & finite
+    return (alpha * roots).mT, inverse[..., 0, :], sound
