@@ -130,7 +130,7 @@ def row(cell: Cell, args: argparse.Namespace) -> str:
     timed = [machine.synchronised(run, args.device) for run in runs]
     own, by_torch, *others = machine.in_turns(timed, args.turns, time.perf_counter)
     ratios = [
-        f"{other / own:.1f}×" + _verdict(target, other >= (target or 0) * own)
+        f"{other / own:.1f}×" + machine.verdict(target, other >= (target or 0) * own)
         for other, target in zip(others, TARGETS.get(str(cell), [None] * 3), strict=True)
     ]
     return f"| {cell} | {1e3 * own:.3g} | {1e3 * by_torch:.3g} | {' | '.join(ratios)} | {name} |"
@@ -148,12 +148,8 @@ def memory(device: str, bases: int) -> str:
     )
     return (
         f"One 20-way 5-shot task at d = {size.d:,} and D = {bases:,} takes {seconds:.2f} s, and "
-        f"{peak:.0f} MiB beyond its inputs{_verdict(MOST_MEBIBYTES, peak < MOST_MEBIBYTES)}."
+        f"{peak:.0f} MiB beyond its inputs{machine.verdict(MOST_MEBIBYTES, peak < MOST_MEBIBYTES)}."
     )
-
-
-def _verdict(target: int | None, met: bool) -> str:
-    return f" ({'target' if met else '**misses**'} {target})" if target else ""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -100,3 +100,7 @@ def peak_rate(device: str) -> float:
         subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", program], check=True)
         threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
         return float(subprocess.check_output([program], env=os.environ | threads))
+
+
+def verdict(target: float | None, met: bool) -> str:
+    return f" ({'target' if met else '**misses**'} {target})" if target else ""

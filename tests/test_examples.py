@@ -54,3 +54,15 @@ def test_own_photos(run, tiny_backbone):
 @pytest.mark.full
 def test_own_photos_with_the_default_backbone(run):
     assert len(re.findall(r"^new/(\w+)\.png,\1,", run("own_photos.py"), re.MULTILINE)) == 3
+
+
+def test_class_incremental(run):
+    pytest.importorskip("sklearn")
+    accuracies = re.findall(r"accuracy (\S+)%", run("class_incremental.py"))
+    assert len(accuracies) == 5
+    assert min(map(float, accuracies)) > 96
+
+
+def test_thompson_sampling(run):
+    ours, random = map(float, re.findall(r"(\S+) below", run("thompson_sampling.py")))
+    assert ours < random / 2

@@ -183,10 +183,15 @@ class StreamingRidge(nn.Module):
         given = {"x": x, "y": y} | arguments.rows(x, None, weights)
         if isinstance(y, Tensor) and not y.is_floating_point() and not y.is_complex():
             given["y"] = y = y.to(like.dtype)
-        layout = layout_of(given | {"omega": like.new_empty(1, self.features.width)}, ())
+        layout, wanted = layout_of(given, ()), (widened(like[:0]).dtype, like.device, like.shape[1])
         if layout.batch:
             shapes = f"x has shape {list(x.shape)} and y has shape {list(y.shape)}"
             raise ValueError(f"{shapes}; they must be [n, d] and [n, C]")
+        if (layout.dtype, layout.device, x.shape[1]) != wanted:
+            raise ValueError(
+                f"x is {x.dtype} {list(x.shape)} on {x.device}; like the features, it must be "
+                f"{like.dtype} [n, {like.shape[1]}] on {like.device}"
+            )
         rows = arguments.absent_rows_masked(given, check=True)
         weights = rows.get("sample_weight")
         if weights is not None:

@@ -203,7 +203,7 @@ def test_nothing_is_overwritten_unasked(fastvrf, fitted):
         ({"features": np.ones((2, 2)), "labels": [0, 1, 1]}, "must be [n, d] and [n]"),
         ({"features": [[0], [np.nan]], "labels": [0, 1]}, "row 1 of s.npz, from 0, holds NaN"),
         ({"features": np.ones((2, 2)), "labels": np.array(["a", "b"], object)}, "Python objects"),
-        ({"features": np.ones((10_001, 1)), "labels": np.ones(10_001)}, "more than 10,000"),
+        ({"features": np.ones((10**6 + 1, 1)), "labels": np.ones(10**6 + 1)}, "than 1,000,000"),
         ({"features": np.ones((2, 16_385)), "labels": [0, 1]}, "the limit is 16,384"),
     ],
 )

@@ -201,3 +201,9 @@ def test_a_lengthscales_dtype_costs_no_digits(dtype):
     x = torch.randn(5, 2, dtype=torch.float64)
     ours = RBF(torch.tensor(3, dtype=dtype))(x)
     torch.testing.assert_close(ours, RBF(3.0)(x), atol=1e-14, rtol=0)
+
+
+def test_matern12_keeps_its_digits_between_wide_points_that_nearly_coincide(target):
+    tensors = problem("gram_matern12", Sizes(n=8, m=8, d=40), cross=True)
+    tensors["x2"] = tensors["x"] + 1e-4 * tensors["x2"]
+    assert_near_the_truth("gram_matern12", target, tensors)

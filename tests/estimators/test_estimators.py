@@ -211,7 +211,8 @@ def test_given_settings_are_kept_in_a_pipeline():
         ({"run": "absent"}, {}, "absent is not a run"),
         ({}, {"sample_weight": [1, -1]}, "must not be negative"),
         ({}, {"X": [[0.0], [1e200]]}, "below 1e100"),
-        ({}, {"X": np.ones((10_001, 1)), "y": np.arange(10_001) % 2}, "more than 10,000"),
+        ({}, {"X": np.ones((10**6 + 1, 1)), "y": np.arange(10**6 + 1) % 2}, "than 1,000,000"),
+        ({}, {"X": np.ones((16_385, 1)), "y": np.arange(16_385)}, "the limit is 16,384"),
     ],
 )
 def test_refusals(parameters, arguments, message):

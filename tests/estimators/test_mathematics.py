@@ -6,7 +6,7 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from fastvrf.estimators.core import search
-from fastvrf.estimators.core.gaussian_process import Process, Settings, inverse_diagonal
+from fastvrf.estimators.core.gaussian_process import Process, Settings
 from fastvrf.estimators.core.support import gather
 
 RANDOM = np.random.default_rng(0)
@@ -20,7 +20,9 @@ def oracle(process, weights=GIVEN, signal=1.0):
     rows = weights > 1e-9
     noise = signal * ridge * GIVEN.mean() / weights[rows]
     model = GaussianProcessRegressor(signal * covariance, alpha=noise, optimizer=None)
-    return model.fit(process.points[rows], (SUPPORT.y - process.prior_mean)[rows, 0])
+    return model.fit(
+        process.scaling(SUPPORT.points)[rows], (SUPPORT.y - process.prior_mean)[rows, 0]
+    )
 
 
 @pytest.mark.parametrize("covariance", ORACLES)
@@ -39,7 +41,7 @@ def test_leave_one_out_equals_refitting_with_one_row_less():
     assert GIVEN.min() == 1 < GIVEN.max()
     for row in range(12):
         others = oracle(process, GIVEN - (np.arange(12) == row))
-        [mean], [std] = others.predict(process.points[[row]], return_std=True)
+        [mean], [std] = others.predict(process.scaling(SUPPORT.points)[[row]], return_std=True)
         assert float(ours.mean[row] - process.prior_mean) == pytest.approx(mean, rel=1e-9)
         assert float(ours.variance[row]) == pytest.approx(std**2 + 0.1)
 
@@ -50,16 +52,9 @@ def test_a_row_whose_weight_is_no_count_is_left_out_whole():
     ours = process.hold_out()
     for row in range(12):
         others = oracle(process, GIVEN * (np.arange(12) != row))
-        [mean], [std] = others.predict(process.points[[row]], return_std=True)
+        [mean], [std] = others.predict(process.scaling(SUPPORT.points)[[row]], return_std=True)
         assert float(ours.mean[row] - process.prior_mean) == pytest.approx(mean, rel=1e-9)
         assert float(ours.variance[row]) == pytest.approx(std**2 + 0.1 * GIVEN.mean() / GIVEN[row])
-
-
-@pytest.mark.parametrize("block", [1, 5, 12, 13])
-def test_the_inverses_diagonal_by_blocks(block):
-    factor = Process(SUPPORT, Settings("raw", "matern", 0.7, 0.1)).factor
-    expected = torch.linalg.inv(factor @ factor.T).diagonal()
-    torch.testing.assert_close(inverse_diagonal(factor, block), expected)
 
 
 def test_misfit_is_the_marginal_likelihood_at_the_best_signal():
@@ -69,7 +64,7 @@ def test_misfit_is_the_marginal_likelihood_at_the_best_signal():
         fitted = oracle(process)
         signal = fitted.y_train_ @ fitted.alpha_ / 12
         truths.append(-oracle(process, signal=signal).log_marginal_likelihood())
-    matrix = torch.from_numpy(ORACLES["rbf"](process.points.numpy()))
+    matrix = torch.from_numpy(ORACLES["rbf"](process.scaling(SUPPORT.points).numpy()))
     ours = search.misfit(matrix, SUPPORT, matrix.new_tensor(ridges))
     np.testing.assert_allclose(ours.diff(), np.diff(truths), rtol=1e-8)
 

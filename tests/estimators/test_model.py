@@ -27,6 +27,9 @@ CPU = torch.device("cpu")
         (1, "pretrained", "query.png"),
         (2, "classes", "query.csv"),
         (2, "pretrained", "query.tif"),  # dark among examples of 12 bits
+        (3, "sparse-classes", "query.csv"),
+        (3, "sparse-quantity", "query.csv"),  # with a lengthscale for each column, like the next
+        (3, "quantity", "query.csv"),
     ],
 )
 def test_stored_models_predict_as_they_did(number, name, query, capsys, monkeypatch):
@@ -50,8 +53,8 @@ def rewritten(path, **changes):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(InputError, match=r"has format 3.*upgrade"):
-        load_model(rewritten(tmp_path / "model", format=3), CPU)
+    with pytest.raises(InputError, match=r"has format 4.*upgrade"):
+        load_model(rewritten(tmp_path / "model", format=4), CPU)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ import torch
 from torch.distributions import MultivariateNormal
 from torch.nn import functional as F
 
-from fastvrf.data import Episode
+from fastvrf.data import Episode, RegressionTasks
 from fastvrf.methods.registry import build_model
+from fastvrf.training import train
 from fastvrf.training.recipes import recipe
 from fastvrf.training.step import Step
 
@@ -61,3 +62,18 @@ def test_only_the_process_for_classes_learns_more_slowly():
     factors = {name: classes.learning_rate_factor(name) for name, _ in classes.named_parameters()}
     assert factors == {"norm.weight": 1, "norm.bias": 1, "head.covariance.raw_scale": 0.1}
     assert {real.learning_rate_factor(name) for name, _ in real.named_parameters()} == {1}
+
+
+def test_samples_have_the_moments_of_predictions_in_the_callers_units():
+    torch.manual_seed(0)
+    x = torch.randn(200, 2)
+    tasks = RegressionTasks(x, 100 + 20 * x[:, 0], torch.arange(200) % 5)
+    model = train(
+        DKT(torch.nn.Linear(2, 4), "matern-0.5"), tasks, steps=2, shot=3, queries=3
+    ).eval()
+    task = x[None, :3], 100 + 20 * x[None, :3, :1], x[None, 3:7]
+    mean, variance = model.predict_with_variance(*task)
+    draws = model.sample(*task, 10_000, torch.Generator().manual_seed(0))
+    noise = model.head.noise_variance * model.standardizer.target_std.square()
+    torch.testing.assert_close(draws.mean(0), mean, atol=0.5, rtol=0)
+    torch.testing.assert_close(draws.var(0), variance - noise, atol=0, rtol=0.05)

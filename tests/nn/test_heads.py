@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from fastvrf.nn import MetaVRFHead, RandomFeatures, RidgeHead
+from fastvrf.nn import GPHead, MetaVRFHead, RandomFeatures, RidgeHead
 
 HEADS = {
     "ridge": lambda: RidgeHead(RandomFeatures(6, 32, lengthscale=3.0), logit_scale=10.0),
@@ -251,3 +251,24 @@ def test_the_metavrf_head_checks_its_inputs_before_its_networks_run(name, value,
     inputs = dict(zip(["x", "y", "query"], task(3), strict=True))
     with pytest.raises((TypeError, ValueError), match=f"^{name} {message}"):
         MetaVRFHead(6, 8).forward_with_kl(**inputs | {name: value})
+
+
+@pytest.mark.parametrize(
+    "make_head",
+    [
+        lambda: RidgeHead(RandomFeatures(6, 32)),
+        lambda: MetaVRFHead(6, 32, context="none", logit_scale=10.0, focus=True),
+        lambda: MetaVRFHead(6, "exact", context="none", logit_scale=None, targets=3),
+        GPHead,
+    ],
+)
+def test_a_weight_counts_as_that_many_rows(make_head):
+    head, counts = make_head().double().eval(), torch.tensor([2, 0, 1, 3, 1, 1])
+    x, y, query = (
+        torch.randn(2, 6, 6).double(),
+        torch.eye(3).repeat(2, 1).double(),
+        torch.randn(4, 6),
+    )
+    repeated = head(x.repeat_interleave(counts, 1), y.repeat_interleave(counts, 0), query.double())
+    x[:, 1] = torch.nan
+    torch.testing.assert_close(head(x, y, query.double(), sample_weight=counts), repeated)

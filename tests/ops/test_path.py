@@ -8,7 +8,7 @@ import torch
 import fastvrf
 from fastvrf.covariances import RBF
 from fastvrf.ops import path
-from tests.ops.problems import Sizes, assert_accurate, assert_same, problem, ragged, weighted
+from tests.ops.problems import Sizes, assert_accurate, problem, ragged, weighted
 
 RIDGES = torch.logspace(-3, 2, 11, dtype=torch.float64)
 

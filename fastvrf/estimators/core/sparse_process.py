@@ -37,7 +37,7 @@ class SparseProcess:
         self.sums, self.support, self.keys = RidgeSums(0), support.rows(slice(0)), torch.empty(0)
         order = torch.randperm(len(support.y), generator=torch.Generator().manual_seed(0))
         self._induce(self.scaling(support.points[order[:INDUCING]]))
-        others = self.scaling(support.points[order[INDUCING:][:SAMPLED]])
+        others = self.scaling(support.points[order[-SAMPLED:]])
         self.novel = max(NOVEL, float(self._unexplained(others).quantile(0.995)))
         self._add(support)
 
