@@ -1,4 +1,4 @@
-"""Bayesian optimization by Thompson sampling, with a DKT that was meta-trained on similar curves."""
+"""Bayesian optimization by Thompson sampling, with a DKT meta-trained on similar curves."""
 
 import torch
 from torch import nn

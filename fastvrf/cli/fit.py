@@ -47,6 +47,7 @@ def fit(
     """Learn from a few labelled examples of your own."""
     with needs_estimators():
         from fastvrf.estimators.core.encoders import Encoder, open_backbone
+        from fastvrf.estimators.core.support import require_few_classes
         from fastvrf.estimators.model import fit_model, require_vacant, save_model
     where = choose_device(device)
     require_vacant(out, overwrite)
@@ -55,10 +56,13 @@ def fit(
     examples = _read(support, label, task, ignore or [], MARKS[decimal])
     if len(set(examples.labels) if examples.task == "classification" else examples.labels) < 2:
         raise InputError(f"{support} has only one class or one example; it needs two or more")
+    if examples.task == "classification":
+        require_few_classes(len(set(examples.labels)))
     width = None if isinstance(examples.inputs, list) else examples.inputs.shape[1]
     if width is None:
         backbone = backbone or DEFAULT
     encoder = Encoder() if backbone is None else open_backbone(backbone, where, examples.task)
+    encoder.require_few(len(examples.labels))
     out.parent.mkdir(parents=True, exist_ok=True)
     features = _encode(encoder, examples)
     model, validation = fit_model(encoder, features, examples.labels, width, examples.columns)

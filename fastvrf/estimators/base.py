@@ -68,6 +68,7 @@ class FewShotEstimator(BaseEstimator):
         if self.run is not None:  # a run's head has settings of its own, and takes no weights
             task = None if any(fixed) or np.ptp(weights) else self._task
             encoder = RunEncoder(Path(self.run), torch.device("cpu"), task)
+        encoder.require_few(len(X))
         fitted = fit_predictor(gather(encoder.rows(X).numpy(), y, weights), encoder, fixed)
         self._encoder = encoder
         return self._keep(*fitted)
@@ -78,16 +79,18 @@ class FewShotEstimator(BaseEstimator):
     ) -> Validation:
         """Add examples. ``numbers`` gives each class that was learned its new number."""
         X, y, weights = _present(X, y, weights)
-        solver, points = self._predictor.solver, self._encoder.rows(X).numpy()
+        solver = self._predictor.solver
+        self._encoder.require_few(len(solver.support.y) + len(X))
+        points = self._encoder.rows(X).numpy()
         places = None if numbers is None else torch.from_numpy(numbers)
         if isinstance(solver, SparseProcess):
-            solver.extend(gather(points, y, weights), places)
-            return self._keep(*calibrated(solver))
+            return self._keep(*calibrated(solver.extended(gather(points, y, weights), places)))
         old = solver.support if places is None else solver.support.renumbered(places)
         if isinstance(solver, RunHead) and np.ptp(weights):
             raise ValueError("sample_weight is unequal, but the run's head takes no weights")
-        parts = (old.points, points), (old.y.reshape(-1, *y.shape[1:]), y), (old.totals, weights)
-        support = gather(*(np.concatenate([before.numpy(), new]) for before, new in parts))
+        before = old.points, old.y.reshape(-1, *y.shape[1:]), old.totals, old.copies
+        parts = zip(before, (points, y, weights, np.ones(len(y))), strict=True)
+        support = gather(*(np.concatenate([first.numpy(), new]) for first, new in parts))
         return self._keep(*fit_predictor(support, self._encoder, self._fixed()))
 
     def _keep(self, predictor: Predictor, validation: Validation) -> Validation:

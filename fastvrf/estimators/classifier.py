@@ -56,7 +56,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add labeled examples, of known or new classes, to those learned so far.
 
-        Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long.
+        Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long. Past
+        that the settings stay as they are, and a call takes some seconds even for one row.
 
         Args:
             X: rows, ``[n, d]``; with ``run``, that run's inputs.
@@ -70,7 +71,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         if not first:
             known = self.classes_
             old = known if self._learned is None else known[self._learned]
-        every = _labels(known, y, y[:0] if classes is None else np.asarray(classes))
+        every = _labels(known, y, y[:0] if classes is None else np.array([*classes]))
         learned = _labels(old, y[weights > 0])
         examples = X, learned.searchsorted(y), weights
         result = (

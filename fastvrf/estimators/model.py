@@ -22,7 +22,7 @@ from fastvrf.estimators.core.predictor import Predictor, Solver, Validation, fit
 from fastvrf.estimators.core.run_head import RunHead
 from fastvrf.estimators.core.search import Fixed
 from fastvrf.estimators.core.sparse_process import SparseProcess
-from fastvrf.estimators.core.support import MAX_EXACT, Support, gather, require_few_classes
+from fastvrf.estimators.core.support import MAX_EXACT, Support, gather
 
 FORMAT = 3
 KEY, ENCODER, SPARSE = "fastvrf-model", "encoder.", "sparse."
@@ -54,7 +54,6 @@ def fit_model(
     classes, y = None, np.asarray(labels)
     if isinstance(labels, list):
         classes = sorted(set(labels))
-        require_few_classes(len(classes))
         numbers = {name: number for number, name in enumerate(classes)}
         y = np.array([numbers[name] for name in labels])
     predictor, validation = fit_predictor(gather(features.numpy(), y), encoder, Fixed())

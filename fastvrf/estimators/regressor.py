@@ -54,7 +54,8 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add examples to those learned so far.
 
-        Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long.
+        Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long. Past
+        that the settings stay as they are, and a call takes some seconds even for one row.
 
         Args:
             X: rows, ``[n, d]``; with ``run``, that run's inputs.

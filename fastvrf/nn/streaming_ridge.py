@@ -26,8 +26,8 @@ class StreamingRidge(nn.Module):
     In whatever order and batches the rows come, it predicts as ``rff_fit`` on all of them does.
 
     Args:
-        features: the random features; their ``backend`` and ``precision`` are used. If they have
-            parameters, a frozen copy is taken.
+        features: the random features; their ``backend`` and ``precision`` are used. The model
+            takes a frozen copy, since its sums would not follow a change.
         ridge: a number > 0. It can be changed later, or chosen by ``choose_ridge``.
 
     Example:
@@ -45,8 +45,7 @@ class StreamingRidge(nn.Module):
             raise TypeError(
                 f"features is of type {type(features).__name__}; it must be a RandomFeatures"
             )
-        learned = bool(list(features.parameters()))  # the sums would not follow their changes
-        self.features = copy.deepcopy(features).requires_grad_(False) if learned else features
+        self.features = copy.deepcopy(features).requires_grad_(False)
         self.own = RidgeSums(features.bases, features.draws.device)
         self.shared = RidgeSums(0, features.draws.device)  # the rows that all processes have
         self._solution: Factored | None = None
@@ -167,7 +166,9 @@ class StreamingRidge(nn.Module):
         Args:
             query: the points to predict at, ``[..., m, d]``.
         """
-        layout = layout_of({"query": query}, ())
+        layout = layout_of(
+            {"query": query, "omega": self.features.draws.new_empty(1, self.features.width)}, ()
+        )
         factor, spreads = self._solved().factor, []
         for block in query.flatten(0, -2).split(ROWS):
             white = solve_triangular(factor, self._z(block).double().T, self._solving())
@@ -240,6 +241,24 @@ class StreamingRidge(nn.Module):
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
         destination[f"{prefix}ridge"] = self.own.count.new_tensor(self.ridge)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(
+        self,
+        state: dict[str, Any],
+        prefix: str,
+        metadata: Any,
+        strict: bool,
+        missing: list[str],
+        *rest: Any,
+    ) -> None:
+        """Torch would copy what fits before it refused the rest."""
+        sized = self.features.state_dict(prefix="features.") | {"own.moments": self.own.moments}
+        for name, ours in sized.items():
+            if (shape := state.get(prefix + name, ours).shape) != ours.shape:
+                raise RuntimeError(
+                    f"{prefix}{name} has shape {list(shape)} in the state_dict, but "
+                    f"{list(ours.shape)} here; build the model on features of the same sizes"
+                )
+        if f"{prefix}ridge" not in state:
+            missing.append(f"{prefix}ridge")
         self.ridge = float(state.pop(f"{prefix}ridge", self.ridge))
-        super()._load_from_state_dict(state, prefix, *rest)
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)

@@ -37,11 +37,12 @@ class Factored(NamedTuple):
 def factored(gram: Tensor, y: Tensor, system: dict[str, Tensor], solving: Solving) -> Factored:
     """``system`` holds the ridge, and any mask and weights. All may broadcast with the gram."""
     tasks, mask = gram.shape[:-2], system.get("mask")
-    if system["ridge"].dim() or mask is not None:
+    if system["ridge"].dim() or mask is not None:  # any weights have the mask's tasks
         others = () if mask is None else mask.shape[:-1]
         tasks = torch.broadcast_shapes(tasks, system["ridge"].shape, others)
         gram = gram.expand(*tasks, -1, -1)
-    shared = y.shape[:-2] != tasks and torch.broadcast_shapes(tasks, y.shape[:-2]) != tasks
+    pairs = zip(y.shape[-3::-1], tasks[::-1], strict=False)
+    shared = y.dim() > gram.dim() or any(own == 1 and size != 1 for size, own in pairs)
     tensors = {"gram": gram, "y": gram.new_zeros(gram.shape[-1], 1) if shared else y} | system
     backend, precision, jitter, check = solving
     result = Factored(*apply(FACTOR, tensors, backend, precision, None, jitter, check, every=True))

@@ -16,6 +16,7 @@ from fastvrf.reference import KrrPath
 
 # From these sizes on, one eigendecomposition costs a CPU less than a factor for each ridge.
 MANY_RIDGES, MANY_POINTS = 9, 129
+WIDENED = 1024  # up to this size a factor has digits that float32 eigenvectors lack
 ROUNDING = 0.03  # the most that the eigenvalues' rounding may be of a system's least
 Tensors = dict[str, Tensor]
 
@@ -112,7 +113,10 @@ def _eigenvectors_pay(
     if not is_plain_eager([gram, y, ridges, *rows.values()]) or solving.backend == "reference":
         return False
     large = len(ridges) >= MANY_RIDGES and gram.shape[-1] >= MANY_POINTS
-    return large and gram.is_cpu and gram.numel() > 0
+    if not (large and gram.is_cpu and gram.numel() > 0):
+        return False
+    least, most = rows.get("sample_weight", gram.new_ones(1)).aminmax(dim=-1)
+    return bool((least > most * torch.finfo(gram.dtype).eps ** 0.5).all())  # or light rows drown
 
 
 def _by_eigenvectors(
@@ -125,7 +129,10 @@ def _by_eigenvectors(
         gram = gram.where(mask[..., None] & mask[..., None, :], 0)
         gram = gram * roots * roots.mT
     finite = gram.isfinite().all()
-    values, vectors = torch.linalg.eigh(gram if finite else torch.zeros_like(gram))
+    wide = gram.double() if gram.shape[-1] <= WIDENED else gram
+    values, vectors = (
+        t.to(gram.dtype) for t in torch.linalg.eigh(wide if finite else wide.new_zeros(wide.shape))
+    )
     spectra, right = values + ridges[..., None], y.mT * roots  # outputs are rows from here on
 
     def divided(sides: Tensor) -> Tensor:
@@ -134,7 +141,8 @@ def _by_eigenvectors(
     alpha = divided(right)  # and one refinement, without which it has fewer digits than a solve
     alpha += divided(right - inner(alpha, gram, solving) - ridges[..., None, None] * alpha)
     alpha = alpha if mask is None else alpha.where(mask[..., None, :], 0)
-    inverse = inner(spectra.reciprocal()[..., None, :], vectors.square(), solving) * roots.square()
+    shares = vectors.square_().div_(vectors.sum(-1, keepdim=True))  # each row's, 1 but for rounding
+    inverse = inner(spectra.reciprocal()[..., None, :], shares, solving) * roots.square()
     rounding = torch.finfo(gram.dtype).eps * values.abs().amax(-1, keepdim=True)
     sound = (ROUNDING * spectra > rounding).flatten(1).all(1) & ridges.flatten().isfinite() & finite
     return (alpha * roots).mT, inverse[..., 0, :], sound

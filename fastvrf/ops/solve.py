@@ -122,10 +122,13 @@ def wants_noise(call: Call) -> bool:
     return "ridge" in call.needs or "sample_weight" in call.needs
 
 
-def add_noise_grad(call: Call, diagonal: Tensor) -> None:
-    """Add the gradients that follow from that of A's diagonal, ``[T, n]``, through ridge / w."""
-    if (weights := call.get("sample_weight")) is not None:
-        diagonal = diagonal / weights
+def add_noise_grad(call: Call, left: Tensor, right: Tensor | None = None) -> None:
+    """Add the gradients that follow through ridge / w from that of A: left rightᵀ, or left."""
+    weights = call.get("sample_weight")
+    left = left.diagonal(dim1=1, dim2=2)[..., None] if right is None else left
+    left = left if weights is None else left / weights[..., None]  # before a product underflows
+    diagonal = (left if right is None else left * right).sum(2)
+    if weights is not None:
         ridge = (call["ridge"] + call["jitter"])[:, None]
         call.add("sample_weight", (diagonal / weights).mul_(ridge).neg_())
     call.add("ridge", diagonal.sum(1))
@@ -144,12 +147,12 @@ def _backward(call: Call) -> None:
     if "factor.grad" in call.tensors and ("gram" in call.needs or noise):
         terms.append(_through_factor(call))
     for term in terms if noise else ():
-        add_noise_grad(call, term.diagonal(dim1=1, dim2=2))
+        add_noise_grad(call, term)
     if "alpha.grad" in call.tensors:
         beta = call.backend.substitute(factor, call.real_rows(call["alpha.grad"]))
         call.add("y", beta)
         if noise:
-            add_noise_grad(call, (alpha * beta).sum(2).neg_())
+            add_noise_grad(call, -beta, alpha)
         if "gram" in call.needs:
             terms.append(call.inner(-beta, alpha))
     if "gram" in call.needs:

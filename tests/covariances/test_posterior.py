@@ -178,3 +178,19 @@ def test_a_covariance_without_features_is_sampled_exactly():
 def test_bad_arguments(ask, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ask(fastvrf.gp_fit(RBF(1.0), X, Y, 0.1))
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_distant_point_spoils_no_other_sample(exact):
+    x, query = torch.tensor([[1e7], [0], [1]]), torch.tensor([[7.0], [7.2], [1e4]])
+    posterior = fastvrf.gp_fit(RBF(1.0) + 1e-3 * Linear(), x[1:], x[1:], 0.1)
+    for each in (posterior, fastvrf.gp_fit(RBF(1.0), x, x.sin(), 0.1)):
+        draws = each.sample(query, 2000, seeded(), exact=exact)
+        assert (draws[:, 0] - draws[:, 1]).std() == pytest.approx(0.2, rel=0.1)
+
+
+def test_exact_float32_samples_are_as_narrow_as_a_sure_posterior():
+    x, query = torch.linspace(0, 3, 1000)[:, None], torch.linspace(0, 3, 1024)[:, None]
+    draws = fastvrf.gp_fit(RBF(1.0), x, x.sin(), 1e-3).sample(query, 200, seeded())
+    truth = reference.gp_predict(RBF(1.0), x.double(), x.double(), query.double(), 1e-3).variance
+    assert float(draws.std(0).mean() / truth.sqrt().mean()) == pytest.approx(1, rel=0.2)

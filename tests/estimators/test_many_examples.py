@@ -1,6 +1,7 @@
 """``partial_fit``, and the sparse process, on limits that are made small."""
 
 import pickle
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -118,11 +119,13 @@ def test_new_classes_far_from_the_first_rows(small_limits):
     assert min(model.score(query, truth), model.loo_accuracy_) > 0.97
 
 
-def test_a_stream_that_outruns_the_inducing_points_is_warned_of(small_limits):
+def test_a_stream_that_outruns_the_inducing_points_is_warned_of_and_spoils_nothing(small_limits):
     x, y = waves(300)
     model = FewShotRegressor().fit(x, y)
-    with pytest.warns(UserWarning, match="unlike the first ones"):
+    before = pickle.dumps(model)
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="unlike the"):
         model.partial_fit(100 * x, y)
+    np.testing.assert_allclose(model.predict(x, True), pickle.loads(before).predict(x, True))
 
 
 @pytest.mark.parametrize("ridge", [None, 0.01])
@@ -163,3 +166,27 @@ def test_pickles_of_both_processes_predict_and_learn_as_they_did():
         np.testing.assert_allclose(predict(x), before, atol=1e-5)
         model.partial_fit(x, y)
         np.testing.assert_allclose(predict(x), after, atol=1e-2)
+
+
+def test_a_column_that_begins_to_vary_is_learned(small_limits):
+    (x, y), model = waves(600), FewShotRegressor(scaling="standard")
+    x, y = np.column_stack([x, 7 + (np.arange(600) >= 300)]), y + 3 * (np.arange(600) >= 300)
+    model.fit(x[:300], y[:300]).partial_fit(x[300:], y[300:])
+    assert np.std(model.predict(x) - y) < 0.2
+
+
+def test_rare_classes_count_in_the_sampled_score(small_limits):
+    """The rare ones lie among the others, and so are nearly always missed."""
+    x, y = blobs([*"ab"], 600)
+    model = FewShotClassifier().fit(
+        x, np.where(np.arange(1200) % 2, y == "a", 2 + np.arange(1200) // 4)
+    )
+    assert model.loo_accuracy_ == pytest.approx(0.5, abs=0.12)
+
+
+def test_copies_are_still_counted_when_fractional_weights_follow():
+    (x, y), weights = waves(30), np.r_[np.ones(20), np.full(10, 0.5)]
+    x[10:20], y[10:20] = x[:10], y[:10]
+    model = FewShotRegressor().fit(x[:20], y[:20]).partial_fit(x[20:], y[20:], weights[20:])
+    whole = FewShotRegressor().fit(x, y, weights)
+    np.testing.assert_allclose(model.predict(x, True), whole.predict(x, True))

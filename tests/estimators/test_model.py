@@ -28,8 +28,8 @@ CPU = torch.device("cpu")
         (2, "classes", "query.csv"),
         (2, "pretrained", "query.tif"),  # dark among examples of 12 bits
         (3, "sparse-classes", "query.csv"),
-        (3, "sparse-quantity", "query.csv"),  # with a lengthscale for each column, like the next
-        (3, "quantity", "query.csv"),
+        (3, "sparse-quantity", "query.csv"),
+        (3, "quantity", "query.csv"),  # with a lengthscale for each column
     ],
 )
 def test_stored_models_predict_as_they_did(number, name, query, capsys, monkeypatch):

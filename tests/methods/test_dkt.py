@@ -7,6 +7,7 @@ from torch.distributions import MultivariateNormal
 from torch.nn import functional as F
 
 from fastvrf.data import Episode, RegressionTasks
+from fastvrf.methods import DKT
 from fastvrf.methods.registry import build_model
 from fastvrf.training import train
 from fastvrf.training.recipes import recipe

@@ -96,7 +96,8 @@ def test_the_state_does_not_grow_and_restores_all():
     model, (x, y) = fitted(), rows(5000)
     size = len(safetensors.torch.save(model.state_dict()))
     model.update(x, y)
-    assert len(content := safetensors.torch.save(model.state_dict())) == size
+    content = safetensors.torch.save(model.state_dict())
+    assert len(content) == size
     other = StreamingRidge(RandomFeatures(3, 16).double())
     other.update(x, torch.ones(5000, 7).double())
     other(x)
@@ -154,6 +155,8 @@ def test_learned_features_are_frozen():
         (lambda m, x, y: m.update(x[None], y), r"must be \[n, d\]"),
         (lambda m, x, y: m.update(x.float(), y.float()), r"^x .*float64"),
         (lambda m, x, y: m.merge(fitted()), "different features"),
+        (lambda m, x, y: m.load_state_dict(fitted(8).state_dict()), "same sizes"),
+        (lambda m, x, y: m.variance(x[:, 1:]), "query has width 2"),
         (lambda m, x, y: m.merge(m), "count twice"),
         (lambda m, x, y: m.choose_ridge([0, 1]), "above 0"),
         (lambda m, x, y: setattr(m, "ridge", -1), "above 0"),

@@ -88,6 +88,8 @@ def problem(
         ]
     if name == "gram_cosine":  # else a gradient is 0 but for rounding, and has no relative error
         sizes = sizes._replace(n=sizes.n + (sizes.n == 1), d=sizes.d + (sizes.d == 1))
+    if name == "krr_path":  # likewise for what no other point predicts
+        sizes = sizes._replace(n=sizes.n + (sizes.n == 1))
     lengths = sizes._asdict() | {"l": sizes.d if gaussian else 1}
     lengths["F"] = sizes.D * features_per_basis(activation)
     keys = [

@@ -8,7 +8,7 @@ import torch
 import fastvrf
 from fastvrf.covariances import RBF
 from fastvrf.ops import path
-from tests.ops.problems import Sizes, assert_accurate, problem, ragged, weighted
+from tests.ops.problems import Sizes, assert_accurate, error_ratios, problem, ragged, weighted
 
 RIDGES = torch.logspace(-3, 2, 11, dtype=torch.float64)
 
@@ -49,7 +49,7 @@ def test_padded_weighted_and_shared_tasks(route, shared):
 @pytest.mark.parametrize("least", [1e-4, 1e-2, 1])
 def test_float32_meets_the_rule(cpu, route, width, least):
     def make(seed):
-        tensors = problem("gp_fit", Sizes((), n=300, d=width), seed=seed)
+        tensors = problem("gp_fit", Sizes((), n=150, d=width), seed=seed)
         ridges = least * torch.logspace(0, 2, 9)
         return {"gram": fastvrf.gram(RBF(1.0), tensors["x"]), "y": tensors["y"], "ridges": ridges}
 
@@ -87,3 +87,20 @@ def test_bad_ridges(ridges):
 def test_a_solve_points_to_it():
     with pytest.raises(ValueError, match="use krr_path"):
         fastvrf.krr_solve(torch.eye(2), torch.ones(2, 1), torch.ones(3))
+
+
+@pytest.mark.parametrize("light", [1e-3, 1e-16])
+def test_light_rows_keep_their_digits(cpu, light):
+    def make(seed):
+        tensors = problem("krr_path", Sizes((), n=150), seed=seed)
+        weights = torch.where(torch.arange(150) < 5, light, 1.0)
+        return tensors | {"ridges": RIDGES.float() + 0.1, "sample_weight": weights}
+
+    assert_accurate("krr_path", cpu, make, wrt=[])
+
+
+def test_float32_eigenvectors_of_a_large_gram_meet_the_rule(cpu):
+    tensors = problem("gp_fit", Sizes((), n=path.WIDENED + 1, d=8))
+    gram, ridges = fastvrf.gram(RBF(1.0), tensors["x"]), torch.logspace(-2, 1, 9)
+    tensors = {"gram": gram, "y": tensors["y"], "ridges": ridges}
+    assert max(error_ratios("krr_path", cpu, lambda seed: tensors, [0], wrt=[]).values()) <= 1

@@ -120,3 +120,11 @@ def test_bad_weights(name, weights, error):
         return
     with pytest.raises(error, match=r"^sample_weight "):
         call(name, problem(name), sample_weight=weights)
+
+
+def test_a_tiny_weights_gradient_does_not_underflow(cpu):
+    tensors = problem("krr_solve") | {"sample_weight": torch.tensor([1, 1e-25, 1, 1, 1])}
+    truth = evaluate("krr_solve", moved(tensors, "cpu", torch.float64), fastvrf.reference)
+    torch.testing.assert_close(
+        evaluate("krr_solve", tensors), truth, check_dtype=False, atol=1e-4, rtol=1e-4
+    )

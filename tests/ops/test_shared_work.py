@@ -110,7 +110,8 @@ def test_any_tensors_may_be_shared(name, sizes):
 def test_a_posterior_of_many_tasks_targets_solves_for_the_queries_once(calls):
     for variance in ("diagonal", "full"):
         assert_right("gp_predict", sharing("gp_predict", SIZES, "y"), variance=variance)
-    assert {step for step in calls if "solve" in step} == {"krr_solve 1"}
+    solves = {step for step in calls if not step.startswith("gram")}
+    assert solves == {"krr_factor 1", "solve_lower 1", "solve_upper 1"}
 
 
 @pytest.mark.usefixtures("cpu")

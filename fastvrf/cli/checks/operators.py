@@ -140,7 +140,8 @@ def bind(operator: str, inputs: dict[str, Tensor]) -> Callable[..., Tensor | tup
         "covariance": Matern(inputs["std"]),
     }
     arguments = [given[name] for name in ARGUMENTS[operator]]
-    return partial(_gp_fit if operator == "gp_fit" else getattr(fastvrf, operator), *arguments)
+    function: Any = _gp_fit if operator == "gp_fit" else getattr(fastvrf, operator)
+    return partial(function, *arguments)
 
 
 def _gp_fit(covariance: Matern, x: Tensor, y: Tensor, noise: Tensor, **options: Any) -> Posterior:

@@ -104,7 +104,7 @@ def _call(operator: str, inputs: dict[str, Tensor], **options: Any) -> Tensor:
         system = inputs["x"], inputs["y"], inputs["ridge"]
         return fastvrf.gp_log_marginal(lambda x, x2: inputs["gram"], *system, **options)
     if operator == "krr_factor":
-        system = {"ridge": inputs["ridge"]}
-        return factored(inputs["gram"], inputs["y"], system, Solving(**options)).alpha
+        ridge = {"ridge": inputs["ridge"]}
+        return factored(inputs["gram"], inputs["y"], ridge, Solving(**options)).alpha
     result = operators.bind(operator, inputs)(**options)
     return result if isinstance(result, Tensor) else result[0]

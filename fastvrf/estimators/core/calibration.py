@@ -13,12 +13,12 @@ PRIOR_WIDTH = 0.6  # of the temperature's logarithm
 BELIEF = 10  # examples that a learned variance counts for
 
 
-def fit_temperature(held_out: Prediction, support: Support, usual: float) -> float:
+def fit_temperature(held_out: Prediction, support: Support, rows: Tensor, usual: float) -> float:
     """The most probable T for softmax(scores / T), under a log-normal prior about ``usual``.
 
-    Without the prior, a few examples that are all predicted rightly would send T to 0.
+    Only the ``rows`` count. Without the prior, a few examples that are all predicted rightly would
+    send T to 0.
     """
-    rows = support.can_leave_out
     scores, weights = held_out.mean[rows], (support.row_weights * support.copies)[rows]
     own = scores.gather(1, support.y[rows, None])
 

@@ -19,6 +19,7 @@ from fastvrf.nn.pretrained import Pretrained, with_hub_names
 from fastvrf.runs.folder import RECORD, WEIGHTS, load_run
 
 BATCH = 16  # images at a time
+MAX_FOR_HEAD = 10_000  # examples, all of which a run's own head solves for each block of queries
 TASKS = ("classification", "regression")
 State = tuple[dict[str, Any], dict[str, Tensor]]  # JSON values, and tensors
 
@@ -40,6 +41,9 @@ class Encoder:
 
     def encode(self, inputs: Tensor) -> Tensor:
         return inputs
+
+    def require_few(self, examples: int) -> None:
+        """To be asked before any is encoded."""
 
     def state(self) -> State:
         return {"kind": "none"}, {}
@@ -119,6 +123,13 @@ class RunEncoder(Encoder):
             mean = self.model._predict_embedded(*task)
             variance = torch.ones_like(mean)
         return mean[0].cpu().double(), variance[0, :, 0].cpu().double()
+
+    def require_few(self, examples: int) -> None:
+        if self.own_head and examples > MAX_FOR_HEAD:
+            raise InputError(
+                f"there are {examples:,} examples, and a run's own head takes {MAX_FOR_HEAD:,}; "
+                "use fewer, or give an estimator a scaling, so that only the run's backbone is used"
+            )
 
     def state(self) -> State:
         files = {name: np.frombuffer(content, np.uint8) for name, content in self.files.items()}

@@ -58,7 +58,10 @@ class Process:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "posterior" not in state:  # as release 0.1.0 pickled it
             with torch.device("cpu"):
-                state = vars(Process(state["support"], state["settings"]))
+                process = Process(state["support"], state["settings"])
+            if process.support.has_classes:
+                process.keep_means_only()
+            state = vars(process)
         vars(self).update(state)
 
     def mean(self, query: Tensor) -> Tensor:

@@ -93,17 +93,16 @@ def fit_predictor(support: Support, encoder: Encoder, fixed: Fixed) -> tuple[Pre
 
 def calibrated(solver: Solver) -> tuple[Predictor, Validation]:
     support, held_out = solver.support, solver.hold_out()
+    rows = (solver if isinstance(solver, SparseProcess) else support).can_leave_out
     if support.has_classes:
         solver.keep_means_only()
         # A head's logits were scaled in training. Other scores draw together as the width grows.
         usual = 1.0 if isinstance(solver, RunHead) else 0.4 * support.points.shape[1] ** -0.25
-        temperature = fit_temperature(held_out, support, usual)
+        temperature = fit_temperature(held_out, support, rows, usual)
         scale, best = support.weights.new_tensor([temperature]), held_out.mean.argmax(1)
     else:
         learned = isinstance(solver, RunHead) and isinstance(solver.encoder.model, BayesianMethod)
         scale, best = fit_spread(held_out, support, learned), held_out.mean
     columns = support.y, best, support.weights, support.copies
-    truth, predicted, weights, copies = (
-        column[support.can_leave_out].numpy() for column in columns
-    )
+    truth, predicted, weights, copies = (column[rows].numpy() for column in columns)
     return Predictor(solver, scale), Validation(truth, predicted, weights, copies, solver.scheme)

@@ -3,21 +3,15 @@
 import torch
 from torch import Tensor
 
-from fastvrf.errors import InputError
 from fastvrf.estimators.core.encoders import RunEncoder
 from fastvrf.estimators.core.gaussian_process import Prediction
-from fastvrf.estimators.core.support import MAX_FOR_HEAD, Support
+from fastvrf.estimators.core.support import Support
 
 ONE_BY_ONE = 100  # each point left out costs a solve, so larger supports are left out by tenths
 
 
 class RunHead:
     def __init__(self, support: Support, encoder: RunEncoder) -> None:
-        if len(support.y) > MAX_FOR_HEAD:
-            raise InputError(
-                f"a run's own head takes {MAX_FOR_HEAD:,} examples at most; use fewer, or give an "
-                "estimator a scaling, so that only the run's backbone is used"
-            )
         self.support, self.encoder = support, encoder
         self.folds = len(support.y) if len(support.y) <= ONE_BY_ONE else 10
         self.scheme = "leave-one-out" if self.folds == len(support.y) else "ten-fold"

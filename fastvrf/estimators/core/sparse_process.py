@@ -4,6 +4,7 @@ With K the inducing points' gram and K = L Lᵀ, a point's Nyström features are
 process is ridge regression on them, which needs only the rows' sums.
 """
 
+import copy
 import warnings
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 
 from fastvrf import gp_fit
 from fastvrf.estimators.core.gaussian_process import Prediction, Settings
-from fastvrf.estimators.core.scaling import Scaling
+from fastvrf.estimators.core.scaling import Scaling, fit_scaling
 from fastvrf.estimators.core.support import Support
 from fastvrf.nn.ridge_sums import ROWS, RidgeSums
 from fastvrf.ops.factor import Solving, factored, solve_triangular
@@ -35,23 +36,29 @@ class SparseProcess:
         self.prior_mean, self.unit = support.prior_mean, float(support.totals.mean())
         self.row_weight = float(1 / support.copies.mean())
         self.sums, self.support, self.keys = RidgeSums(0), support.rows(slice(0)), torch.empty(0)
+        self.sizes = torch.zeros_like(self.prior_mean)  # the rows of each class
         order = torch.randperm(len(support.y), generator=torch.Generator().manual_seed(0))
         self._induce(self.scaling(support.points[order[:INDUCING]]))
         others = self.scaling(support.points[order[-SAMPLED:]])
         self.novel = max(NOVEL, float(self._unexplained(others).quantile(0.995)))
         self._add(support)
 
-    def extend(self, support: Support, numbers: Tensor | None) -> None:
-        """Add rows. ``numbers`` gives each old class its number among all that there now are."""
-        self._cover(self.scaling(support.points))
+    def extended(self, support: Support, numbers: Tensor | None) -> "SparseProcess":
+        """A copy with more rows. ``numbers`` gives each old class its number among all."""
+        other = SparseProcess.__new__(SparseProcess)
+        vars(other).update(vars(self), sums=copy.deepcopy(self.sums))
         if numbers is not None:
-            classes = 1 + max(int(numbers.max()), int(support.y.max()))
-            old, self.sums.targets = self.sums.targets, self.sums.targets[:, :0]
-            self.sums.grow(0, classes)
-            self.sums.targets[:, numbers] = old
-            self.support = self.support.renumbered(numbers)
-            self.prior_mean = self.prior_mean.new_full((classes,), 1 / classes)
-        self._add(support)
+            other._renumber(numbers, 1 + max(int(numbers.max()), int(support.y.max())))
+        other._wake_columns(support)
+        other._cover(other.scaling(support.points))
+        other._add(support)
+        return other
+
+    @property
+    def can_leave_out(self) -> Tensor:
+        """Which sampled points have a row that the other rows, sampled or not, can predict."""
+        support = self.support
+        return self.sizes[support.y] > 1 if support.has_classes else support.can_leave_out
 
     def mean(self, query: Tensor) -> Tensor:
         return self.prior_mean + self.means.predict(self.scaling(query), None).mean
@@ -85,13 +92,18 @@ class SparseProcess:
             "moments": torch.cat([row[: index + 1] for index, row in enumerate(moments)]),
             "targets": self.sums.targets,
             "keys": self.keys,
+            "sizes": self.sizes,
             "numbers": moments.new_tensor([self.unit, self.row_weight, self.novel, *totals]),
         }
 
     def restore(self, support: Support, settings: Settings, state: dict[str, Tensor]) -> None:
         self.support, self.settings, self.keys = support, settings, state["keys"]
         self.scaling = Scaling(settings.scaling, state["factors"])
-        self.prior_mean, size = state["prior_mean"], len(state["inducing"])
+        self.prior_mean, self.sizes, size = (
+            state["prior_mean"],
+            state["sizes"],
+            len(state["inducing"]),
+        )
         self.unit, self.row_weight, self.novel, count, squares = state["numbers"].tolist()
         self._induce(state["inducing"])
         self.sums = sums = RidgeSums(size)
@@ -115,6 +127,22 @@ class SparseProcess:
         self.basis = gp_fit(
             self.settings.kernel(), points, points.new_zeros(len(points), 1), NUGGET
         )
+
+    def _renumber(self, numbers: Tensor, classes: int) -> None:
+        def spread(columns: Tensor) -> Tensor:
+            return columns.new_zeros(*columns.shape[:-1], classes).index_copy_(-1, numbers, columns)
+
+        self.sums.targets, self.sizes = spread(self.sums.targets), spread(self.sizes)
+        self.support = self.support.renumbered(numbers)
+        self.prior_mean = self.prior_mean.new_full((classes,), 1 / classes)
+
+    def _wake_columns(self, support: Support) -> None:
+        """Standardizing has dropped the columns that were constant. Some may now vary."""
+        name, old = self.scaling
+        new = fit_scaling(name, self.support.joined(support)).factors.where(old == 0, 0)
+        if new.any():  # the old rows all move alike, so their features stay
+            self.scaling = Scaling(name, old + new)
+            self._induce(self.basis._x + self.support.points[0] * new)
 
     def _unexplained(self, points: Tensor) -> Tensor:
         variance = self.basis.predict(points).variance
@@ -143,6 +171,8 @@ class SparseProcess:
             z = self.basis._whitened(self.scaling(support.points[rows])).T
             y = self._targets(support.y[rows])
             self.sums.add(z, y if support.has_classes else y - self.prior_mean, weights[rows])
+        if support.has_classes:
+            self.sizes = self.sizes.index_add(0, support.y, support.copies)
         generator = torch.Generator().manual_seed(int(self.sums.count))
         keys, chosen = _least(torch.rand(len(weights), generator=generator))
         self.keys, kept = _least(torch.cat([self.keys, keys]))

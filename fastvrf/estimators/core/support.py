@@ -12,7 +12,6 @@ from fastvrf.errors import InputError
 MAX_EXACT = 16_384  # distinct examples: the exact process holds float64 matrices of this squared
 MAX_EXAMPLES = 1_000_000  # in one call, whose time grows by about a millisecond for each
 MAX_CLASSES = 16_384
-MAX_FOR_HEAD = 10_000  # a run's own head solves all of them again for each block of queries
 
 
 class Support(NamedTuple):
@@ -104,10 +103,16 @@ def _varies(values: Tensor) -> Tensor:
     return (high - low > torch.where(single, 5e-7, 2e-14) * high.abs()) & ~residue
 
 
-def gather(points: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> Support:
+def gather(
+    points: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
+    rows: np.ndarray | None = None,
+) -> Support:
     """Equal examples become one with the sum of their weights, which predicts the same.
 
     Weights count as rows only if all are whole. Otherwise a heavy row would validate itself.
+    ``rows`` says how many each example stands for already.
     """
     columns = y.reshape(len(y), -1)
     table = np.hstack([columns, points], dtype=np.float64)
@@ -115,7 +120,8 @@ def gather(points: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None)
         raise InputError("the examples' features and targets must be finite, and below 1e100")
     table, places = np.unique(table, axis=0, return_inverse=True)
     sums = np.bincount(places.ravel(), weights).astype(np.float64)
-    counts = sums if weights is None or not (weights % 1).any() else np.bincount(places.ravel())
+    whole = weights is None or not (weights % 1).any()
+    counts = sums if whole else np.bincount(places.ravel(), rows)
     targets, features = torch.from_numpy(table).tensor_split([columns.shape[1]], 1)
     targets = targets[:, 0].long() if y.dtype.kind == "i" else targets.contiguous()
     copies, totals = torch.from_numpy(counts).double(), torch.from_numpy(sums)

@@ -264,7 +264,8 @@ def _check_tasks(
         if name in _PER_TASK:
             if rank > len(batch) or any(own != 1 and own != size for size, own in pairs):
                 each = "row" if INPUTS[name] else "value"
-                path = ". For several ridges on one gram, use krr_path" * (name == "ridge")
+                several = name == "ridge" and "gram" in tensors
+                path = ". For several ridges on one gram, use krr_path" if several else ""
                 raise ValueError(
                     f"{name} has shape {list(tensor.shape)} but the tasks have shape "
                     f"{list(batch)}; {name} must have one {each} for all tasks or one for each"

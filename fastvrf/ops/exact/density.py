@@ -40,7 +40,7 @@ def _backward(call: Call) -> None:
     total = (twice + twice.mT).mul_(grad * 0.25)
     call.add("gram", total)
     if wants_noise(call):
-        add_noise_grad(call, total.diagonal(dim1=1, dim2=2))
+        add_noise_grad(call, total)
 
 
 def _rewriter(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | None:

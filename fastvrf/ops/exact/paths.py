@@ -63,9 +63,10 @@ def prior_paths(
         return inner(points, normal(*tasks, count, points.shape[-1]), solving)
     omega, power = _spectrum(covariance, points.shape[-1], normal)
     weights = normal(*tasks, 2 * BASES, count) * power.sqrt().tile(2)[..., None]
-    near = points - points[..., :1, :]  # distance from the origin would cost digits
+    if points.shape[-2]:  # distance from the origin would cost digits
+        points = points - points[..., :15, :].nanmedian(-2, keepdim=True).values
     options: dict[str, Any] = {"backend": solving.backend, "precision": solving.precision}
-    return rff_predict(near, weights, omega, activation="sincos", **options)
+    return rff_predict(points, weights, omega, activation="sincos", **options)
 
 
 def _has_spectrum(covariance: Any) -> bool:

@@ -30,7 +30,7 @@ from fastvrf.reference import Posterior, apart_from, joined, without_padding
 CROSS_GRAMS = 16  # matrices of a block's size that share the workspace
 FEWEST_QUERIES = 512  # in a block, on a support of as many: each block reads the whole factor
 EXACT_SAMPLES = 1024  # the most queries that are sampled exactly unless that is asked for
-SAMPLE_JITTER = {torch.float32: 1e-6, torch.float64: 1e-12}  # of the prior variance
+SAMPLE_JITTER = {torch.float32: 1e-7, torch.float64: 1e-12}  # of the prior variance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,12 +174,19 @@ class GaussianProcess:
 
     def _exact_samples(self, query: Tensor, count: int, normal: Normal) -> Tensor:
         """``[..., m, count · C]``, like the next."""
-        cross, prior, jitter = self._cross(query), self._gram(query), SAMPLE_JITTER[query.dtype]
+        cross, jitter = self._cross(query), SAMPLE_JITTER[query.dtype]
         mean = self._inner(cross.mT, self._alpha.mT).tile(count)
-        white = solve_triangular(self._factor, cross, self._solving)
-        system, solving = {"ridge": jitter * _level(prior)}, self._solving._replace(jitter=jitter)
-        root = self._remainder(prior, white, query.new_zeros(query.shape[-2], 1), system, solving)
-        return mean + self._inner(root.factor, normal(*mean.shape).mT)
+        wide = query.dtype if query.is_mps else torch.float64  # less rounding needs less jitter
+        prior, white = self._gram(query), solve_triangular(self._factor, cross, self._solving)
+        prior, white, solving = (
+            prior.to(wide),
+            white.to(wide),
+            self._solving._replace(jitter=jitter),
+        )
+        variances = prior.detach().diagonal(dim1=-2, dim2=-1).clamp(min=1e-30)
+        system = {"ridge": prior.new_tensor(jitter), "sample_weight": 1 / variances}
+        root = self._remainder(prior, white, prior.new_zeros(query.shape[-2], 1), system, solving)
+        return mean + self._inner(root.factor.to(mean.dtype), normal(*mean.shape).mT)
 
     def _pathwise_samples(self, query: Tensor, count: int, normal: Normal) -> Tensor:
         """Draws f of the prior, each plus the posterior mean of y − f(x) − noise (Matheron)."""
@@ -198,7 +205,7 @@ class GaussianProcess:
         """Factor what the support leaves of the prior gram of other points."""
         left = prior - self._inner(white.mT)
         if solving.jitter:  # it follows the diagonal, which must show the prior's size of rounding
-            level = _level(prior)
+            level = _level(prior, system)
             left = left + torch.diag_embed(_noise(level, system, prior))
             system = system | {"ridge": system["ridge"] - level}
         return factored(left, y, system, solving)
@@ -264,9 +271,10 @@ def _noise(ridge: Tensor, rows: dict[str, Tensor], points: Tensor) -> Tensor:
     return ridge[..., None].expand(*ridge.shape, points.shape[-2])
 
 
-def _level(prior: Tensor) -> Tensor:
-    """The mean variance, ``[...]``; never 0."""
-    return prior.detach().diagonal(dim1=-2, dim2=-1).mean(-1).nan_to_num().clamp(min=1e-30)
+def _level(prior: Tensor, rows: dict[str, Tensor]) -> Tensor:
+    """The mean of the weighted variances, ``[...]``; never 0."""
+    variances = prior.diagonal(dim1=-2, dim2=-1) * rows.get("sample_weight", 1)
+    return variances.detach().mean(-1).nan_to_num().clamp(min=1e-30)
 
 
 def _every(mask: Tensor | None, points: Tensor) -> Tensor:

@@ -191,7 +191,7 @@ def _dual_backward(call: Call, parts: list[Call]) -> None:
     beta = call.backend.substitute(call["factor"], call.real_rows(alpha_grad))
     call.add("y", beta)
     if wants_noise(call):
-        add_noise_grad(call, (alpha * beta).sum(2).neg_())
+        add_noise_grad(call, -beta, alpha)
     if not through_support:
         return
     left = torch.cat([alpha, beta], 2).neg_()
