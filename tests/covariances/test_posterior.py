@@ -189,8 +189,10 @@ def test_a_distant_point_spoils_no_other_sample(exact):
         assert (draws[:, 0] - draws[:, 1]).std() == pytest.approx(0.2, rel=0.1)
 
 
-def test_exact_float32_samples_are_as_narrow_as_a_sure_posterior():
+@pytest.mark.parametrize(("noise", "exact"), [(1e-2, True), (1e-3, False)])
+def test_float32_samples_are_as_narrow_as_a_sure_posterior(noise, exact):
+    """Exact ones down to the manual's limit, which is 1e-4 of the prior's variance."""
     x, query = torch.linspace(0, 3, 1000)[:, None], torch.linspace(0, 3, 1024)[:, None]
-    draws = fastvrf.gp_fit(RBF(1.0), x, x.sin(), 1e-3).sample(query, 200, seeded())
-    truth = reference.gp_predict(RBF(1.0), x.double(), x.double(), query.double(), 1e-3).variance
+    draws = fastvrf.gp_fit(RBF(1.0), x, x.sin(), noise).sample(query, 200, seeded(), exact=exact)
+    truth = reference.gp_predict(RBF(1.0), x.double(), x.double(), query.double(), noise).variance
     assert float(draws.std(0).mean() / truth.sqrt().mean()) == pytest.approx(1, rel=0.2)

@@ -70,7 +70,8 @@ class SparseProcess:
     def hold_out(self) -> Prediction:
         """One row of each sampled point from all other rows, by the point's leverage."""
         support, ridge = self.support, self.settings.ridge
-        mean, within, beyond = self._moments(support.points)
+        parts = map(self._moments, support.points.split(ROWS // 2))
+        mean, within, beyond = map(torch.cat, zip(*parts, strict=True))
         weights = support.totals / support.copies / self.unit
         growth = 1 / (1 - within * weights / ridge).clamp(min=1e-12)
         targets = self._targets(support.y)
