@@ -158,9 +158,11 @@ class BlockedSolver {
       if (!is_real(s_, task_, i)) fill(panel.block(i, 0, 1, width), T(0));
     }
     substitute(factor_, inverse_.data(), 1, panel);
-    // Read from its far corner, Lᵀ is lower triangular too.
-    substitute({&factor_(last, last), n_, n_, -factor_.col_stride, -factor_.row_stride},
-               inverse_.data() + last, -1, {&panel(last, 0), n_, panel.cols, -panel.row_stride, 1});
+    if (!s_.halfway) {  // read from its far corner, Lᵀ is lower triangular too
+      substitute({&factor_(last, last), n_, n_, -factor_.col_stride, -factor_.row_stride},
+                 inverse_.data() + last, -1,
+                 {&panel(last, 0), n_, panel.cols, -panel.row_stride, 1});
+    }
     copy(room, s_.alpha[task_].block(0, col, n_, width));
   }
 

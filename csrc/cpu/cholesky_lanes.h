@@ -112,6 +112,7 @@ class LaneSolver {
         y[i * outputs] = (y[i * outputs] - dot(factor_ + i * n, 1, y, outputs, i)) * inverse_[i];
       }
     }
+    if (s_.halfway) return;
     for (Index i = n - 1; i >= 0; --i) {
       const Vec<T>* column = factor_ + (n - 1) * n + i;
       for (Vec<T>* y = y_; y < y_ + outputs; ++y) {

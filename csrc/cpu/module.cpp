@@ -99,10 +99,11 @@ void solve(const Kernels& kernels, Index tasks, handle gram, handle y, handle ri
 }
 
 void substitute(const Kernels& kernels, Index tasks, handle factor, handle y, handle alpha,
-                int threads) {
+                bool halfway, int threads) {
   dispatch(kernels, y, threads, [&]<class T>(const Routines<T>& routines) {
     Reader in(tasks);
     Solve<T> s = {};
+    s.halfway = halfway;
     s.factor = in.read<T>("factor", factor, "Tnn");
     s.y = in.read<T>("y", y, "TnC");
     s.alpha = in.read<T>("alpha", alpha, "TnC", kDense);

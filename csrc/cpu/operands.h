@@ -87,6 +87,7 @@ struct Solve {
   double jitter;
   Batch<T> alpha, logdet, added, factor;  // [n, C], [1, 1], [1, 1], [n, n]
   Batch<std::int32_t> info;               // [1, 1]
+  bool halfway = false;                   // alpha = factor⁻¹ y
 };
 
 enum class Formula { kRbf, kMatern12, kMatern32, kMatern52 };

@@ -6,13 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastvrf.ops.engine.autograd import apply
+from fastvrf.backends.cpu import SMALL_TRIANGLE
+from fastvrf.ops.engine import arguments, gpu
+from fastvrf.ops.engine.autograd import apply, is_plain_eager
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
 from fastvrf.ops.exact.fused import LINEAR
 from fastvrf.ops.solve import FACTOR
 
 PANELS, NARROWEST = 8, 256  # of the columns of a factor's inverse
+MANY_POINTS, MANY_OUTPUTS = 2048, 64  # from which a CPU is faster to solve apart from factoring
 
 
 class Solving(NamedTuple):
@@ -42,11 +45,13 @@ def factored(gram: Tensor, y: Tensor, system: dict[str, Tensor], solving: Solvin
         tasks = torch.broadcast_shapes(tasks, system["ridge"].shape, others)
         gram = gram.expand(*tasks, -1, -1)
     pairs = zip(y.shape[-3::-1], tasks[::-1], strict=False)
-    shared = y.dim() > gram.dim() or any(own == 1 and size != 1 for size, own in pairs)
-    tensors = {"gram": gram, "y": gram.new_zeros(gram.shape[-1], 1) if shared else y} | system
+    apart = y.dim() > gram.dim() or any(own == 1 and size != 1 for size, own in pairs)
+    if not is_traced() and gram.is_cpu:
+        apart = apart or (y.shape[-2] >= MANY_POINTS and y.shape[-1] >= MANY_OUTPUTS)
+    tensors = {"gram": gram, "y": gram.new_zeros(gram.shape[-1], 1) if apart else y} | system
     backend, precision, jitter, check = solving
     result = Factored(*apply(FACTOR, tensors, backend, precision, None, jitter, check, every=True))
-    return result._replace(alpha=substitute(result.factor, y, mask, solving)) if shared else result
+    return result._replace(alpha=substitute(result.factor, y, mask, solving)) if apart else result
 
 
 def substitute(factor: Tensor, y: Tensor, mask: Tensor | None, solving: Solving) -> Tensor:
@@ -58,12 +63,15 @@ def substitute(factor: Tensor, y: Tensor, mask: Tensor | None, solving: Solving)
 def solve_triangular(
     factor: Tensor, y: Tensor, solving: Solving, transposed: bool = False
 ) -> Tensor:
-    """L⁻¹ y, or L⁻ᵀ y. It is torch's own solve on every device."""
+    """L⁻¹ y, or L⁻ᵀ y."""
     if factor.dim() == 2 and y.dim() > 2:  # else torch would copy the factor for each task
         columns = y.movedim(-2, 0)
         solved = solve_triangular(factor, columns.flatten(1), solving, transposed)
         return solved.reshape(columns.shape).movedim(0, -2)
-    backend = "reference" if solving.backend == "reference" else "torch"
+    if is_plain_eager((factor, y)) and y.is_cpu and factor.dim() == 2 and len(y) > SMALL_TRIANGLE:
+        return _formula(transposed, factor, y)  # what every back end would run, with less Python
+    backend = arguments.options(solving.backend, "full", factor.device)
+    backend = "torch" if backend in gpu.NAMES else backend  # a GPU has no kernel of ours for it
     return apply(_TRIANGULAR[transposed], {"triangle": factor, "y": y}, backend, "full")[0]
 
 

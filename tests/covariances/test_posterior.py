@@ -107,6 +107,13 @@ def test_jitter_cures_a_point_that_is_added_again():
     torch.testing.assert_close(posterior.predict(x).mean, y, atol=1e-3, rtol=0)
 
 
+def test_many_outputs_of_many_points_are_solved_apart():
+    x, y = torch.randn(2048, 2).double(), torch.randn(2048, 64).double()
+    options = {"mask": torch.arange(2048) % 9 > 0, "sample_weight": torch.rand(2048).double()}
+    ours, plain = (m.gp_fit(RBF(1.0), x, y, 0.1, **options) for m in (fastvrf, reference))
+    assert_same(ours.predict(QUERY), plain.predict(QUERY))
+
+
 @pytest.mark.parametrize("n", [256, 257, 2100])
 def test_the_inverses_diagonal_by_panels(n):
     factor = torch.eye(n).double() + torch.randn(n, n).double().tril() / n

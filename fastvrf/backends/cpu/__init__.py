@@ -15,6 +15,7 @@ from fastvrf.backends.cpu.pairs import CpuPairs
 from fastvrf.backends.interface import FeatureMap, Gradients, Solution, Wanted
 
 MANY_OUTPUTS = 256  # from which zᵀ values is faster in large blocks of a kept z than in its tiles
+SMALL_TRIANGLE = 512  # up to which our substitution is faster than LAPACK's
 
 
 @dataclass(slots=True)
@@ -167,13 +168,15 @@ class CpuBackend:
             tasks, tensors, totals, backward, scale, activation, jitter, threads
         )
 
-    def substitute(self, factor: Tensor, y: Tensor) -> Tensor:
+    def substitute(self, factor: Tensor, y: Tensor, halfway: bool = False) -> Tensor:
         alpha = y.new_empty(y.shape)
-        self.kernels.substitute(y.shape[0], factor, y, alpha, torch.get_num_threads())
+        self.kernels.substitute(y.shape[0], factor, y, alpha, halfway, torch.get_num_threads())
         return alpha
 
     def solve_triangular(self, triangle: Tensor, y: Tensor, upper: bool) -> Tensor:
-        return torch.linalg.solve_triangular(triangle, y, upper=upper)
+        if upper or y.shape[1] > SMALL_TRIANGLE:
+            return torch.linalg.solve_triangular(triangle, y, upper=upper)
+        return self.substitute(triangle, y, halfway=True)
 
 
 def _module() -> ModuleType:

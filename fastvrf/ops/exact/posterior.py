@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fastvrf.backends import BACKENDS
 from fastvrf.covariances.base import CovarianceLike
+from fastvrf.covariances.geometry import is_narrow
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.ops.exact import gram
@@ -29,6 +30,7 @@ from fastvrf.reference import Posterior, apart_from, joined, without_padding
 
 CROSS_GRAMS = 16  # matrices of a block's size that share the workspace
 FEWEST_QUERIES = 512  # in a block, on a support of as many: each block reads the whole factor
+SHORT_ROW = 64  # of a gram
 EXACT_SAMPLES = 1024  # the most queries that are sampled exactly unless that is asked for
 SAMPLE_JITTER = {torch.float32: 1e-7, torch.float64: 1e-12}  # of the prior variance
 
@@ -215,8 +217,12 @@ class GaussianProcess:
         if self._factor.dim() == 2 and query.dim() > 2:  # one support for all tasks
             cross = self._cross(query.flatten(0, -2))
             return cross.reshape(cross.shape[0], *query.shape[:-1]).movedim(0, -2)
-        points = {"x": self._x, "x2": apart_from(self._x, query)}
-        return self._real_rows(gram.evaluate(self._covariance, points, *self._solving[:2]))
+        x, query = self._x, apart_from(self._x, query)
+        # Long rows are faster. But wide points are centered on the first set, which must be x.
+        turned = not is_traced() and is_narrow(x) and query.shape[-2] < min(SHORT_ROW, x.shape[-2])
+        points = {"x": query, "x2": x} if turned else {"x": x, "x2": query}
+        cross = gram.evaluate(self._covariance, points, *self._solving[:2])
+        return self._real_rows(cross.mT if turned else cross)
 
     def _gram(self, points: Tensor) -> Tensor:
         return gram.evaluate(self._covariance, {"x": points}, *self._solving[:2])
