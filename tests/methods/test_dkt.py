@@ -70,7 +70,12 @@ def test_samples_have_the_moments_of_predictions_in_the_callers_units():
     x = torch.randn(200, 2)
     tasks = RegressionTasks(x, 100 + 20 * x[:, 0], torch.arange(200) % 5)
     model = train(
-        DKT(torch.nn.Linear(2, 4), "matern-0.5"), tasks, steps=2, shot=3, queries=3
+        DKT(torch.nn.Linear(2, 4), "matern-0.5"),
+        tasks,
+        steps=2,
+        shot=3,
+        queries=3,
+        standardize=True,
     ).eval()
     task = x[None, :3], 100 + 20 * x[None, :3, :1], x[None, 3:7]
     mean, variance = model.predict_with_variance(*task)
