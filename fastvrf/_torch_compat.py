@@ -68,6 +68,11 @@ CAN_RECORD = DispatchMode is not object and _all_found(
 BatchNorm: Any = torch.nn.BatchNorm2d.__base__  # of every kind
 
 
+def is_traced() -> bool:
+    """Whether a graph is being made, which must leave sizes open and can read no values."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
 def in_forward_mode() -> bool:
     return not _HAS_LEVELS or forward_ad._current_level >= 0
 
@@ -94,7 +99,7 @@ def assume_constant_result(function: Any) -> None:
 
 def read_unless_zero(tensor: Tensor) -> list[int]:
     """The integers, flat. None are given if all are 0, or where reading them is not legal."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if is_traced():
         return []
     if _KNOWS_WRAPPERS:
         if _mode_of(_PROXY) is not None:  # make_fx

@@ -178,7 +178,9 @@ def rff_fit(
     if z.shape[-1] < z.shape[-2]:
         return _primal_weights(z, y, ridge, mask, weights, jitter, check)
     z = _real_rows(z, mask)
-    return z.mT @ _dual_alpha(z, y, ridge, mask, weights, jitter, check)
+    return z.mT @ krr_solve(
+        z @ z.mT, y, ridge, mask=mask, sample_weight=weights, jitter=jitter, check=check
+    )
 
 
 def rff_predict(
@@ -215,7 +217,9 @@ def rff_krr(
     queries = rff_features(query, omega, bias, activation=activation, scale=scale)
     if z.shape[-1] < z.shape[-2]:
         return queries @ _primal_weights(z, y, ridge, mask, weights, jitter, check)
-    return (queries @ z.mT) @ _dual_alpha(z, y, ridge, mask, weights, jitter, check)
+    return (queries @ z.mT) @ krr_solve(
+        z @ z.mT, y, ridge, mask=mask, sample_weight=weights, jitter=jitter, check=check
+    )
 
 
 def gram(covariance: CovarianceLike, x: Tensor, x2: Tensor | None = None) -> Tensor:
@@ -400,19 +404,6 @@ def _factorise(
 def _inverse_diagonal(factor: Tensor) -> Tensor:
     eye = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
     return torch.linalg.solve_triangular(factor, eye, upper=False).square().sum(-2)
-
-
-def _dual_alpha(
-    z: Tensor,
-    y: Tensor,
-    ridge: Tensor | float,
-    mask: Tensor | None,
-    weights: Tensor | None,
-    jitter: float,
-    check: bool,
-) -> Tensor:
-    system = _factorise(z @ z.mT, ridge, mask, weights, jitter, check)
-    return torch.cholesky_solve(_real_rows(y, mask), system.factor)
 
 
 def _primal_weights(

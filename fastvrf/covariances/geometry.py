@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from fastvrf._torch_compat import always
+from fastvrf._torch_compat import always, is_traced
 from fastvrf.covariances.parameters import per_dimension
 
 FEW_DIMENSIONS = 16
@@ -99,7 +99,7 @@ def _scaled_lags(x: Tensor, x2: Tensor, factors: Tensor | float) -> Iterator[Ten
     """factors ⊙ (x − x′), in parts ``[..., n, m, some dimensions]``."""
     each = torch.atleast_1d(factors) if isinstance(factors, Tensor) else x.new_ones(1) * factors
     parts = x[..., :, None, :], x2[..., None, :, :], each[..., None, None, :]
-    if torch.jit.is_tracing() or torch.compiler.is_compiling():  # a loop would fix the width
+    if is_traced():  # a loop would fix the width
         yield (parts[0] - parts[1]) * parts[2]
         return
     width = torch.broadcast_shapes(*[part.shape[-1:] for part in parts])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastvrf._torch_compat import is_traced
 from fastvrf.backends.cpu import SMALL_TRIANGLE
 from fastvrf.ops.engine import arguments, gpu
 from fastvrf.ops.engine.autograd import apply, is_plain_eager
@@ -93,11 +94,6 @@ def inverse_diagonal(factor: Tensor, solving: Solving) -> Tensor:
 def inner(a: Tensor, b: Tensor | None, solving: Solving) -> Tensor:
     """a bᵀ, or a aᵀ. Unlike ``torch.matmul``, it ignores autocast and the TF32 flags."""
     return apply(LINEAR, {"x": a} if b is None else {"x": a, "x2": b}, *solving[:2])[0]
-
-
-def is_traced() -> bool:
-    """Whether a loop over parts would fix a size that a graph must leave open."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def _formula(transposed: bool, triangle: Tensor, y: Tensor) -> Tensor:

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from fastvrf._cholesky import raise_if_failed
+from fastvrf._torch_compat import is_traced
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.torch.products import mirrored
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import is_plain_eager, layout_of
-from fastvrf.ops.factor import Solving, factored, inner, inverse_diagonal, is_traced
+from fastvrf.ops.factor import Solving, factored, inner, inverse_diagonal
 from fastvrf.reference import KrrPath
 
 # From these sizes on, one eigendecomposition costs a CPU less than a factor for each ridge.

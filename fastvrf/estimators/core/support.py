@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from fastvrf.errors import InputError
 
 MAX_EXACT = 16_384  # distinct examples: the exact process holds float64 matrices of this squared
-MAX_EXAMPLES = 1_000_000  # in one call, whose time grows by about a millisecond for each
+MAX_EXAMPLES = 1_000_000  # in one call, whose time is linear in them
 MAX_CLASSES = 16_384
 
 

@@ -8,6 +8,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
+from fastvrf._torch_compat import is_traced
 from fastvrf.backends import BACKENDS
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.covariances.geometry import is_narrow
@@ -22,7 +23,6 @@ from fastvrf.ops.factor import (
     factored,
     inner,
     inverse_diagonal,
-    is_traced,
     solve_triangular,
     substitute,
 )
