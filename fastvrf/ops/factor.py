@@ -16,6 +16,7 @@ from fastvrf.ops.exact.fused import LINEAR
 from fastvrf.ops.solve import FACTOR
 
 PANELS, NARROWEST = 8, 256  # of the columns of a factor's inverse
+BLOCK = 512  # rows and columns of a factor that make a product at full speed
 MANY_POINTS, MANY_OUTPUTS = 2048, 64  # from which a CPU is faster to solve apart from factoring
 
 
@@ -86,9 +87,21 @@ def inverse_diagonal(factor: Tensor, solving: Solving) -> Tensor:
     n = factor.shape[-1]
     if is_traced() or n <= NARROWEST:
         return lengths(factor, n)
+    if is_plain_eager([factor]) and factor.dim() == 2 and factor.dtype == torch.float64:
+        return torch.cat([_first_lengths(factor[i:, i:]) for i in range(0, n, BLOCK)])
     width = max(NARROWEST, -(-n // PANELS))
     starts = range(0, n, width)
     return torch.cat([lengths(factor[..., i:, i:], min(width, n - i)) for i in starts], -1)
+
+
+def _first_lengths(tail: Tensor) -> Tensor:
+    """Those of the first ``BLOCK`` columns, in place: ``solve_triangular`` would copy the tail."""
+    panel = torch.eye(len(tail), min(BLOCK, len(tail)), dtype=tail.dtype, device=tail.device)
+    for start in range(0, len(tail), BLOCK):
+        rows, below = slice(start, start + BLOCK), slice(start + BLOCK, None)
+        panel[rows] = _formula(False, tail[rows, rows], panel[rows])
+        panel[below].addmm_(tail[below, rows], panel[rows], alpha=-1)
+    return panel.square_().sum(0)
 
 
 def inner(a: Tensor, b: Tensor | None, solving: Solving) -> Tensor:

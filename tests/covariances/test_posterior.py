@@ -114,9 +114,11 @@ def test_many_outputs_of_many_points_are_solved_apart():
     assert_same(ours.predict(QUERY), plain.predict(QUERY))
 
 
-@pytest.mark.parametrize("n", [256, 257, 2100])
-def test_the_inverses_diagonal_by_panels(n):
+@pytest.mark.parametrize("n", [256, 257, 1024, 2100])
+@pytest.mark.parametrize("differentiable", [False, True])
+def test_the_inverses_diagonal_by_panels(n, differentiable):
     factor = torch.eye(n).double() + torch.randn(n, n).double().tril() / n
+    factor.requires_grad_(differentiable)
     assert_same(inverse_diagonal(factor, Solving()), torch.cholesky_inverse(factor).diagonal())
 
 

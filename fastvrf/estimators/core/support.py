@@ -70,8 +70,8 @@ class Support(NamedTuple):
 
     def variance(self, values: Tensor) -> Tensor:
         """Of each column; exactly 0 for one that is constant but for rounding."""
-        values = torch.where(_varies(values), values - values[0], 0)
-        return self.average((values - self.average(values)).square())
+        moved = values - values[0]
+        return self.average(moved.sub_(self.average(moved)).square_()).where(_varies(values), 0)
 
     def rows(self, rows: Tensor | slice) -> "Support":
         """Some points, which keep their class numbers and their totals."""
@@ -97,10 +97,14 @@ def _of_totals(points: Tensor, y: Tensor, counts: Tensor, totals: Tensor) -> Sup
 def _varies(values: Tensor) -> Tensor:
     """Which columns span more than the rounding of float64 or, if they came in it, of float32."""
     low, high = values.aminmax(dim=0)
+    varies = (high - low > 5e-7 * high.abs()) & (high.maximum(-low) >= 1e-13)
+    doubtful = ~varies
+    values, low, high = values[:, doubtful], low[doubtful], high[doubtful]
     single = (values.float() == values).all(0) & (values.round() != values).any(0)
     # What is left of 0.1 + 0.2 - 0.3 has few digits, unlike a quantity that is merely small.
     residue = ((values.abs() < 1e-13) & (values % 2.0**-60 == 0)).all(0)
-    return (high - low > torch.where(single, 5e-7, 2e-14) * high.abs()) & ~residue
+    varies[doubtful] = (high - low > torch.where(single, 5e-7, 2e-14) * high.abs()) & ~residue
+    return varies
 
 
 def gather(
