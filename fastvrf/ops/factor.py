@@ -74,7 +74,7 @@ def solve_triangular(
         return _formula(transposed, factor, y)  # what every back end would run, with less Python
     backend = arguments.options(solving.backend, "full", factor.device)
     backend = "torch" if backend in gpu.NAMES else backend  # a GPU has no kernel of ours for it
-    return apply(_TRIANGULAR[transposed], {"triangle": factor, "y": y}, backend, "full")[0]
+    return apply(_UPPER if transposed else _LOWER, {"triangle": factor, "y": y}, backend, "full")[0]
 
 
 def inverse_diagonal(factor: Tensor, solving: Solving) -> Tensor:
@@ -133,7 +133,7 @@ def _backward(transposed: bool, call: Call) -> None:
         part.add("y", beta)
 
 
-_TRIANGULAR = [
+_LOWER, _UPPER = [
     Operator(
         name,
         partial(_formula, transposed),
