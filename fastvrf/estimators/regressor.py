@@ -55,7 +55,7 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
         """Add examples to those learned so far.
 
         Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long. Past
-        that the settings stay as they are, and a call takes some seconds even for one row.
+        that the settings stay as they are, and a call solves again even for one row.
 
         Args:
             X: rows, ``[n, d]``; with ``run``, that run's inputs.

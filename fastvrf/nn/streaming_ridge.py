@@ -45,7 +45,8 @@ class StreamingRidge(nn.Module):
             raise TypeError(
                 f"features is of type {type(features).__name__}; it must be a RandomFeatures"
             )
-        self.features = copy.deepcopy(features).requires_grad_(False)
+        with torch.inference_mode(False):  # the copy must outlive it
+            self.features = copy.deepcopy(features).requires_grad_(False)
         self.own = RidgeSums(features.bases, features.draws.device)
         self.shared = RidgeSums(0, features.draws.device)  # the rows that all processes have
         self._solution: Factored | None = None

@@ -205,3 +205,15 @@ def test_float32_samples_are_as_narrow_as_a_sure_posterior(noise, exact):
     draws = fastvrf.gp_fit(RBF(1.0), x, x.sin(), noise).sample(query, 200, seeded(), exact=exact)
     truth = reference.gp_predict(RBF(1.0), x.double(), x.double(), query.double(), noise).variance
     assert float(draws.std(0).mean() / truth.sqrt().mean()) == pytest.approx(1, rel=0.2)
+
+
+@pytest.mark.parametrize("n", [0, 1, 4])
+def test_a_path_does_not_depend_on_the_other_queries(n):
+    posterior = fastvrf.gp_fit(RBF(1.0), X[:n], Y[:n], 0.1)
+    among, alone = (posterior.sample(q, 3, seeded(), exact=False) for q in (QUERY, QUERY[:1]))
+    assert_same(among[:, :1], alone)
+
+
+def test_exact_samples_at_a_nan_query_fail_in_their_factor():
+    with pytest.raises(torch.linalg.LinAlgError):
+        fastvrf.gp_fit(RBF(1.0), X, Y, 0.1).sample(QUERY * math.nan, 2)

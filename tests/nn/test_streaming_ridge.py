@@ -133,6 +133,15 @@ def test_queries_have_gradients_even_after_inference_mode():
     model.update(*rows())
 
 
+def test_a_model_made_in_inference_mode_has_gradients_and_loads():
+    features = RandomFeatures(3, 16).double()
+    with torch.inference_mode():
+        model = StreamingRidge(features)
+    model.update(*rows())
+    model.load_state_dict(model.state_dict())
+    assert torch.autograd.gradcheck(model, rows(4)[0].requires_grad_())
+
+
 def test_learned_features_are_frozen():
     features, (x, y) = RandomFeatures(3, 16, learn_lengthscale=True).double(), rows()
     model = StreamingRidge(features)

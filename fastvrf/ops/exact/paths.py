@@ -39,8 +39,20 @@ def has_paths(covariance: Any) -> bool:
     return kind in (Constant, Linear, Cosine) or _has_spectrum(covariance)
 
 
+def origin_of(support: Tensor) -> Tensor:
+    """``[..., 1, d]``: the first points' median, or 0. Distance from it costs the paths digits."""
+    first = support[..., :15, :].sort(-2).values
+    middle = first.shape[-2] // 2
+    return first[..., middle : middle + 1, :].sum(-2, keepdim=True)
+
+
 def prior_paths(
-    covariance: Any, points: Tensor, shape: tuple[int, ...], normal: Normal, solving: Solving
+    covariance: Any,
+    points: Tensor,
+    origin: Tensor,
+    shape: tuple[int, ...],
+    normal: Normal,
+    solving: Solving,
 ) -> Tensor:
     """``[*tasks, m, count]`` for a ``shape`` of ``(*tasks, count)``. All columns share bases."""
     if not has_paths(covariance):
@@ -50,10 +62,10 @@ def prior_paths(
         )
     kind, (*tasks, count) = type(covariance), shape
     if kind is Sum:
-        left = prior_paths(covariance.left, points, shape, normal, solving)
-        return left + prior_paths(covariance.right, points, shape, normal, solving)
+        left = prior_paths(covariance.left, points, origin, shape, normal, solving)
+        return left + prior_paths(covariance.right, points, origin, shape, normal, solving)
     if kind is Scaled:
-        paths = prior_paths(covariance.covariance, points, shape, normal, solving)
+        paths = prior_paths(covariance.covariance, points, origin, shape, normal, solving)
         return paths * per_task(covariance.scale, 2) ** 0.5
     if kind is Constant:
         level = normal(*tasks, 1, count) * per_task(covariance.constant, 2) ** 0.5
@@ -63,10 +75,8 @@ def prior_paths(
         return inner(points, normal(*tasks, count, points.shape[-1]), solving)
     omega, power = _spectrum(covariance, points.shape[-1], normal)
     weights = normal(*tasks, 2 * BASES, count) * power.sqrt().tile(2)[..., None]
-    if points.shape[-2]:  # distance from the origin would cost digits
-        points = points - points[..., :15, :].nanmedian(-2, keepdim=True).values
     options: dict[str, Any] = {"backend": solving.backend, "precision": solving.precision}
-    return rff_predict(points, weights, omega, activation="sincos", **options)
+    return rff_predict(points - origin, weights, omega, activation="sincos", **options)
 
 
 def _has_spectrum(covariance: Any) -> bool:

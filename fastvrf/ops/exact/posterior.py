@@ -16,7 +16,7 @@ from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.density import density
-from fastvrf.ops.exact.paths import Normal, has_paths, prior_paths
+from fastvrf.ops.exact.paths import Normal, has_paths, origin_of, prior_paths
 from fastvrf.ops.factor import (
     Factored,
     Solving,
@@ -185,7 +185,7 @@ class GaussianProcess:
             white.to(wide),
             self._solving._replace(jitter=jitter),
         )
-        variances = prior.detach().diagonal(dim1=-2, dim2=-1).clamp(min=1e-30)
+        variances = prior.detach().diagonal(dim1=-2, dim2=-1).nan_to_num().clamp(min=1e-30)
         system = {"ridge": prior.new_tensor(jitter), "sample_weight": 1 / variances}
         root = self._remainder(prior, white, prior.new_zeros(query.shape[-2], 1), system, solving)
         return mean + self._inner(root.factor.to(mean.dtype), normal(*mean.shape).mT)
@@ -195,7 +195,9 @@ class GaussianProcess:
         alpha = self._alpha.tile(count)
         tasks = torch.broadcast_shapes(alpha.shape[:-2], query.shape[:-2])
         points, shape = joined([self._x, query], -2), (*tasks, alpha.shape[-1])
-        paths = prior_paths(self._covariance, points, shape, normal, self._solving)
+        paths = prior_paths(
+            self._covariance, points, origin_of(self._x), shape, normal, self._solving
+        )
         seen, prior = paths.split([alpha.shape[-2], query.shape[-2]], -2)
         seen = seen + self._noise.sqrt()[..., None] * normal(*seen.shape)
         alpha = alpha - substitute(self._factor, seen, self._mask, self._solving)
