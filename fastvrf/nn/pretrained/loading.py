@@ -19,7 +19,20 @@ _UNWANTED = (
 
 
 def load(name: str) -> tuple[Any, dict[str, Any]]:
-    """The model with its weights, and its description."""
+    """An image model with its weights, and its description."""
+    model, architecture, pooled = load_weights(name, "pixel_values", "images")
+    vision = getattr(model, "vision_model", model)
+    return model, {
+        "name": name,
+        "config": architecture,
+        "pooled": pooled,
+        "class_token": any(key.endswith(_CLASS_TOKENS) for key in vision.state_dict()),
+        **preprocessing(name, vision.config),
+    }
+
+
+def load_weights(name: str, takes: str, inputs: str) -> tuple[Any, dict[str, Any], bool]:
+    """The model, its architecture, and whether its pooler is trained, as a classifier's is not."""
     from transformers import AutoConfig, AutoModel
 
     published = AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -34,18 +47,11 @@ def load(name: str) -> tuple[Any, dict[str, Any]]:
         dtype=torch.float32,
         output_loading_info=True,
     )
-    vision = getattr(model, "vision_model", model)
-    if vision.main_input_name != "pixel_values":
-        raise ValueError(f"it is a {model.config.model_type} model, which takes no images")
+    if getattr(model, "vision_model", model).main_input_name != takes:
+        raise ValueError(f"it is a {model.config.model_type} model, which takes no {inputs}")
     if absent := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"its weights lack {absent[0]}")
-    return model, {
-        "name": name,
-        "config": architecture,
-        "pooled": not report["missing_keys"],  # a classifier's checkpoint leaves it untrained
-        "class_token": any(key.endswith(_CLASS_TOKENS) for key in vision.state_dict()),
-        **preprocessing(name, vision.config),
-    }
+    return model, architecture, not report["missing_keys"]
 
 
 def build(architecture: dict[str, Any]) -> Any:
