@@ -1,8 +1,10 @@
 """Reproduces the figures of docs/own-data.md.
 
-    python experiments/own_data.py [photos] [tables] [regression] [scale] [--data DIR] [--cache DIR]
+    python experiments/own_data.py [PART ...] [--data DIR] [--intents DIR] [--cache DIR]
 
-``photos`` needs ``cifar_fs/cifar100.zip`` under ``--data``, and embeds 800 images once.
+Under ``--data``, ``photos`` needs ``cifar_fs/cifar100.zip``, and ``uci`` the folder ``uci``.
+``texts``, ``unlabeled`` and ``acting`` need ``--intents``: the folder ``Datasets/BANKING77`` of
+github.com/jianguoz/Few-Shot-Intent-Detection. Embeddings are computed once, and kept in the cache.
 """
 
 import argparse
@@ -10,11 +12,15 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
@@ -24,10 +30,11 @@ from sklearn.svm import SVC
 
 from fastvrf._files import cache_folder
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor
-from fastvrf.estimators.core.encoders import open_backbone
-from fastvrf.estimators.files.queries import encode_images
-from fastvrf.nn.pretrained import DEFAULT
+from fastvrf.estimators.core.encoders import TextEncoder, open_backbone
+from fastvrf.estimators.core.intake import encode_images
+from fastvrf.nn.pretrained import DEFAULT, sentences
 
+MINI = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGES = 40  # the first of each test class, by name
 Task = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # x, y, queries, their labels
 
@@ -35,7 +42,7 @@ Task = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # x, y, queries, t
 def photos(options: argparse.Namespace) -> None:
     features, labels = _embedded(options.data, options.cache / "cifar-fs-test.npz")
     print("| shots | ours | ECE | centroid, raw | unit | logistic, raw | unit |")
-    for shot in (5, 1):
+    for shot in (5, 2, 1):
         tasks = list(_draws(features, labels, 200, shot, way=5, queries=15))
         unit = [(normalize(x), y, normalize(query), truth) for x, y, query, truth in tasks]
         rivals = [
@@ -74,6 +81,74 @@ def regression(options: argparse.Namespace) -> None:
             _row(name, n, f"{r2:.2f}", f"{covered:.1%}")
 
 
+def uci(options: argparse.Namespace) -> None:
+    print("| data | standardized RMSE | the worst draw | seconds, at most |")
+    for name in ("pol", "kin40k", "protein"):
+        rows, masks = (
+            pd.read_csv(options.data / "uci" / name / f"{part}.csv.gz", header=None).to_numpy()
+            for part in ("data", "test_mask")
+        )
+        train, test = rows[masks[:, 0] == 0], rows[masks[:, 0] == 1]
+        errors, seconds = [], []
+        for seed in range(10, 15):
+            seen = np.random.default_rng(seed).choice(train, 1000, replace=False)
+            start = time.perf_counter()
+            mean = FewShotRegressor().fit(seen[:, :-1], seen[:, -1]).predict(test[:, :-1])
+            seconds.append(time.perf_counter() - start)
+            errors.append(np.sqrt(np.mean((mean - test[:, -1]) ** 2)) / train[:, -1].std())
+        _row(name, f"{np.mean(errors):.3f}", f"{max(errors):.3f}", f"{max(seconds):.1f}")
+
+
+def texts(options: argparse.Namespace) -> None:
+    print("| encoder | shots | accuracy | ECE | without class names | ECE |")
+    test = _intents(options, "test")
+    for backbone in (sentences.DEFAULT, MINI):
+        for shot in (10, 5, 1):
+            x, y = _intents(options, f"train_{max(shot, 5)}")
+            draws = [task[:2] for task in _draws(x, y, 5, 1)] if shot == 1 else [(x, y)]
+            tasks = [(*draw, *test) for draw in draws]
+            results = [_ours(tasks, backbone=backbone, class_names=use) for use in (None, False)]
+            _row(backbone.partition("/")[2], shot, *results[0], *results[1])
+
+
+def unlabeled(options: argparse.Namespace) -> None:
+    print("| class names | shots | none | 2,000 at random | unequal | 7 classes alone |")
+    (x, y), test = _intents(options, "train"), _intents(options, "test")
+    for use, shot in ((False, 1), (False, 2), (False, 5), (None, 1), (None, 2), (None, 5)):
+        scores = []
+        for seed, (seen, labels, rest, hidden) in enumerate(_draws(x, y, 5, shot)):
+            random = np.random.default_rng(seed)
+            ranks = random.permutation(77)[np.unique(hidden, return_inverse=True)[1]]
+            chances = 1 / (1 + ranks) ** 2
+            pools = [None, random.choice(rest, 2000, replace=False)]
+            pools += [random.choice(rest, 2000, False, chances / chances.sum()), rest[ranks < 7]]
+            model = _Classifier(backbone=MINI, class_names=use)
+            scores.append([model.fit(seen, labels, unlabeled=p).score(*test) for p in pools])
+        plain, *others = 100 * np.mean(scores, 0)
+        _row(use is None, shot, f"{plain:.1f}", *(f"{other - plain:+.1f}" for other in others))
+
+
+def acting(options: argparse.Namespace) -> None:
+    (x, y), (query, truth) = _intents(options, "train"), _intents(options, "test")
+    print("| shots | leave-one-out | true | members lost at 0.05 | strangers rejected |")
+    known = np.unique(y)[::2]
+    members, inside = np.isin(y, known), np.isin(truth, known)
+    for shot in (2, 5, 10):
+        results = []
+        for seen, labels, *_ in _draws(x[members], y[members], 5, shot):
+            model = _Classifier(backbone=MINI, class_names=False).fit(seen, labels)
+            rejected, score = model.reject(query), model.score(query[inside], truth[inside])
+            shares = rejected[inside].mean(), rejected[~inside].mean()
+            results.append([model.loo_accuracy_, score, *shares])
+        _row(shot, *(f"{share:.1%}" for share in np.mean(results, 0)))
+    print("| from 2 shots, 4 rounds of 77 more labels | at random | suggested |")
+    scores = [
+        [_labeled(*task, ask).score(query, truth) for ask in (False, True)]
+        for task in _draws(x, y, 3, 2)
+    ]
+    _row("accuracy", *map(_percent, np.transpose(scores)))
+
+
 def scale(options: argparse.Namespace) -> None:
     random = np.random.default_rng(0)
     labels = np.arange(1000).repeat(5)
@@ -90,6 +165,45 @@ def scale(options: argparse.Namespace) -> None:
             _row(f"predict, {rows:,} rows", *_cost("predict small new.npz --out new.csv", folder))
 
 
+class _Remembering(TextEncoder):
+    """Embeds each text once, over all fits and runs."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(sentences.SentenceEncoder(name), torch.device("cpu"))
+        self.path = options.cache / f"{name.partition('/')[2]}.pt"
+        self.known = torch.load(self.path) if self.path.exists() else {}
+
+    def texts(self, texts: Sequence[str], report: Any = id) -> torch.Tensor:
+        if new := sorted({*texts} - {*self.known}):
+            self.known |= zip(new, super().texts(new), strict=True)
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            torch.save(self.known, self.path)
+        return torch.stack([self.known[text] for text in texts])
+
+
+class _Classifier(FewShotClassifier):
+    encoders = staticmethod(cache(_Remembering))
+
+    def _open(self, inputs: Any, own_head: bool) -> Any:
+        return self.encoders(self.backbone) if self.backbone else super()._open(inputs, own_head)
+
+
+def _intents(options: argparse.Namespace, split: str) -> tuple[np.ndarray, ...]:
+    files = (options.intents / split / name for name in ("seq.in", "label"))
+    return tuple(np.array(file.read_text(encoding="utf-8").splitlines(), object) for file in files)
+
+
+def _labeled(x: np.ndarray, y: np.ndarray, rest: np.ndarray, hidden: np.ndarray, ask: bool) -> Any:
+    """After four rounds of labeling, among 2,000 sentences."""
+    rows = np.random.default_rng(0).permutation(len(rest))[:2000]
+    model = _Classifier(backbone=MINI).fit(x, y)
+    for _ in range(4):
+        chosen = model.suggest(rest[rows], 77) if ask else np.arange(77)
+        model.partial_fit(rest[rows[chosen]], hidden[rows[chosen]])
+        rows = np.delete(rows, chosen)
+    return model
+
+
 def _embedded(data: Path, cached: Path) -> tuple[np.ndarray, np.ndarray]:
     if not cached.exists():
         with zipfile.ZipFile(data / "cifar_fs/cifar100.zip") as archive:
@@ -98,8 +212,8 @@ def _embedded(data: Path, cached: Path) -> tuple[np.ndarray, np.ndarray]:
             names = [n for c in classes for n in [f for f in files if f"/{c}/" in f][:IMAGES]]
             with tempfile.TemporaryDirectory() as folder:
                 paths = [Path(archive.extract(name, folder)) for name in names]
-                encoder = open_backbone(DEFAULT, torch.device("cpu"), "classification")
-                features = torch.cat([batch.features for batch in encode_images(encoder, paths)])
+                encoder = open_backbone(DEFAULT, torch.device("cpu"), "images")
+                features = torch.cat([batch[1] for batch in encode_images(encoder, paths)])
         cached.parent.mkdir(parents=True, exist_ok=True)
         np.savez(cached, features=features.float().numpy(), labels=np.repeat(classes, IMAGES))
     with np.load(cached) as arrays:
@@ -119,11 +233,11 @@ def _draws(
         yield x[seen], y[seen], x[new], y[new]
 
 
-def _ours(tasks: list[Task]) -> tuple[str, str]:
+def _ours(tasks: list[Task], **parameters: Any) -> tuple[str, str]:
     """Accuracy, and the expected calibration error of all the queries over 15 equal bins."""
     right, confidence = [], []
     for x, y, query, truth in tasks:
-        model = FewShotClassifier().fit(x, y)
+        model = _Classifier(**parameters).fit(x, y)
         right.append(model.predict(query) == truth)
         confidence.append(model.predict_proba(query).max(1))
     bins = np.minimum(np.ravel(confidence) * 15, 14).astype(int)
@@ -168,6 +282,8 @@ def _cost(command: str, folder: str) -> tuple[str, str]:
 
 
 def _percent(scores: list[float]) -> str:
+    if len(scores) == 1:
+        return f"{100 * scores[0]:.2f}"
     return f"{100 * np.mean(scores):.2f} ± {196 * np.std(scores, ddof=1) / len(scores) ** 0.5:.2f}"
 
 
@@ -176,10 +292,14 @@ def _row(*cells: object) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (photos, tables, regression, scale)}
+    parts = {
+        part.__name__: part
+        for part in (photos, tables, regression, uci, texts, unlabeled, acting, scale)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--data", type=Path, default=os.environ.get("FASTVRF_DATA", "."))
+    parser.add_argument("--intents", type=Path, default="BANKING77")
     parser.add_argument("--cache", type=Path, default=cache_folder())
     options = parser.parse_args()
     for name in options.parts or parts:

@@ -9,7 +9,7 @@ import torch
 import typer
 
 from fastvrf.backends.cuda.verdicts import KernelError
-from fastvrf.cli import compare, demo, evaluate, fit, info, plot, predict, train, tune
+from fastvrf.cli import compare, demo, evaluate, fit, info, plot, predict, score, train, tune
 from fastvrf.cli.common.options import with_modules
 from fastvrf.cli.common.processes import among_others
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
@@ -29,6 +29,9 @@ app.command("eval")(with_modules(evaluate.evaluate))
 app.command("compare")(with_modules(compare.compare))
 app.command("fit")(with_modules(fit.fit))
 app.command("predict")(with_modules(predict.predict))
+app.command("score")(with_modules(score.score))
+app.command("suggest")(with_modules(predict.suggest))
+app.command("add")(with_modules(fit.add))
 app.add_typer(plot.app, name="plot")
 app.command("tune")(tune.tune)
 

@@ -1,159 +1,183 @@
-"""``fastvrf fit``."""
+"""``fastvrf fit`` and ``fastvrf add``."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import torch
-from typer import Argument, Option
+from typer import Option
 
-from fastvrf._progress import note, progress_bar
-from fastvrf.cli.common.options import Decimal, Device, choose_device
-from fastvrf.data.io import arrays
-from fastvrf.data.io.images import is_image, measure_levels
+from fastvrf._progress import note
+from fastvrf.cli.common import own_data as own
+from fastvrf.cli.common.options import Decimal, Device, Json, choose_device
 from fastvrf.errors import InputError
-from fastvrf.nn.pretrained import DEFAULT
+from fastvrf.nn.pretrained import DEFAULT, sentences
 
 if TYPE_CHECKING:
-    from fastvrf.estimators.core.encoders import Encoder
-    from fastvrf.estimators.core.predictor import Validation
-    from fastvrf.estimators.files.examples import Examples
-    from fastvrf.estimators.model import Model
+    from fastvrf.estimators.files.labeled_table import Examples
+    from fastvrf.estimators.model import Estimator
 
-MARKS = {"point": ".", "comma": ",", None: None}
+Out = Annotated[Path, Option(metavar="MODEL", help="The file to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing model or report.")]
 Task = Literal["classification", "regression"] | None
+Names = list[str] | None
+
+
+def _columns(text: str) -> object:
+    return Option(metavar="COLUMN", help=text, rich_help_panel="Columns; all but --id repeatable")
 
 
 def fit(
-    support: Annotated[
-        Path, Argument(help="A folder with a subfolder of images for each class, a CSV or an .npz.")
-    ],
-    out: Annotated[Path, Option(metavar="MODEL", help="The file to write.")],
+    support: own.Labeled,
+    out: Out,
     backbone: Annotated[
         str | None,
-        Option(help=f"A Hugging Face name or folder, or a run. For images, by default {DEFAULT}."),
+        Option(
+            help=f"A Hugging Face name or folder, or a run. By default {DEFAULT} for images, and "
+            f"{sentences.DEFAULT} for text."
+        ),
     ] = None,
-    label: Annotated[
-        str | None, Option(help="The column or array to predict; by default label or labels.")
-    ] = None,
+    label: own.Label = None,
     task: Annotated[Task, Option(help="By default told from the labels.")] = None,
-    ignore: Annotated[list[str] | None, Option(help="A column to leave out; repeatable.")] = None,
+    merge_case: own.MergeCase = False,
+    balanced: Annotated[
+        bool, Option("--balanced", help="Find rare classes as often as common ones.")
+    ] = False,
+    unlabeled: Annotated[
+        Path | None, Option(metavar="PATH", help="More inputs with no labels, to learn from too.")
+    ] = None,
+    class_names: Annotated[
+        bool | None,
+        Option(
+            help="Use each class's name as one more text; by default if the names have meaning."
+        ),
+    ] = None,
+    id: Annotated[str | None, _columns("It names the rows, and is no feature.")] = None,
+    ignore: Annotated[Names, _columns("Leave it out.")] = None,
+    text: Annotated[Names, _columns("Embed it as text.")] = None,
+    category: Annotated[Names, _columns("Take its cells as categories, even numbers.")] = None,
+    keep: Annotated[Names, _columns("Use it, though it seems to name the rows.")] = None,
     decimal: Decimal = None,
+    dates: own.Dates = None,
+    encoding: own.Encoding = None,
+    no_header: own.NoHeader = False,
+    sheet: own.Sheet = None,
+    report: own.Report = None,
+    as_json: Json = False,
     device: Device = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Learn from a few labelled examples of your own."""
-    with needs_estimators():
-        from fastvrf.estimators.core.encoders import Encoder, open_backbone
-        from fastvrf.estimators.core.support import require_few_classes
-        from fastvrf.estimators.model import fit_model, require_vacant, save_model
+    """Learn from a few labeled examples of your own: photos, a table, texts or embeddings."""
+    with own.needs_estimators():
+        from fastvrf.estimators.core.encoders import is_run
+        from fastvrf.estimators.files import jobs
+        from fastvrf.estimators.files.examples import TRAINING, read_examples, split_part
+        from fastvrf.estimators.files.labeled_table import Roles
     where = choose_device(device)
-    require_vacant(out, overwrite)
-    if out.exists() and support.exists() and out.samefile(support):
-        raise InputError(f"--out {out} is the examples' own file; choose another")
-    examples = _read(support, label, task, ignore or [], MARKS[decimal])
+    _require_free(out, report, overwrite, support, unlabeled)
+    said = {"keep": keep, "category": category, "text": text, "ignore": ignore}
+    kinds = {name: kind for kind, names in said.items() for name in names or ()}
+    roles = Roles(label, task, merge_case, id, kinds, is_run(backbone))
+    reading = own.reading(decimal, dates, encoding, no_header, sheet)
+    examples = read_examples(split_part(support, TRAINING, note), roles, reading, note)
     if len(set(examples.labels) if examples.task == "classification" else examples.labels) < 2:
         raise InputError(f"{support} has only one class or one example; it needs two or more")
-    if examples.task == "classification":
-        require_few_classes(len(set(examples.labels)))
-    width = None if isinstance(examples.inputs, list) else examples.inputs.shape[1]
-    if width is None:
-        backbone = backbone or DEFAULT
-    encoder = Encoder() if backbone is None else open_backbone(backbone, where, examples.task)
-    encoder.require_few(len(examples.labels))
+    others = unlabeled and jobs.read_beside(unlabeled, examples, reading, note)
     out.parent.mkdir(parents=True, exist_ok=True)
-    features = _encode(encoder, examples)
-    model, validation = fit_model(encoder, features, examples.labels, width, examples.columns)
-    save_model(model, out, overwrite)
-    _report(examples, model, validation)
-    note(f"Wrote {out}. Next: fastvrf predict {out} INPUT")
+    options = {"class_weight": "balanced" if balanced else None, "class_names": class_names}
+    model = jobs.fit_examples(examples, others, backbone=backbone, device=where, **options)
+    _conclude(model, examples, out, report, as_json)
 
 
-@contextmanager
-def needs_estimators() -> Iterator[None]:
-    try:
-        import pandas  # noqa: F401
-
-        yield
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"this command needs {error.name}: run pip install 'fastvrf[estimators]'"
-        ) from error
-
-
-def _read(
-    path: Path, label: str | None, task: Task, ignore: list[str], decimal: str | None
-) -> "Examples":
-    from fastvrf.estimators.files import examples
-
-    if path.is_dir():
-        if label or ignore or task == "regression":
-            raise InputError("--label, --ignore and --task regression are for tables, not folders")
-        return examples.read_folder(path)
-    if not path.is_file():
-        raise InputError(f"{path} is not a file or a folder")
-    if is_image(path.name) or path.suffix.lower() in (".npy", ".zip"):
-        raise InputError(
-            f"{path} has no labels to read; give a folder with a subfolder of images for each "
-            "class, a CSV file, or an .npz with features and labels"
-        )
-    if path.suffix.lower() not in arrays.SUFFIXES:
-        return examples.read_table(path, label, task, ignore, decimal)
-    if ignore:
-        raise InputError("--ignore is for tables, not arrays")
-    return examples.read_embeddings(path, label, task)
+def add(
+    model: own.Model,
+    support: own.Labeled,
+    out: Out,
+    label: own.Label = None,
+    merge_case: own.MergeCase = False,
+    decimal: Decimal = None,
+    dates: own.Dates = None,
+    encoding: own.Encoding = None,
+    no_header: own.NoHeader = False,
+    sheet: own.Sheet = None,
+    report: own.Report = None,
+    as_json: Json = False,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add labeled examples, of known or new classes, to a fitted model."""
+    with own.needs_estimators():
+        from fastvrf.estimators import load
+        from fastvrf.estimators.files import jobs
+        from fastvrf.estimators.files.examples import TRAINING, split_part
+    _require_free(out, report, overwrite, support)
+    own.require_apart("--report", report, model)
+    fitted, path = load(model, choose_device(device)), split_part(support, TRAINING, note)
+    reading = own.reading(decimal, dates, encoding, no_header, sheet)
+    examples = jobs.read_for(fitted, path, label, merge_case, reading, note)
+    jobs.add_examples(fitted, examples)
+    _conclude(fitted, examples, out, report, as_json, added=True)
 
 
-def _encode(encoder: "Encoder", examples: "Examples") -> torch.Tensor:
-    from fastvrf.estimators.files.queries import encode_images
+def _require_free(out: Path, report: Path | None, overwrite: bool, *read: Path | None) -> None:
+    from fastvrf.estimators.model import require_vacant
 
-    if not isinstance(examples.inputs, list):
-        return encoder.rows(examples.inputs)
-    encoder.levels = measure_levels(examples.inputs) | (encoder.levels or {})  # a run's come first
-    features = []
-    with progress_bar("embed") as report:
-        for batch in encode_images(encoder, examples.inputs):
-            features.append(batch.features)
-            report(batch.done)
-    return torch.cat(features)
+    own.require_apart("--out", out, *read)
+    own.require_apart("--report", report, out, *read)
+    require_vacant(out, overwrite)
+    if report:
+        from fastvrf.estimators.files.report import require_replaceable
+
+        require_replaceable(report, overwrite)
 
 
-def _report(examples: "Examples", model: "Model", validation: "Validation") -> None:
-    support = model.predictor.solver.support
-    what = f"{len(model.classes):,} classes" if model.classes else "a quantity"
-    print(f"{len(examples.labels):,} examples of {what}, with {support.points.shape[1]:,} features")
-    if examples.left_out:
-        names = (name or "an unnamed column" for name in examples.left_out)
-        note(f"Not used as features: {', '.join(names)}")
-    if not len(validation.truth):
-        print(
-            "no leave-one-out score, and only a rough confidence: that takes two examples a class"
-        )
-    elif model.classes is None:
-        spread = float(support.variance(support.y).sqrt())
-        print(f"{validation.scheme} error {validation.rmse:.4g} (root mean square), ", end="")
-        print(f"against the labels' standard deviation of {spread:.4g}")
+def _conclude(
+    model: "Estimator",
+    examples: "Examples",
+    out: Path,
+    report: Path | None,
+    as_json: bool,
+    added: bool = False,
+) -> None:
+    from fastvrf.data.io.cells import listed
+    from fastvrf.estimators.files import jobs
+
+    model.save(out, overwrite=True)
+    card, columns = jobs.own_scorecard(model, examples), model._intake.columns
+    if not added:
+        _note_columns(model, examples)
+    if as_json:
+        features = [*columns.kinds] if columns else None
+        own.print_json(card, "loo_", classes=card.classes, features=features)
     else:
-        print(f"{validation.scheme} accuracy {validation.accuracy:.1%}")
-        sizes = Counter(examples.labels)
-        lone = [number for number, name in enumerate(model.classes) if sizes[name] == 1]
-        _report_classes(model.classes, lone, validation)
+        what = f"{len(card.classes):,} classes" if card.classes else "a quantity"
+        width = model._predictor.solver.support.points.shape[1]
+        count = (
+            f"{len(examples.labels):,} {'more examples, and in all' if added else 'examples of'}"
+        )
+        print(f"{count} {what}, with {width:,} features")
+        own.print_scorecard(card)
+        lone = sorted(name for name, size in Counter(examples.labels).items() if size == 1)
+        if card.classes and card.examples and lone and not added:
+            print(f"not scored, having one example each: {listed(lone)}")
+    if report:
+        from fastvrf.estimators.files.report import write_report
+
+        write_report(report, out.name, card, examples.inputs, model._intake.encoder.levels)
+    note(f"Wrote {out}{f' and {report}' * bool(report)}. Next: fastvrf predict {out} INPUT")
 
 
-def _report_classes(classes: list[str], lone: list[int], validation: "Validation") -> None:
-    from fastvrf.data.io.tables import clipped
+def _note_columns(model: "Estimator", examples: "Examples") -> None:
+    from fastvrf.data.io.cells import listed
 
-    classes = [clipped(name) for name in classes]
-    rows = validation.copies.astype(int)
-    truths, guesses = validation.truth.repeat(rows), validation.predicted.repeat(rows)
-    pairs = zip(truths.tolist(), guesses.tolist(), strict=True)
-    mistakes = Counter(pair for pair in pairs if pair[0] != pair[1])
-    print("most confused:" if mistakes else "no classes were confused")
-    for (truth, guess), count in mistakes.most_common(5):
-        total = (truths == truth).sum()
-        print(f"  {classes[truth]!r} taken for {classes[guess]!r}: {count} of {total}")
-    if lone:
-        shown = ", ".join(repr(classes[number]) for number in lone[:5]) + ", …" * (len(lone) > 5)
-        print(f"not scored, having one example each: {shown}")
+    columns, uses = model._intake.columns, {}
+    for column in columns.used if columns else ():
+        uses[column.name] = column.describe()
+    for title, reasons in ("Columns used", uses), ("Not used as features", examples.unused):
+        alike: dict[str, list[str]] = {}
+        for name, reason in reasons.items():
+            alike.setdefault(reason, []).append(name)
+        lines = [f"  {listed(names, 12)}: {reason}" for reason, names in alike.items()]
+        if lines:
+            note("\n".join([f"{title}:", *lines[:40], *["  …"] * (len(lines) > 40)]))
+    if getattr(model, "class_names_", False):
+        note("Each class's name serves as one more example; --no-class-names turns that off.")

@@ -1,29 +1,41 @@
-"""What the two estimators share: their parameters, and the checks of their input."""
+"""What the two estimators share: their parameters, the checks of their input, and fitting."""
 
+import inspect
 import math
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import wraps
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 from torch import Tensor
 
-from fastvrf.estimators.core.encoders import Encoder, RunEncoder
-from fastvrf.estimators.core.predictor import Predictor, Validation, calibrated, fit_predictor
+from fastvrf._progress import progress_bar
+from fastvrf.data.io.images import measure_levels
+from fastvrf.errors import InputError, named
+from fastvrf.estimators.core import intake
+from fastvrf.estimators.core.columns import Columns
+from fastvrf.estimators.core.encoders import Encoder, RunEncoder, is_run, open_backbone
+from fastvrf.estimators.core.intake import Inputs, Intake, count, take
+from fastvrf.estimators.core.neighbors import MOST_UNLABELED, fit_pool
+from fastvrf.estimators.core.predictor import Predictor, Solver, Validation, solve
 from fastvrf.estimators.core.run_head import RunHead
 from fastvrf.estimators.core.scaling import SCALINGS
-from fastvrf.estimators.core.search import Fixed
-from fastvrf.estimators.core.sparse_process import SparseProcess
-from fastvrf.estimators.core.support import gather, require_few
+from fastvrf.estimators.core.search import Fixed, choose
+from fastvrf.estimators.core.support import Support, gather, require_few, require_few_numbers
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_FITTED = ("_predictor", "_layout", "n_features_in_", "feature_names_in_", "column_kinds_")
 
 
 def on_the_cpu(method: Callable[P, R]) -> Callable[P, R]:
@@ -39,6 +51,8 @@ def on_the_cpu(method: Callable[P, R]) -> Callable[P, R]:
 
 class FewShotEstimator(BaseEstimator):
     _task: str
+    _groups: Tensor | None = None  # of the features that share a lengthscale
+    _layout: Mapping[str, Any] = {}  # of the file that it was fitted on
 
     def __init__(
         self,
@@ -47,72 +61,185 @@ class FewShotEstimator(BaseEstimator):
         ridge: float | None = None,
         scaling: str | None = None,
         run: str | os.PathLike[str] | None = None,
+        backbone: str | os.PathLike[str] | None = None,
+        column_kinds: Mapping[str, str] | None = None,
+        device: str | torch.device = "cpu",
+        verbose: bool = False,
     ) -> None:
         self.bandwidth, self.ridge, self.scaling, self.run = bandwidth, ridge, scaling, run
+        self.backbone, self.column_kinds = backbone, column_kinds
+        self.device, self.verbose = device, verbose
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the file that ``load`` and ``fastvrf predict`` read. It holds no pickle.
+
+        Args:
+            path: the file. It appears whole or not at all.
+            overwrite: also replace a file that is not an earlier model.
+        """
+        from fastvrf.estimators.model import save
+
+        check_is_fitted(self, "_predictor")
+        save(self, Path(path), overwrite)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of earlier releases lack later parameters, and have an encoder alone."""
+        if "_encoder" in state:
+            state["_intake"] = Intake(state.pop("_encoder"))
+        signature = inspect.signature(type(self)).parameters.values()
+        super().__setstate__(
+            {p.name: p.default for p in signature if p.default is not p.empty} | state
+        )
 
     def _is_fitted(self) -> bool:
         return hasattr(self, "_predictor")
 
-    def _examples(self, X: Any, y: Any, sample_weight: Any, **checks: bool) -> list[np.ndarray]:
-        """The checked rows, labels and weights."""
-        rows, y = validate_data(self, self._flat(X), y, dtype=np.float64, **checks)
-        X = self._shaped(rows, X)
-        weights = _weights(sample_weight, len(X))
+    def _examples(
+        self, X: Any, y: Any, sample_weight: Any, reset: bool = True, **checks: bool
+    ) -> tuple[Inputs, np.ndarray, np.ndarray]:
+        """The checked inputs, labels and weights."""
+        inputs = self._first_inputs(X) if reset else self._inputs(X)
+        _, y = check_X_y(np.zeros((count(inputs), 1)), y, estimator=self, **checks)
+        weights = _weights(sample_weight, len(y))
         require_few(int(np.count_nonzero(weights)), "X")
-        return [X, y, weights]
+        if sparse.issparse(inputs):
+            require_few_numbers(len(y), inputs.shape[1], "X")
+        return inputs, y, weights
+
+    def _first_inputs(self, X: Any) -> Inputs:
+        """Notes what kind of inputs the estimator takes, and leaves it unfitted."""
+        for name in [name for name in vars(self) if name in _FITTED]:
+            delattr(self, name)
+        strings, columns, inputs = intake.as_strings(X), None, X
+        if strings and intake.are_images(strings):
+            inputs = [*map(Path, strings)]
+        elif strings:
+            inputs, columns = intake.read_frame(pd.DataFrame(strings, dtype=object), {0: "text"})
+            self.n_features_in_ = 1
+        elif isinstance(X, pd.DataFrame) and X.size:
+            validate_data(self, X, skip_check_array=True)
+            kinds = dict.fromkeys(X.columns, "number") if self._has_run() else {}
+            inputs, columns = intake.read_frame(X, kinds | dict(self.column_kinds or {}))
+        elif self.column_kinds:
+            raise InputError("column_kinds is for a DataFrame, which X is not")
+        else:
+            inputs = self._rows(X, self._has_run(), reset=True)
+        self._intake = Intake(Encoder(), columns)
+        return inputs
+
+    def _inputs(self, X: Any) -> Inputs:
+        """Checked against those of ``fit``."""
+        encoder, columns, _ = self._intake
+        strings = intake.as_strings(X)
+        if strings and columns and [*columns.kinds.values()] == ["text"]:
+            frame = pd.DataFrame({columns.used[0].name: strings}, dtype=object)
+            return intake.match_frame(frame, Columns(columns.used))
+        if strings and (encoder.takes_images or intake.are_images(strings)):
+            return [*map(Path, strings)]
+        if not hasattr(self, "n_features_in_"):
+            raise InputError("the model was fitted on images; X must be a list of their paths")
+        if columns is None:
+            return self._rows(X, isinstance(encoder, RunEncoder), reset=False)
+        if not (isinstance(X, pd.DataFrame) and X.size):
+            X = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
+            X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X)
+        return intake.match_frame(X, columns)
+
+    def _rows(self, X: Any, for_run: bool, reset: bool) -> Inputs:
+        """A run's inputs may come in their own shape, such as images, which the run checks."""
+        shape = np.shape(X) if for_run else ()
+        flat = np.reshape(np.asarray(X), (len(X), -1)) if len(shape) > 2 else X
+        rows = validate_data(self, flat, dtype=np.float64, accept_sparse="csr", reset=reset)
+        return rows.reshape(shape) if len(shape) > 2 else rows
 
     @on_the_cpu
-    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Validation:
-        X, y, weights = _present(X, y, weights)
-        fixed, encoder = self._fixed(), Encoder()
-        if self.run is not None:  # a run's head has settings of its own, and takes no weights
-            task = None if any(fixed) or np.ptp(weights) else self._task
-            encoder = RunEncoder(Path(self.run), torch.device("cpu"), task)
-        encoder.require_few(len(X))
-        fitted = fit_predictor(gather(encoder.rows(X).numpy(), y, weights), encoder, fixed)
-        self._encoder = encoder
-        return self._keep(*fitted)
-
-    @on_the_cpu
-    def _extend(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, numbers: np.ndarray | None = None
-    ) -> Validation:
-        """Add examples. ``numbers`` gives each class that was learned its new number."""
-        X, y, weights = _present(X, y, weights)
-        solver = self._predictor.solver
-        self._encoder.require_few(len(solver.support.y) + len(X))
-        points = self._encoder.rows(X).numpy()
-        places = None if numbers is None else torch.from_numpy(numbers)
-        if isinstance(solver, SparseProcess):
-            return self._keep(*calibrated(solver.extended(gather(points, y, weights), places)))
-        old = solver.support if places is None else solver.support.renumbered(places)
-        if isinstance(solver, RunHead) and np.ptp(weights):
-            raise ValueError("sample_weight is unequal, but the run's head takes no weights")
-        before = old.points, old.y.reshape(-1, *y.shape[1:]), old.totals, old.copies
-        parts = zip(before, (points, y, weights, np.ones(len(y))), strict=True)
-        support = gather(*(np.concatenate([first.numpy(), new]) for first, new in parts))
-        return self._keep(*fit_predictor(support, self._encoder, self._fixed()))
-
-    def _keep(self, predictor: Predictor, validation: Validation) -> Validation:
-        self._predictor, solver = predictor, predictor.solver
-        settings = {} if isinstance(solver, RunHead) else solver.settings._asdict()
-        self.scaling_, self.bandwidth_, self.ridge_ = map(settings.get, Fixed._fields)
-        return validation
-
     def _features(self, X: Any) -> Tensor:
         check_is_fitted(self, "_predictor")
-        rows = validate_data(self, self._flat(X), dtype=np.float64, reset=False)
-        return self._encoder.rows(self._shaped(rows, X))
+        inputs = self._inputs(X)
+        with self._progress(inputs) as report:
+            return self._intake.features(inputs, report)
 
-    def _flat(self, X: Any) -> Any:
-        """A run's inputs may come in their own shape, such as images."""
-        if self.run is not None and np.ndim(X) > 2:
-            return np.reshape(np.asarray(X), (len(X), -1))
-        return X
+    @on_the_cpu
+    def _gather(
+        self, inputs: Inputs, y: np.ndarray, weights: np.ndarray, unlabeled: Any = None
+    ) -> Support:
+        """The first examples, encoded. It opens the encoder, and fits the pool."""
+        rows, plain = np.flatnonzero(weights), unlabeled is None and not any(self._fixed())
+        encoder = self._open(inputs, own_head=plain and not np.ptp(weights[rows]))
+        encoder.require_few(len(rows))
+        self._intake = self._intake._replace(encoder=encoder)
+        unlabeled = None if unlabeled is None else self._inputs(unlabeled)
+        with self._progress(inputs) as report:
+            features, self._groups = self._intake.encode(take(inputs, rows), report)
+        support = gather(features.numpy(), y[rows], weights[rows], origins=rows)
+        if unlabeled is None:
+            return support
+        sample = np.random.default_rng(0).permutation(count(unlabeled))[:MOST_UNLABELED]
+        with self._progress(inputs) as report:
+            others = self._intake.features(take(unlabeled, np.sort(sample)), report)
+        scaling = choose(support, self._settled(), self._groups).scaling_for(support)
+        self._intake = self._intake._replace(pool=fit_pool(others, support.points, scaling))
+        return support._replace(points=self._intake.moved(support.points))
 
-    def _shaped(self, rows: np.ndarray, X: Any) -> np.ndarray:
-        """Undoes ``_flat``, so that the run can check the order of the axes."""
-        return rows if self.run is None else rows.reshape(np.shape(X))
+    @on_the_cpu
+    def _gather_more(self, inputs: Inputs, y: np.ndarray, weights: np.ndarray) -> Support:
+        rows, solver = np.flatnonzero(weights), self._predictor.solver
+        encoder, columns, _ = self._intake
+        encoder.require_few(len(solver.support.y) + len(rows))
+        if isinstance(solver, RunHead) and np.ptp(weights[rows]):
+            raise ValueError("sample_weight is unequal, but the run's head takes no weights")
+        for name, surprise in columns.surprises(inputs) if columns else ():
+            if columns and columns.kinds[name] == "category":
+                warnings.warn(f"{surprise}; only a new fit tells such ones apart", stacklevel=2)
+        with self._progress(inputs) as report:
+            features = self._intake.features(take(inputs, rows), report)
+        return gather(features.numpy(), y[rows], weights[rows], origins=rows)
+
+    @on_the_cpu
+    def _solve(self, support: Support) -> Solver:
+        return solve(support, self._intake.encoder, self._settled(), self._groups)
+
+    def _keep(self, predictor: Predictor, validation: Validation | None) -> None:
+        self._predictor, self._validation, solver = predictor, validation, predictor.solver
+        settings = {} if isinstance(solver, RunHead) else solver.settings._asdict()
+        self.scaling_, self.bandwidth_, self.ridge_ = map(settings.get, Fixed._fields)
+        if (columns := self._intake.columns) and columns.named:
+            self.column_kinds_ = {column.name: column.kind for column in columns.every}
+
+    def _has_run(self) -> bool:
+        return self.run is not None or is_run(self.backbone)
+
+    def _open(self, inputs: Inputs, own_head: bool) -> Encoder:
+        """A run's head has settings of its own, and takes no weights."""
+        device, columns = torch.device(self.device), self._intake.columns
+        if self.run is not None and self.backbone is not None:
+            raise InputError("run and backbone are both given; a run has its own backbone")
+        if self._has_run():
+            folder = Path(self.run or self.backbone or "")
+            encoder: Encoder = RunEncoder(folder, device, self._task if own_head else None)
+        else:
+            texts = columns is not None and "text" in columns.kinds.values()
+            takes = "images" if isinstance(inputs, list) else "texts" if texts else "rows"
+            encoder = open_backbone(self.backbone, device, takes)
+        if isinstance(inputs, list):
+            encoder.levels = measure_levels(inputs) | (encoder.levels or {})  # a run's come first
+        return encoder
+
+    def _progress(self, inputs: Inputs) -> Any:
+        slow = isinstance(inputs, list) or self._intake.encoder.takes_texts
+        return progress_bar("embed") if self.verbose and slow else nullcontext(id)
+
+    def _settled(self) -> Fixed:
+        """What is not to be searched."""
+        fixed, columns = self._fixed(), self._intake.columns
+        return (
+            fixed._replace(scaling=fixed.scaling or "raw") if columns and columns.mixed else fixed
+        )
 
     def _fixed(self) -> Fixed:
         if self.scaling not in (None, *SCALINGS):
@@ -122,9 +249,11 @@ class FewShotEstimator(BaseEstimator):
         )
 
 
-def _present(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """The examples whose weight is above 0."""
-    return [array if weights.all() else array[weights > 0] for array in (X, y, weights)]
+def least(values: np.ndarray, count: int) -> np.ndarray:
+    """The places of the least values, in their order."""
+    if not (isinstance(count, Integral) and count > 0):
+        raise InputError(f"{named('count')} is {count!r}; it must be a whole number above 0")
+    return values.argsort(kind="stable")[:count]
 
 
 def _positive(name: str, value: Any) -> float | None:

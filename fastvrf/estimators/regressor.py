@@ -5,8 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from torch import Tensor
 
-from fastvrf.estimators.base import FewShotEstimator, on_the_cpu
+from fastvrf.estimators.base import FewShotEstimator, least, on_the_cpu
+from fastvrf.estimators.core.predictor import Solver, calibrated
+from fastvrf.estimators.core.sparse_process import SparseProcess
 
 
 class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
@@ -22,9 +25,16 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             of equal length.
         run: a folder that ``fastvrf train`` wrote. ``X`` then holds its inputs, and its backbone
             and head predict. With any argument above, or unequal weights, only its backbone does.
+        backbone: the model that embeds texts or images: a name on the Hugging Face hub, or a
+            folder. By default all-mpnet-base-v2 for texts, and dinov2-small for images.
+        column_kinds: for some columns of a DataFrame, ``"number"``, ``"date"``, ``"category"``,
+            ``"text"`` or ``"ignore"``. The others are told from their cells.
+        device: where the backbone or the run works. The rest is float64 on the CPU.
+        verbose: show the progress of embedding on standard error.
 
     Attributes:
         bandwidth_, ridge_, scaling_: what was used; None with a run's head.
+        column_kinds_: what each column of a DataFrame was taken for.
         loo_rmse_: the root-mean-square error of leaving one example out.
 
     Example:
@@ -40,37 +50,46 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
         """Learn from examples.
 
         Args:
-            X: rows, ``[n, d]``; with ``run``, that run's inputs.
+            X: rows ``[n, d]``, a DataFrame, texts or image paths; with ``run``, that run's inputs.
             y: their regression targets, ``[n]`` or ``[n, C]``.
             sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
         """
         X, y, weights = self._examples(X, y, sample_weight, multi_output=True, y_numeric=True)
         if np.count_nonzero(weights) < 2:
             raise ValueError("X has only 1 sample; it must have two or more")
-        self.loo_rmse_ = self._fit(X, y.astype(np.float64), weights).rmse
-        self._output_shape = y.shape[1:]
-        return self
+        solver = self._solve(self._gather(X, y.astype(np.float64), weights))
+        return self._finish(solver, y.shape[1:])
 
+    @on_the_cpu
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add examples to those learned so far.
 
         Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long. Past
-        that the settings stay as they are, and a call solves again even for one row.
+        that the settings stay as they are, and a call solves again even for one row. The first
+        call settles how a table's columns are encoded.
 
         Args:
-            X: rows, ``[n, d]``; with ``run``, that run's inputs.
+            X: rows ``[n, d]``, a DataFrame, texts or image paths; with ``run``, that run's inputs.
             y: their regression targets, ``[n]`` or ``[n, C]``.
             sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
         """
         first, checks = not self._is_fitted(), {"multi_output": True, "y_numeric": True}
         X, y, weights = self._examples(X, y, sample_weight, reset=first, **checks)
-        shape = y.shape[1:] if first else self._output_shape
+        if first:
+            return self._finish(self._solve(self._gather(X, y.astype(float), weights)), y.shape[1:])
+        shape, solver = self._output_shape, self._predictor.solver
         if math.prod(y.shape[1:]) != math.prod(shape):
             raise ValueError(f"y has shape {y.shape}; as before, it must be {(len(y), *shape)}")
-        self.loo_rmse_ = (self._fit if first else self._extend)(
-            X, y.astype(np.float64), weights
-        ).rmse
-        self._output_shape = shape
+        more = self._gather_more(X, y.astype(np.float64), weights)
+        if isinstance(solver, SparseProcess):
+            return self._finish(solver.extended(more, None), shape)
+        return self._finish(self._solve(solver.support.merged(more)), shape)
+
+    @on_the_cpu
+    def _finish(self, solver: Solver, shape: tuple[int, ...]) -> Self:
+        predictor, validation = calibrated(solver)
+        self._keep(predictor, validation)
+        self.loo_rmse_, self._output_shape = validation.rmse, shape
         return self
 
     @on_the_cpu
@@ -78,7 +97,7 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
         """The mean at each row, ``[m]`` or ``[m, C]``.
 
         Args:
-            X: rows, ``[m, d]``; with ``run``, that run's inputs.
+            X: inputs of the kind that ``fit`` took. A DataFrame's columns are found by name.
             return_std: also return the standard deviation of a new observation at each row.
         """
         features = self._features(X)
@@ -87,3 +106,16 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             return self._predictor.mean(features).reshape(shape)
         mean, std = self._predictor.mean_and_std(features)
         return mean.reshape(shape), std.reshape(shape)
+
+    def suggest(self, X: Any, count: int = 10) -> np.ndarray:
+        """The numbers of the rows to label next: those with the widest ``std``, widest first.
+
+        Args:
+            X: unlabeled inputs of the kind that ``fit`` took.
+            count: how many to suggest, at most.
+        """
+        return least(self._certainty(self._features(X)), count)
+
+    @on_the_cpu
+    def _certainty(self, features: Tensor) -> np.ndarray:
+        return -self._predictor.mean_and_std(features)[1][:, 0]

@@ -70,11 +70,15 @@ def reliabilities(
         correct = logits.argmax(-1) == labels.flatten().cpu()
         for total, temperature in zip(totals, temperatures, strict=True):
             confidence = _finite(logits / temperature).softmax(-1).amax(-1)
-            bins = (BINS * confidence).long().clamp(max=BINS - 1)
-            total.index_add_(
-                1, bins, torch.stack([torch.ones_like(confidence), confidence, correct])
-            )
+            total += torch.stack(binned(confidence, correct))
     return [Reliability(*total) for total in totals]
+
+
+def binned(confidence: Tensor, correct: Tensor, counts: Tensor | float = 1.0) -> Reliability:
+    """``counts`` says how many queries each stands for."""
+    bins = (BINS * confidence).long().clamp(max=BINS - 1)
+    parts = torch.stack([torch.ones_like(confidence), confidence, correct]) * counts
+    return Reliability(*parts.new_zeros(3, BINS).index_add_(1, bins, parts))
 
 
 def require_classes(trial: Trial) -> None:

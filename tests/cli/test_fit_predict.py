@@ -12,30 +12,13 @@ import pytest
 import safetensors.numpy
 from PIL import Image, ImageOps
 
+from tests.cli.outcomes import column, refused, rows, write
 from tests.estimators.fixtures import *  # noqa: F403
 from tests.estimators.fixtures import COLOURS, paint
 
 pytest.importorskip("pandas")
 estimators = pytest.importorskip("fastvrf.estimators", exc_type=ModuleNotFoundError)
 TABLE = "id,x,y,label\n1,0,0.1,-1\n2,0.2,0,-1\n3,5,5.1,@b\n4,5.2,5,@b\n"
-
-
-def rows(result):
-    assert result.status == 0, result.err
-    return list(csv.DictReader(result.out.splitlines()))
-
-
-def column(result, name):
-    return [row[name] for row in rows(result)]
-
-
-def refused(result, message):
-    assert (result.status, result.out) == (1, "")
-    assert message in result.err.splitlines()[-1]
-
-
-def write(name, text):
-    Path(name).write_text(text, encoding="utf-8")
 
 
 @pytest.fixture
@@ -69,7 +52,7 @@ def test_photos_through_a_pretrained_backbone(fastvrf, photos, tiny_backbone):
     assert "skipped: new/broken.png" in result.err
     write("t.csv", TABLE)
     refused(fastvrf("predict model t.csv"), "the model was fitted on images")
-    refused(fastvrf(f"fit t.csv --out m --backbone {tiny_backbone}"), "takes images, not rows")
+    refused(fastvrf(f"fit t.csv --out m --backbone {tiny_backbone}"), "images or text, not rows")
 
 
 def test_drawings_through_a_run_in_either_ink(fastvrf, data):
@@ -122,7 +105,7 @@ def test_the_most_confused_classes_are_named(fastvrf):
     out = fastvrf("fit t.csv --out model --label kind").out
     assert "'a' taken for 'b': 1 of 5" in out
     assert "one example each: 'lone'" in out
-    assert "'c'" not in out
+    assert "'c' taken" not in out
 
 
 def test_repeated_rows_are_each_counted(fastvrf):
@@ -160,12 +143,15 @@ def test_arrays_give_what_the_estimator_gives(fastvrf, query, monkeypatch):
         ("0.5 0.5 2 2", "--task classification", "2 classes"),
         ("3 50 21 8", "--task regression", "a quantity"),
         ("3 50 21 8", "", "add --task classification or --task regression"),
-        ("0.5 1.5 2.5 n/a", "", "row 5, column 'label' of t.csv holds 'n/a'"),
-        ("$3 $50 $21 $8", "", "holds '$3'"),
+        ("0.5 1.5 2.5 n/a", "", "3 examples of a quantity"),
+        ("0.5 1.5 2.5 tbd", "", "row 5, column 'label' of t.csv holds 'tbd'"),
+        ("$3 $50 $21 $8", "", "a quantity"),
+        ("$3 $50 €21 $8", "", "holds '€21'"),
         ("a a b Total", "", "row 5 of t.csv seems to sum up the others"),
         ("é e\u0301 b b", "", "2 classes"),
         ("a a a a", "", "only one class"),
-        ('a b "" b', "", "row 4 of t.csv has no label"),
+        ('a b "" b', "", "3 examples of 2 classes"),
+        ('"" ""', "", "no row of t.csv has a label"),
     ],
 )
 def test_classes_or_quantities(fastvrf, labels, options, outcome):
@@ -177,14 +163,14 @@ def test_classes_or_quantities(fastvrf, labels, options, outcome):
 
 def test_a_text_column_is_never_dropped_unasked(fastvrf):
     write("t.csv", "x,town,label\n0,Ayr,a\n1,Ely,b\n")
-    refused(fastvrf("fit t.csv --out model"), "--ignore leaves a column out")
+    assert "'town': 2 categories" in fastvrf("fit t.csv --out other").err
     assert "with 1 feature" in fastvrf("fit t.csv --out model --ignore town").out
 
 
 def test_nothing_is_overwritten_unasked(fastvrf, fitted):
     write("notes", "mine")
     refused(fastvrf("fit t.csv --out notes"), "already exists")
-    refused(fastvrf("fit t.csv --out t.csv --overwrite"), "the examples' own file")
+    refused(fastvrf("fit t.csv --out t.csv --overwrite"), "one of the files to read")
     refused(fastvrf("predict model t.csv --out notes"), "holds something else")
     refused(fastvrf("predict model t.csv --out model --overwrite"), "one of the files to read")
     assert (Path("notes").read_text(), Path("t.csv").read_text()) == ("mine", TABLE)
@@ -241,7 +227,7 @@ def test_a_huge_cell_is_not_echoed_whole(fastvrf, table, said):
     write("t.csv", table.format("z" * 100_000))
     _, out, err = fastvrf("fit t.csv --out model")
     assert said in out + err
-    assert len(out + err) < 500
+    assert len(out + err) < 1000
 
 
 @pytest.mark.parametrize("name", ["a\r=1+1", "a\r\nb", "łoś"])
@@ -266,7 +252,8 @@ def test_sigterm_leaves_no_temporary_file(fastvrf, fitted, monkeypatch, request)
     np.savez("q.npz", features=np.ones((3, 2)))
     monkeypatch.setattr("tempfile.tempdir", os.getcwd())
     monkeypatch.setattr(
-        "fastvrf.estimators.model.Model.predict", lambda *_: signal.raise_signal(signal.SIGTERM)
+        "fastvrf.estimators.core.predictor.Predictor.most_probable",
+        lambda *_: signal.raise_signal(signal.SIGTERM),
     )
     with pytest.raises(SystemExit, match="143"):
         fastvrf("predict model q.npz --out p.csv")

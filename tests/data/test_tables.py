@@ -1,22 +1,27 @@
-import numpy as np
+import io
+
 import pytest
 
 from fastvrf.errors import InputError
 
 tables = pytest.importorskip("fastvrf.data.io.tables", exc_type=ModuleNotFoundError)
+pd = pytest.importorskip("pandas")
 CLEAN = "x,y,label\n1.5,-2,NA\n1234.25,3e-2,é 1\n"
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, decimal=None):
-        path = tmp_path / "table.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        table = tables.Table(path, ["label"], decimal=decimal)
+    def read(content, name="table.csv", **options):
+        path = tmp_path / name
+        if content is not None:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        table = tables.Table(path, ["label"], reading=tables.Reading(**options))
         *columns, label = table.find(["x", "y", "label"])
-        blocks = list(table.blocks())
-        numbers = np.concatenate([table.numbers(block, columns) for block in blocks])
-        return numbers.tolist(), [cell for block in blocks for cell in block.cells[:, label]]
+        blocks, numbers = [block.cells for block in table.blocks()], []
+        for cells in blocks:
+            numbers += table.spelling.numbers(cells.iloc[:, columns], whole=True).tolist()
+            table.spelling.refuse_faults()
+        return numbers, [cell for cells in blocks for cell in cells.iloc[:, label]]
 
     return read
 
@@ -40,6 +45,10 @@ def read(tmp_path):
         "sep=;\n" + CLEAN.replace(",", ";"),
         'Label , Y,X\nNA,-2,"1,5"\né 1,"0,03","1234,25"\n',
         ",x,y,label\n0,1.5,-2,NA\n1,1234.25,3e-2,é 1\n",
+        'x,y,label\n$1.50,(2),NA\n"$1,234.25",3%,é 1\n',
+        "x;y;label\n1,50 €;2-;NA\n1.234,25 €;3 %;é 1\n",
+        "x;y;label\n1,5;-2;NA\n1\u202f234,25;0,03;é 1\n",
+        "x;y;label\n1.5;-2;NA\n1'234.25;0.03;é 1\n",
     ],
 )
 def test_as_spreadsheets_save_it(read, content, cells, monkeypatch):
@@ -66,8 +75,9 @@ def test_as_spreadsheets_save_it(read, content, cells, monkeypatch):
         (CLEAN + "1235.75,-1.97,Total:\n\n", "row 4 .* seems to sum up the others"),
         ("town,x,y,label\nAyr,1,2,3\nEly,1,2,3\nMEAN,1,2,3\n", "row 4 .* says 'MEAN'"),
         (CLEAN + '1,2,"a\n', "not a well-formed"),
-        (CLEAN + '"1,234",2,a\n', "holds '1,234'"),
-        ("x;y;label\n0,5;1.234;a\n", "holds '1.234'"),
+        (CLEAN + '"12,34",2,a\n', "holds '12,34'"),
+        ("x;y;label\n0,5;0,5;a\n0,5;1.25;a\n", "holds '1.25'"),
+        (CLEAN + "1_0,inf,a\n", r"\(1\) row 4, column 'x'.*\(2\) row 4, column 'y'"),
         ("x;y;label\n1.234;2;a\n", "decimals or thousands"),
         ('x,y,label\n"1,234",2,a\n', "decimals or thousands"),
     ],
@@ -86,3 +96,40 @@ def test_a_class_may_be_called_average(read, monkeypatch):
 
 def test_a_given_decimal_mark_settles_the_doubt(read):
     assert read("x;y;label\n1,234;2;a\n", decimal=",")[0] == [[1.234, 2]]
+
+
+def test_other_cells_settle_what_sets_off_thousands(read):
+    assert read("x;y;label\n0,5;1.234;a\n")[0] == [[0.5, 1234]]
+    assert read('x,y,label\n0.5,"1,234",a\n')[0] == [[0.5, 1234]]
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "csv.zip", "csv.xz", "xlsx", "parquet", "jsonl.gz"])
+def test_other_kinds_of_file(read, tmp_path, suffix):
+    frame, path = pd.read_csv(io.StringIO(CLEAN), na_filter=False), tmp_path / f"t.{suffix}"
+    if suffix == "jsonl.gz":
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        getattr(frame, {"xlsx": "to_excel", "parquet": "to_parquet"}.get(suffix, "to_csv"))(path)
+    assert read(None, path.name) == read(CLEAN)
+    with pytest.raises(InputError, match=f"cannot read .*t.{suffix} as a table"):
+        read(path.read_bytes()[:-20], path.name)
+
+
+def test_a_workbook_with_several_sheets(read, tmp_path):
+    frame = pd.read_csv(io.StringIO(CLEAN), na_filter=False)
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"About": ["Measured in May"]}).to_excel(book, sheet_name="notes")
+        frame.to_excel(book, sheet_name="May", startrow=2, index=False)
+    assert read(None, "t.xlsx") == read(CLEAN)
+    with pd.ExcelWriter(tmp_path / "t.xlsx", mode="a") as book:
+        frame[:1].to_excel(book, sheet_name="June", index=False)
+    with pytest.raises(InputError, match="'notes', 'May', 'June'; choose one with --sheet"):
+        read(None, "t.xlsx")
+    assert read(None, "t.xlsx", sheet="June")[1] == ["NA"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_a_given_encoding(read, encoding):
+    assert read(CLEAN.encode(encoding), encoding=encoding.removesuffix("-sig")) == read(CLEAN)
+    with pytest.raises(InputError, match="latin-99 is unknown"):
+        read(CLEAN, encoding="latin-99")

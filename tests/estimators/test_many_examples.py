@@ -9,12 +9,11 @@ import pytest
 import torch
 
 from fastvrf.cli import main
-from fastvrf.estimators import FewShotClassifier, FewShotRegressor
-from fastvrf.estimators.core import lengthscales, predictor, search, sparse_process
+from fastvrf.estimators import FewShotClassifier, FewShotRegressor, load
+from fastvrf.estimators.core import predictor, search, sparse_process
 from fastvrf.estimators.core.gaussian_process import Process, Settings
 from fastvrf.estimators.core.sparse_process import SparseProcess
 from fastvrf.estimators.core.support import gather
-from fastvrf.estimators.model import load_model
 
 SETTINGS = Settings("raw", "matern", 0.7, 0.05)
 
@@ -128,31 +127,13 @@ def test_a_stream_that_outruns_the_inducing_points_is_warned_of_and_spoils_nothi
     np.testing.assert_allclose(model.predict(x, True), pickle.loads(before).predict(x, True))
 
 
-@pytest.mark.parametrize("ridge", [None, 0.01])
-def test_many_rows_get_a_lengthscale_for_each_column(monkeypatch, ridge):
-    monkeypatch.setattr(search, "MANY", 300)
-    monkeypatch.setattr(search, "SEARCHED", 100)
-    monkeypatch.setattr(lengthscales, "BATCH", 128)
-    monkeypatch.setattr(lengthscales, "TRIED", 128)
-    x = np.random.default_rng(0).normal(size=(900, 6))
-    y = np.sin(3 * x[:, 0]) + 0.1 * np.random.default_rng(1).normal(size=900)
-    with torch.inference_mode():
-        model = FewShotRegressor(ridge=ridge).fit(x[:400], y[:400])
-    assert (
-        model.score(x[400:], y[400:])
-        > 0.95
-        > FewShotRegressor().fit(x[:300], y[:300]).score(x[400:], y[400:])
-    )
-    assert ridge in (None, model.ridge_)
-
-
 @pytest.mark.parametrize("classes", [False, True])
 def test_the_commands_store_a_sparse_model(small_limits, tmp_path, capsys, classes):
     x, y = blobs([*"abc"], 100) if classes else waves(300)
     np.savez(tmp_path / "rows.npz", features=x, labels=y)
     assert main(["fit", str(tmp_path / "rows.npz"), "--out", str(tmp_path / "model")]) == 0
     assert "sampled leave-one-out" in capsys.readouterr().out
-    stored, _ = load_model(tmp_path / "model", torch.device("cpu")).predict(torch.from_numpy(x))
+    stored = load(tmp_path / "model").predict(x).tolist()
     expected = (FewShotClassifier if classes else FewShotRegressor)().fit(x, y).predict(x)
     assert stored == pytest.approx(expected.tolist())
 

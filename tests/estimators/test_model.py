@@ -6,16 +6,17 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
 
 from fastvrf.cli import main
 from fastvrf.errors import InputError
-from fastvrf.estimators.model import KEY, load_model, save_model
+from fastvrf.estimators import load
+from fastvrf.estimators.model import KEY
 
 STORED = Path(__file__).parent / "format-1"
-CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize(
@@ -30,10 +31,13 @@ CPU = torch.device("cpu")
         (3, "sparse-classes", "query.csv"),
         (3, "sparse-quantity", "query.csv"),
         (3, "quantity", "query.csv"),  # with a lengthscale for each column
+        (4, "table", "query.csv"),  # of every kind of column, balanced
+        (4, "texts", "query.csv"),  # at one shot, with class names and unlabeled texts
+        (4, "outputs", "query.csv"),  # saved from Python
     ],
 )
 def test_stored_models_predict_as_they_did(number, name, query, capsys, monkeypatch):
-    if name == "pretrained":
+    if name in ("pretrained", "texts"):
         pytest.importorskip("transformers")
     monkeypatch.chdir(STORED.with_name(f"format-{number}"))
     assert main(["predict", f"{name}.model", query, "--device", "cpu"]) == 0
@@ -53,8 +57,8 @@ def rewritten(path, **changes):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(InputError, match=r"has format 4.*upgrade"):
-        load_model(rewritten(tmp_path / "model", format=4), CPU)
+    with pytest.raises(InputError, match=r"has format 5.*upgrade"):
+        load(rewritten(tmp_path / "model", format=5))
 
 
 @pytest.mark.parametrize(
@@ -63,26 +67,26 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
 )
 def test_a_spoiled_record(tmp_path, changes):
     with pytest.raises(InputError, match="is damaged"):
-        load_model(rewritten(tmp_path / "model", **changes), CPU)
+        load(rewritten(tmp_path / "model", **changes))
 
 
 def test_any_changed_byte_is_noticed(tmp_path):
-    save_model(load_model(STORED / "classes.model", CPU), path := tmp_path / "model")
+    load(STORED / "classes.model").save(path := tmp_path / "model")
     content = path.read_bytes()
-    load_model(path, CPU)
+    load(path)
     edits = [content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :] for at in (-1, -40, -99)]
     for edited in [*edits, content.replace(b'ridge\\": 0', b'ridge\\": 1')]:
         assert edited != content
         path.write_bytes(edited)
         with pytest.raises(InputError, match="is damaged"):
-            load_model(path, CPU)
+            load(path)
 
 
 @pytest.mark.parametrize("name", ["classes", "quantity"])
 def test_zeros_at_the_end_of_a_model_with_no_checksum(tmp_path, name):
     (tmp_path / "model").write_bytes((STORED / f"{name}.model").read_bytes()[:-100] + bytes(100))
     with pytest.raises(InputError, match="is damaged"):
-        load_model(tmp_path / "model", CPU)
+        load(tmp_path / "model")
 
 
 @pytest.mark.parametrize(
@@ -98,4 +102,25 @@ def test_zeros_at_the_end_of_a_model_with_no_checksum(tmp_path, name):
 def test_other_files(tmp_path, content):
     (tmp_path / "model").write_bytes(content)
     with pytest.raises(InputError, match="is not a model that fastvrf fit wrote"):
-        load_model(tmp_path / "model", CPU)
+        load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(("number", "name"), [(1, "classes"), (1, "run"), (3, "sparse-classes")])
+def test_an_old_model_is_saved_anew_without_loss(number, name, tmp_path):
+    folder = STORED.with_name(f"format-{number}")
+    old, query = load(folder / f"{name}.model"), pd.read_csv(folder / "query.csv")
+    old.save(tmp_path / "model")
+    if not hasattr(old, "feature_names_in_"):
+        query = query.select_dtypes("number").to_numpy()
+    ask = "predict_proba" if hasattr(old, "classes_") else "predict"
+    np.testing.assert_allclose(
+        getattr(load(tmp_path / "model"), ask)(query), getattr(old, ask)(query)
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # of scikit-learn's own version
+def test_a_pickle_with_a_table_and_a_pool_predicts_as_it_did():
+    model, query, before = pickle.loads(
+        (STORED.with_name("format-4") / "estimator.pickle").read_bytes()
+    )
+    np.testing.assert_allclose(model.predict_proba(pd.DataFrame(query)), before, atol=1e-6)

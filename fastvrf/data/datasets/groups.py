@@ -108,10 +108,12 @@ def _read_table(path: Path, columns: Columns) -> tuple[np.ndarray, np.ndarray, l
     names = [columns.group, columns.label, *(columns.features or ())]
     table = _open(path, names, columns.decimal)
     group, *numeric = table.find(names)
+    table.spelling.cure = f"; {named('ignore')} leaves a feature out"
     rows, groups = [], []
     for block in table.blocks():
-        rows.append(table.numbers(block, numeric, f"; {named('ignore')} leaves a feature out"))
-        for row, cell in zip(block.rows, block.cells[:, group], strict=True):
+        rows.append(table.spelling.numbers(block.cells.iloc[:, numeric], whole=True))
+        table.spelling.refuse_faults()
+        for row, cell in block.cells.iloc[:, group].items():
             if not (words := unicodedata.normalize("NFC", cell).replace("\0", " ").split()):
                 raise InputError(f"row {row} of {path} has no {columns.group}")
             groups.append(" ".join(words))
@@ -123,7 +125,8 @@ def _read_table(path: Path, columns: Columns) -> tuple[np.ndarray, np.ndarray, l
 
 def _open(path: Path, wanted: Sequence[str], decimal: str | None) -> Any:
     try:
+        from fastvrf.data.io.sheets import Reading
         from fastvrf.data.io.tables import Table
     except ModuleNotFoundError as error:
         raise InputError("tables need pandas: run pip install 'fastvrf[estimators]'") from error
-    return Table(path, wanted, decimal=decimal)
+    return Table(path, wanted, reading=Reading(decimal))

@@ -1,7 +1,9 @@
-"""What turns rows and images into features: nothing, a pretrained model, or a trained run."""
+"""What turns rows, images and texts into features: nothing, a pretrained model, or a run."""
 
 import math
+import os
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +17,29 @@ from fastvrf.data.io.levels import Levels
 from fastvrf.data.preprocessing import Preprocessing
 from fastvrf.errors import InputError, named
 from fastvrf.methods.method import BayesianMethod
-from fastvrf.nn.pretrained import Pretrained, with_hub_names
+from fastvrf.nn.pretrained import DEFAULT, Pretrained, sentences, with_hub_names
 from fastvrf.runs.folder import RECORD, WEIGHTS, load_run
 
 BATCH = 16  # images at a time
 MAX_FOR_HEAD = 10_000  # examples, all of which a run's own head solves for each block of queries
 TASKS = ("classification", "regression")
 State = tuple[dict[str, Any], dict[str, Tensor]]  # JSON values, and tensors
+Report = Callable[[float], object]  # told the share that is done
 
 
 class Encoder:
     """Takes rows as they are. All encoders give float64 features ``[N, d]`` on the CPU."""
 
-    takes_images = False
+    takes_images = takes_texts = changes_rows = False
 
     def __init__(self) -> None:
         self.levels: Levels = {}  # of images with more than 8 bits; the examples set them
 
     def rows(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array(rows, dtype=np.float64))
+
+    def texts(self, texts: Sequence[str], report: Report = id) -> Tensor:
+        raise InputError("a trained run takes no column of text")
 
     def picture(self, path: Path) -> Tensor:
         """An image file as the network takes it, ``[channels, side, side]`` in 0..1."""
@@ -74,8 +80,26 @@ class PretrainedEncoder(Encoder):
         return {"kind": "pretrained", **self.backbone.description}, weights
 
 
+class TextEncoder(Encoder):
+    takes_texts = True
+
+    def __init__(self, backbone: sentences.SentenceEncoder, device: torch.device) -> None:
+        super().__init__()
+        self.backbone = backbone.to(device)
+
+    def texts(self, texts: Sequence[str], report: Report = id) -> Tensor:
+        """Equal texts are encoded once, and so get equal features."""
+        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+        return self.backbone([*places], report).double()[[places[text] for text in texts]]
+
+    def state(self) -> State:
+        return {"kind": "sentences", **self.backbone.description}, self.backbone.tensors()
+
+
 class RunEncoder(Encoder):
     """Keeps the run's own files, so that whatever reads old runs reads old models too."""
+
+    changes_rows = True
 
     def __init__(self, folder: Path, device: torch.device, head_for: str | None) -> None:
         """Its head is used if it was trained for ``head_for``: classification or regression."""
@@ -141,27 +165,38 @@ def _squeezed(shape: list[int]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def open_backbone(name: str, device: torch.device, task: str) -> Encoder:
-    """A run's folder, a pretrained model's folder, or a name on the hub."""
-    if (Path(name) / RECORD).exists():
-        return RunEncoder(Path(name), device, task)
+def is_run(backbone: str | os.PathLike[str] | None) -> bool:
+    return backbone is not None and (Path(backbone) / RECORD).exists()
+
+
+def open_backbone(name: str | os.PathLike[str] | None, device: torch.device, takes: str) -> Encoder:
+    """For images, texts or rows: a name on the hub, a pretrained model's folder, or the default."""
     try:
-        return PretrainedEncoder(Pretrained(name), device)
+        if takes == "images":
+            return PretrainedEncoder(Pretrained(name or DEFAULT), device)
+        if takes == "texts":
+            name = os.fspath(name or sentences.DEFAULT)
+            return TextEncoder(sentences.SentenceEncoder(name), device)
     except ValueError as error:
         raise InputError(f"{named('backbone')} {error}") from error
+    if name is not None:
+        raise InputError(f"{name} is no run, and so takes images or text, not rows of numbers")
+    return Encoder()
 
 
 def restore_encoder(state: State, device: torch.device) -> Encoder:
     description, tensors = state
     if description["kind"] == "none":
         return Encoder()
-    if description["kind"] == "pretrained":
-        try:
+    try:
+        if description["kind"] == "sentences":
+            return TextEncoder(sentences.SentenceEncoder.from_state(description, tensors), device)
+        if description["kind"] == "pretrained":
             backbone = Pretrained.from_description(description)
-        except ValueError as error:
-            raise InputError(str(error)) from error
-        backbone.load_state_dict(tensors)
-        return PretrainedEncoder(backbone, device)
+            backbone.load_state_dict(tensors)
+            return PretrainedEncoder(backbone, device)
+    except ValueError as error:
+        raise InputError(str(error)) from error
     with tempfile.TemporaryDirectory() as folder:
         for name in (RECORD, WEIGHTS):
             tensors[name].numpy().tofile(Path(folder, name))

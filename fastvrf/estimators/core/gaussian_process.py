@@ -1,6 +1,6 @@
 """The exact Gaussian process on a weighted support: solved once, then asked many times."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ MATERN_1_5 = "matern"  # as fitted models store it; everywhere else, that name m
 COVARIANCES: dict[str, Callable[[Tensor | float], Covariance]] = {
     MATERN_1_5: partial(Matern, nu=1.5),
     "rbf": RBF,
+    "exponential": partial(Matern, nu=0.5),
 }
 
 
@@ -24,7 +25,7 @@ class Settings(NamedTuple):
     covariance: str
     bandwidth: float  # over the support's root-mean-square distance
     ridge: float  # the noise variance at weight 1, over the signal's
-    stretches: list[float] | None = None  # each column's lengthscale, over the bandwidth
+    stretches: Sequence[float] | None = None  # each column's lengthscale, over the bandwidth
 
     def scaling_for(self, support: Support) -> Scaling:
         name, factors = fit_scaling(self.scaling, support)

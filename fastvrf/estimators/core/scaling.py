@@ -1,8 +1,10 @@
 """Ways to measure distance. Each leaves the support's root-mean-square distance at 1."""
 
+import math
 from typing import NamedTuple
 
 import torch
+from scipy.stats import chi2
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -32,13 +34,17 @@ def improbability(name: str, support: Support) -> float:
     """The negative log prior of a scaling, from the columns' spreads alone.
 
     Where one column is far wider than most, they are likely to be in different units, and raw
-    distances would see that column only. A few labels are too little to find this out.
+    distances would see that column only. A few labels are too little to find this out. What chance
+    alone would give so few points does not count.
     """
     if name == "standard":
         return 2.0
     variance = support.variance(support.points)
     variance = variance[variance > 0]
-    return float((variance.max() / variance.quantile(0.5)).log()) if len(variance) else 0.0
+    if not len(variance):
+        return 0.0
+    widest, middle = chi2.ppf([0.5 ** (1 / len(variance)), 0.5], len(support.y) - 1)
+    return max(0.0, math.log(variance.max() / variance.quantile(0.5) * middle / widest))
 
 
 def _rows(name: str, points: Tensor) -> Tensor:

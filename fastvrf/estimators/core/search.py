@@ -15,7 +15,6 @@ from fastvrf.estimators.core.scaling import SCALINGS, fit_scaling, improbability
 from fastvrf.estimators.core.support import Support
 
 SEARCHED = 500  # points at most: each candidate costs an eigendecomposition
-MANY = 10_000  # points, above which a quantity gets a lengthscale for each column
 EMBEDDING = 32  # the least width at which rows may be embeddings, whose length means little
 BANDWIDTHS = [2 ** (step / 2) for step in (-12, -10, -8, *range(-6, 7), 8, 10)]
 RIDGES = [10 ** (step / 2) for step in range(-12, 3)]
@@ -29,18 +28,18 @@ class Fixed(NamedTuple):
     ridge: float | None = None
 
 
-def choose(support: Support, fixed: Fixed) -> Settings:
+def choose(support: Support, fixed: Fixed, groups: Tensor | None = None) -> Settings:
+    """Features with one number in ``groups`` come from one column, and share a lengthscale."""
     costs = dict(_candidates(support, fixed))
     settings = min(costs, key=costs.__getitem__)
-    if support.has_classes or fixed.bandwidth or len(support.y) <= MANY:
-        return settings
-    return refine(support, settings, fixed_ridge=bool(fixed.ridge))
+    groups = torch.arange(support.points.shape[1]) if groups is None else groups
+    return settings if fixed.bandwidth else refine(support, settings, groups, bool(fixed.ridge))
 
 
 def _candidates(support: Support, fixed: Fixed) -> Iterator[tuple[Settings, float]]:
     sample = _sample(support)
     scalings = [s for s in SCALINGS if s != "unit" or support.points.shape[1] >= EMBEDDING]
-    covariances = [MATERN_1_5] if support.has_classes else list(COVARIANCES)
+    covariances = [MATERN_1_5] if support.has_classes else [MATERN_1_5, "rbf"]
     bandwidths = [fixed.bandwidth] if fixed.bandwidth else BANDWIDTHS
     ridges = [fixed.ridge] if fixed.ridge else RIDGES
     for name in [fixed.scaling] if fixed.scaling else scalings:
@@ -61,10 +60,7 @@ def misfit(matrix: Tensor, support: Support, ridges: Tensor) -> Tensor:
     The signal's variance is at its best value, yᵀ A⁻¹ y / n. One-hot outputs are far from
     independent, so all outputs together count as one.
     """
-    root, targets = support.weights.sqrt()[:, None], support.targets - support.prior_mean
-    if not support.has_classes:
-        variance = support.variance(support.y)
-        targets = targets * torch.where(variance > 0, variance.rsqrt(), 0)
+    root, targets = support.weights.sqrt()[:, None], support.standard_targets
     eigenvalues, vectors = torch.linalg.eigh(root * matrix * root.T)
     energy = (vectors.T @ (root * targets)).square().sum(1)
     spectra = eigenvalues.clamp(min=0) + ridges[:, None]

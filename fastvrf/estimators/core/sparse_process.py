@@ -46,7 +46,7 @@ class SparseProcess:
     def extended(self, support: Support, numbers: Tensor | None) -> "SparseProcess":
         """A copy with more rows. ``numbers`` gives each old class its number among all."""
         other = SparseProcess.__new__(SparseProcess)
-        vars(other).update(vars(self), sums=copy.deepcopy(self.sums))
+        vars(other).update(vars(self), sums=copy.deepcopy(self.sums), support=self.support.aged())
         if numbers is not None:
             other._renumber(numbers, 1 + max(int(numbers.max()), int(support.y.max())))
         other._wake_columns(support)

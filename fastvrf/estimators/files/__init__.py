@@ -1,1 +1,1 @@
-"""What ``fastvrf fit`` and ``fastvrf predict`` read and write."""
+"""What the commands for own data read, do and write."""

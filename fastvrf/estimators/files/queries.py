@@ -1,69 +1,145 @@
-"""The inputs of ``fastvrf predict``, encoded a batch at a time so that memory stays bounded."""
+"""Inputs for a fitted model, encoded a batch at a time so that memory stays bounded."""
 
-import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
+import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from fastvrf.data.io import arrays
+from fastvrf.data.io.cells import QUANTITY, key, words
 from fastvrf.data.io.images import is_image, list_images
-from fastvrf.data.io.tables import CELLS, Table, key
+from fastvrf.data.io.sheets import Reading
+from fastvrf.data.io.tables import CELLS, Table
 from fastvrf.errors import InputError
-from fastvrf.estimators.core.encoders import BATCH, Encoder
-from fastvrf.estimators.model import Model
+from fastvrf.estimators.base import FewShotEstimator
+from fastvrf.estimators.core.columns import Columns
+from fastvrf.estimators.core.intake import Inputs, Skip, encode_images, match_frame
+from fastvrf.estimators.core.kinds import typed
+from fastvrf.estimators.files.labels import Note
 
-Skip = Callable[[InputError], None] | None  # told of each unreadable image; None to raise
-_NUMBER = re.compile(r"[+−-]?[.,]?\d[\d.,]*(?:e[+−-]?\d+)?", re.IGNORECASE)
+TEXTS = 256  # rows at a time, if they are to be embedded
 
 
 class Batch(NamedTuple):
-    names: list[str]
+    names: Sequence[str]
     features: Tensor
     done: float  # the share of the inputs that has been read
 
 
+class Expected(NamedTuple):
+    """What a model takes from a table or an array."""
+
+    width: int | None  # None if it was fitted on images
+    columns: Columns | None
+    layout: Mapping[str, Any]  # of the table that ``fit`` read
+
+    @classmethod
+    def by(cls, model: FewShotEstimator) -> "Expected":
+        return cls(getattr(model, "n_features_in_", None), model._intake.columns, model._layout)
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        plain = {str(place): "number" for place in range(self.width or 0)}
+        return self.columns.kinds if self.columns else plain
+
+    def open(
+        self, path: Path, reading: Reading, note: Note, label: str | None = None
+    ) -> tuple[Table, dict[str, int]]:
+        """The table, and the place in it of each column that the model takes."""
+        width, names = self.require_width(path), [*self.kinds]
+        named = bool(self.columns and self.columns.named)
+        wanted = (names if named else []) + ([label] if label else [])
+        table = Table(path, wanted, 0 if named else width + bool(label), reading)
+        if not table.header_row:
+            self._supply_header(table, label or self.layout.get("label") or "label")
+        elif not named:
+            note(f"The model knows no column names, so it takes those of {path} in order.")
+            return table, self._in_order(table, width, label)
+        return table, dict(zip(names, table.find(names), strict=True))
+
+    def inputs(self, frame: pd.DataFrame, table: Table, note: Note, told: set[str]) -> Inputs:
+        """From typed cells. ``told`` gathers the columns of which the user has been warned."""
+        if self.columns is None:
+            table.spelling.numbers(frame, whole=True)
+        table.spelling.refuse_faults()
+        for name, surprise in self.columns.surprises(frame) if self.columns else ():
+            if name not in told:
+                told.add(name)
+                note(f"warning: in {table.path}, {surprise}")
+        return frame if self.columns else frame.to_numpy()
+
+    def require_width(self, path: Path) -> int:
+        if self.width is None:
+            raise InputError(f"{path} is not an image, and the model was fitted on images")
+        return self.width
+
+    def _supply_header(self, table: Table, label: str) -> None:
+        """Those of the examples' table or of the features, with the label or without."""
+        header, names = self.layout.get("header", []), [*self.kinds]
+        unlabeled = [name for name in header if name != self.layout.get("label")]
+        for choice in (header, unlabeled, names, [*names, label]):
+            if len(choice) == len(table.names):
+                table.names = choice
+                return
+        raise InputError(
+            f"{table.path} has {len(table.names)} columns, but the model takes {len(names)}"
+        )
+
+    def _in_order(self, table: Table, width: int, label: str | None) -> dict[str, int]:
+        labels = ("label", "labels", key(label or "label"))
+        unused = table.row_names() + [
+            p for p, name in enumerate(table.names) if key(name) in labels
+        ]
+        places = [place for place in range(len(table.names)) if place not in unused]
+        names, kinds = [table.names[place] for place in places], self.kinds
+        if len(places) != width:
+            raise InputError(
+                f"{table.path} has {len(places)} features, but the model takes {width}"
+            )
+        if any(map(QUANTITY.fullmatch, names)) and names != [*map(str, range(width))]:
+            raise InputError(f"{table.path} has no header; add --no-header, or a row of names")
+        return {str(index): place for index, place in enumerate(places) if str(index) in kinds}
+
+
 def read_queries(
-    model: Model,
-    inputs: Sequence[Path],
-    decimal: str | None,
-    skip: Skip,
-    note: Callable[[str], None],
+    model: FewShotEstimator, inputs: Sequence[Path], reading: Reading, skip: Skip, note: Note
 ) -> Generator[Batch, None, None]:
-    sources = _sources(inputs)
+    sources, intake, expected = _sources(inputs), model._intake, Expected.by(model)
     for index, source in enumerate(sources):
         if isinstance(source, list):
-            batches = encode_images(model.encoder, source, skip)
-        elif model.width is None:
-            raise InputError(f"{source} is not an image, and the model was fitted on images")
-        elif source.suffix.lower() in (".npy", *arrays.SUFFIXES):
-            batches = _arrays(model.encoder, model.width, source)
+            images = encode_images(intake.encoder, source, skip)
+            batches = ((names, intake.moved(features), done) for names, features, done in images)
         else:
-            if model.columns is None:
-                note(f"The model knows no column names, so it takes those of {source} in order.")
-            batches = _table(model, model.width, source, decimal)
-        for batch in batches:
-            yield batch._replace(done=(index + batch.done) / len(sources))
+            rows = _rows(source, expected, reading, note)
+            batches = ((names, intake.features(inputs), done) for names, inputs, done in rows)
+        for names, features, done in batches:
+            yield Batch(names, features, (index + done) / len(sources))
 
 
-def encode_images(encoder: Encoder, paths: Sequence[Path], skip: Skip = None) -> Iterator[Batch]:
-    if not encoder.takes_images:
-        raise InputError(f"{paths[0]} is an image, but the model takes rows of numbers")
-    for start in range(0, len(paths), BATCH):
-        names, pictures = [], []
-        for path in paths[start : start + BATCH]:
-            try:
-                pictures.append(encoder.picture(path))
-                names.append(str(path))
-            except InputError as error:
-                if skip is None:
-                    raise
-                skip(error)
-        if names:
-            done = min((start + BATCH) / len(paths), 1)
-            yield Batch(names, encoder.encode(torch.stack(pictures)), done)
+def read_unlabeled(path: Path, expected: Expected, reading: Reading, note: Note) -> Inputs:
+    """Whole, and not yet encoded."""
+    [source] = _sources([path])
+    if isinstance(source, list):
+        return source
+    parts = [inputs for _, inputs, _ in _rows(source, expected, reading, note)]
+    if not parts:
+        raise InputError(f"{path} holds no inputs")
+    return pd.concat(parts) if expected.columns else np.concatenate(parts)
+
+
+def naming_column(table: Table, name: str | None, taken: Sequence[int]) -> int | None:
+    """The column with that name if there is one, else the first that is known to name rows."""
+    own = [place for place, other in enumerate(table.names) if name and key(other) == key(name)]
+    usual = sorted(table.row_names(), key=lambda place: not table.names[place])
+    return next((place for place in own + usual if place not in taken), None)
+
+
+def name_rows(table: Table, column: pd.Series | None, rows: pd.Index) -> list[str]:
+    own = [""] * len(rows) if column is None else words(column)
+    return [name or f"{table.path}:{row}" for name, row in zip(own, rows, strict=True)]
 
 
 def _sources(inputs: Sequence[Path]) -> list[Path | list[Path]]:
@@ -82,35 +158,32 @@ def _sources(inputs: Sequence[Path]) -> list[Path | list[Path]]:
     return sources
 
 
-def _table(model: Model, width: int, path: Path, decimal: str | None) -> Iterator[Batch]:
-    table = Table(path, model.columns or (), 0 if model.columns else width, decimal)
-    columns = table.find(model.columns) if model.columns else _in_order(table, width)
-    naming = sorted(set(table.row_names()) - set(columns), key=lambda p: not table.names[p])[:1]
-    for block in table.blocks():
-        own = block.cells[:, naming[0]] if naming else [""] * len(block.rows)
-        names = [name.strip() or f"{path}:{row}" for name, row in zip(own, block.rows, strict=True)]
-        yield Batch(names, model.encoder.rows(table.numbers(block, columns)), block.done)
+def _rows(
+    path: Path, expected: Expected, reading: Reading, note: Note
+) -> Iterator[tuple[Any, Inputs, float]]:
+    if path.suffix.lower() in (".npy", *arrays.SUFFIXES):
+        yield from _arrays(path, expected)
+        return
+    table, places = expected.open(path, reading, note)
+    own, kinds = naming_column(table, expected.layout.get("id"), [*places.values()]), expected.kinds
+    told: set[str] = set()
+    for cells, done in table.blocks():
+        frame = cells.iloc[:, [*places.values()]].set_axis([*places], axis=1)
+        inputs = expected.inputs(typed(frame, kinds, table.spelling), table, note, told)
+        names = name_rows(table, None if own is None else cells.iloc[:, own], cells.index)
+        step = TEXTS if "text" in kinds.values() else len(names)
+        for start in range(0, len(names), step):
+            yield names[start : start + step], inputs[start : start + step], done
 
 
-def _in_order(table: Table, width: int) -> list[int]:
-    """The columns for a model that was fitted on arrays, and so knows no names."""
-    labels = [place for place, name in enumerate(table.names) if key(name) in ("label", "labels")]
-    unused = table.row_names() + labels
-    columns = [place for place in range(len(table.names)) if place not in unused]
-    names = [table.names[place] for place in columns]
-    if len(columns) != width:
-        raise InputError(f"{table.path} has {len(columns)} features, but the model takes {width}")
-    if any(map(_NUMBER.fullmatch, names)) and names != [str(place) for place in range(width)]:
-        raise InputError(f"{table.path} has no header; put a row of column names first")
-    return columns
-
-
-def _arrays(encoder: Encoder, width: int, path: Path) -> Iterator[Batch]:
+def _arrays(path: Path, expected: Expected) -> Iterator[tuple[Any, Inputs, float]]:
+    width, columns = expected.require_width(path), expected.columns
     with arrays.reading(path), arrays.mapped_features(path) as (shape, read):
         if len(shape) != 2 or shape[1] != width:
             raise InputError(f"{path} has shape {list(shape)}; the model takes [m, {width}]")
         step = max(CELLS // width, 1)
         for start in range(0, shape[0], step):
             stop = min(start + step, shape[0])
-            rows = encoder.rows(arrays.finite_rows(read(slice(start, stop)), path, start))
-            yield Batch([f"{path}:{row}" for row in range(start, stop)], rows, stop / shape[0])
+            rows = arrays.finite_rows(read(slice(start, stop)), path, start)
+            inputs = match_frame(pd.DataFrame(rows), columns) if columns else rows
+            yield [f"{path}:{row}" for row in range(start, stop)], inputs, stop / shape[0]

@@ -18,8 +18,8 @@ def reliability(trials: Labelled, way: int | None, shot: int | None) -> Figure:
     for axes, (label, trial) in zip(every, trials, strict=False):
         temperature, before, after = calibrate(trial, trial.model, shape)
         axes.plot([0, 1], [0, 1], color="0.6", linewidth=1, linestyle=":")
-        _line(axes, before, "T = 1", "C1")
-        _line(axes, after, f"T = {temperature:.3g}", "C0")
+        draw_bins(axes, before, "T = 1", "C1")
+        draw_bins(axes, after, f"T = {temperature:.3g}", "C0")
         title = f"{plain(label)}, {shape.way}-way {shape.shot}-shot"
         axes.set(title=title, xlabel="confidence", ylabel="accuracy")
         axes.legend(fontsize="small", loc="lower right")
@@ -28,7 +28,7 @@ def reliability(trials: Labelled, way: int | None, shot: int | None) -> Figure:
     return figure
 
 
-def _line(axes: Axes, bins: Reliability, name: str, colour: str) -> None:
+def draw_bins(axes: Axes, bins: Reliability, name: str, colour: str) -> None:
     queries, confidence, correct = (total[bins.queries > 0].numpy() for total in bins)
     x, y = confidence / queries, correct / queries
     axes.plot(x, y, color=colour, linewidth=1, label=f"{name}: ECE {bins.ece:.1f}%")

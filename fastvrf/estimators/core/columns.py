@@ -1,0 +1,164 @@
+"""How a table's columns become features. It is all JSON values, which the model's file stores.
+
+A table of numbers alone keeps them as they are, and the search chooses their scaling. In any other,
+each column gets a variance of about 1, and a text that of all the other columns together.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.preprocessing import normalize
+
+from fastvrf.data.io.cells import MISSING, clipped, listed
+from fastvrf.errors import InputError
+from fastvrf.estimators.core.support import require_few_numbers, varies
+
+MOST_CATEGORIES = 128  # of a column; rarer ones count as unseen
+CYCLES = {"time of day": 1.0, "day of the week": 7.0, "time of year": 365.2425}  # in days
+Embed = Callable[[Sequence[str]], np.ndarray]
+
+
+class Column(NamedTuple):
+    name: str
+    kind: str
+    mean: float | None = None  # of numbers, or of dates in days; it fills the missing ones
+    factor: float = 1.0  # that gives them a variance of 1
+    values: Sequence[str] = ()  # its categories, or its dates' cycles
+    missing: int = 0  # among the examples
+    binary: bool = False  # whether those had only 0 and 1
+
+    def describe(self) -> str:
+        gaps = f"; {self.missing:,} missing" * bool(self.missing)
+        if self.kind == "category":
+            count = f"{'the commonest ' * (len(self.values) == MOST_CATEGORIES)}{len(self.values)}"
+            return f"{count} categories{gaps}" + ", which is one of them" * ("" in self.values)
+        cycles = f", with its {', '.join(self.values)}" * bool(self.values)
+        kind = "true or false, as 1 or 0" if self.binary else self.kind
+        return kind + cycles + gaps + ", filled with the mean" * bool(gaps)
+
+
+class Columns(NamedTuple):
+    """``features`` and ``surprises`` take what ``kinds.typed`` gives."""
+
+    every: list[Column]  # as they were given, with those that are ignored
+    named: bool = True  # else they are taken in order
+
+    @property
+    def used(self) -> list[Column]:
+        return [column for column in self.every if column.kind != "ignore"]
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {column.name: column.kind for column in self.used}
+
+    @property
+    def mixed(self) -> bool:
+        """Whether the features' scales are settled here."""
+        return [*self.kinds.values()] != ["text"] and {*self.kinds.values()} != {"number"}
+
+    def features(self, frame: pd.DataFrame, embed: Embed) -> tuple[np.ndarray, np.ndarray]:
+        """``[rows, d]``, and a number for each feature, equal for those that belong together."""
+        numeric, mixed = [column for column in self.used if column.kind == "number"], self.mixed
+        numbers = _filled(frame[[column.name for column in numeric]].to_numpy(float), numeric)
+        if mixed:
+            numbers = (numbers - [c.mean for c in numeric]) * [c.factor for c in numeric]
+        require_few_numbers(len(frame), sum(len(c.values) or 1 for c in self.used), "the table")
+        others = max(1, sum(column.kind != "text" for column in self.used))
+        parts = []
+        for column in self.used:
+            if column.kind == "text":
+                vectors = embed(frame[column.name].tolist())
+                parts.append(normalize(vectors) * math.sqrt(others) if mixed else vectors)
+            elif column.kind == "category":
+                parts.append(
+                    _codes(frame[column.name], column)[:, None] == range(len(column.values))
+                )
+            elif column.kind == "date":
+                parts += _date_features(_days(frame[column.name]), column)
+        widths = [1] * len(numeric) + [part.shape[1] for part in parts]
+        return np.hstack([numbers, *parts]), np.arange(len(widths)).repeat(widths)
+
+    def surprises(self, frame: pd.DataFrame) -> Iterator[tuple[str, str]]:
+        """Each column that holds what the examples' did not, and what becomes of that."""
+        gaps = frame.isna().any()
+        for column in self.used:
+            name = f"the column {clipped(column.name)!r}"
+            if gaps[column.name] and not column.missing:
+                yield column.name, f"{name} has missing cells, which get the examples' mean"
+            elif column.kind == "category":
+                new = frame[column.name][_codes(frame[column.name], column) < 0].unique()
+                if len(new):
+                    yield column.name, f"{name} has {listed(new)}, unlike every known category"
+
+
+def fit_columns(frame: pd.DataFrame, kinds: Mapping[str, str], named: bool) -> Columns:
+    return Columns([_fit(name, kind, frame.get(name)) for name, kind in kinds.items()], named)
+
+
+def _fit(name: str, kind: str, cells: Any) -> Column:
+    if kind in ("text", "ignore"):
+        return Column(name, kind)
+    if kind == "category":
+        counts = Counter(cells)
+        commonest = sorted(counts, key=lambda value: (-counts[value], value))[:MOST_CATEGORIES]
+        return Column(name, kind, values=sorted(commonest), missing=counts[""])
+    values = _days(cells) if kind == "date" else cells.to_numpy()
+    values, missing = values[~np.isnan(values)], int(np.isnan(values).sum())
+    if not len(values):
+        raise InputError(f"the column {name!r} is empty")
+    factor = float(1 / values.std()) if varies(torch.from_numpy(values[:, None])) else 0.0
+    binary = bool(factor and np.isin(values, (0, 1)).all())
+    cycles = [
+        cycle
+        for cycle, days in CYCLES.items()
+        if kind == "date"
+        and np.ptp(values) >= 2 * days
+        and _circle(values, days).var(0).sum() > 0.1
+    ]
+    return Column(name, kind, float(values.mean()), factor, cycles, missing, binary)
+
+
+def _filled(numbers: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
+    if not (gaps := np.isnan(numbers)).any():
+        return numbers
+    means = np.array([column.mean for column in columns], float)
+    if (unknown := gaps.any(0) & np.isnan(means)).any():
+        raise InputError(
+            f"the column {columns[unknown.argmax()].name!r} has a missing cell, and this model has "
+            "no mean to fill it with; fill it, or fit the model again"
+        )
+    return np.where(gaps, means, numbers)
+
+
+def _codes(cells: pd.Series, column: Column) -> np.ndarray:
+    """-1 for an unseen category, unless it is one of the known ones spelled another way."""
+    exact = {value: code for code, value in enumerate(column.values)}
+    alike = Counter(map(_loosely, exact))
+    loose = {_loosely(value): code for value, code in exact.items() if alike[_loosely(value)] == 1}
+    places, distinct = pd.factorize(cells)
+    return np.array([exact.get(cell, loose.get(_loosely(cell), -1)) for cell in distinct])[places]
+
+
+def _loosely(cell: str) -> str:
+    cell = cell.casefold()
+    return "" if cell in MISSING else cell.removesuffix(".0")
+
+
+def _days(dates: pd.Series) -> np.ndarray:
+    return ((dates - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1)).to_numpy(float)
+
+
+def _circle(days: np.ndarray, period: float) -> np.ndarray:
+    angles = days / period % 1 * math.tau
+    return np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def _date_features(days: np.ndarray, column: Column) -> list[np.ndarray]:
+    parts = [(days[:, None] - column.mean) * column.factor]
+    parts += [_circle(days, CYCLES[cycle]) for cycle in column.values]
+    return [np.nan_to_num(part) / math.sqrt(len(parts)) for part in parts]

@@ -1,0 +1,103 @@
+"""What each column of a table holds: numbers, dates, categories, text, or the rows' names."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from fastvrf.data.io.cells import DATE, MISSING, QUANTITY, Spelling, is_real, words
+
+KINDS = ("number", "date", "category", "text", "ignore")
+ENOUGH = 8  # rows, to tell that a column names them
+_SERIAL = re.compile(r"(?i:(^|[\W_])(id|no|nr|num|number|key|row|serial)\.?$)|[a-z](Id|ID|No)$")
+_TIME = re.compile(r"(?i)^[tx]$|time|sec|minute|hour|day|week|month|year|step|epoch|\bage")
+_PROSE = re.compile(r"\w\S*\s+\S*\w\S*\s+\S*\w|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
+
+
+def guess_kinds(
+    frame: pd.DataFrame, spelling: Spelling, given: Mapping[str, str]
+) -> dict[str, str]:
+    """Each column's kind. Those that are empty or that name the rows get ``"ignore"``.
+
+    Of one that is ``given`` as ``"keep"``, only the kind is guessed.
+    """
+    kinds = {name: given.get(name) or _kind(frame[name], spelling) for name in frame}
+    kinds |= {n: _kind(frame[n], spelling, keep=True) for n in frame if kinds[n] == "keep"}
+    if {*kinds.values()} == {"ignore"}:  # words that are all different are then all there is
+        kinds |= {n: "text" for n in frame if n not in given and _are_words(frame[n], spelling)}
+    return kinds
+
+
+def typed(frame: pd.DataFrame, kinds: Mapping[str, str], spelling: Spelling) -> pd.DataFrame:
+    """The columns that are used, as floats, dates and strings. ``spelling`` notes the faults."""
+    numeric = [name for name, kind in kinds.items() if kind == "number"]
+    numbers = pd.DataFrame(spelling.numbers(_durations_in_days(frame[numeric])), None, numeric)
+    others = {
+        name: spelling.dates(frame[name]).array if kind == "date" else words(frame[name])
+        for name, kind in kinds.items()
+        if kind not in ("number", "ignore")
+    }
+    used = [name for name, kind in kinds.items() if kind != "ignore"]
+    return numbers.assign(**others)[used].set_axis(frame.index)
+
+
+def counts_rows(column: pd.Series) -> bool:
+    """Whether its numbers go up in ones, in any order, and its name does not say that of time."""
+    if len(column) < ENOUGH or not is_real(column.dtype) or _TIME.search(str(column.name)):
+        return False
+    values = column.to_numpy(float, na_value=np.nan)
+    return bool(np.ptp(values) == len(values) - 1 and (np.diff(np.sort(values)) == 1).all())
+
+
+def is_empty(column: pd.Series) -> bool:
+    if is_real(column.dtype):
+        return bool(column.isna().all())
+    return {cell.casefold() for cell in pd.unique(words(column))} <= MISSING
+
+
+def _kind(column: pd.Series, spelling: Spelling, keep: bool = False) -> str:
+    if is_empty(column):
+        return "ignore"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "category"
+    if types.is_datetime64_any_dtype(column):
+        return "date"
+    values = spelling.parse(_durations_in_days(column.to_frame()))[:, 0]
+    if is_real(column.dtype) or not np.isinf(values).any():
+        serial = _SERIAL.search(str(column.name)) and not (values % 1).any() and column.is_unique
+        return "ignore" if serial and not keep and len(column) >= ENOUGH / 2 else "number"
+    counts = pd.Series(words(column)).value_counts()
+    return _kind_of_words(counts[~counts.index.str.casefold().isin(MISSING)], keep)
+
+
+def _kind_of_words(counts: pd.Series, keep: bool) -> str:
+    """Numbers or dates with a stray word among them keep their kind, so that it is reported."""
+    cells, distinct = counts.sum(), len(counts)
+
+    def matches(test: re.Pattern[str], whole: bool = True) -> np.ndarray:
+        return np.array([bool((test.fullmatch if whole else test.search)(c)) for c in counts.index])
+
+    if 2 * counts[matches(DATE)].sum() > cells:
+        return "date"
+    strays = counts[~matches(QUANTITY)]
+    levels = distinct <= 12 and cells >= 3 * distinct and len(strays)  # such as 0, 1, 2 and 3+
+    if (
+        2 * strays.sum() <= cells
+        and not levels
+        and (len(strays) <= 2 or 10 * strays.sum() <= cells)
+    ):
+        return "number"
+    if 2 * distinct > cells and 2 * counts[matches(_PROSE, whole=False)].sum() > cells:
+        return "text"
+    return "ignore" if distinct == cells >= ENOUGH and not keep else "category"
+
+
+def _are_words(column: pd.Series, spelling: Spelling) -> bool:
+    return bool(np.isinf(spelling.parse(column.to_frame())).any())
+
+
+def _durations_in_days(frame: pd.DataFrame) -> pd.DataFrame:
+    durations = frame.select_dtypes("timedelta")
+    return frame.assign(**(durations / pd.Timedelta(days=1))) if durations.size else frame
