@@ -1,4 +1,4 @@
-"""Reproduces the figures of docs/own-data.md.
+"""Reproduces the figures of docs/own-data-results.md.
 
     python experiments/own_data.py [PART ...] [--data DIR] [--intents DIR] [--cache DIR]
 

@@ -138,7 +138,7 @@ def _conclude(
     as_json: bool,
     added: bool = False,
 ) -> None:
-    from fastvrf.data.io.cells import listed
+    from fastvrf.data.io.cells import counted, listed
     from fastvrf.estimators.files import jobs
 
     model.save(out, overwrite=True)
@@ -154,7 +154,7 @@ def _conclude(
         count = (
             f"{len(examples.labels):,} {'more examples, and in all' if added else 'examples of'}"
         )
-        print(f"{count} {what}, with {width:,} features")
+        print(f"{count} {what}, with {counted(width, 'feature')}")
         own.print_scorecard(card)
         lone = sorted(name for name, size in Counter(examples.labels).items() if size == 1)
         if card.classes and card.examples and lone and not added:

@@ -1,6 +1,5 @@
 """What the two estimators share: their parameters, the checks of their input, and fitting."""
 
-import inspect
 import math
 import os
 import warnings
@@ -9,6 +8,7 @@ from contextlib import nullcontext
 from functools import wraps
 from numbers import Integral, Real
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -25,7 +25,7 @@ from fastvrf.errors import InputError, named
 from fastvrf.estimators.core import intake
 from fastvrf.estimators.core.columns import Columns
 from fastvrf.estimators.core.encoders import Encoder, RunEncoder, is_run, open_backbone
-from fastvrf.estimators.core.intake import Inputs, Intake, count, take
+from fastvrf.estimators.core.intake import Inputs, Intake, Layout, count, take
 from fastvrf.estimators.core.neighbors import MOST_UNLABELED, fit_pool
 from fastvrf.estimators.core.predictor import Predictor, Solver, Validation, solve
 from fastvrf.estimators.core.run_head import RunHead
@@ -49,10 +49,32 @@ def on_the_cpu(method: Callable[P, R]) -> Callable[P, R]:
     return wrapped
 
 
+def all_or_nothing(method: Callable[P, R]) -> Callable[P, R]:
+    """For fitting: on the CPU, and if it fails, the estimator stays as it was."""
+
+    @wraps(method)
+    def wrapped(*arguments: P.args, **keywords: P.kwargs) -> R:
+        state = vars(arguments[0])
+        before = dict(state)
+        try:
+            return on_the_cpu(method)(*arguments, **keywords)
+        except BaseException:
+            state.clear()
+            state.update(before)
+            raise
+
+    return wrapped
+
+
 class FewShotEstimator(BaseEstimator):
     _task: str
     _groups: Tensor | None = None  # of the features that share a lengthscale
-    _layout: Mapping[str, Any] = {}  # of the file that it was fitted on
+    _layout: Layout = MappingProxyType({})
+    # For pickles and subclasses from before these parameters:
+    backbone: str | os.PathLike[str] | None = None
+    column_kinds: Mapping[str, str] | None = None
+    device: str | torch.device = "cpu"
+    verbose: bool = False
 
     def __init__(
         self,
@@ -88,13 +110,9 @@ class FewShotEstimator(BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of earlier releases lack later parameters, and have an encoder alone."""
-        if "_encoder" in state:
+        if "_encoder" in state:  # as earlier releases pickled it
             state["_intake"] = Intake(state.pop("_encoder"))
-        signature = inspect.signature(type(self)).parameters.values()
-        super().__setstate__(
-            {p.name: p.default for p in signature if p.default is not p.empty} | state
-        )
+        super().__setstate__(state)
 
     def _is_fitted(self) -> bool:
         return hasattr(self, "_predictor")
@@ -107,30 +125,29 @@ class FewShotEstimator(BaseEstimator):
         _, y = check_X_y(np.zeros((count(inputs), 1)), y, estimator=self, **checks)
         weights = _weights(sample_weight, len(y))
         require_few(int(np.count_nonzero(weights)), "X")
-        if sparse.issparse(inputs):
-            require_few_numbers(len(y), inputs.shape[1], "X")
+        if reset and isinstance(inputs, pd.DataFrame):
+            kinds = dict.fromkeys(inputs.columns, "number") if self._has_run() else {}
+            kinds = {0: "text"} if inputs is not X else kinds | dict(self.column_kinds or {})
+            inputs, columns, self._layout = intake.read_frame(inputs, kinds, weights)
+            self._intake = Intake(Encoder(), columns)
         return inputs, y, weights
 
     def _first_inputs(self, X: Any) -> Inputs:
-        """Notes what kind of inputs the estimator takes, and leaves it unfitted."""
+        """Forgets any earlier fit. Texts become a table of one column."""
         for name in [name for name in vars(self) if name in _FITTED]:
             delattr(self, name)
-        strings, columns, inputs = intake.as_strings(X), None, X
+        self._intake, strings = Intake(Encoder()), intake.as_strings(X)
         if strings and intake.are_images(strings):
-            inputs = [*map(Path, strings)]
-        elif strings:
-            inputs, columns = intake.read_frame(pd.DataFrame(strings, dtype=object), {0: "text"})
+            return [Path(str(path)) for path in strings]
+        if strings:
             self.n_features_in_ = 1
-        elif isinstance(X, pd.DataFrame) and X.size:
+            return pd.DataFrame(strings, dtype=object)
+        if isinstance(X, pd.DataFrame) and X.size:
             validate_data(self, X, skip_check_array=True)
-            kinds = dict.fromkeys(X.columns, "number") if self._has_run() else {}
-            inputs, columns = intake.read_frame(X, kinds | dict(self.column_kinds or {}))
-        elif self.column_kinds:
+            return X
+        if self.column_kinds:
             raise InputError("column_kinds is for a DataFrame, which X is not")
-        else:
-            inputs = self._rows(X, self._has_run(), reset=True)
-        self._intake = Intake(Encoder(), columns)
-        return inputs
+        return self._rows(X, self._has_run(), reset=True)
 
     def _inputs(self, X: Any) -> Inputs:
         """Checked against those of ``fit``."""
@@ -138,9 +155,10 @@ class FewShotEstimator(BaseEstimator):
         strings = intake.as_strings(X)
         if strings and columns and [*columns.kinds.values()] == ["text"]:
             frame = pd.DataFrame({columns.used[0].name: strings}, dtype=object)
-            return intake.match_frame(frame, Columns(columns.used))
+            return intake.match_frame(frame, Columns(columns.used), self._layout)
         if strings and (encoder.takes_images or intake.are_images(strings)):
-            return [*map(Path, strings)]
+            encoder.require_images(strings[0])
+            return [Path(str(path)) for path in strings]
         if not hasattr(self, "n_features_in_"):
             raise InputError("the model was fitted on images; X must be a list of their paths")
         if columns is None:
@@ -148,13 +166,15 @@ class FewShotEstimator(BaseEstimator):
         if not (isinstance(X, pd.DataFrame) and X.size):
             X = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
             X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X)
-        return intake.match_frame(X, columns)
+        return intake.match_frame(X, columns, self._layout)
 
     def _rows(self, X: Any, for_run: bool, reset: bool) -> Inputs:
         """A run's inputs may come in their own shape, such as images, which the run checks."""
         shape = np.shape(X) if for_run else ()
         flat = np.reshape(np.asarray(X), (len(X), -1)) if len(shape) > 2 else X
         rows = validate_data(self, flat, dtype=np.float64, accept_sparse="csr", reset=reset)
+        if sparse.issparse(rows):
+            require_few_numbers(rows.shape[0], rows.shape[1], "X")
         return rows.reshape(shape) if len(shape) > 2 else rows
 
     @on_the_cpu
@@ -164,7 +184,6 @@ class FewShotEstimator(BaseEstimator):
         with self._progress(inputs) as report:
             return self._intake.features(inputs, report)
 
-    @on_the_cpu
     def _gather(
         self, inputs: Inputs, y: np.ndarray, weights: np.ndarray, unlabeled: Any = None
     ) -> Support:
@@ -186,7 +205,6 @@ class FewShotEstimator(BaseEstimator):
         self._intake = self._intake._replace(pool=fit_pool(others, support.points, scaling))
         return support._replace(points=self._intake.moved(support.points))
 
-    @on_the_cpu
     def _gather_more(self, inputs: Inputs, y: np.ndarray, weights: np.ndarray) -> Support:
         rows, solver = np.flatnonzero(weights), self._predictor.solver
         encoder, columns, _ = self._intake
@@ -196,11 +214,12 @@ class FewShotEstimator(BaseEstimator):
         for name, surprise in columns.surprises(inputs) if columns else ():
             if columns and columns.kinds[name] == "category":
                 warnings.warn(f"{surprise}; only a new fit tells such ones apart", stacklevel=2)
+        if columns:
+            self._intake = self._intake._replace(columns=columns.woken(take(inputs, rows)))
         with self._progress(inputs) as report:
             features = self._intake.features(take(inputs, rows), report)
         return gather(features.numpy(), y[rows], weights[rows], origins=rows)
 
-    @on_the_cpu
     def _solve(self, support: Support) -> Solver:
         return solve(support, self._intake.encoder, self._settled(), self._groups)
 

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
 from fastvrf.errors import InputError, named
-from fastvrf.estimators.base import FewShotEstimator, least, on_the_cpu
+from fastvrf.estimators.base import FewShotEstimator, all_or_nothing, least, on_the_cpu
 from fastvrf.estimators.core.class_names import are_meaningful, as_phrases, with_names
 from fastvrf.estimators.core.neighbors import stranger_test
 from fastvrf.estimators.core.predictor import Solver, calibrated, class_sizes
@@ -62,6 +62,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
 
     _task = "classification"
     _learned: np.ndarray | None = None  # the classes' numbers, if some had no weight
+    class_weight: str | Mapping[Any, float] | None = None  # for earlier pickles and subclasses
+    class_names: bool | None = None
 
     def __init__(
         self,
@@ -89,7 +91,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         )
         self.class_weight, self.class_names = class_weight, class_names
 
-    @on_the_cpu
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None) -> Self:
         """Learn from labeled examples.
 
@@ -107,7 +109,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         support = self._gather(X, learned.searchsorted(y), weights, unlabeled)
         return self._finish(self._solve(self._with_names(support, learned)), np.unique(y), learned)
 
-    @on_the_cpu
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add labeled examples, of known or new classes, to those learned so far.
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from torch import Tensor
 
-from fastvrf.estimators.base import FewShotEstimator, least, on_the_cpu
+from fastvrf.estimators.base import FewShotEstimator, all_or_nothing, least, on_the_cpu
 from fastvrf.estimators.core.predictor import Solver, calibrated
 from fastvrf.estimators.core.sparse_process import SparseProcess
 
@@ -46,6 +46,7 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
 
     _task = "regression"
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from examples.
 
@@ -60,7 +61,7 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
         solver = self._solve(self._gather(X, y.astype(np.float64), weights))
         return self._finish(solver, y.shape[1:])
 
-    @on_the_cpu
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add examples to those learned so far.
 
@@ -85,7 +86,6 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             return self._finish(solver.extended(more, None), shape)
         return self._finish(self._solve(solver.support.merged(more)), shape)
 
-    @on_the_cpu
     def _finish(self, solver: Solver, shape: tuple[int, ...]) -> Self:
         predictor, validation = calibrated(solver)
         self._keep(predictor, validation)
@@ -118,4 +118,4 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
 
     @on_the_cpu
     def _certainty(self, features: Tensor) -> np.ndarray:
-        return -self._predictor.mean_and_std(features)[1][:, 0]
+        return -self._predictor.mean_and_std(features)[1].sum(1)

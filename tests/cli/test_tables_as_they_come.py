@@ -3,13 +3,14 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.cli.outcomes import column, refused, rows, write
 from tests.estimators.fixtures import *  # noqa: F403
 
 pd = pytest.importorskip("pandas")
-pytest.importorskip("fastvrf.estimators", exc_type=ModuleNotFoundError)
+estimators = pytest.importorskip("fastvrf.estimators", exc_type=ModuleNotFoundError)
 TREES = ["oak", "elm", "ash"]
 
 
@@ -162,4 +163,49 @@ def test_texts(fastvrf, tiny_sentences):
     result = fastvrf(f"fit texts.csv --out model --backbone {tiny_sentences} --json")
     assert (result.json()["classes"], result.json()["features"]) == (["login", "refund"], ["text"])
     write("q.csv", 'text\n"return, money"\npassword locked\n')
+    expected = column(fastvrf("predict model q.csv"), "confidence")
     assert column(fastvrf("predict model q.csv"), "prediction") == ["refund", "login"]
+    write("q.txt", "return, money\n\npassword locked\n")
+    assert column(fastvrf("predict model q.txt --no-header"), "confidence") == expected
+
+
+def test_without_a_header_a_missing_last_cell_shifts_nothing(fastvrf):
+    fastvrf("fit serial_id.csv --out model")
+    write("q.csv", "7,3,\n")
+    assert column(fastvrf("predict model q.csv --no-header"), "input") == ["7"]
+    assert fastvrf("score model no_header.csv --no-header --json").json()["accuracy"] == 100
+
+
+def test_serial_numbers_are_seen_past_an_empty_label_and_stay_as_written(fastvrf):
+    clean_with(tag=[f"{n:03}" for n in range(18)], label=["ash", "", *np.repeat(TREES, 6)[2:]])
+    result = fastvrf("fit t.csv --out model --json").json()
+    assert (result["features"], result["suspects"][0]["input"]) == (["length", "width"], "000")
+
+
+def test_the_models_habits_guard_a_small_file(fastvrf):
+    write("t.tsv", "mass\tgrade\tlabel\n1.500\taverage\ta\n5,1\tgood\tb\n7\tgood\tb\n")
+    fastvrf("fit t.tsv --out model")
+    write("q.tsv", "mass\tgrade\n6\tgood\n1.500\taverage\n")
+    refused(fastvrf("predict model q.tsv"), "decimals or thousands")
+    assert column(fastvrf("predict model q.tsv --decimal comma"), "prediction") == ["b", "a"]
+
+
+def test_a_workbooks_own_numbers_are_never_read_by_its_texts_mark(fastvrf):
+    frame = pd.DataFrame({"v": [1.503, 2.504], "price": ["3,50 €", "- €"], "label": ["a", "b"]})
+    frame.to_excel("t.xlsx", index=False)
+    refused(fastvrf("fit t.xlsx --out model"), "holds '3,50 €'")
+    fastvrf("fit t.xlsx --out model --decimal comma")
+    means = [column.mean for column in estimators.load("model")._intake.columns.used]
+    assert means == pytest.approx([2.0035, 1.75])
+
+
+def test_columns_named_by_years_and_dates_that_another_column_settles(fastvrf):
+    write(
+        "t.csv", "2020,from,to,2021\n1.5,01/02/2024,27/02/2024,2.5\n3,03/04/2024,05/06/2024,4.5\n"
+    )
+    assert "'from', 'to': date" in fastvrf("fit t.csv --out model --label 2021").err
+
+
+def test_photos_for_a_model_of_rows(fastvrf):
+    fastvrf("fit clean.csv --out model")
+    refused(fastvrf("add model split_photos --out other"), "is an image, but the model takes rows")

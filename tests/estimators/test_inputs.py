@@ -45,6 +45,8 @@ def shop(n, seed=0):
         (["荷物がまだ届きません", "返金してください"], "text"),
         ([f"S-{n}" for n in range(8)], "ignore"),
         ([None, "", "NA"], "ignore"),
+        (["a/1.png", "b/my new 2.png"], "ignore"),
+        (["<0.1", "<0.5", ">9", *"12345"], "number"),
     ],
 )
 def test_a_columns_kind(cells, kind):
@@ -177,6 +179,10 @@ def test_image_paths(photos, tiny_backbone, tmp_path):
     FewShotClassifier(backbone=tiny_backbone).fit(paths[::2], labels[::2]).save(tmp_path / "model")
     model = load(tmp_path / "model")
     assert model.predict([*map(str, paths)]).tolist() == labels
+    (photos / "Thumbs.db").write_text("litter")
+    with pytest.raises(ValueError, match=r"Thumbs\.db is not a readable image"):
+        model.fit([*map(str, [*paths, photos / "Thumbs.db"])], [*labels, "青"])
+    assert model.predict(paths).tolist() == labels  # a failed fit leaves the last one
     with pytest.raises(ValueError, match="fitted on images"):
         model.predict([[1.0]])
 
@@ -192,6 +198,7 @@ def test_a_saved_classifier_is_the_same(labels, tmp_path):
     loaded = load(tmp_path / "model")
     assert (loaded.get_params(), loaded.loo_accuracy_) == (model.get_params(), model.loo_accuracy_)
     assert (loaded.classes_.dtype, loaded.classes_.tolist()) == (y.dtype, model.classes_.tolist())
+    np.testing.assert_allclose(loaded.predict_proba(frame), model.predict_proba(frame))
     for both in (model, loaded):
         both.partial_fit(frame[:3], y[:3])
     np.testing.assert_allclose(loaded.predict_proba(frame), model.predict_proba(frame))
@@ -206,3 +213,47 @@ def test_a_saved_regressor_is_the_same_and_replaces_only_a_model(tmp_path):
     model.save(path, overwrite=True)
     model.save(str(path))
     np.testing.assert_allclose(load(path).predict(x + 1, True), model.predict(x + 1, True))
+
+
+def test_a_year_that_is_first_is_followed_by_the_month():
+    dates = Spelling("X").dates(pd.Series(["13/02/2024", "2024/01/02 3:00 PM"]))
+    assert dates.dt.month.tolist() == [2, 1]
+
+
+def test_the_examples_spelling_is_remembered():
+    frame = pd.DataFrame({"self": ["01/02/2024", "25/03/2024"], "sum": ["1,5", "2.400"]})
+    model = FewShotRegressor().fit(frame, [1, 2])
+    assert model.predict(frame[:1]) == pytest.approx(model.predict(frame)[0])
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        model.predict(frame[1:])
+
+
+def test_in_a_table_too_a_weight_counts_rows():
+    (frame, y), weights = shop(15), np.arange(15) % 3
+    frame.loc[0, "price"] = -1e9
+    rows = np.arange(15).repeat(weights)
+    repeated = FewShotRegressor().fit(frame.iloc[rows], y.iloc[rows])
+    weighted = FewShotRegressor().fit(frame, y, weights)
+    np.testing.assert_allclose(weighted.predict(frame), repeated.predict(frame))
+
+
+def test_a_column_that_begins_to_vary_is_learned():
+    frame, y = shop(120)
+    model = FewShotRegressor().fit(frame[frame.open], y[frame.open])
+    assert model.partial_fit(frame[~frame.open], y[~frame.open]).score(*shop(100, seed=1)) > 0.95
+
+
+def test_a_subclass_that_knows_only_the_first_releases_parameters():
+    class Own(FewShotClassifier):
+        def __init__(self, bandwidth=None, ridge=None, scaling=None, run=None):
+            self.bandwidth, self.ridge, self.scaling, self.run = bandwidth, ridge, scaling, run
+
+    frame = pd.DataFrame({"atomic_number": [1, 3, 14, 17]})
+    assert Own().fit(frame, [*"aabb"]).predict(frame).tolist() == [*"aabb"]
+
+
+def test_a_saved_one_shot_model_keeps_its_confidence(tmp_path):
+    x = np.random.default_rng(0).normal(size=(10, 20))
+    model = FewShotClassifier().fit(x, range(10))
+    model.save(tmp_path / "model")
+    np.testing.assert_allclose(load(tmp_path / "model").predict_proba(x), model.predict_proba(x))

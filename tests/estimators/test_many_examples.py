@@ -171,3 +171,15 @@ def test_copies_are_still_counted_when_fractional_weights_follow():
     model = FewShotRegressor().fit(x[:20], y[:20]).partial_fit(x[20:], y[20:], weights[20:])
     whole = FewShotRegressor().fit(x, y, weights)
     np.testing.assert_allclose(model.predict(x, True), whole.predict(x, True))
+
+
+def test_a_sparse_process_balances_by_weight_and_rejects(small_limits):
+    x, y = blobs([*"aaab"], 75)
+    weights = np.where(y == "a", 0.5, 1.5)
+    plain, balanced = (
+        FewShotClassifier(class_weight=w).fit(x, y, weights) for w in (None, "balanced")
+    )
+    assert is_sparse(balanced)
+    np.testing.assert_allclose(balanced.predict_proba(x), plain.predict_proba(x))
+    assert balanced.reject(x + 3).all()
+    assert balanced.reject(blobs([*"aaab"], 75, seed=1)[0]).mean() < 0.12

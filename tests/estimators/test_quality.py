@@ -82,7 +82,7 @@ def test_confidence_at_one_shot_is_near_the_accuracy(classes, width, spread):
 
 @pytest.mark.parametrize("rate", [0.02, 0.2])
 def test_rejection_loses_about_its_rate_and_catches_strangers(rate):
-    model = FewShotClassifier().fit(*clusters(range(10), 30, 32, 0.4))
+    model = FewShotClassifier().fit(*clusters(range(10), 30, 32, 0.4), np.full(300, 2))
     members, _ = clusters(range(10), 300, 32, 0.4, seed=1)
     assert model.reject(members, rate).mean() == pytest.approx(rate, rel=0.5)
     assert model.reject(clusters(range(10, 20), 10, 32, 0.4)[0], rate).all()

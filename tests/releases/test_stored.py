@@ -65,9 +65,12 @@ def test_a_class_that_only_larger_pickles_name(path):
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # of scikit-learn's own version
 @pytest.mark.parametrize("name", ["classifier", "regressor", "regressor on a run"])
-def test_a_pickled_estimator(name):
-    pytest.importorskip("sklearn")
-    assert_as_before(name, pickle.loads((FOLDER / "estimators.pickle").read_bytes())[name])
+def test_a_pickled_estimator(name, tmp_path):
+    estimators = pytest.importorskip("fastvrf.estimators", exc_type=ModuleNotFoundError)
+    stored = pickle.loads((FOLDER / "estimators.pickle").read_bytes())[name]
+    assert_as_before(name, stored)
+    stored.save(tmp_path / "model")
+    assert_as_before(name, estimators.load(tmp_path / "model"))
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="torch reads no later version's program")

@@ -100,7 +100,7 @@ def print_scorecard(card: "Scorecard") -> None:
         _print_classes(card, [clipped(name) for name in card.classes])
     if suspects := card.suspects()[: SHOWN // 2]:
         print("most likely mislabeled:")
-        print(*(f"  {clipped(s['input'])}: {verdict(s)}" for s in suspects), sep="\n")
+        print(*(f"  {repr(clipped(s['input']))[1:-1]}: {verdict(s)}" for s in suspects), sep="\n")
 
 
 def _print_classes(card: "Scorecard", classes: list[str]) -> None:

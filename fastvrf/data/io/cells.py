@@ -50,6 +50,7 @@ class Spelling:
     decimal: str | None = None
     day_first: bool | None = None
     separator: str | None = None  # None for a DataFrame, whose user has pandas and no options
+    wary: bool = False  # whether the point in 1.234 may well set off thousands
     faults: list[str] = field(default_factory=list)
 
     def parse(self, frame: pd.DataFrame) -> np.ndarray:
@@ -89,12 +90,21 @@ class Spelling:
         given = cells.where(cells.str.fullmatch(DATE))
         given = given.str.replace(r"^(?=\d\d?:)", "1970-01-01 ", regex=True)
         dates = pd.to_datetime(given, errors="coerce", utc=True, format="ISO8601").dt.as_unit("us")
-        if (others := given.where(dates.isna())).notna().any():
-            order = {"dayfirst": self._day_first(others), "format": "mixed"}
-            dates = dates.fillna(pd.to_datetime(others, errors="coerce", utc=True, **order))
+        year_last = given.str.match(_YEAR_LAST, na=False)
+        for rows, day_first in (year_last, self._day_first(given)), (~year_last, False):
+            if (others := given.where(rows & dates.isna())).notna().any():
+                order = {"dayfirst": day_first, "format": "mixed"}
+                dates = dates.fillna(pd.to_datetime(others, errors="coerce", utc=True, **order))
         if (bad := dates.isna() & ~cells.str.casefold().isin(MISSING)).any():
             self._note(cells, bad.argmax(), f"it must be a date such as 2024-12-31{self.cure}")
         return dates
+
+    def settle_order(self, dates: pd.Series) -> None:
+        """From dates that show whether the day or the month is first, as those with dots do."""
+        if self.day_first is None and not types.is_datetime64_any_dtype(dates):
+            first, second, marks = _leading_numbers(pd.Series(words(dates), dtype=object))
+            days, months = ((first > 12) | (marks == ".")).sum(), (second > 12).sum()
+            self.day_first = bool(days >= months) if days or months else None
 
     def refuse_faults(self) -> None:
         shown, more = self.faults[:MOST_FAULTS], len(self.faults) - MOST_FAULTS
@@ -106,7 +116,7 @@ class Spelling:
     def _plain(self, cells: np.ndarray) -> np.ndarray | None:
         """All at once, if each is empty or as a program would write it."""
         text = "\0".join(cells.flat)
-        if "_" in text or ("." in text and self.separator == ";" and not self.decimal):
+        if "_" in text or ("." in text and self.wary and not self.decimal):
             return None
         with suppress(ValueError):
             if self.decimal == ",":
@@ -123,7 +133,9 @@ class Spelling:
         keys = [key(cell) for cell in distinct]
         known = TRUTHS if set(keys) <= MISSING.union(TRUTHS, "01") else {}
         symbol = CURRENCY.search("".join(keys))  # a second currency stays, and so is refused
-        keys = [cell.replace(symbol[0], "").strip() for cell in keys] if symbol else keys
+        if symbol:  # beside it, a dash is how accounts write 0
+            bare = (cell.replace(symbol[0], "").strip() for cell in keys)
+            keys = ["0" if b == "-" != cell else b for b, cell in zip(bare, keys, strict=True)]
         return np.array([known[k] if k in known else self._number(k) for k in keys])[codes]
 
     def _number(self, cell: str) -> float:
@@ -143,19 +155,16 @@ class Spelling:
 
     def _is_doubtful(self, cell: str) -> bool:
         match = None if self.decimal else _MAYBE_THOUSANDS.fullmatch(cell)
-        return match is not None and (match[1] == "," or self.separator == ";")
+        return match is not None and (match[1] == "," or self.wary)
 
     def _day_first(self, cells: pd.Series) -> bool:
-        parts = cells.str.extract(_YEAR_LAST)
-        first, second = (pd.to_numeric(parts[place]) for place in (0, 2))
-        days, months = (first > 12) | (parts[1] == "."), second > 12
-        if self.day_first is None and (days.any() or months.any()):
-            self.day_first = bool(days.sum() >= months.sum())
+        self.settle_order(cells)
+        first, second, _ = _leading_numbers(cells)
         if self.day_first is None and (doubtful := first.notna() & (first != second)).any():
             options = "give --dates day-first or --dates month-first"
             cure = options if self.separator else "convert it with pandas.to_datetime"
             self._note(cells, doubtful.argmax(), f"the day or the month may be first, so {cure}")
-        elif (wrong := months if self.day_first else first > 12).any():
+        elif (wrong := (second if self.day_first else first) > 12).any():
             order = "day" if self.day_first else "month"
             self._note(cells, wrong.argmax(), f"the table's dates have the {order} first")
         return bool(self.day_first)
@@ -193,6 +202,10 @@ def listed(names: Any, most: int = 5) -> str:
     return ", ".join(repr(clipped(name)) for name in names[:most]) + ", …" * (len(names) > most)
 
 
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 def key(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
@@ -207,6 +220,12 @@ def _strings(cells: np.ndarray) -> np.ndarray:
     if types.infer_dtype(cells.ravel(), skipna=False) == "string":
         return cells
     return np.frompyfunc(_shown, 1, 1)(np.where(pd.isna(cells), "", cells))
+
+
+def _leading_numbers(dates: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
+    """Of dates whose year is last, the first two numbers and the mark between them."""
+    parts = dates.str.extract(_YEAR_LAST)
+    return pd.to_numeric(parts[0]), pd.to_numeric(parts[2]), parts[1]
 
 
 def _decimal_mark(text: str) -> str | None:

@@ -19,7 +19,10 @@ CHECKSUM = "crc32"
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, str]) -> None:
     """A safetensors file with a checksum in its header. Tensors may share memory."""
-    tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    tensors = {
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
     header = header | {CHECKSUM: _checksum(tensors, header)}
     write_atomically(path, safetensors.torch.save(tensors, header))
 

@@ -31,11 +31,21 @@ class Reading(NamedTuple):
     encoding: str | None = None
     header: bool = True
     sheet: str | None = None
+    by_lines: bool = False  # each line is one cell
+
+
+def read_lines(path: Path, encoding: str | None) -> pd.DataFrame:
+    """One column, of the lines that are not blank."""
+    with open_text(path, encoding) as (file, _):
+        lines = {number: line for number, line in enumerate(file, 1) if line.strip()}
+    return pd.Series(lines, dtype=object).to_frame("column 1")
 
 
 def read_records(path: Path, encoding: str | None) -> pd.DataFrame | None:
     """The whole of a file whose columns have names and types; None if it is of another kind."""
     suffix = _suffix(path)
+    if suffix == ".json":
+        raise InputError(f"{path} is JSON; save it as JSON Lines, named .jsonl, or as CSV")
     if suffix not in (".parquet", ".pq", ".jsonl", ".ndjson"):
         return None
     with _reading(path, Exception):  # each engine has kinds of its own
@@ -51,10 +61,14 @@ def read_records(path: Path, encoding: str | None) -> pd.DataFrame | None:
     return frame.rename(columns=str).set_axis(range(1, len(frame) + 1))
 
 
-def read_workbook(path: Path, sheet: str | None, wanted: Sequence[str]) -> str | None:
-    """As CSV, the sheet that is named or that alone has the ``wanted`` columns."""
+def read_workbook(
+    path: Path, reading: Reading, wanted: Sequence[str]
+) -> tuple[str | None, Reading]:
+    """As CSV, the sheet that is named or that alone has the ``wanted`` columns; None if it is no
+    workbook. Cells that are typed as fractions settle the decimal mark."""
     if _suffix(path) not in WORKBOOKS:
-        return None
+        return None, reading
+    sheet, mark = reading.sheet, reading.decimal or "."
     with _reading(path, Exception):
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
     names = [name for name, cells in sheets.items() if (name == sheet if sheet else cells.size)]
@@ -62,7 +76,13 @@ def read_workbook(path: Path, sheet: str | None, wanted: Sequence[str]) -> str |
     apt = [name for name in names if {*map(key, wanted)} <= {key(str(c)) for c in tops[name]}]
     if len(apt or names) != 1 and (sheet or names):
         raise InputError(f"{path} has the sheets {listed([*sheets])}; choose one with --sheet")
-    return sheets[(apt or names)[0]].to_csv(header=False, index=False) if names else ""
+    cells = sheets[(apt or names)[0]] if names else pd.DataFrame()
+    if any(isinstance(cell, float) for cell in cells.to_numpy().flat):
+        cells = cells.map(
+            lambda cell: str(cell).replace(".", mark) if isinstance(cell, float) else cell
+        )
+        reading = reading._replace(decimal=mark)
+    return cells.to_csv(header=False, index=False), reading
 
 
 @contextmanager

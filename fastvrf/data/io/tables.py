@@ -13,7 +13,14 @@ import numpy as np
 import pandas as pd
 
 from fastvrf.data.io.cells import QUANTITY, Spelling, clipped, key
-from fastvrf.data.io.sheets import HEADER_WITHIN, Reading, open_text, read_records, read_workbook
+from fastvrf.data.io.sheets import (
+    HEADER_WITHIN,
+    Reading,
+    open_text,
+    read_lines,
+    read_records,
+    read_workbook,
+)
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
 
 SEPARATORS = ",;\t|"
@@ -39,25 +46,28 @@ class Table:
         self, path: Path, wanted: Sequence[str] = (), width: int = 0, reading: Reading | None = None
     ) -> None:
         self.path, reading = path, reading or Reading()
-        self.records = read_records(path, reading.encoding)
+        self.records = (read_lines if reading.by_lines else read_records)(path, reading.encoding)
+        self.categories: Container[str] = ()  # words that are known not to mark a row of totals
         if self.records is None:
-            workbook = read_workbook(path, reading.sheet, wanted)
+            workbook, reading = read_workbook(path, reading, wanted)
             self._open = partial(open_text, path, reading.encoding, workbook)
             separators = SEPARATORS if workbook is None else ","
             self._find_header(separators, wanted, width or math.inf, reading.header)
         else:
-            self.separator, self.header_row = ",", 1
+            self.separator, self.header_row = ",", int(not reading.by_lines)
+            self.span = self.records.shape[1] + 1
             self.names = [name.strip() for name in self.records.columns]
         if not self.names:
             raise InputError(f"{path} is empty; expected a header, and then a row for each example")
         self.spelling = Spelling(str(path), "", reading.decimal, reading.day_first, self.separator)
+        self.spelling.wary = self.separator == ";"
 
     def find(self, names: Sequence[str], cure: str = "") -> list[int]:
         """The columns' places. Case matters only where it tells two columns apart."""
         alike: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):
             alike.setdefault(key(name), []).append(place)
-            if not self.header_row:
+            if not self.header_row and name == f"column {place + 1}":
                 alike.setdefault(str(place + 1), []).append(place)
         places = []
         for name in names:
@@ -66,10 +76,11 @@ class Table:
             if len(found) != 1:
                 shown = ", ".join(map(clipped, self.names[:12])) + ", …" * (len(self.names) > 12)
                 header = f"its header, row {self.header_row}," if self.header_row else "it"
-                numbers = any(map(QUANTITY.fullmatch, self.names)) and SPEAKS_IN_FLAGS.get()
+                data = any(QUANTITY.fullmatch(cell) or cell.count(" ") > 2 for cell in self.names)
+                hint = NO_HEADER * bool(data and self.header_row and SPEAKS_IN_FLAGS.get())
                 raise InputError(
                     f"{self.path} has {len(found) or 'no'} columns named {name!r}; "
-                    f"{header} has {shown}{cure}{NO_HEADER * numbers}"
+                    f"{header} has {shown}{cure}{hint}"
                 )
             places += found
         return places
@@ -139,7 +150,7 @@ class Table:
     def _refuse_totals(self, last: pd.DataFrame) -> None:
         """A word that its column holds more than once is a category, as "average" may be."""
         for place, cell in enumerate(last.iloc[-1]):
-            if key(cell).rstrip(":") in TOTALS:
+            if key(cell).rstrip(":") in TOTALS and cell not in self.categories:
                 uses = sum((block.cells.iloc[:, place] == cell).sum() for block in self._blocks())
                 if uses == 1 and last.index[-1] > self.header_row + 1:
                     raise InputError(

@@ -59,15 +59,16 @@ def fit_temperature(
     return usual * math.exp(minimize_scalar(cost, bounds=(-12, 12), options={"xatol": 1e-3}).x)
 
 
-def fit_spread(held_out: Prediction, support: Support, learned: bool) -> Tensor:
+def fit_spread(held_out: Prediction, support: Support, learned: bool, lengthscales: int) -> Tensor:
     """For each output, the factor on √variance that gives held-out errors a variance of 1.
 
     The mean and the settings were fitted to the same points, and the factor is itself
-    uncertain; four degrees of freedom are given up for that. A variance that was ``learned`` over
-    many tasks is believed until the examples say otherwise.
+    uncertain; four degrees of freedom are given up for that, and one for each of the columns'
+    ``lengthscales``. A variance that was ``learned`` over many tasks is believed until the examples
+    say otherwise.
     """
     squares = (support.y - held_out.mean).square() / held_out.variance[:, None]
     total, n = support.copies @ squares, float(support.copies.sum())
     if learned:
         return torch.sqrt((total + BELIEF) / (n + BELIEF))
-    return torch.sqrt(total / max(n - 4, n / 4))
+    return torch.sqrt(total / max(n - 4 - lengthscales, n / 4))

@@ -7,14 +7,14 @@ each column gets a variance of about 1, and a text that of all the other columns
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.preprocessing import normalize
 
-from fastvrf.data.io.cells import MISSING, clipped, listed
+from fastvrf.data.io.cells import MISSING, clipped, counted, listed
 from fastvrf.errors import InputError
 from fastvrf.estimators.core.support import require_few_numbers, varies
 
@@ -35,8 +35,9 @@ class Column(NamedTuple):
     def describe(self) -> str:
         gaps = f"; {self.missing:,} missing" * bool(self.missing)
         if self.kind == "category":
-            count = f"{'the commonest ' * (len(self.values) == MOST_CATEGORIES)}{len(self.values)}"
-            return f"{count} categories{gaps}" + ", which is one of them" * ("" in self.values)
+            count = counted(len(self.values), "category", "categories")
+            most = "the commonest " * (len(self.values) == MOST_CATEGORIES)
+            return most + count + gaps + ", which is one of them" * ("" in self.values)
         cycles = f", with its {', '.join(self.values)}" * bool(self.values)
         kind = "true or false, as 1 or 0" if self.binary else self.kind
         return kind + cycles + gaps + ", filled with the mean" * bool(gaps)
@@ -67,7 +68,6 @@ class Columns(NamedTuple):
         numbers = _filled(frame[[column.name for column in numeric]].to_numpy(float), numeric)
         if mixed:
             numbers = (numbers - [c.mean for c in numeric]) * [c.factor for c in numeric]
-        require_few_numbers(len(frame), sum(len(c.values) or 1 for c in self.used), "the table")
         others = max(1, sum(column.kind != "text" for column in self.used))
         parts = []
         for column in self.used:
@@ -83,6 +83,18 @@ class Columns(NamedTuple):
         widths = [1] * len(numeric) + [part.shape[1] for part in parts]
         return np.hstack([numbers, *parts]), np.arange(len(widths)).repeat(widths)
 
+    def woken(self, frame: pd.DataFrame) -> "Columns":
+        """A column that was constant gets a scale once it varies. The old rows' features stay 0."""
+
+        def wake(column: Column) -> Column:
+            values = _values(frame[column.name], column.kind)
+            values = np.r_[column.mean, values[~np.isnan(values)]]
+            spread = np.sqrt(np.square(values - values[0]).mean())
+            moved = varies(torch.tensor(values[:, None]))
+            return column._replace(factor=float(1 / spread)) if moved else column
+
+        return self._replace(every=[c if c.factor else wake(c) for c in self.every])
+
     def surprises(self, frame: pd.DataFrame) -> Iterator[tuple[str, str]]:
         """Each column that holds what the examples' did not, and what becomes of that."""
         gaps = frame.isna().any()
@@ -96,31 +108,58 @@ class Columns(NamedTuple):
                     yield column.name, f"{name} has {listed(new)}, unlike every known category"
 
 
-def fit_columns(frame: pd.DataFrame, kinds: Mapping[str, str], named: bool) -> Columns:
-    return Columns([_fit(name, kind, frame.get(name)) for name, kind in kinds.items()], named)
+def fit_columns(
+    frame: pd.DataFrame, kinds: Mapping[str, str], named: bool, weights: np.ndarray
+) -> Columns:
+    frame, weights = frame[weights > 0], weights[weights > 0]
+    numeric = [name for name, kind in kinds.items() if kind == "number"]
+    fitted = {c.name: c for c in _quantities(numeric, frame[numeric].to_numpy(float), weights)}
+    for name, kind in kinds.items():
+        if kind == "category":
+            fitted[name] = _categories(frame[name], weights)
+        elif kind == "date":
+            fitted[name] = _dates(frame[name], weights)
+    columns = Columns([fitted.get(name, Column(name, kind)) for name, kind in kinds.items()], named)
+    require_few_numbers(len(frame), sum(len(c.values) or 1 for c in columns.used), "the table")
+    return columns
 
 
-def _fit(name: str, kind: str, cells: Any) -> Column:
-    if kind in ("text", "ignore"):
-        return Column(name, kind)
-    if kind == "category":
-        counts = Counter(cells)
-        commonest = sorted(counts, key=lambda value: (-counts[value], value))[:MOST_CATEGORIES]
-        return Column(name, kind, values=sorted(commonest), missing=counts[""])
-    values = _days(cells) if kind == "date" else cells.to_numpy()
-    values, missing = values[~np.isnan(values)], int(np.isnan(values).sum())
-    if not len(values):
-        raise InputError(f"the column {name!r} is empty")
-    factor = float(1 / values.std()) if varies(torch.from_numpy(values[:, None])) else 0.0
-    binary = bool(factor and np.isin(values, (0, 1)).all())
+def _quantities(names: Sequence[str], values: np.ndarray, weights: np.ndarray) -> list[Column]:
+    gaps = np.isnan(values)
+    if (empty := gaps.all(0)).any():
+        raise InputError(f"the column {names[empty.argmax()]!r} is empty")
+    totals = weights @ ~gaps
+    means = weights @ np.where(gaps, 0, values) / totals
+    filled = np.where(gaps, means, values)
+    wide = varies(torch.from_numpy(filled)).numpy()
+    factors = wide / np.sqrt(np.where(wide, weights @ np.square(filled - means) / totals, 1))
+    binary = wide & (gaps | (values == 0) | (values == 1)).all(0)
+    parts = (part.tolist() for part in (means, factors, gaps.sum(0), binary))
+    return [
+        Column(name, "number", mean, factor, (), missing, two)
+        for name, mean, factor, missing, two in zip(names, *parts, strict=True)
+    ]
+
+
+def _categories(cells: pd.Series, weights: np.ndarray) -> Column:
+    totals = pd.Series(weights).groupby(cells.to_numpy()).sum()
+    commonest = sorted(totals.nlargest(MOST_CATEGORIES).index)
+    return Column(cells.name, "category", values=commonest, missing=int((cells == "").sum()))
+
+
+def _dates(cells: pd.Series, weights: np.ndarray) -> Column:
+    [column] = _quantities([cells.name], _days(cells)[:, None], weights)
+    days = _days(cells.dropna())
     cycles = [
         cycle
-        for cycle, days in CYCLES.items()
-        if kind == "date"
-        and np.ptp(values) >= 2 * days
-        and _circle(values, days).var(0).sum() > 0.1
+        for cycle, period in CYCLES.items()
+        if np.ptp(days) >= 2 * period and _circle(days, period).var(0).sum() > 0.1
     ]
-    return Column(name, kind, float(values.mean()), factor, cycles, missing, binary)
+    return column._replace(kind="date", values=cycles, binary=False)
+
+
+def _values(cells: pd.Series, kind: str) -> np.ndarray:
+    return _days(cells) if kind == "date" else cells.to_numpy(float)
 
 
 def _filled(numbers: np.ndarray, columns: Sequence[Column]) -> np.ndarray:

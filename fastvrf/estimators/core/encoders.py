@@ -31,9 +31,10 @@ class Encoder:
     """Takes rows as they are. All encoders give float64 features ``[N, d]`` on the CPU."""
 
     takes_images = takes_texts = changes_rows = False
+    levels: Levels = None  # for pickles of release 0.1.0
 
     def __init__(self) -> None:
-        self.levels: Levels = {}  # of images with more than 8 bits; the examples set them
+        self.levels = {}  # of images with more than 8 bits; the examples set them
 
     def rows(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array(rows, dtype=np.float64))
@@ -47,6 +48,10 @@ class Encoder:
 
     def encode(self, inputs: Tensor) -> Tensor:
         return inputs
+
+    def require_images(self, first: object) -> None:
+        if not self.takes_images:
+            raise InputError(f"{first} is an image, but the model takes rows of numbers or words")
 
     def require_few(self, examples: int) -> None:
         """To be asked before any is encoded."""

@@ -21,6 +21,7 @@ from fastvrf.estimators.core.kinds import KINDS, guess_kinds, is_empty, typed
 from fastvrf.estimators.core.neighbors import Pool
 
 Inputs = Any  # a DataFrame; a list of image files; or rows, in an array or a sparse matrix
+Layout = Mapping[str, Any]  # how the examples' table was spelled and, of a file, laid out
 Skip = Callable[[InputError], None] | None  # told of each unreadable image; None to raise
 _CURE = "; column_kinds can make the column a category, or ignore it"
 
@@ -57,8 +58,7 @@ def encode_images(
     encoder: Encoder, paths: Sequence[Path], skip: Skip = None
 ) -> Iterator[tuple[list[str], Tensor, float]]:
     """Each batch's names and features, and the share that is done."""
-    if not encoder.takes_images:
-        raise InputError(f"{paths[0]} is an image, but the model takes rows of numbers or words")
+    encoder.require_images(paths[0])
     for start in range(0, len(paths), BATCH):
         names, pictures = [], []
         for path in paths[start : start + BATCH]:
@@ -86,11 +86,15 @@ def as_strings(X: Any) -> list[Any] | None:
 
 
 def are_images(strings: Sequence[Any]) -> bool:
-    return all(isinstance(s, os.PathLike) or (isinstance(s, str) and is_image(s)) for s in strings)
+    """If most are. A stray file is then reported; as texts, the paths would hold the labels."""
+    paths = (isinstance(s, os.PathLike) or (isinstance(s, str) and is_image(s)) for s in strings)
+    return 2 * sum(paths) > len(strings)
 
 
-def read_frame(frame: pd.DataFrame, given: Mapping[Any, str]) -> tuple[pd.DataFrame, Columns]:
-    """The examples' table, typed, and how its columns become features."""
+def read_frame(
+    frame: pd.DataFrame, given: Mapping[Any, str], weights: np.ndarray
+) -> tuple[pd.DataFrame, Columns, Layout]:
+    """The examples' table, typed; how its columns become features; and how it was spelled."""
     named = frame.columns.is_unique and all(isinstance(name, str) for name in frame.columns)
     places = {name: str(place) for place, name in enumerate(frame.columns) if not named}
     for name, kind in given.items():
@@ -102,16 +106,22 @@ def read_frame(frame: pd.DataFrame, given: Mapping[Any, str]) -> tuple[pd.DataFr
     kinds = guess_kinds(frame, spelling, given)
     ignored = [name for name, kind in kinds.items() if kind == "ignore"]
     if len(ignored) == len(kinds):
-        raise InputError("X has no columns of features; column_kinds can say what each one holds")
+        raise InputError(
+            "X has no columns of features; see column_kinds, and give images as a list"
+        )
     if names := [name for name in ignored if name not in given and not is_empty(frame[name])]:
         message = f"not used, for they seem to name the rows: {listed(names)}; see column_kinds"
         warnings.warn(message, stacklevel=2)
     frame = typed(frame, kinds, spelling)
     spelling.refuse_faults()
-    return frame, fit_columns(frame, kinds, named)
+    return frame, fit_columns(frame, kinds, named, weights), habits(spelling)
 
 
-def match_frame(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+def habits(spelling: Spelling) -> dict[str, Any]:
+    return {"decimal": spelling.decimal, "day_first": spelling.day_first}
+
+
+def match_frame(frame: pd.DataFrame, columns: Columns, layout: Layout) -> pd.DataFrame:
     """Other rows, typed. Their columns are found by name if they have names, else by place."""
     if not (columns.named and any(isinstance(name, str) for name in frame.columns)):
         if frame.shape[1] != len(columns.every):
@@ -123,7 +133,7 @@ def match_frame(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     counts = frame.columns.value_counts()
     if wrong := [name for name in columns.kinds if counts.get(name) != 1]:
         raise InputError(f"X must have one column of each name in fit, and fails {listed(wrong)}")
-    spelling = Spelling("X")
+    spelling = Spelling("X", day_first=layout.get("day_first"), wary=layout.get("decimal") == ",")
     frame = typed(frame, columns.kinds, spelling)
     spelling.refuse_faults()
     return frame

@@ -8,10 +8,12 @@ import pandas as pd
 from pandas.api import types
 
 from fastvrf.data.io.cells import DATE, MISSING, QUANTITY, Spelling, is_real, words
+from fastvrf.data.io.images import is_image
 
 KINDS = ("number", "date", "category", "text", "ignore")
 ENOUGH = 8  # rows, to tell that a column names them
-_SERIAL = re.compile(r"(?i:(^|[\W_])(id|no|nr|num|number|key|row|serial)\.?$)|[a-z](Id|ID|No)$")
+_SERIAL = re.compile(r"(?i:(^|[\W_])(id|serial)$)|[a-z](Id|ID)$")
+_MEASURE = re.compile(r"[<>~≈≤≥] ?[\d.,]+|[+-]?(\d*[.,]\d+ ?|\d+ )[a-zA-Zµ°/²³]{1,4}")  # <5, 2 kg
 _TIME = re.compile(r"(?i)^[tx]$|time|sec|minute|hour|day|week|month|year|step|epoch|\bage")
 _PROSE = re.compile(r"\w\S*\s+\S*\w\S*\s+\S*\w|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
 
@@ -25,8 +27,10 @@ def guess_kinds(
     """
     kinds = {name: given.get(name) or _kind(frame[name], spelling) for name in frame}
     kinds |= {n: _kind(frame[n], spelling, keep=True) for n in frame if kinds[n] == "keep"}
-    if {*kinds.values()} == {"ignore"}:  # words that are all different are then all there is
-        kinds |= {n: "text" for n in frame if n not in given and _are_words(frame[n], spelling)}
+    used = [name for name, kind in kinds.items() if kind != "ignore"]
+    for name in used or [name for name in frame if not is_empty(frame[name])]:
+        if len(used) < 2 and name not in given:
+            kinds[name] = _kind_alone(frame[name], spelling)
     return kinds
 
 
@@ -34,13 +38,16 @@ def typed(frame: pd.DataFrame, kinds: Mapping[str, str], spelling: Spelling) -> 
     """The columns that are used, as floats, dates and strings. ``spelling`` notes the faults."""
     numeric = [name for name, kind in kinds.items() if kind == "number"]
     numbers = pd.DataFrame(spelling.numbers(_durations_in_days(frame[numeric])), None, numeric)
+    for name in [name for name, kind in kinds.items() if kind == "date"]:
+        spelling.settle_order(frame[name])
     others = {
         name: spelling.dates(frame[name]).array if kind == "date" else words(frame[name])
         for name, kind in kinds.items()
         if kind not in ("number", "ignore")
     }
     used = [name for name, kind in kinds.items() if kind != "ignore"]
-    return numbers.assign(**others)[used].set_axis(frame.index)
+    both = pd.concat([numbers, pd.DataFrame(others)], axis=1) if others else numbers
+    return both[used].set_axis(frame.index)
 
 
 def counts_rows(column: pd.Series) -> bool:
@@ -48,7 +55,7 @@ def counts_rows(column: pd.Series) -> bool:
     if len(column) < ENOUGH or not is_real(column.dtype) or _TIME.search(str(column.name)):
         return False
     values = column.to_numpy(float, na_value=np.nan)
-    return bool(np.ptp(values) == len(values) - 1 and (np.diff(np.sort(values)) == 1).all())
+    return bool(values[0] % 1 == 0 and (np.diff(np.sort(values)) == 1).all())
 
 
 def is_empty(column: pd.Series) -> bool:
@@ -64,10 +71,11 @@ def _kind(column: pd.Series, spelling: Spelling, keep: bool = False) -> str:
         return "category"
     if types.is_datetime64_any_dtype(column):
         return "date"
-    values = spelling.parse(_durations_in_days(column.to_frame()))[:, 0]
-    if is_real(column.dtype) or not np.isinf(values).any():
-        serial = _SERIAL.search(str(column.name)) and not (values % 1).any() and column.is_unique
-        return "ignore" if serial and not keep and len(column) >= ENOUGH / 2 else "number"
+    typed_so = is_real(column.dtype) or types.is_timedelta64_dtype(column)
+    if typed_so or not np.isinf(spelling.parse(column.to_frame())).any():
+        serial = _SERIAL.search(str(column.name)) and len(column) >= ENOUGH / 2 and not keep
+        whole = serial and column.is_unique and not (spelling.parse(column.to_frame()) % 1).any()
+        return "ignore" if whole else "number"
     counts = pd.Series(words(column)).value_counts()
     return _kind_of_words(counts[~counts.index.str.casefold().isin(MISSING)], keep)
 
@@ -79,10 +87,14 @@ def _kind_of_words(counts: pd.Series, keep: bool) -> str:
     def matches(test: re.Pattern[str], whole: bool = True) -> np.ndarray:
         return np.array([bool((test.fullmatch if whole else test.search)(c)) for c in counts.index])
 
+    if (
+        2 * counts[[*map(is_image, counts.index)]].sum() > cells
+    ):  # a folder's name would be the label
+        return "ignore"
     if 2 * counts[matches(DATE)].sum() > cells:
         return "date"
-    strays = counts[~matches(QUANTITY)]
-    levels = distinct <= 12 and cells >= 3 * distinct and len(strays)  # such as 0, 1, 2 and 3+
+    strays = counts[~matches(QUANTITY) & ~matches(_MEASURE)]
+    levels = distinct <= 12 and cells >= 3 * distinct and not matches(QUANTITY).all()  # 1, 2, 3+
     if (
         2 * strays.sum() <= cells
         and not levels
@@ -94,10 +106,16 @@ def _kind_of_words(counts: pd.Series, keep: bool) -> str:
     return "ignore" if distinct == cells >= ENOUGH and not keep else "category"
 
 
-def _are_words(column: pd.Series, spelling: Spelling) -> bool:
-    return bool(np.isinf(spelling.parse(column.to_frame())).any())
+def _kind_alone(column: pd.Series, spelling: Spelling) -> str:
+    """With no other feature, it is used, and words that mostly differ are of use only as text."""
+    kind = _kind(column, spelling, keep=True)
+    varied = 2 * column.nunique() > len(column) >= ENOUGH
+    return "text" if kind == "category" != column.dtype.name and varied else kind
 
 
 def _durations_in_days(frame: pd.DataFrame) -> pd.DataFrame:
     durations = frame.select_dtypes("timedelta")
-    return frame.assign(**(durations / pd.Timedelta(days=1))) if durations.size else frame
+    if not durations.size:
+        return frame
+    days = durations / pd.Timedelta(days=1)
+    return pd.concat([frame.drop(columns=days.columns), days], axis=1)[frame.columns]

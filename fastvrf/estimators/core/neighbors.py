@@ -73,27 +73,26 @@ def fit_pool(unlabeled: Tensor, examples: Tensor, scaling: Scaling) -> Pool:
 
 def stranger_test(solver: Solver, rate: float) -> Callable[[Tensor], np.ndarray]:
     """Tells which inputs are farther from every example than all but ``rate`` of the examples are
-    from the others."""
+    from the others. Repeated examples count once."""
     if not 0 < rate < 1:
         raise InputError(f"the rate to reject at is {rate}; it must be a share such as 0.05")
     support, scaling = solver.support, getattr(solver, "scaling", torch.clone)
-    points, members = scaling(support.points), support.can_leave_out
-    rows = (members | isinstance(solver, SparseProcess)).nonzero()[:, 0]
-    if not len(rows):
+    examples = points = scaling(support.points)
+    if isinstance(solver, SparseProcess):  # the inducing points are more examples to be near
+        points = torch.from_numpy(np.unique(torch.cat([points, solver.basis._x]).numpy(), axis=0))
+    rows = (solver if isinstance(solver, SparseProcess) else support).can_leave_out.nonzero()[:, 0]
+    if not len(rows) or len(points) < 2:
         raise InputError(
             "rejecting takes two examples of some class, to see how far apart they lie"
         )
-    rows = rows[:: math.ceil(len(rows) / SAMPLED)]
-    gaps = _nearest(points[rows], points, 2)[0][:, 1].numpy()
-    copies = support.copies[rows].numpy()
-    limit = _upper_quantile(np.where(copies > 1, 0, gaps), copies, rate) + 1e-6
+    gaps = _nearest(examples[rows[:: math.ceil(len(rows) / SAMPLED)]], points, 2)[0][:, 1]
+    limit = _upper_quantile(gaps.numpy(), rate) + 1e-6
     return lambda features: (_nearest(scaling(features), points, 1)[0][:, 0] > limit).numpy()
 
 
-def _upper_quantile(values: np.ndarray, counts: np.ndarray, rate: float) -> float:
+def _upper_quantile(values: np.ndarray, rate: float) -> float:
     """What a new value exceeds with that probability. Past the largest, the tail is exponential."""
-    order = values.argsort()[::-1]
-    values, chances = values[order], counts[order].cumsum() / (counts.sum() + 1)
+    values, chances = np.sort(values)[::-1], np.arange(1, len(values) + 1) / (len(values) + 1)
     top = values[: max(len(values) // 4, 1) + 1]
     beyond = (top - top[-1]).sum() / max(len(top) - 1, 1) * math.log(max(chances[0] / rate, 1))
     return float(np.interp(rate, chances, values) + beyond)

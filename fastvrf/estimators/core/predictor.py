@@ -139,9 +139,11 @@ def solve(support: Support, encoder: Encoder, fixed: Fixed, groups: Tensor | Non
 
 
 def class_sizes(solver: Solver) -> Tensor:
-    """The weight of each class's examples; their count, if they are many."""
+    """The weight of each class's examples."""
     support = solver.support
-    return solver.sizes if isinstance(solver, SparseProcess) else support.y.bincount(support.totals)
+    return (
+        solver.masses if isinstance(solver, SparseProcess) else support.y.bincount(support.totals)
+    )
 
 
 def calibrated(solver: Solver, boost: Tensor | None = None) -> tuple[Predictor, Validation]:
@@ -158,7 +160,9 @@ def calibrated(solver: Solver, boost: Tensor | None = None) -> tuple[Predictor, 
         predictor = Predictor(solver, support.weights.new_tensor([temperature]), boost, tail)
     else:
         learned = isinstance(solver, RunHead) and isinstance(solver.encoder.model, BayesianMethod)
-        predictor = Predictor(solver, fit_spread(held_out, support, learned))
+        stretches = None if isinstance(solver, RunHead) else solver.settings.stretches
+        spread = fit_spread(held_out, support, learned, len({*(stretches or ())}))
+        predictor = Predictor(solver, spread)
     judged = predictor.judge(held_out, support.y)
     columns = support.y, *judged, support.weights, support.copies, support.origins
     return predictor, Validation._make([*(part[rows].numpy() for part in columns), solver.scheme])

@@ -36,7 +36,7 @@ class SparseProcess:
         self.prior_mean, self.unit = support.prior_mean, float(support.totals.mean())
         self.row_weight = float(1 / support.copies.mean())
         self.sums, self.support, self.keys = RidgeSums(0), support.rows(slice(0)), torch.empty(0)
-        self.sizes = torch.zeros_like(self.prior_mean)  # the rows of each class
+        self.sizes = self.masses = torch.zeros_like(self.prior_mean)  # each class's rows; weight
         order = torch.randperm(len(support.y), generator=torch.Generator().manual_seed(0))
         self._induce(self.scaling(support.points[order[:INDUCING]]))
         others = self.scaling(support.points[order[-SAMPLED:]])
@@ -94,6 +94,7 @@ class SparseProcess:
             "targets": self.sums.targets,
             "keys": self.keys,
             "sizes": self.sizes,
+            "masses": self.masses,
             "numbers": moments.new_tensor([self.unit, self.row_weight, self.novel, *totals]),
         }
 
@@ -106,6 +107,7 @@ class SparseProcess:
             len(state["inducing"]),
         )
         self.unit, self.row_weight, self.novel, count, squares = state["numbers"].tolist()
+        self.masses = state.get("masses", self.sizes)
         self._induce(state["inducing"])
         self.sums = sums = RidgeSums(size)
         for row, lower in zip(
@@ -134,7 +136,7 @@ class SparseProcess:
             return columns.new_zeros(*columns.shape[:-1], classes).index_copy_(-1, numbers, columns)
 
         self.sums.targets, self.sizes = spread(self.sums.targets), spread(self.sizes)
-        self.support = self.support.renumbered(numbers)
+        self.support, self.masses = self.support.renumbered(numbers), spread(self.masses)
         self.prior_mean = self.prior_mean.new_full((classes,), 1 / classes)
 
     def _wake_columns(self, support: Support) -> None:
@@ -174,6 +176,7 @@ class SparseProcess:
             self.sums.add(z, y if support.has_classes else y - self.prior_mean, weights[rows])
         if support.has_classes:
             self.sizes = self.sizes.index_add(0, support.y, support.copies)
+            self.masses = self.masses.index_add(0, support.y, support.totals)
         generator = torch.Generator().manual_seed(int(self.sums.count))
         keys, chosen = _least(torch.rand(len(weights), generator=generator))
         self.keys, kept = _least(torch.cat([self.keys, keys]))

@@ -44,7 +44,10 @@ def fit_examples(examples: Examples, unlabeled: Any, **parameters: Any) -> Estim
 def read_beside(path: Path, examples: Examples, reading: Reading, note: Note) -> Any:
     """Unlabeled inputs like the examples."""
     width = None if isinstance(examples.inputs, list) else examples.inputs.shape[1]
-    columns = fit_columns(examples.inputs, examples.kinds, True) if examples.kinds else None
+    weights = np.ones(len(examples.labels))
+    columns = (
+        fit_columns(examples.inputs, examples.kinds, True, weights) if examples.kinds else None
+    )
     return read_unlabeled(path, Expected(width, columns, examples.layout), reading, note)
 
 

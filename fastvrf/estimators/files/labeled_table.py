@@ -12,12 +12,13 @@ from fastvrf.data.io.cells import QUANTITY, clipped, listed, words
 from fastvrf.data.io.sheets import Reading
 from fastvrf.data.io.tables import NO_HEADER, Table
 from fastvrf.errors import InputError
-from fastvrf.estimators.core.intake import Inputs
+from fastvrf.estimators.core.intake import Inputs, habits
 from fastvrf.estimators.core.kinds import counts_rows, guess_kinds, is_empty, typed
 from fastvrf.estimators.core.support import require_small
 from fastvrf.estimators.files.labels import Note, as_classes, guess_task, leaks
 from fastvrf.estimators.files.queries import Expected, name_rows, naming_column
 
+_GUESSED = "names the rows, it seems; if it is a feature, add --keep"
 _CURE = "; --ignore leaves a column out, and --category takes its cells as words"
 
 
@@ -66,13 +67,17 @@ def read_first(path: Path, roles: Roles, reading: Reading, note: Note) -> Exampl
         table.find([*places])  # predictions will need each name to stand for one column
     said = {table.names[p]: kind for p, kind in given.items() if p not in unused}
     own = naming_column(table, roles.id, [target, *places.values()])
-    frame, cells, names = _read(table, places, said, target, own, note)
+    every = _read(table, places, said, target, own)
+    frame, cells, names = _labeled_rows(table, every, places, target, own, note)
     _refuse_row_as_header(table, target, cells)
-    kinds = _kinds(frame, table, said, roles.all_numbers)
+    counting = [name for name, place in places.items() if counts_rows(every[place].rename(name))]
+    kinds = _kinds(frame, table, said, counting, roles.all_numbers)
     for name in [name for name, kind in kinds.items() if kind == "ignore"]:
-        unused[places[name]] = "is empty" if is_empty(frame[name]) else "names the rows"
-        if own is None and frame[name].is_unique:
-            own, names = places[name], name_rows(table, frame[name], frame.index)
+        place = places[name]
+        unused[place] = "is empty" if is_empty(frame[name]) else _GUESSED
+        if not roles.id and frame[name].is_unique and (own is None or place < own):
+            written = table.read([place], [place], lambda rows: None)[place]
+            own, names = place, name_rows(table, written.loc[frame.index], frame.index)
         del kinds[name]
     if not kinds:
         raise InputError(
@@ -90,8 +95,9 @@ def read_first(path: Path, roles: Roles, reading: Reading, note: Note) -> Exampl
         "header": table.names,
         "label": cells.name,
         "id": None if own is None else table.names[own],
+        **habits(table.spelling),
     }
-    why = {table.names[p] or "an unnamed column": unused[p] for p in sorted(unused) if p != target}
+    why = {table.names[p] or "(no name)": unused[p] for p in sorted(unused) if p != target}
     return examples._replace(kinds=kinds, unused=why, layout=layout)
 
 
@@ -100,10 +106,11 @@ def read_more(
 ) -> Examples:
     """The columns are those that a model takes."""
     label = roles.label or expected.layout.get("label") or "label"
-    table, places = expected.open(path, reading, note, label)
+    table, places = expected.open(path, reading, note, label, roles.known)
     target = _target(table, label)
     own = naming_column(table, expected.layout.get("id"), [target, *places.values()])
-    frame, cells, names = _read(table, places, expected.kinds, target, own, note)
+    every = _read(table, places, expected.kinds, target, own)
+    frame, cells, names = _labeled_rows(table, every, places, target, own, note)
     examples = _labeled(
         table, typed(frame, expected.kinds, table.spelling), cells, names, roles, note
     )
@@ -120,17 +127,26 @@ def _read(
     kinds: Mapping[str, str],
     target: int,
     own: int | None,
-    note: Note,
-) -> tuple[pd.DataFrame, pd.Series, list[str]]:
-    """The features' cells, the labels' and the rows' names, where the label is not empty."""
+) -> pd.DataFrame:
     require_small(0, len(places), table.path)
     beside = [target] if own is None else [target, own]
     as_words = [places[name] for name, kind in kinds.items() if kind in ("text", "category")]
-    cells = table.read(
+    return table.read(
         [*places.values(), *beside],
         {*beside, *as_words},
         lambda rows: require_small(rows, len(places), table.path),
     )
+
+
+def _labeled_rows(
+    table: Table,
+    cells: pd.DataFrame,
+    places: Mapping[str, int],
+    target: int,
+    own: int | None,
+    note: Note,
+) -> tuple[pd.DataFrame, pd.Series, list[str]]:
+    """The features' cells, the labels' and the rows' names, where the label is not empty."""
     cells = _without(cells, words(cells[target]) == "", table, note)
     frame = cells[[*places.values()]].set_axis([*places], axis=1)
     labels = cells[target].rename(table.names[target])
@@ -147,16 +163,16 @@ def _without(rows: Any, unlabeled: np.ndarray, table: Table, note: Note) -> Any:
 
 
 def _kinds(
-    frame: pd.DataFrame, table: Table, said: Mapping[str, str], all_numbers: bool
+    frame: pd.DataFrame,
+    table: Table,
+    said: Mapping[str, str],
+    counting: list[str],
+    all_numbers: bool,
 ) -> dict[str, str]:
     if all_numbers:
         return dict.fromkeys(frame, "number")
     kinds = guess_kinds(frame, table.spelling, said)
-    serial = [
-        n
-        for n, kind in kinds.items()
-        if n not in said and kind == "number" and counts_rows(frame[n])
-    ]
+    serial = [name for name in counting if name not in said and kinds[name] == "number"]
     enough = sum(kind != "ignore" for kind in kinds.values()) > len(serial)
     return kinds | dict.fromkeys(serial if enough else (), "ignore")
 
@@ -187,7 +203,7 @@ def _refuse_row_as_header(table: Table, target: int, labels: pd.Series) -> None:
     name, others = table.names[target], table.names[:target] + table.names[target + 1 :]
     numbered = table.names == [str(place) for place in range(len(table.names))]
     doubtful = table.header_row and not numbered and any(map(QUANTITY.fullmatch, others))
-    if doubtful and table.records is None and (name in words(labels) or QUANTITY.fullmatch(name)):
+    if doubtful and table.records is None and name in words(labels):
         raise InputError(
             f"row {table.header_row} of {table.path}, which has {listed(table.names)}, looks "
             f"like an example{NO_HEADER}, or else rename {clipped(name)!r}"

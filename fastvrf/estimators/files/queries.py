@@ -9,7 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from fastvrf.data.io import arrays
-from fastvrf.data.io.cells import QUANTITY, key, words
+from fastvrf.data.io.cells import QUANTITY, key, listed, words
 from fastvrf.data.io.images import is_image, list_images
 from fastvrf.data.io.sheets import Reading
 from fastvrf.data.io.tables import CELLS, Table
@@ -46,15 +46,26 @@ class Expected(NamedTuple):
         return self.columns.kinds if self.columns else plain
 
     def open(
-        self, path: Path, reading: Reading, note: Note, label: str | None = None
+        self,
+        path: Path,
+        reading: Reading,
+        note: Note,
+        label: str | None = None,
+        known: Sequence[str] = (),
     ) -> tuple[Table, dict[str, int]]:
         """The table, and the place in it of each column that the model takes."""
         width, names = self.require_width(path), [*self.kinds]
         named = bool(self.columns and self.columns.named)
         wanted = (names if named else []) + ([label] if label else [])
+        texts = [*self.kinds.values()] == ["text"] and ".txt" in path.suffixes and not label
+        reading = reading._replace(by_lines=texts and not reading.header)
         table = Table(path, wanted, 0 if named else width + bool(label), reading)
+        table.spelling.wary |= self.layout.get("decimal") == ","
+        used = self.columns.used if self.columns else []
+        table.categories = {*known}.union(*(column.values for column in used))
         if not table.header_row:
-            self._supply_header(table, label or self.layout.get("label") or "label")
+            table.names = self._header(table, label)
+            note(f"The columns of {path} are taken for {listed(table.names, 12)}.")
         elif not named:
             note(f"The model knows no column names, so it takes those of {path} in order.")
             return table, self._in_order(table, width, label)
@@ -76,14 +87,15 @@ class Expected(NamedTuple):
             raise InputError(f"{path} is not an image, and the model was fitted on images")
         return self.width
 
-    def _supply_header(self, table: Table, label: str) -> None:
-        """Those of the examples' table or of the features, with the label or without."""
-        header, names = self.layout.get("header", []), [*self.kinds]
-        unlabeled = [name for name in header if name != self.layout.get("label")]
-        for choice in (header, unlabeled, names, [*names, label]):
-            if len(choice) == len(table.names):
-                table.names = choice
-                return
+    def _header(self, table: Table, label: str | None) -> list[str]:
+        """That of the examples' table or of the features, with the label or, if it may, without."""
+        header, names, own = self.layout.get("header", []), [*self.kinds], self.layout.get("label")
+        unlabeled = [name for name in header if name != own]
+        choices = [header, unlabeled, names, [*names, label or own or "label"]]
+        for width in (table.span - 1, len(table.names)):  # last cells may be missing, or spare
+            for choice in choices:
+                if len(choice) == width and (label is None or label in choice):
+                    return choice
         raise InputError(
             f"{table.path} has {len(table.names)} columns, but the model takes {len(names)}"
         )
@@ -185,5 +197,5 @@ def _arrays(path: Path, expected: Expected) -> Iterator[tuple[Any, Inputs, float
         for start in range(0, shape[0], step):
             stop = min(start + step, shape[0])
             rows = arrays.finite_rows(read(slice(start, stop)), path, start)
-            inputs = match_frame(pd.DataFrame(rows), columns) if columns else rows
+            inputs = match_frame(pd.DataFrame(rows), columns, {}) if columns else rows
             yield [f"{path}:{row}" for row in range(start, stop)], inputs, stop / shape[0]

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -109,6 +110,10 @@ def _settings(name: str, longest: int) -> dict[str, Any]:
         if (kind := module["type"].rpartition(".")[2]) not in _MODULES:
             raise ValueError(f"it has a {kind} module; only {', '.join(_MODULES)} are supported")
         paths[kind] = module["path"]
+    if not paths and not Path(name).is_dir():  # offline, they may only be absent from the cache
+        warnings.warn(
+            f"found no pooling settings for {name}; it gives its tokens' mean", stacklevel=1
+        )
     pooling = _json(name, f"{paths['Pooling']}/config.json") if "Pooling" in paths else {}
     own, general = (_json(name, f"{stem}.json") for stem in _SETTINGS)
     prompt = general.get("prompts", {}).get(general.get("default_prompt_name"), "")
