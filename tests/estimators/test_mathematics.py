@@ -72,5 +72,5 @@ def test_misfit_is_the_marginal_likelihood_at_the_best_signal():
 @pytest.mark.parametrize(("classes", "each", "taken"), [(300, 5, 5), (2, 700, 250)])
 def test_a_large_support_is_searched_on_several_points_of_each_class(classes, each, taken):
     y = np.arange(classes).repeat(each)
-    sample = search._sample(gather(np.arange(len(y))[:, None], y))
+    sample = search._sample(gather(np.arange(len(y))[:, None], y), search.SEARCHED)
     assert sample.y.bincount().tolist() == [taken] * (search.SEARCHED // taken)
