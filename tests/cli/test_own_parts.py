@@ -168,7 +168,7 @@ def test_a_table_and_arrays_give_the_same_run_which_learns(fastvrf):
     ("change", "options", "message"),
     [
         (lambda t: t, "", "groups rows into tasks with --group"),
-        (lambda t: t, "--group assay --label potency", "holds 'CCO'; it must be a plain number"),
+        (lambda t: t, "--group assay --label potency", "holds 'CCO'; it must be a number"),
         (
             lambda t: t.assign(assay=t.assay.mask(t.index == 3)),
             TABLE,

@@ -133,3 +133,18 @@ def test_a_given_encoding(read, encoding):
     assert read(CLEAN.encode(encoding), encoding=encoding.removesuffix("-sig")) == read(CLEAN)
     with pytest.raises(InputError, match="latin-99 is unknown"):
         read(CLEAN, encoding="latin-99")
+
+
+@pytest.mark.parametrize(
+    "odd", ["", "NA;NA;", "NA;0,5;a", "1.234,5;5%;a", "7;none;a", "3", "7;x;a"]
+)
+def test_what_pandas_parses_is_what_the_strings_would_give(tmp_path, monkeypatch, odd):
+    rows = [f"0,{n:021};{n}e-3;0{n}" for n in range(30)]
+    (tmp_path / "t.csv").write_text("\n".join(["x;y;label", *rows[:21], odd, *rows[21:]]))
+    whole = tables.Table(tmp_path / "t.csv").read([0, 1, 2], [2], id)
+    monkeypatch.setattr(tables, "CELLS", 16)
+    table = tables.Table(tmp_path / "t.csv")
+    pd.testing.assert_frame_equal(
+        table.read([0, 1, 2], [2], id), whole, check_exact=True, check_index_type=False
+    )
+    assert [block.cells.x.dtype for block in table.blocks([0, 1])][:2] == [object, float]

@@ -2,10 +2,10 @@
 
 import csv
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import chain, compress, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -32,7 +32,7 @@ NO_HEADER = "; if that row is no header, add --no-header"
 
 
 class Block(NamedTuple):
-    cells: pd.DataFrame  # indexed by the rows' numbers; strings, unless the file has types
+    cells: pd.DataFrame  # indexed by the rows' numbers; strings, or typed
     done: float  # the share of the file that has been read
 
 
@@ -89,8 +89,11 @@ class Table:
         """The columns that name rows rather than describe them."""
         return [place for place, name in enumerate(self.names) if key(name) in ROW_NAMES]
 
-    def blocks(self) -> Iterator[Block]:
-        """The rows that are not empty. A last row of totals is refused, in place of its block."""
+    def blocks(self, numeric: Sequence[int] = ()) -> Iterator[Block]:
+        """The rows that are not empty. A last row of totals is refused, in place of its block.
+
+        Columns that may be ``numeric`` can come as floats, which pandas parses far faster.
+        """
         if self.records is not None:
             records, step = self.records.set_axis(self.names, axis=1), self._step()
             for start in range(0, len(records), step):
@@ -98,7 +101,7 @@ class Table:
                     records.iloc[start : start + step], min((start + step) / len(records), 1)
                 )
             return
-        for block, following in pairwise(chain(self._blocks(), [None])):
+        for block, following in pairwise(chain(self._blocks(numeric), [None])):
             assert block is not None
             if following is None:
                 self._refuse_totals(block.cells)
@@ -110,21 +113,25 @@ class Table:
         """Whole columns, under their places. Strings take eight times the memory of numbers, so
         only the columns that hold something else, and those ``as_words``, are read as strings."""
         tried, parts, rows = [place for place in places if place not in as_words], [], 0
-        for block in self.blocks():
+        kept = [place for place in places if place in as_words]
+        for block in self.blocks(tried):
             check_rows(rows := rows + len(block.cells))
             if self.records is None:
                 values = self.spelling.parse(block.cells.iloc[:, tried])
-                parts.append(pd.DataFrame(values, block.cells.index, tried))
+                numbers = pd.DataFrame(values, block.cells.index, tried)
+                parts.append((numbers, block.cells.iloc[:, kept].copy()))
         if not rows:
             raise InputError(f"{self.path} has no rows below its header")
         if self.records is not None:
             return self.records.iloc[:, list(places)].set_axis(places, axis=1)
-        numbers = pd.concat(parts)
+        numbers, strings = (pd.concat(part) for part in zip(*parts, strict=True))
         numbers = numbers.loc[:, ~np.isinf(numbers).any()]
-        if not (others := [place for place in places if place not in numbers]):
-            return numbers
-        strings = pd.concat(block.cells.iloc[:, others].copy() for block in self._blocks())
-        return pd.concat([numbers, strings.set_axis(others, axis=1)], axis=1)[list(places)]
+        if len(numbers.columns) < len(tried):
+            kept = [place for place in places if place not in numbers]
+            again = self._blocks([*numbers.columns])
+            strings = pd.concat(block.cells.iloc[:, kept].copy() for block in again)
+        both = [part for part in (numbers, strings.set_axis(kept, axis=1)) if part.size]
+        return pd.concat(both, axis=1)[list(places)]
 
     def _find_header(self, separators: str, wanted: Sequence[str], width: float, has: bool) -> None:
         with self._open() as (file, _):
@@ -150,7 +157,7 @@ class Table:
     def _refuse_totals(self, last: pd.DataFrame) -> None:
         """A word that its column holds more than once is a category, as "average" may be."""
         for place, cell in enumerate(last.iloc[-1]):
-            if key(cell).rstrip(":") in TOTALS and cell not in self.categories:
+            if key(str(cell)).rstrip(":") in TOTALS and cell not in self.categories:
                 uses = sum((block.cells.iloc[:, place] == cell).sum() for block in self._blocks())
                 if uses == 1 and last.index[-1] > self.header_row + 1:
                     raise InputError(
@@ -158,37 +165,77 @@ class Table:
                         f"says {clipped(cell)!r}; delete it or, if it does not, move it up"
                     )
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self, numeric: Sequence[int] = ()) -> Iterator[Block]:
+        """The first block shows which columns hold numbers, and their decimal mark. Pandas parses
+        those itself for as long as it can; from there on, all cells are strings again."""
+        with closing(self._parsed(())) as strings:
+            if (first := next(strings, None)) is None:
+                return
+            yield first
+            last = first.cells.index[-1]
+            if numeric and len(first.cells) > self._step() // 2:
+                bad = np.isinf(self.spelling.parse(first.cells.iloc[:, list(numeric)])).any(0)
+                if self.spelling.decimal or self.separator == ",":
+                    with suppress(InputError):  # the strings will tell better what is wrong
+                        for block in _after(last, self._parsed([*compress(numeric, ~bad)])):
+                            yield block
+                            last = block.cells.index[-1]
+                        return
+            yield from _after(last, strings)
+
+    def _parsed(self, numeric: Sequence[int]) -> Generator[Block, None, None]:
         width = len(self.names)
         first = next(place for place, name in enumerate(self.names) if name)  # after row names
         unnamed = [p for p in range(first, self.span) if p >= width or not self.names[p]]
+        worded = sorted({*range(self.span)} - {*numeric})
         with self._open() as (file, done):
             list(islice(csv.reader(file, delimiter=self.separator), self.header_row))
-            for frame in self._frames(file):
-                cells, rows = frame.to_numpy(), frame.index.to_numpy() + self.header_row + 1
-                filled = cells.astype(bool)
+            for frame in self._frames(file, numeric, worded):
+                rows, cells = frame.index + self.header_row + 1, frame[worded].to_numpy(na_value="")
+                filled = (
+                    frame.notna().to_numpy(copy=True) if numeric else np.empty(frame.shape, bool)
+                )
+                filled[:, worded] = cells.astype(bool)
                 if (stray := filled[:, unnamed].any(1)).any():
                     raise InputError(
                         f"row {rows[stray][0]} of {self.path} has a cell with no name in the "
                         f"header, row {self.header_row}; name every column, and quote any cell "
                         f"that holds {self.separator!r}"
                     )
-                if (kept := filled.any(1)).any():
-                    cells = cells[kept, :width]
-                    yield Block(pd.DataFrame(cells, rows[kept], self.names, object, False), done())
+                if not (kept := filled.any(1)).all() and numeric:
+                    raise InputError("only its strings can tell an empty row from one of NAs")
+                strings = pd.DataFrame(cells, None, worded, object, False).set_axis(frame.index)
+                frame = pd.concat([frame[list(numeric)], strings], axis=1) if numeric else strings
+                if kept.any():
+                    frame = frame.set_axis(rows).loc[kept, range(width)]
+                    yield Block(frame.set_axis(self.names, axis=1), done())
 
-    def _frames(self, file: TextIO) -> Iterator[pd.DataFrame]:
+    def _frames(
+        self, file: TextIO, numeric: Sequence[int], worded: Sequence[int]
+    ) -> Iterator[pd.DataFrame]:
+        exact = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}  # later, always
         yield from pd.read_csv(
             file,
             sep=self.separator,
             names=range(self.span),
             index_col=False,
-            dtype=object,
-            na_filter=False,
+            dtype=dict.fromkeys(worded, object) | dict.fromkeys(numeric, float)
+            if numeric
+            else object,
+            decimal=(numeric and self.spelling.decimal) or ".",
+            na_filter=bool(numeric),
+            na_values={place: ["", "NA", "NaN", "nan", "?"] for place in numeric} or None,
+            keep_default_na=False,
             skip_blank_lines=False,
             skipinitialspace=True,
             chunksize=self._step(),
+            **exact,
         )
+
+
+def _after(row: int, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Every pass cuts the file into the same blocks."""
+    return (block for block in blocks if block.cells.index[0] > row)
 
 
 def _first_lines(file: TextIO) -> Iterator[str]:

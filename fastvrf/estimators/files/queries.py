@@ -179,7 +179,8 @@ def _rows(
     table, places = expected.open(path, reading, note)
     own, kinds = naming_column(table, expected.layout.get("id"), [*places.values()]), expected.kinds
     told: set[str] = set()
-    for cells, done in table.blocks():
+    numeric = [place for name, place in places.items() if kinds[name] == "number"]
+    for cells, done in table.blocks(numeric):
         frame = cells.iloc[:, [*places.values()]].set_axis([*places], axis=1)
         inputs = expected.inputs(typed(frame, kinds, table.spelling), table, note, told)
         names = name_rows(table, None if own is None else cells.iloc[:, own], cells.index)
