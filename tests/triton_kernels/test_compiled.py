@@ -119,7 +119,7 @@ def check_hopper_instructions(binaries: list[Binary]) -> None:
 def test_every_radial_formula_compiles(architecture, tmp_path):
     binaries = compiled(architecture, "formulas", tmp_path)["binaries"]
     radial = [binary for binary in binaries if binary.kernel == "radial_kernel"]
-    assert len(radial) == 12
+    assert len(radial) == 3 * 4 + 2  # Matérn 1/2 takes direct differences: one for each dtype
     assert not [label(b) for b in radial if b.stack_bytes and "fp64" not in str(b.types)]
 
 
