@@ -75,6 +75,7 @@ _cpu.instruction_sets[0].inner(1, a, None, torch.empty(1, 17, 17), 1)
 """
 
 
+@pytest.mark.full
 def test_no_kernel_leaves_its_memory_and_an_overrun_would_be_caught(tmp_path):
     module = sanitized_module(tmp_path)
     clean = run_sanitized("-m", "tests.cpu_kernels.workout", module)
