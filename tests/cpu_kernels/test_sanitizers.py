@@ -84,6 +84,7 @@ def test_no_kernel_leaves_its_memory_and_an_overrun_would_be_caught(tmp_path):
     assert "heap-buffer-overflow" in run_sanitized("-c", OVERRUN, tmp_path).stderr
 
 
+@pytest.mark.full
 def test_an_instruction_set_shares_no_code_with_the_others(tmp_path):
     """The linker keeps one copy of a shared function, which another processor could not run."""
     kernels = compile_kernels(tmp_path, "avx512", ["-O2", *AVX512])

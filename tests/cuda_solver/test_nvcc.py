@@ -13,7 +13,7 @@ MAX_STACK_BYTES = 64
 REGISTERS_PER_BLOCK = 65_536
 
 CARDS = [
-    pytest.param(architecture, marks=[] if architecture in (86, 90) else [pytest.mark.full])
+    pytest.param(architecture, marks=[] if architecture == 90 else [pytest.mark.full])
     for architecture in SHARED_KIB
 ]
 REPORT = re.compile(

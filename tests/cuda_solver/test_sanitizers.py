@@ -11,8 +11,8 @@ import pytest
 
 from tests.cuda_solver import build
 
+pytestmark = pytest.mark.full
 RUNTIMES = {"thread": "libtsan.so", "address": "libasan.so"}
-each_card = pytest.mark.parametrize("architecture", [90, pytest.param(86, marks=pytest.mark.full)])
 
 
 def run(
@@ -47,14 +47,14 @@ def _succeeds(command: str) -> bool:
     return subprocess.run(command, shell=True, capture_output=True).returncode == 0
 
 
-@each_card
+@pytest.mark.parametrize("architecture", [90, 86])
 @pytest.mark.parametrize("variant", RUNTIMES)
 def test_the_workout_is_clean(variant: str, architecture: int) -> None:
     [(status, report)] = run(variant, [("workout", {"architecture": architecture})])
     assert status == 0, report
 
 
-@pytest.mark.parametrize("blocked", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.parametrize("blocked", [False, True])
 def test_every_barrier_is_missed_when_it_is_left_out(blocked: bool) -> None:
     barriers = [
         {"skipped_file": f"/{path.name}", "skipped_line": number}
@@ -78,7 +78,6 @@ def test_planted_overruns_are_caught() -> None:
     assert "use-after-poison" in shared
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "finding"),
     [

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastvrf.backends import BACKENDS
-from tests.ops.problems import COVARIANCES, PROCESSES
+from tests.ops.problems import COVARIANCES
 
 
 class Target(NamedTuple):
@@ -15,39 +15,24 @@ class Target(NamedTuple):
     simulated: bool = False
 
 
-# These test code that all operators and back ends share, and no kernel.
-WIRING = {
-    "test_autograd.py",
-    "test_tracing.py",
-    "test_half_precision_inputs_give_float32",
-    "test_autocast_and_global_flags_change_no_accuracy",
-}
+# Without a GPU, these take the simulated kernels every day.
+SIMULATED = {"test_accuracy.py", "test_autograd.py", "test_random.py"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
-    """Simulation is slow, so ``full`` gets the cases that repeat others or launch for each row."""
+    """Simulation is slow, so ``full`` gets the other files, and cases of very many launches."""
     if torch.cuda.is_available():
         return
     for item in items:
         case = item.callspec.params if hasattr(item, "callspec") else {}
         if item.path.parent.name != "ops" or "cuda" not in (case.get("native"), case.get("target")):
             continue
-        repeated = PROCESSES if item.path.name == "test_layouts.py" else ()  # made of the others
-        if WIRING & {item.path.name, item.originalname}:
-            repeated = COVARIANCES
-        if item.path.name != "test_accuracy.py":
-            repeated = (*repeated, "gp_fit", "krr_path")
-        row_by_row = "smallest_parts" in item.originalname and case["sizes"].n > 100
-        if item.path.name in (
-            "test_hadamard.py",
-            "test_activations.py",
-        ):  # rff_krr has their products
-            repeated = ("rff_gram", "rff_fit", "rff_predict")
+        repeated = (*COVARIANCES, "krr_path") if item.path.name == "test_autograd.py" else ()
         if (
-            case.get("name") in repeated
-            or row_by_row
-            or ("activation" in case and case.get("workspace"))
+            item.path.name not in SIMULATED
+            or case.get("name") in ("gp_fit", *repeated)
+            or "smallest_parts" in item.originalname
         ):
             item.add_marker(pytest.mark.full)
 

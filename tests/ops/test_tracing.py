@@ -25,8 +25,8 @@ from tests.ops.problems import (
     ragged,
 )
 
-# Tracing is slow. The processes trace grams too, and opcheck takes each gram's own operator.
-every_traced = each_of(NAMES, covered=GRAMS)
+# Tracing is slow. The other processes trace these steps too, and opcheck takes each gram's own.
+every_traced = each_of(NAMES, covered=[*GRAMS, "gp_fit"])
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,7 @@ from tests.cuda_solver.host import SHARED_KIB
 from tests.triton_kernels.driver import Binary
 from tests.triton_kernels.problems import Sizes, check, problem, run_exact, run_hadamard
 
-EVERYDAY = {(86, "full"), (90, "full"), (90, "float64")}
+EVERYDAY = (86, "full")
 MOST_COMPILATIONS = {"full": 46, "fast": 39, "float64": 21}  # one radial formula and block size
 LONGEST_LOOP = 250  # instructions
 PAIRS_ONLY = {"balance_kernel", "halves_kernel", "pair_product_kernel"}
@@ -68,7 +68,7 @@ def count(binary: Binary, pattern: str) -> int:
 @pytest.mark.parametrize(
     ("architecture", "variant"),
     [
-        pytest.param(a, v, marks=() if (a, v) in EVERYDAY else pytest.mark.full)
+        pytest.param(a, v, marks=() if (a, v) == EVERYDAY else pytest.mark.full)
         for a in SHARED_KIB
         for v in MOST_COMPILATIONS
     ],

@@ -16,7 +16,9 @@ from fastvrf._triton.tiles import HOPPER, Tile
 from fastvrf.backends.cuda import features as cuda_features
 from tests.triton_kernels.problems import METHODS, Sizes, check, features, on
 
-pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
+pytestmark = [pytest.mark.usefixtures("unwritten_memory_is_nan")]
+if not torch.cuda.is_available():  # many tiles are slow to simulate
+    pytestmark.append(pytest.mark.full)
 STACKED = Sizes(7, 19, 20, 70, 3, stacked=True)
 
 
