@@ -1,6 +1,9 @@
 """The error for whatever a user can mend, and how it names the thing to change."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 SPEAKS_IN_FLAGS: ContextVar[bool] = ContextVar("speaks_in_flags", default=False)
@@ -17,3 +20,15 @@ def named(argument: str, value: Any = None) -> str:
         return argument if value is None else f"{argument}={value!r}"
     flag = f"--{'no-' if value is False else ''}{argument.replace('_', '-')}"
     return flag if value is None or isinstance(value, bool) else f"{flag} {value}"
+
+
+@contextmanager
+def reading_as(kind: str, path: Path, *failures: type[Exception]) -> Iterator[None]:
+    """Turns a library's ``failures`` into an error that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except failures as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {path} as {kind}: {reason}") from error

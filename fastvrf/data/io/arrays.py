@@ -4,7 +4,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from numpy.lib import format as npy
 
-from fastvrf.errors import InputError
+from fastvrf.errors import InputError, reading_as
 
 SUFFIXES = (".npz", ".safetensors")
 _UNREADABLE = (
@@ -93,12 +93,5 @@ def _numpy(tensor: torch.Tensor) -> np.ndarray:
     return (tensor.float() if narrow else tensor).numpy()
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except _UNREADABLE as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {path} as a {path.suffix} file: {reason}") from error
+def reading(path: Path) -> AbstractContextManager[None]:
+    return reading_as(f"a {path.suffix} file", path, *_UNREADABLE)

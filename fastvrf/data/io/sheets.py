@@ -16,7 +16,7 @@ import pandas as pd
 from pandas.io.common import get_handle, infer_compression
 
 from fastvrf.data.io.cells import key, listed
-from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
+from fastvrf.errors import SPEAKS_IN_FLAGS, InputError, reading_as
 
 HEADER_WITHIN = 50  # lines
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -48,7 +48,7 @@ def read_records(path: Path, encoding: str | None) -> pd.DataFrame | None:
         raise InputError(f"{path} is JSON; save it as JSON Lines, named .jsonl, or as CSV")
     if suffix not in (".parquet", ".pq", ".jsonl", ".ndjson"):
         return None
-    with _reading(path, Exception):  # each engine has kinds of its own
+    with reading_as("a table", path, Exception):  # each engine has kinds of its own
         if suffix in (".parquet", ".pq"):
             frame = pd.read_parquet(path)
             frame = frame.reset_index(drop=not any(frame.index.names))
@@ -69,7 +69,7 @@ def read_workbook(
     if _suffix(path) not in WORKBOOKS:
         return None, reading
     sheet, mark = reading.sheet, reading.decimal or "."
-    with _reading(path, Exception):
+    with reading_as("a table", path, Exception):
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
     names = [name for name, cells in sheets.items() if (name == sheet if sheet else cells.size)]
     tops = {name: sheets[name].head(HEADER_WITHIN).to_numpy().flat for name in names}
@@ -97,7 +97,7 @@ def open_text(
         raise InputError(f"--encoding {encoding} is unknown; try cp1252 or utf-16") from error
     how = {"encoding": "utf-8-sig" if name == "utf-8" else name}
     how["compression"] = infer_compression(path, "infer")
-    with _reading(path, *_DAMAGED, ImportError, OSError, ValueError):
+    with reading_as("a table", path, *_DAMAGED, ImportError, OSError, ValueError):
         try:
             if content is not None:
                 yield io.StringIO(content, newline=""), lambda: 1.0
@@ -118,14 +118,3 @@ def open_text(
 def _suffix(path: Path) -> str:
     """That of the content, under any compression's."""
     return (Path(path.stem) if infer_compression(path, "infer") else path).suffix.lower()
-
-
-@contextmanager
-def _reading(path: Path, *failures: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except failures as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {path} as a table: {reason}") from error

@@ -11,9 +11,9 @@ from fastvrf.data.io.images import class_folders, is_image, subfolders
 from fastvrf.data.io.sheets import Reading
 from fastvrf.errors import InputError
 from fastvrf.estimators.core.support import require_few, require_small
+from fastvrf.estimators.files.expected import Expected
 from fastvrf.estimators.files.labeled_table import Examples, Roles, read_first, read_more
 from fastvrf.estimators.files.labels import Note, as_classes, guess_task
-from fastvrf.estimators.files.queries import Expected
 
 TRAINING, HELD_OUT = ("train", "training"), ("test", "testing", "val", "valid", "validation")
 

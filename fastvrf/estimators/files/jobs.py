@@ -15,9 +15,10 @@ from fastvrf.estimators.classifier import FewShotClassifier
 from fastvrf.estimators.core.columns import fit_columns
 from fastvrf.estimators.core.scorecard import Scorecard
 from fastvrf.estimators.files.examples import read_examples
+from fastvrf.estimators.files.expected import Expected
 from fastvrf.estimators.files.labeled_table import Examples, Roles
 from fastvrf.estimators.files.labels import Note, as_values
-from fastvrf.estimators.files.queries import Expected, read_unlabeled
+from fastvrf.estimators.files.queries import read_unlabeled
 from fastvrf.estimators.model import Estimator
 from fastvrf.estimators.regressor import FewShotRegressor
 

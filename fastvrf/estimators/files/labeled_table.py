@@ -15,8 +15,9 @@ from fastvrf.errors import InputError
 from fastvrf.estimators.core.intake import Inputs, habits
 from fastvrf.estimators.core.kinds import counts_rows, guess_kinds, is_empty, typed
 from fastvrf.estimators.core.support import require_small
+from fastvrf.estimators.files.expected import Expected
 from fastvrf.estimators.files.labels import Note, as_classes, guess_task, leaks
-from fastvrf.estimators.files.queries import Expected, name_rows, naming_column
+from fastvrf.estimators.files.queries import name_rows, naming_column
 
 _GUESSED = "names the rows, it seems; if it is a feature, add --keep"
 _CURE = "; --ignore leaves a column out, and --category takes its cells as words"
