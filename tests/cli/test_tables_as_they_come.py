@@ -209,3 +209,32 @@ def test_columns_named_by_years_and_dates_that_another_column_settles(fastvrf):
 def test_photos_for_a_model_of_rows(fastvrf):
     fastvrf("fit clean.csv --out model")
     refused(fastvrf("add model split_photos --out other"), "is an image, but the model takes rows")
+
+
+def test_the_models_mark_guards_a_long_file_and_reads_a_workbook(fastvrf, monkeypatch):
+    prices = ["1.500 €", "1.600 €", "2 €", "3 €"]
+    frame = pd.DataFrame({"v": [1.5, 2.5] * 2, "price": prices, "label": [*"aabb"]})
+    frame.to_excel("t.xlsx", index=False)
+    fastvrf("fit t.xlsx --out model --decimal comma")
+    assert column(fastvrf("predict model t.xlsx"), "prediction") == [*"aabb"]
+    monkeypatch.setattr("fastvrf.data.io.tables.CELLS", 12)
+    write("q.csv", "v,price\n" + "1,6\n" * 12 + "1,1.500\n")
+    refused(fastvrf("predict model q.csv --out answers.csv"), "decimals or thousands")
+
+
+def test_dots_do_not_overrule_a_model_of_month_first_dates(fastvrf):
+    write("t.csv", "when,label\n01.02.2024,a\n01.03.2024,a\n02.01.2024,b\n03.01.2024,b\n")
+    fastvrf("fit t.csv --out model --dates month-first")
+    refused(fastvrf("predict model t.csv"), "the day or the month may be first")
+    assert column(fastvrf("predict model t.csv --dates month-first"), "prediction") == [*"aabb"]
+
+
+def test_keep_takes_the_names_of_images(fastvrf):
+    clean_with(logo=["a.png", "b.png"] * 9)
+    assert "logo" not in fastvrf("fit t.csv --out model --json").json()["features"]
+    assert "logo" in fastvrf("fit t.csv --out kept --keep logo --json").json()["features"]
+
+
+def test_a_feature_is_no_label(fastvrf):
+    fastvrf("fit clean.csv --out model")
+    refused(fastvrf("score model clean.csv --label width"), "'width' is a feature of the model")

@@ -1,5 +1,6 @@
 import io
 
+import numpy as np
 import pytest
 
 from fastvrf.errors import InputError
@@ -148,3 +149,21 @@ def test_what_pandas_parses_is_what_the_strings_would_give(tmp_path, monkeypatch
         table.read([0, 1, 2], [2], id), whole, check_exact=True, check_index_type=False
     )
     assert [block.cells.x.dtype for block in table.blocks([0, 1])][:2] == [object, float]
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+@pytest.mark.parametrize("late", [["2.5", '"1,5"', "2.125"], ["1.000", "3", '"0,5"']])
+def test_a_late_fraction_settles_the_mark_as_among_strings(tmp_path, monkeypatch, separator, late):
+    cells = ["x", *["1"] * 12, *np.repeat(late, 5)]
+    (tmp_path / "t.csv").write_text("\n".join(f"{cell}{separator}a" for cell in cells))
+    monkeypatch.setattr(tables, "CELLS", 12)
+
+    def parsed(numeric):
+        table = tables.Table(tmp_path / "t.csv")
+        return [
+            (b.cells.x.dtype, table.spelling.parse(b.cells[["x"]])) for b in table.blocks(numeric)
+        ]
+
+    (dtypes, values), (_, expected) = (zip(*parsed(numeric), strict=True) for numeric in ([0], []))
+    np.testing.assert_array_equal(np.vstack(values), np.vstack(expected))
+    assert dtypes[:4] == (object, float, float, object)

@@ -237,6 +237,13 @@ def test_in_a_table_too_a_weight_counts_rows():
     np.testing.assert_allclose(weighted.predict(frame), repeated.predict(frame))
 
 
+def test_a_row_of_weight_0_decides_no_columns_kind():
+    frame = pd.DataFrame({"a": [1.0, 2, 3, 4, 5], "b": [None] * 4 + [1.0]})
+    weighted = FewShotRegressor().fit(frame, frame.a, [1, 1, 1, 1, 0])
+    without = FewShotRegressor().fit(frame[:4], frame.a[:4])
+    np.testing.assert_allclose(weighted.predict(frame), without.predict(frame))
+
+
 def test_a_column_that_begins_to_vary_is_learned():
     frame, y = shop(120)
     model = FewShotRegressor().fit(frame[frame.open], y[frame.open])

@@ -74,3 +74,11 @@ def test_a_large_support_is_searched_on_several_points_of_each_class(classes, ea
     y = np.arange(classes).repeat(each)
     sample = search._sample(gather(np.arange(len(y))[:, None], y), search.SEARCHED)
     assert sample.y.bincount().tolist() == [taken] * (search.SEARCHED // taken)
+
+
+def test_screening_keeps_the_likeliest_gram_of_a_smooth_function(monkeypatch):
+    x = np.random.default_rng(1).normal(size=(2 * search.SCREENED, 4))
+    support = gather(x[:, :3], np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + x[:, 3] / 10)
+    screened = search._likeliest(support, search.Fixed("standard"))
+    monkeypatch.setattr(search, "SCREENED", len(x))
+    assert screened == search._likeliest(support, search.Fixed("standard"))

@@ -51,6 +51,7 @@ class Spelling:
     day_first: bool | None = None
     separator: str | None = None  # None for a DataFrame, whose user has pandas and no options
     wary: bool = False  # whether the point in 1.234 may well set off thousands
+    dots_tell_order: bool = True  # whether 01.02.2024 surely has its day first
     faults: list[str] = field(default_factory=list)
 
     def parse(self, frame: pd.DataFrame) -> np.ndarray:
@@ -103,7 +104,8 @@ class Spelling:
         """From dates that show whether the day or the month is first, as those with dots do."""
         if self.day_first is None and not types.is_datetime64_any_dtype(dates):
             first, second, marks = _leading_numbers(pd.Series(words(dates), dtype=object))
-            days, months = ((first > 12) | (marks == ".")).sum(), (second > 12).sum()
+            dotted = (marks == ".") & self.dots_tell_order
+            days, months = ((first > 12) | dotted).sum(), (second > 12).sum()
             self.day_first = bool(days >= months) if days or months else None
 
     def refuse_faults(self) -> None:

@@ -24,7 +24,7 @@ _DAMAGED = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.Ta
 
 
 class Reading(NamedTuple):
-    """What a user has said of a table's file."""
+    """What a user has said of a table's file, and how the examples of its model were spelled."""
 
     decimal: str | None = None
     day_first: bool | None = None
@@ -32,6 +32,8 @@ class Reading(NamedTuple):
     header: bool = True
     sheet: str | None = None
     by_lines: bool = False  # each line is one cell
+    usual_decimal: str | None = None
+    usual_day_first: bool | None = None
 
 
 def read_lines(path: Path, encoding: str | None) -> pd.DataFrame:
@@ -68,7 +70,7 @@ def read_workbook(
     workbook. Cells that are typed as fractions settle the decimal mark."""
     if _suffix(path) not in WORKBOOKS:
         return None, reading
-    sheet, mark = reading.sheet, reading.decimal or "."
+    sheet, mark = reading.sheet, reading.decimal or reading.usual_decimal or "."
     with reading_as("a table", path, Exception):
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
     names = [name for name, cells in sheets.items() if (name == sheet if sheet else cells.size)]

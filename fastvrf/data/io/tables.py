@@ -26,6 +26,7 @@ from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
 SEPARATORS = ",;\t|"
 TITLES = 1 << 20  # characters above the header, at most
 CELLS = 200_000  # in a block
+NO_MARK = "\x01"  # while the decimal mark is unknown, pandas may parse whole numbers only
 TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 ROW_NAMES = ("", "unnamed: 0", "id", "index", "input", "name", "file", "filename", "path", "image")
 NO_HEADER = "; if that row is no header, add --no-header"
@@ -60,7 +61,8 @@ class Table:
         if not self.names:
             raise InputError(f"{path} is empty; expected a header, and then a row for each example")
         self.spelling = Spelling(str(path), "", reading.decimal, reading.day_first, self.separator)
-        self.spelling.wary = self.separator == ";"
+        self.spelling.wary = self.separator == ";" or reading.usual_decimal == ","
+        self.spelling.dots_tell_order = reading.usual_day_first is not False
 
     def find(self, names: Sequence[str], cure: str = "") -> list[int]:
         """The columns' places. Case matters only where it tells two columns apart."""
@@ -175,12 +177,11 @@ class Table:
             last = first.cells.index[-1]
             if numeric and len(first.cells) > self._step() // 2:
                 bad = np.isinf(self.spelling.parse(first.cells.iloc[:, list(numeric)])).any(0)
-                if self.spelling.decimal or self.separator == ",":
-                    with suppress(InputError):  # the strings will tell better what is wrong
-                        for block in _after(last, self._parsed([*compress(numeric, ~bad)])):
-                            yield block
-                            last = block.cells.index[-1]
-                        return
+                with suppress(InputError):  # the strings will tell better what is wrong
+                    for block in _after(last, self._parsed([*compress(numeric, ~bad)])):
+                        yield block
+                        last = block.cells.index[-1]
+                    return
             yield from _after(last, strings)
 
     def _parsed(self, numeric: Sequence[int]) -> Generator[Block, None, None]:
@@ -222,7 +223,7 @@ class Table:
             dtype=dict.fromkeys(worded, object) | dict.fromkeys(numeric, float)
             if numeric
             else object,
-            decimal=(numeric and self.spelling.decimal) or ".",
+            decimal=self.spelling.decimal or NO_MARK,
             na_filter=bool(numeric),
             na_values={place: ["", "NA", "NaN", "nan", "?"] for place in numeric} or None,
             keep_default_na=False,

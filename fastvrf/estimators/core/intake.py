@@ -102,14 +102,14 @@ def read_frame(
             raise InputError(f"column_kinds has {name!r}: {kind!r}; it maps X's columns to {KINDS}")
     given = {places.get(name, name): kind for name, kind in given.items()}
     frame = frame if named else frame.set_axis([*map(str, range(frame.shape[1]))], axis=1)
-    spelling = Spelling("X", _CURE)
-    kinds = guess_kinds(frame, spelling, given)
+    spelling, weighed = Spelling("X", _CURE), frame[weights > 0]
+    kinds = guess_kinds(weighed, spelling, given)
     ignored = [name for name, kind in kinds.items() if kind == "ignore"]
     if len(ignored) == len(kinds):
         raise InputError(
             "X has no columns of features; see column_kinds, and give images as a list"
         )
-    if names := [name for name in ignored if name not in given and not is_empty(frame[name])]:
+    if names := [name for name in ignored if name not in given and not is_empty(weighed[name])]:
         message = f"not used, for they seem to name the rows: {listed(names)}; see column_kinds"
         warnings.warn(message, stacklevel=2)
     frame = typed(frame, kinds, spelling)

@@ -26,7 +26,7 @@ def guess_kinds(
     Of one that is ``given`` as ``"keep"``, only the kind is guessed.
     """
     kinds = {name: given.get(name) or _kind(frame[name], spelling) for name in frame}
-    kinds |= {n: _kind(frame[n], spelling, keep=True) for n in frame if kinds[n] == "keep"}
+    kinds |= {name: _kind_kept(frame[name], spelling) for name in frame if kinds[name] == "keep"}
     used = [name for name, kind in kinds.items() if kind != "ignore"]
     for name in used or [name for name in frame if not is_empty(frame[name])]:
         if len(used) < 2 and name not in given:
@@ -87,10 +87,8 @@ def _kind_of_words(counts: pd.Series, keep: bool) -> str:
     def matches(test: re.Pattern[str], whole: bool = True) -> np.ndarray:
         return np.array([bool((test.fullmatch if whole else test.search)(c)) for c in counts.index])
 
-    if (
-        2 * counts[[*map(is_image, counts.index)]].sum() > cells
-    ):  # a folder's name would be the label
-        return "ignore"
+    if 2 * counts[[*map(is_image, counts.index)]].sum() > cells:
+        return "ignore"  # a folder's name would be the label
     if 2 * counts[matches(DATE)].sum() > cells:
         return "date"
     strays = counts[~matches(QUANTITY) & ~matches(_MEASURE)]
@@ -104,6 +102,12 @@ def _kind_of_words(counts: pd.Series, keep: bool) -> str:
     if 2 * distinct > cells and 2 * counts[matches(_PROSE, whole=False)].sum() > cells:
         return "text"
     return "ignore" if distinct == cells >= ENOUGH and not keep else "category"
+
+
+def _kind_kept(column: pd.Series, spelling: Spelling) -> str:
+    """Only an empty column is ignored: the names of image files are words like any other."""
+    kind = _kind(column, spelling, keep=True)
+    return "category" if kind == "ignore" and not is_empty(column) else kind
 
 
 def _kind_alone(column: pd.Series, spelling: Spelling) -> str:

@@ -46,9 +46,12 @@ class Expected(NamedTuple):
         named = bool(self.columns and self.columns.named)
         wanted = (names if named else []) + ([label] if label else [])
         texts = [*self.kinds.values()] == ["text"] and ".txt" in path.suffixes and not label
-        reading = reading._replace(by_lines=texts and not reading.header)
+        reading = reading._replace(
+            by_lines=texts and not reading.header,
+            usual_decimal=self.layout.get("decimal"),
+            usual_day_first=self.layout.get("day_first"),
+        )
         table = Table(path, wanted, 0 if named else width + bool(label), reading)
-        table.spelling.wary |= self.layout.get("decimal") == ","
         used = self.columns.used if self.columns else []
         table.categories = {*known}.union(*(column.values for column in used))
         if not table.header_row:

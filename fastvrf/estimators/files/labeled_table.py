@@ -109,6 +109,8 @@ def read_more(
     label = roles.label or expected.layout.get("label") or "label"
     table, places = expected.open(path, reading, note, label, roles.known)
     target = _target(table, label)
+    if target in places.values():
+        raise InputError(f"the column {label!r} is a feature of the model, so it holds no labels")
     own = naming_column(table, expected.layout.get("id"), [target, *places.values()])
     every = _read(table, places, expected.kinds, target, own)
     frame, cells, names = _labeled_rows(table, every, places, target, own, note)
