@@ -153,7 +153,7 @@ class FewShotEstimator(BaseEstimator):
         """Checked against those of ``fit``."""
         encoder, columns, _ = self._intake
         strings = intake.as_strings(X)
-        if strings and columns and [*columns.kinds.values()] == ["text"]:
+        if strings and columns and columns.only_text:
             frame = pd.DataFrame({columns.used[0].name: strings}, dtype=object)
             return intake.match_frame(frame, Columns(columns.used), self._layout)
         if strings and (encoder.takes_images or intake.are_images(strings)):

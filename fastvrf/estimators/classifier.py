@@ -194,7 +194,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
 
     def _with_names(self, support: Support, classes: np.ndarray) -> Support:
         encoder, columns, _ = self._intake
-        only_text = columns is not None and [*columns.kinds.values()] == ["text"]
+        only_text = columns is not None and columns.only_text
         if self.class_names and not only_text:
             raise InputError(f"{named('class_names', True)} takes texts, with no other column")
         wanted = isinstance(classes[0], str) if self.class_names is None else self.class_names

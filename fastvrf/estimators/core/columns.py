@@ -58,9 +58,13 @@ class Columns(NamedTuple):
         return {column.name: column.kind for column in self.used}
 
     @property
+    def only_text(self) -> bool:
+        return [*self.kinds.values()] == ["text"]
+
+    @property
     def mixed(self) -> bool:
         """Whether the features' scales are settled here."""
-        return [*self.kinds.values()] != ["text"] and {*self.kinds.values()} != {"number"}
+        return not self.only_text and {*self.kinds.values()} != {"number"}
 
     def features(self, frame: pd.DataFrame, embed: Embed) -> tuple[np.ndarray, np.ndarray]:
         """``[rows, d]``, and a number for each feature, equal for those that belong together."""

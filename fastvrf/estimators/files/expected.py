@@ -45,9 +45,9 @@ class Expected(NamedTuple):
         width, names = self.require_width(path), [*self.kinds]
         named = bool(self.columns and self.columns.named)
         wanted = (names if named else []) + ([label] if label else [])
-        texts = [*self.kinds.values()] == ["text"] and ".txt" in path.suffixes and not label
+        texts = self.columns is not None and self.columns.only_text and ".txt" in path.suffixes
         reading = reading._replace(
-            by_lines=texts and not reading.header,
+            by_lines=texts and not label and not reading.header,
             usual_decimal=self.layout.get("decimal"),
             usual_day_first=self.layout.get("day_first"),
         )
