@@ -1,20 +1,22 @@
 #!/usr/bin/env bash
-# One MetaVRF and one MAML for each shot, then MetaVRF's variants, and Fig. 3.
+# One MetaVRF and one MAML for each shot, the best that can be done, MetaVRF's variants, and Fig. 3.
 set -euo pipefail
 
 for shot in 3 5 10; do
-  fastvrf train sine --resume --out runs/sine/metavrf-$shot --shot $shot --minutes 2.5
+  fastvrf train sine --resume --out runs/sine/metavrf-$shot --shot $shot
   fastvrf train sine --resume --out runs/sine/maml-$shot --shot $shot --minutes 2.5 --method maml
   fastvrf compare runs/sine/{metavrf,maml}-$shot --episodes 10000
 done
 fastvrf plot fits runs/sine/{metavrf,maml}-{3,5,10} --out docs/figures/sines.png
+python experiments/sine_limits.py
 
 variant() { fastvrf train sine --resume --steps 1500 --out "runs/sine-variants/$1" "${@:2}"; }
 variant default
 variant seed-1 --seed 1
+variant one --spectra 1
 variant cell --context cell
 variant blind --no-see-targets
 variant bases-256 --bases 256
 variant fixed --no-infer --no-see-targets
 variant r2d2 --method r2d2
-fastvrf compare runs/sine-variants/{default,seed-1,cell,blind,bases-256,fixed,r2d2} --episodes 10000
+fastvrf compare runs/sine-variants/{default,seed-1,one,cell,blind,bases-256,fixed,r2d2} --episodes 10000

@@ -12,8 +12,8 @@ from fastvrf.cli.common import options
 from fastvrf.cli.common.display import describe_rate, describe_shape
 from fastvrf.cli.common.processes import keep_freed_memory
 from fastvrf.evaluation import calibration
-from fastvrf.evaluation.coverage import coverage
 from fastvrf.evaluation.stored_run import Protocol, Trial
+from fastvrf.evaluation.uncertainty import uncertainty
 from fastvrf.runs.config import require_bases
 from fastvrf.runs.folder import load_run
 
@@ -68,8 +68,7 @@ def evaluate(
     if calibrate:
         temperature, before, after = calibration.calibrate(trial, model, shape)
         result |= {"ece": after.ece, "ece_uncalibrated": before.ece, "temperature": temperature}
-    if (covered := coverage(trial, model, shape)) is not None:
-        result["coverage"] = covered
+    result |= uncertainty(trial, model, shape)
     result |= {"dataset": trial.dataset, "split": split} | shape._asdict()
     result |= {"bases": count or trial.bases, "samples": samples, "transductive": transductive}
     structured = trial.config.hadamard if hadamard is None else hadamard
@@ -80,7 +79,7 @@ def evaluate(
         print(json.dumps(result))
         return
     settings = ", ".join([describe_shape(shape), *_describe_model(result)])
-    print(f"{trial.dataset} {split}, {settings}: {score}{_uncertainty(result)}")
+    print(f"{trial.dataset} {split}, {settings}: {score}{_describe_uncertainty(result)}")
     print(
         f"{episodes:,} episodes on {where} with the {chosen} back end: "
         f"{describe_rate(score.episodes_per_second)}, after {embedding:.1f} s of embedding"
@@ -97,13 +96,18 @@ def open_trial(folder: Path, protocol: Protocol, backend: str | None = None) -> 
     return trial
 
 
-def _uncertainty(result: dict[str, Any]) -> str:
+def _describe_uncertainty(result: dict[str, Any]) -> str:
     if "ece" in result:
         return (
             f"; ECE {result['ece']:.2f}% at temperature {result['temperature']:.3g}, "
             f"and {result['ece_uncalibrated']:.2f}% at 1"
         )
-    return f"; the 95% band holds {result['coverage']:.1f}%" if "coverage" in result else ""
+    if "coverage" in result:
+        return (
+            f"; the 95% band holds {result['coverage']:.1f}%, "
+            f"and the negative log-likelihood is {result['nll']:.3f}"
+        )
+    return ""
 
 
 def _describe_model(result: dict[str, Any]) -> list[str]:

@@ -63,7 +63,9 @@ class Score(NamedTuple):
 def describe_figures(figures: dict[str, float]) -> str:
     if "accuracy" in figures:
         return f"accuracy {figures['accuracy']:.2f}% ± {figures['ci95']:.2f}"
-    return f"mean squared error {figures['mse']:.4f} ± {figures['ci95']:.4f}"
+    mse, ci95 = figures["mse"], figures["ci95"]
+    style = ".2e" if 0 < abs(mse) < 1e-3 else ".4f"  # targets may come in any unit
+    return f"mean squared error {mse:{style}} ± {ci95:{style}}"
 
 
 def evaluate(
@@ -121,7 +123,7 @@ def evaluate(
 def _prepare(model: Method, tasks: Tasks | Episode, seed: int) -> None:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        model.prepare(tasks)
+        model._prepare_for(tasks)
 
 
 @torch.no_grad()

@@ -14,6 +14,8 @@ from fastvrf.data.classes import ClassTasks, RegressionTasks
 from fastvrf.data.episodes import Episode, Tasks, TaskShape, floats
 from fastvrf.errors import InputError
 
+SAMPLED_TASKS = 512  # whose targets stand for all, where tasks are drawn and not listed
+
 
 class DataSpec(NamedTuple):
     """What ``Method.build`` is told.
@@ -127,13 +129,18 @@ class Standardizer(nn.Module):
         self.target_std = nn.Buffer(torch.ones(data.outputs))
         self.fitted = nn.Buffer(torch.tensor(False))
 
-    def fit(self, tasks: RegressionTasks) -> None:
-        """Only once: the weights that are trained after it depend on the units."""
-        if self.fitted:
-            return
-        self.fitted.fill_(True)
-        _measure(tasks.targets, self.target_mean, self.target_std)
-        if self.input_mean.ndim:
+    @property
+    def changes_inputs(self) -> bool:
+        return bool(self.input_mean.any() or (self.input_std != 1).any())
+
+    def fit_targets(self, tasks: Tasks) -> None:
+        """Only once, like ``fit_inputs``: the weights that are trained next depend on the units."""
+        if not self.fitted:
+            self.fitted.fill_(True)
+            _measure(_targets_of(tasks), self.target_mean, self.target_std)
+
+    def fit_inputs(self, tasks: RegressionTasks) -> None:
+        if self.input_mean.ndim and not self.changes_inputs:
             inputs = floats(torch.cat(list(tasks.inputs.split(4096))))
             if inputs.is_floating_point():
                 _measure(inputs, self.input_mean, self.input_std)
@@ -153,6 +160,13 @@ class Standardizer(nn.Module):
 
     def restore(self, predictions: Tensor) -> Tensor:
         return predictions * self.target_std + self.target_mean
+
+
+def _targets_of(tasks: Tasks) -> Tensor:
+    if isinstance(tasks, RegressionTasks):
+        return tasks.targets
+    episode = tasks.sample(TaskShape(1, 1, 1), 0, range(SAMPLED_TASKS))
+    return torch.cat([episode.support_y, episode.query_y], 1).flatten(0, 1)
 
 
 def _measure(rows: Tensor, mean: Tensor, std: Tensor) -> None:

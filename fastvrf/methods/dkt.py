@@ -7,23 +7,29 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf.data.episodes import Episode, TaskShape
+from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import DataSpec
 from fastvrf.methods.method import BayesianMethod, Outcome, one_hot
 from fastvrf.methods.own_parts import name_of
 from fastvrf.nn.gp_head import GPHead
 from fastvrf.nn.learned_covariances import COMPONENTS, Choice, require_covariance
+from fastvrf.nn.task_scale import TaskScale, misfit
 
 CLASS_NOISE = 0.1  # the variance about the targets ±1
 CLASS_RATE = 0.1  # of the process's parameters, over the backbone's
 # Among more classes, targets ±1 vary so little beside the noise that the likeliest features are
 # of low rank. So training scales them to be as strong as at this way.
 PAPERS_WAY = 5
+FIRST_NOISE = 0.1  # in regression, as a share of the targets' variance
+VARIANCE_RATE = 10.0  # of the noise and output scales, which must keep up with the backbone's fit
+VARIANCES = ("head.raw_noise", "head.covariance.raw_scale", "head.covariance.raw_weights")
 
 
 class DKT(BayesianMethod):
     """An exact Gaussian process on a backbone's features, trained on its marginal likelihood.
 
     Classes are regression on targets ±1, one against the rest; the posterior means are the logits.
+    In regression the process works in units of the training targets' spread, so yours may be any.
 
     Args:
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
@@ -31,20 +37,31 @@ class DKT(BayesianMethod):
             ``"matern-0.5"``, ``"linear"``, ``"poly1"``, ``"poly2"``, ``"cossim"``, ``"bncossim"``
             and ``"spectral"``, or your own ``k(x, x2)``, which may be a module with parameters.
             By default ``"bncossim"`` for classes and ``"spectral"`` for regression.
+        adapt_variance: for regression, widen or narrow each task's variance by how well its
+            support fits. On by default; False gives the Gaussian process's own, as in the paper.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
     """
 
     _takes_turns = False
+    _adapt_variance: bool | None = None
 
     def __init__(
-        self, backbone: nn.Module, covariance: Choice | None = None, *, backend: str | None = None
+        self,
+        backbone: nn.Module,
+        covariance: Choice | None = None,
+        *,
+        adapt_variance: bool | None = None,
+        backend: str | None = None,
     ) -> None:
         super().__init__(backbone)
         if covariance is not None:
             require_covariance(covariance)
         self._choices = (covariance, backend)  # in a tuple, so that a module is not yet a child
+        self._adapt_variance = adapt_variance
 
     def build(self, data: DataSpec) -> None:
+        if self._adapt_variance and data.has_classes:
+            raise InputError(f"{named('adapt_variance')} is for regression; leave it out")
         chosen, backend = self._choices
         covariance = default_covariance(data.has_classes) if chosen is None else chosen
         self.width, self.has_classes = data.width, data.has_classes
@@ -52,6 +69,11 @@ class DKT(BayesianMethod):
         noise = CLASS_NOISE if data.has_classes else None
         self.head = GPHead(covariance, noise, backend, width=self.width)
         self.mean = None if data.has_classes else nn.Parameter(torch.zeros(()))
+        if not data.has_classes:
+            self._awaits_units = True
+            nn.init.constant_(self.head.raw_noise, math.log(math.expm1(FIRST_NOISE)))
+            if self._adapt_variance is not False:
+                self.task_scale = TaskScale()
         # For each pair of points: the reference builds the mixture's every factor.
         self.pair_floats = 3 * COMPONENTS * self.width if covariance == "spectral" else 4
 
@@ -66,11 +88,17 @@ class DKT(BayesianMethod):
             query_y = one_hot(query_y, support_y)
             strength = math.sqrt(support_y.shape[-1] / PAPERS_WAY)
         y, _ = self._centred(torch.cat([support_y, query_y], 1))
-        loss = (
-            -self.head.log_marginal(torch.cat([support, query], 1), strength * y).sum() / y.numel()
-        )
-        with torch.no_grad():
-            return Outcome(self.predict_embedded(support, support_y, query), {"marginal": loss})
+        evidence = self.head.log_marginal(torch.cat([support, query], 1), strength * y)
+        losses = {"marginal": -evidence.sum() / y.numel()}
+        if not (scale := self._task_scale()):
+            with torch.no_grad():
+                return Outcome(self.predict_embedded(support, support_y, query), losses)
+        with torch.no_grad():  # the queries' likelihood trains the scale alone
+            mean, variance = self._gaussian(support, support_y, query)
+            fit = self._misfit(support, support_y)
+        variance = variance * scale(fit, support_y)
+        losses["variance"] = ((query_y - mean).square() / variance + variance.log()).mean() / 2
+        return Outcome(mean, losses)
 
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
         y, mean = self._centred(support_y)
@@ -79,9 +107,10 @@ class DKT(BayesianMethod):
     def predict_embedded_variance(
         self, support: Tensor, support_y: Tensor, query: Tensor
     ) -> tuple[Tensor, Tensor]:
-        y, mean = self._centred(support_y)
-        fitted, latent = self.head(support, y, query, "diagonal")
-        return mean + fitted, (latent + self.head.noise_variance)[..., None].expand_as(fitted)
+        mean, variance = self._gaussian(support, support_y, query)
+        if scale := self._task_scale():
+            variance = variance * scale(self._misfit(support, support_y), support_y)
+        return mean, variance
 
     def sample(
         self,
@@ -103,8 +132,22 @@ class DKT(BayesianMethod):
         support, query = self._embed(support_x, support_y, query_x)
         units = self._standardizer()
         y, mean = self._centred(units.targets(support_y) if units else support_y)
-        draws = mean + self.head.sample(support, y, query, count, generator)
-        return units.restore(draws) if units else draws
+        draws = self.head.sample(support, y, query, count, generator)
+        if scale := self._task_scale():
+            fitted = self.head(support, y, query)[0]
+            draws = fitted + (draws - fitted) * scale(misfit(self.head, support, y), y).sqrt()
+        return units.restore(mean + draws) if units else mean + draws
+
+    def _gaussian(self, support: Tensor, support_y: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+        y, mean = self._centred(support_y)
+        fitted, latent = self.head(support, y, query, "diagonal")
+        return mean + fitted, (latent + self.head.noise_variance)[..., None].expand_as(fitted)
+
+    def _misfit(self, support: Tensor, support_y: Tensor) -> Tensor:
+        return misfit(self.head, support, self._centred(support_y)[0])
+
+    def _task_scale(self) -> TaskScale | None:
+        return getattr(self, "task_scale", None)
 
     def _centred(self, y: Tensor) -> tuple[Tensor, Tensor | float]:
         """The targets less their prior mean, and that mean. For classes it follows from the way."""
@@ -114,17 +157,30 @@ class DKT(BayesianMethod):
         return 2 * y - 1 - mean, mean
 
     def learning_rate_factor(self, parameter: str) -> float:
-        return CLASS_RATE if self.has_classes and parameter.startswith("head.") else 1.0
+        if self.has_classes:
+            return CLASS_RATE if parameter.startswith("head.") else 1.0
+        is_variance = parameter in VARIANCES or parameter.startswith("task_scale.")
+        return VARIANCE_RATE if is_variance and self._standardizer() else 1.0
 
     def floats_per_task(self, shape: TaskShape) -> int:
         support, points = shape.way * shape.shot, shape.way * (shape.shot + shape.queries)
         return points * (3 * self.width + shape.way + support * self.pair_floats)
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Weights that were trained without units or a task scale must go on without."""
+        super()._load_from_state_dict(state, prefix, *rest)
+        if f"{prefix}mean" in state:
+            self._awaits_units = False
+            for part in ("standardizer", "task_scale"):
+                if not any(name.startswith(f"{prefix}{part}.") for name in state):
+                    self._modules.pop(part, None)
+
     def _options(self) -> dict[str, Any] | None:
         if not hasattr(self, "_choices"):  # as release 0.1.0 pickled it
             return None
         covariance = self._choices[0] or default_covariance(self.has_classes)
-        return {"covariance": covariance if isinstance(covariance, str) else name_of(covariance)}
+        name = covariance if isinstance(covariance, str) else name_of(covariance)
+        return {"covariance": name, "adapt_variance": self._task_scale() is not None}
 
 
 def default_covariance(has_classes: bool) -> str:

@@ -10,13 +10,20 @@ from fastvrf.methods.data_spec import DataSpec
 from fastvrf.methods.method import Method, Outcome, prediction_loss
 from fastvrf.methods.spec import FeatureCount
 from fastvrf.nn import MetaVRFHead
+from fastvrf.nn.ridge_head import RIDGE_FLOOR
 
 FOR_CLASSES: dict[str, Any] = {
     **{"bases": "exact", "context": "none", "prior": "concat", "infer": True, "focus": False},
     **{"see_targets": False, "normalise": True, "resample": True, "kl_weight": 0.01},
-    "hadamard": False,
+    **{"hadamard": False, "spectra": 1},
 }
-FOR_REGRESSION = FOR_CLASSES | {"see_targets": True, "normalise": False, "kl_weight": 1e-4}
+FOR_REGRESSION = FOR_CLASSES | {
+    "see_targets": True,
+    "spectra": 5,
+    "normalise": False,
+    "kl_weight": 1e-4,
+}
+REGRESSION_FLOOR = 1e-6  # of the ridge: targets may be free of noise, as one-hot labels never are
 
 
 class MetaVRF(Method):
@@ -30,7 +37,7 @@ class MetaVRF(Method):
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
         **options: for the head that is built: ``bases`` (the number of random features, by default
             ``"exact"``), ``hadamard``, ``context``, ``prior``, ``infer``, ``focus``, ``normalize``,
-            ``resample`` and, for regression, ``see_targets``.
+            ``resample`` and, for regression, ``see_targets`` and ``spectra``.
 
     Example:
         >>> model = MetaVRF(torch.nn.Linear(3, 16), MetaVRFHead(16, logit_scale=None))
@@ -67,7 +74,8 @@ class MetaVRF(Method):
     def build(self, data: DataSpec) -> None:
         classes = data.has_classes
         defaults: dict[str, Any] = FOR_CLASSES if classes else FOR_REGRESSION
-        options = defaults | (self._head_options or {})
+        given = self._head_options or {}
+        options = defaults | ({} if given.get("infer", True) else {"spectra": 1}) | given
         self._head_options = dict(options)
         self.kl_weight, see_targets = options.pop("kl_weight"), options.pop("see_targets")
         if options["focus"] and not (classes and options["infer"]):
@@ -78,12 +86,15 @@ class MetaVRF(Method):
             raise InputError(
                 f"{named('see_targets')} is for regression; {named('focus')} uses the classes"
             )
+        if options["spectra"] != 1 and classes:
+            raise InputError(f"{named('spectra')} is for regression; leave it out")
         require_draws(options["bases"], hadamard=options["hadamard"])
         self.head = MetaVRFHead(
             data.width,
             layers=3 if classes else 2,  # Tables 9 and 8
             targets=data.outputs if see_targets else None,
             ridge=0.1 if classes else 0.01,
+            ridge_floor=RIDGE_FLOOR if classes else REGRESSION_FLOOR,
             logit_scale=10.0 if classes else None,
             backend=self._backend,
             **options,
@@ -105,7 +116,8 @@ class MetaVRF(Method):
     def floats_per_task(self, shape: TaskShape) -> int:
         support, queries = shape.way * shape.shot, shape.way * shape.queries
         width, bases = self.head.width, len(self.head.bias)  # the reference holds all features
-        return (support + queries) * (width + bases + support) + bases * width
+        each = (support + queries) * (width + bases + support) + bases * width
+        return self.head.spectra * each
 
     def _query_parts(self, shape: TaskShape) -> int:
         """The native back ends bound their own memory."""

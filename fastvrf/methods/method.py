@@ -60,6 +60,7 @@ class Method(nn.Module, ABC):
     _image_shape: tuple[int, ...] | None = None  # that it was trained on, where that is known
     _task_shape: TaskShape | None = None  # likewise
     _data: DataSpec | None = None
+    _awaits_units = False  # its first training tasks are to set the units of its targets
     _built = True  # as a model is that an earlier release pickled
 
     def __init__(self, backbone: nn.Module) -> None:
@@ -110,9 +111,11 @@ class Method(nn.Module, ABC):
     def prepare(self, tasks: Tasks | Episode) -> Self:
         """``build`` for data like these, as ``train`` and the first call do by themselves.
 
-        Call it before you give ``parameters()`` to an optimizer of your own.
+        Call it with the training tasks, before you give ``parameters()`` to your own optimizer.
         """
-        self._prepare(describe(self.backbone, tasks))
+        self._prepare_for(tasks)
+        if not isinstance(tasks, Episode):
+            self._meet_targets(tasks)
         return self
 
     def forward(self, episode: Episode) -> Outcome:
@@ -132,6 +135,10 @@ class Method(nn.Module, ABC):
         """Logits or real predictions, ``[T, m, C]``, for the first three fields of an Episode."""
         support, query = self._embed(support_x, support_y, query_x)
         return self._predict_embedded(support, support_y, query)
+
+    def _prepare_for(self, tasks: Tasks | Episode) -> None:
+        """It learns their shapes alone, so they may be held out."""
+        self._prepare(describe(self.backbone, tasks))
 
     def _prepare(self, data: DataSpec) -> None:
         name, task = type(self).__name__, ("regression", "classification")
@@ -156,6 +163,13 @@ class Method(nn.Module, ABC):
 
     def _meet_classes(self, count: int) -> None:
         """It is about to be trained on this many."""
+
+    def _meet_targets(self, tasks: Tasks) -> None:
+        """It is about to be trained on these."""
+        if self._awaits_units and not self._standardizer():
+            self._standardize()
+        if units := self._standardizer():
+            units.fit_targets(tasks)
 
     def _standardize(self) -> Standardizer:
         """From now on the hooks see standardized regression data, and callers their own units."""
@@ -231,7 +245,7 @@ class Method(nn.Module, ABC):
 
     def _build_late(self, episode: Episode) -> None:
         before = set(self.parameters())
-        self.prepare(episode)
+        self._prepare_for(episode)
         if self.training and episode.query_y is not None and set(self.parameters()) - before:
             warnings.warn(
                 f"{type(self).__name__} has only now made some of its parameters, which an "

@@ -36,7 +36,8 @@ METHODS: dict[str, type[Method]] = {
     "baseline++": BaselinePlusPlus,
 }
 NAMES = {kind: name for name, kind in METHODS.items()} | {FineTunedNetwork: "feature-transfer"}
-OPTIONS = (*FOR_CLASSES, "covariance", "inner_steps", "inner_rate")  # that only some methods read
+# Those that only some methods read.
+OPTIONS = (*FOR_CLASSES, "covariance", "adapt_variance", "inner_steps", "inner_rate")
 
 
 def method_class(name: str) -> type[Method]:

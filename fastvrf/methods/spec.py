@@ -31,6 +31,7 @@ class ModelSpec:
     infer: bool = option("MetaVRF", "Infer the bases; otherwise they are fixed.", True)
     focus: bool = option("MetaVRF", "Draw the bases towards the class means' span.", False)
     see_targets: bool = option("MetaVRF", "Regression: infer from targets; learn a mean.", False)
+    spectra: int = option("MetaVRF", "Regression: bandwidths to weigh by their likelihood.", 1)
     normalise: bool = option("MetaVRF", "Scale features to unit length.")
     resample: bool = option("MetaVRF", "Take new draws at every step.")
     kl_weight: float = option("MetaVRF", "The weight of the ELBO's KL term.")
@@ -39,6 +40,9 @@ class ModelSpec:
         "Other methods",
         "DKT's kernel function, or module:Name; by default bncossim or spectral.",
         None,
+    )
+    adapt_variance: bool = option(
+        "Other methods", "DKT's regression: scale each task's variance by its fit.", False
     )
     inner_steps: int = option("Other methods", "Steps of adaptation to a task.", 5)
     inner_rate: float = option("Other methods", "The size of those steps.", 0.01)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf.nn.arguments import log_of_positive
-from fastvrf.nn.halves import narrowed
+from fastvrf.nn.halves import narrowed, widened
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.ops.rff.ridge import rff_krr
 
@@ -18,12 +18,16 @@ class RidgeRegression(nn.Module):
 
     log_ridge: Tensor  # of the part above the floor
     log_scale: Tensor | None
+    ridge_floor = RIDGE_FLOOR  # also of a pickle or a state_dict that names none
 
-    def __init__(self, ridge: float, learn_ridge: bool, logit_scale: float | None) -> None:
+    def __init__(
+        self, ridge: float, learn_ridge: bool, logit_scale: float | None, floor: float = RIDGE_FLOOR
+    ) -> None:
         super().__init__()
-        if not RIDGE_FLOOR < ridge < torch.inf:
-            raise ValueError(f"ridge is {ridge!r}; it must be finite and above {RIDGE_FLOOR}")
-        log_ridge = torch.tensor(ridge - RIDGE_FLOOR).log()
+        log_of_positive("ridge_floor", floor)
+        if not floor < ridge < torch.inf:
+            raise ValueError(f"ridge is {ridge!r}; it must be finite and above {floor}")
+        self.ridge_floor, log_ridge = floor, torch.tensor(ridge - floor).log()
         self.log_ridge = nn.Parameter(log_ridge) if learn_ridge else nn.Buffer(log_ridge)
         self.register_parameter("log_scale", None)
         if logit_scale is not None:
@@ -31,15 +35,27 @@ class RidgeRegression(nn.Module):
 
     @property
     def ridge(self) -> Tensor:
-        return RIDGE_FLOOR + self.log_ridge.exp()
+        return self.ridge_floor + self.log_ridge.exp()
 
     def _solving(self) -> dict[str, Any]:
+        jitter = self.ridge_floor if self.ridge_floor < RIDGE_FLOOR else 0.0
         # A training step never waits for the device: there, a failed task shows as a NaN loss.
-        return {"ridge": self.ridge, "check": not self.training}
+        return {"ridge": self.ridge, "jitter": jitter, "check": not self.training}
 
     def _scaled(self, fitted: Tensor) -> Tensor:
         scaled = fitted if self.log_scale is None else self.log_scale.exp() * fitted
         return narrowed(scaled, self.log_ridge)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *rest)
+        if self.ridge_floor != RIDGE_FLOOR:
+            like = widened(self.log_ridge.detach())
+            destination[f"{prefix}_ridge_floor"] = torch.full_like(like, self.ridge_floor)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if f"{prefix}log_ridge" in state:
+            self.ridge_floor = float(state.pop(f"{prefix}_ridge_floor", RIDGE_FLOOR))
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 class RidgeHead(RidgeRegression):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from fastvrf.data.io.files import read_tensors, write_tensors
 from fastvrf.errors import InputError, named
@@ -51,10 +51,6 @@ class Checkpoint(NamedTuple):
         }
         step = self.step._replace(moments=moments)
         return self._replace(weights=rename(self.weights), best=rename(self.best), step=step)
-
-    def fits(self, model: nn.Module) -> bool:
-        shapes = {name: weight.shape for name, weight in model.state_dict().items()}
-        return shapes == {name: weight.shape for name, weight in self.weights.items()}
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

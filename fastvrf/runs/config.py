@@ -78,7 +78,7 @@ class Config(ModelSpec):
             raise InputError(f"give either {named('steps')} or {named('minutes')}, not both")
         require_counts(way=self.way, shot=self.shot, queries=self.queries, tasks=self.tasks)
         require_counts(steps=self.steps, inner_steps=self.inner_steps, image_size=self.image_size)
-        require_counts(latent=self.latent, outputs=self.outputs)
+        require_counts(latent=self.latent, outputs=self.outputs, spectra=self.spectra)
         if self.columns is not None:
             Columns(**self.columns).check()
         require_bases(self.bases)

@@ -22,7 +22,7 @@ from fastvrf.runs.config import Config
 from fastvrf.runs.metrics import METRICS
 from fastvrf.runs.pretrained import assemble
 
-FORMAT = 3
+FORMAT = 4
 RECORD, WEIGHTS, CHECKPOINT = "run.json", "weights.safetensors", "checkpoint.safetensors"
 
 

@@ -116,9 +116,9 @@ def train(
         data = describe(model.backbone, tasks)
         model._prepare(data)
         if validation is not None:
-            model.prepare(validation)  # which refuses tasks of the other kind
+            model._prepare_for(validation)  # which refuses tasks of the other kind
         config, facts = _config(model, data, tasks, preset, given)
-        _warn_of(tasks, config, given)
+        _warn_of(model, tasks, config, given)
         if folder := None if out is None else Path(out):
             config = replace(config, digests=_digests(model, tasks, validation))
         stored = stored_config(folder) if folder and not overwrite and resume is not False else None
@@ -180,7 +180,7 @@ def _config(
     facts |= {"backbone": name_of(type(model.backbone)), "skip": False, "latent": None}
     drops = [part.p for part in model.modules() if isinstance(part, nn.Dropout | nn.Dropout2d)]
     facts |= {"dropout": float(max(drops, default=0)), "feature_shape": list(data.feature_shape)}
-    if model._standardizer():
+    if (units := model._standardizer()) and units.changes_inputs:
         facts["standardize"] = True
     require_heeded(kind, given)
     config = within(recipe_for(origin, kind, preset, facts | given), tasks, given)
@@ -196,7 +196,7 @@ def _our_backbone(model: Method, config: Config) -> str | None:
     """Its name, if the config alone would then make this model again."""
     ours = type(model) in NAMES and isinstance(model.backbone, Backbone)
     for name in BACKBONES if ours and model._options() is not None else ():
-        spec = replace(config, backbone=name, standardize=bool(model._standardizer()))
+        spec = replace(config, backbone=name)
         try:
             with torch.device("meta"):  # where its size costs nothing
                 if repr(build_model(spec).backbone) == repr(model.backbone):
@@ -237,10 +237,11 @@ def _require_same(stored: Config, config: Config, folder: Path, insisted: bool) 
             warnings.warn(problem, stacklevel=3)
 
 
-def _warn_of(tasks: Tasks, config: Config, given: dict[str, Any]) -> None:
+def _warn_of(model: Method, tasks: Tasks, config: Config, given: dict[str, Any]) -> None:
     if config.dataset and (split := getattr(tasks, "split", "train")) != "train":
         warnings.warn(f"training on the {split} split spoils its scores", stacklevel=3)
-    if isinstance(tasks, RegressionTasks) and not config.standardize and "standardize" not in given:
+    has_units = config.standardize or model._awaits_units or model._standardizer()
+    if isinstance(tasks, RegressionTasks) and not has_units and "standardize" not in given:
         size = float(tasks.targets.square().mean().sqrt())
         if not 0.05 < size < 20:
             message = f"the targets are of size {size:.2g}, and the methods suit those near 1"

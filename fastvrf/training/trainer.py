@@ -57,10 +57,11 @@ class Trainer:
         self.validation = None
         if held_out is not None and config.validations:
             self.validation = Validation.plan(model, held_out, config)
-        if standardizer := model._standardizer():
+        if config.standardize and (units := model._standardizer()):
             if not isinstance(tasks, RegressionTasks):
                 raise InputError(f"{named('standardize')} is for regression tasks of your own")
-            standardizer.fit(tasks)
+            units.fit_inputs(tasks)
+        model._meet_targets(tasks)
         self.start: Checkpoint | None = None
         self.writer: RunWriter | None = None
         self.stopped_by_callback = False
@@ -116,10 +117,12 @@ class Trainer:
                 raise InputError(f"another fastvrf train has just changed {folder}")
             start = starting_point(folder) if stored else None
             self.start = start.renamed(partial(with_installed_names, self.model)) if start else None
-            if self.start and not self.start.fits(self.model):
-                raise InputError(f"{folder / CHECKPOINT} is not of the model of its {RECORD}")
-            if self.start:  # before `embed_once`, which needs the backbone
-                self.model.load_state_dict(self.start.weights)
+            try:
+                if self.start:  # before `embed_once`, which needs the backbone
+                    self.model.load_state_dict(self.start.weights)
+            except RuntimeError as error:
+                problem = f"{folder / CHECKPOINT} is not of the model of its {RECORD}"
+                raise InputError(problem) from error
             self.writer = RunWriter(folder, self.config, resumes=stored is not None)
             yield
 

@@ -23,6 +23,7 @@ def test_periodic_functions_get_an_honest_band(fastvrf):
     result = fastvrf("eval run --episodes 50 --json").json()
     assert result["mse"] < 0.5
     assert 88 < result["coverage"] < 100
+    assert -0.9 < result["nll"] < 0.3  # the noise alone gives -0.88, and a constant 2.1
     assert (
         "the 95% band holds" in fastvrf("eval run --dataset periodic-out-of-range --episodes 2").out
     )
@@ -107,6 +108,8 @@ def test_head_pose_runs_end_to_end(fastvrf, options):
     [
         ("--method dkt --covariance gauss", "it must be one of bncossim"),
         ("--covariance rbf", "--covariance is for --method dkt, not metavrf"),
+        ("--adapt-variance", "--adapt-variance is for --method dkt, not metavrf"),
+        ("--method dkt --spectra 3", "--spectra is for --method metavrf, not dkt"),
         ("--method dkt --latent 0", "--latent is 0"),
     ],
 )

@@ -245,6 +245,14 @@ def test_a_stored_unfinished_run_resumes(fastvrf, fixture):
     assert losses[-1] < losses[1] / 2
 
 
+def test_a_stored_dkt_resumes_as_the_model_that_it_began_as(fastvrf):
+    shutil.copytree(FORMAT_3 / "dkt", "run")
+    before = load_run(Path("run")).model.state_dict()
+    assert "Resuming from step" in fastvrf("train periodic --out run --resume").err
+    _, model, progress = load_run(Path("run"))
+    assert (model.state_dict().keys(), progress.status) == (before.keys(), "finished")
+
+
 def edit_record(**changes):
     record = json.loads(Path("run/run.json").read_text())
     Path("run/run.json").write_text(json.dumps(record | {"config": record["config"] | changes}))

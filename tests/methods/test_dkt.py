@@ -6,12 +6,14 @@ import torch
 from torch.distributions import MultivariateNormal
 from torch.nn import functional as F
 
-from fastvrf.data import Episode, RegressionTasks
+from fastvrf.data import Episode, RegressionTasks, load_dataset
+from fastvrf.data.episodes import TaskShape
 from fastvrf.methods import DKT
 from fastvrf.methods.registry import build_model
-from fastvrf.training import train
+from fastvrf.training import evaluate, train
 from fastvrf.training.recipes import recipe
 from fastvrf.training.step import Step
+from tests.training.toys import blobs, lines, network
 
 
 def on_vectors(dataset, width, **options):
@@ -35,14 +37,68 @@ def test_classes_are_one_process_for_each_on_targets_of_plus_and_minus_one(way):
     torch.testing.assert_close(logits[0], expected)
 
 
-def test_the_variance_is_the_posteriors_plus_the_noise():
-    model, _ = on_vectors("periodic", 1, covariance="rbf")
+@pytest.mark.parametrize("adapts", [False, True])
+def test_the_variance_is_the_posteriors_plus_the_noise(adapts):
+    model, _ = on_vectors("periodic", 1, covariance="rbf", adapt_variance=adapts)
     x, y, start = torch.randn(9, 1), torch.randn(4, 1), math.log(2)
-    gram = start * (-((x - x.T) ** 2) / (2 * start**2)).exp() + (start + 1e-4) * torch.eye(9)
+    gram = start * (-((x - x.T) ** 2) / (2 * start**2)).exp() + (0.1 + 1e-4) * torch.eye(9)
     weights = gram[4:, :4] @ gram[:4, :4].inverse()
     mean, variance = model.eval().predict_with_variance(x[None, :4], y[None], x[None, 4:])
     torch.testing.assert_close(mean[0], weights @ y)
-    torch.testing.assert_close(variance[0, :, 0], (gram[4:, 4:] - weights @ gram[:4, 4:]).diag())
+    expected = (gram[4:, 4:] - weights @ gram[:4, 4:]).diag()
+    if adapts:
+        expected *= (math.e**2 + (y.T @ gram[:4, :4].inverse() @ y).item()) / (math.e**2 + 4)
+    torch.testing.assert_close(variance[0, :, 0], expected)
+
+
+def test_adapting_the_variance_leaves_the_mean_and_suits_tasks_of_unequal_noise():
+    torch.manual_seed(0)
+    x, groups = torch.randn(4000, 8), torch.arange(4000) % 200
+    y = x[:, 0] + torch.randn(4000) * torch.where(groups % 2 == 0, 0.05, 1.0)
+    tasks = RegressionTasks(x, y, groups)
+    *task, targets = tasks.sample(TaskShape(1, 10, 10), 1, range(300))
+    beliefs = []
+    for adapts in (False, True):
+        model = DKT(torch.nn.Identity(), "linear", adapt_variance=adapts)
+        train(model, tasks, steps=60, shot=10, learning_rate=0.02, clip=0)
+        mean, variance = model.predict_with_variance(*task)
+        beliefs.append(torch.distributions.Normal(mean, variance.sqrt()))
+    plain, adapted = beliefs
+    assert torch.equal(plain.mean, adapted.mean)
+    assert adapted.log_prob(targets).mean() > plain.log_prob(targets).mean() + 0.05
+
+
+@pytest.mark.parametrize("unit", [0.01, 100])
+def test_the_targets_may_come_in_any_unit(unit, recwarn):
+    usual = lines()
+    other = RegressionTasks(usual.inputs, unit * usual.targets, torch.arange(600) % 20)
+    beliefs = []
+    for tasks in (usual, other):
+        model = train(DKT(network(), "rbf"), tasks, steps=20)
+        beliefs.append(
+            model.predict_with_variance(*tasks.sample(TaskShape(1, 5, 3), 0, range(2))[:3])
+        )
+    (mean, variance), (other_mean, other_variance) = beliefs
+    torch.testing.assert_close(
+        (other_mean / unit, other_variance / unit**2), (mean, variance), atol=1e-3, rtol=1e-3
+    )
+    assert not model.standardizer.changes_inputs
+    assert not recwarn
+
+
+def test_only_the_first_training_tasks_set_the_units():
+    model, spread = DKT(network(), "rbf"), lines().targets.std(0, correction=0)
+    evaluate(model, lines(unit=7), episodes=2)
+    train(model, lines(), validation=lines(unit=9), steps=1, validations=1)
+    train(model, lines(unit=11), steps=1)
+    torch.testing.assert_close(model.standardizer.target_std, spread)
+    drawn = DKT(torch.nn.Linear(1, 2)).prepare(load_dataset("sine"))
+    assert drawn.standardizer.target_std.item() == pytest.approx(2.06, abs=0.15)  # √(E A² / 2)
+
+
+def test_classes_have_no_variance_to_adapt():
+    with pytest.raises(ValueError, match="adapt_variance is for regression"):
+        DKT(network(), adapt_variance=True).prepare(blobs())
 
 
 @pytest.mark.parametrize("width", [40, 2916])
@@ -58,11 +114,14 @@ def test_the_spectral_mixture_learns_at_any_width(width):
     assert model.head.covariance.raw_means.grad.abs().sum() > 1e-4
 
 
-def test_only_the_process_for_classes_learns_more_slowly():
-    classes, real = on_vectors("omniglot", 3)[0], on_vectors("periodic", 3)[0]
+def test_the_process_learns_more_slowly_for_classes_and_its_variances_faster_in_regression():
+    classes, real = on_vectors("omniglot", 3)[0], on_vectors("periodic", 1)[0]
     factors = {name: classes.learning_rate_factor(name) for name, _ in classes.named_parameters()}
     assert factors == {"norm.weight": 1, "norm.bias": 1, "head.covariance.raw_scale": 0.1}
-    assert {real.learning_rate_factor(name) for name, _ in real.named_parameters()} == {1}
+    names = dict(real.prepare(load_dataset("periodic")).named_parameters())
+    slow = {name for name in names if real.learning_rate_factor(name) == 1}
+    assert slow == {"mean", "head.covariance.raw_means", "head.covariance.raw_deviations"}
+    assert {real.learning_rate_factor(name) for name in names.keys() - slow} == {10}
 
 
 def test_samples_have_the_moments_of_predictions_in_the_callers_units():
@@ -80,6 +139,8 @@ def test_samples_have_the_moments_of_predictions_in_the_callers_units():
     task = x[None, :3], 100 + 20 * x[None, :3, :1], x[None, 3:7]
     mean, variance = model.predict_with_variance(*task)
     draws = model.sample(*task, 10_000, torch.Generator().manual_seed(0))
-    noise = model.head.noise_variance * model.standardizer.target_std.square()
+    y = model.standardizer.targets(task[1])
+    scale = model.task_scale(model._misfit(model._encode(x[:3])[None], y), y)
+    noise = scale * model.head.noise_variance * model.standardizer.target_std.square()
     torch.testing.assert_close(draws.mean(0), mean, atol=0.5, rtol=0)
     torch.testing.assert_close(draws.var(0), variance - noise, atol=0, rtol=0.05)

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.distributions import MultivariateNormal
 from torch.nn import functional as F
 
 from fastvrf import HadamardDraws
@@ -24,6 +25,8 @@ VARIANTS = {
     "fixed": {"infer": False},
     "focus": {"focus": True},
     "targets": {"targets": 3, **REGRESSION},
+    "spectra": {"spectra": 4, "targets": 3, **REGRESSION},
+    "spectra-fixed": {"spectra": 2, "bases": "exact", "infer": False, **REGRESSION},
 }
 
 
@@ -56,7 +59,7 @@ def test_tasks_may_have_any_shape(variant, tasks, training):
     assert (predictions.shape, kl.shape) == ((*tasks, 4, 3), (*tasks, 4))
 
 
-@pytest.mark.parametrize("variant", ["no-lstm", "fixed", "focus", "targets"])
+@pytest.mark.parametrize("variant", ["no-lstm", "fixed", "focus", "targets", "spectra"])
 def test_many_bases_tend_to_the_exact_limit(variant):
     head, inputs = make(ridge=1.0, **VARIANTS[variant] | {"bases": "exact"}), task()
     exact, errors = head(*inputs), []
@@ -131,6 +134,38 @@ def test_fixed_features_tend_to_the_rbf_covariance_and_have_no_kl():
     )
 
 
+def test_spectra_are_weighed_by_their_marginal_likelihoods():
+    head, (x, y, query) = make(**VARIANTS["spectra-fixed"], normalize=False), task()
+    x, query, fits, evidence = x / 3, query / 3, [], []
+    nn.init.constant_(head.log_amplitude, 0.5)
+    for stretch in head.log_stretches.exp():
+        gram = (-(stretch * torch.cdist(torch.cat([x, query]), x)).square() / 2).exp()
+        system = gram[:7] + head.ridge * torch.eye(7)
+        fits.append(gram[7:] @ torch.linalg.solve(system, y))
+        prior = MultivariateNormal(torch.zeros(7).double(), torch.e * system)
+        evidence.append(prior.log_prob(y.T).sum())
+    first, second = torch.stack(evidence).softmax(0)
+    torch.testing.assert_close(head(x, y, query), first * fits[0] + second * fits[1])
+
+
+def test_among_spectra_a_weight_of_two_is_a_repeated_point():
+    head, (x, y, query), twice = make(**VARIANTS["spectra"]), task(), [*range(7), 0]
+    weights = torch.tensor([2.0, 1, 1, 1, 1, 1, 1]).double()
+    torch.testing.assert_close(head(x, y, query, None, weights), head(x[twice], y[twice], query))
+
+
+def test_a_low_ridge_floor_solves_crowded_supports_and_travels_with_the_weights():
+    options = {"infer": False, "normalize": False, **REGRESSION}
+    low = MetaVRFHead(1, "exact", ridge=1.01e-7, ridge_floor=1e-7, **options).eval()
+    usual, x = MetaVRFHead(1, "exact", **options).eval(), torch.linspace(-2, 2, 300)[:, None]
+    torch.testing.assert_close(low(x, x.sin(), x), x.sin(), atol=0.02, rtol=0)
+    weights = copy.deepcopy([head.state_dict() for head in (low, usual)])
+    usual.load_state_dict(weights[0])
+    low.load_state_dict(weights[1])
+    assert [usual.ridge.item(), low.ridge.item()] == pytest.approx([1.01e-7, 0.1], rel=1e-5)
+    assert low.ridge_floor == 1e-4
+
+
 def test_the_attention_prior_weighs_class_means_by_their_l1_distance():
     x, y, query = task()
     means = torch.stack([x[[0, 2]].mean(0), x[[1, 3]].mean(0), x[4:].mean(0)])
@@ -183,6 +218,9 @@ def test_the_bidirectional_lstm_sees_later_tasks_in_training_alone():
         ({"bases": "all"}, "bases is 'all'"),
         ({"focus": True, "infer": False}, "focus .* needs infer"),
         ({"focus": True, **REGRESSION}, "focus .* a logit_scale"),
+        ({"spectra": 2}, "spectra is for regression"),
+        ({"spectra": 0, **REGRESSION}, "spectra is 0"),
+        ({"ridge_floor": 0}, "ridge_floor is 0"),
         ({"targets": 1}, "targets is for regression"),
         ({"targets": 2, **REGRESSION}, "y has width 3 but targets is 2"),
     ],

@@ -8,6 +8,10 @@ import torch
 
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cpu import CpuBackend
+from fastvrf.data import load_dataset
+from fastvrf.methods.registry import build_model
+from fastvrf.training import train
+from fastvrf.training.recipes import recipe
 from tests.releases import models
 from tests.releases.objects import MODULES, answer
 
@@ -40,6 +44,20 @@ def test_what_was_saved_whole(name):
 def test_a_model_that_was_saved_whole(name):
     model, expected = torch.load(FOLDER / "models.pt", weights_only=False)[name]
     torch.testing.assert_close(models.answer(name, model), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["metavrf", "dkt"])
+def test_weights_for_regression_keep_their_ridge_floor_units_and_variance(method):
+    name = f"sine {method} --backbone linear --skip --latent 3"
+    stored, expected = torch.load(FOLDER / "models.pt", weights_only=False)[name]
+    shape = {"backbone": "linear", "skip": True, "latent": 3, "bases": 8, "spectra": 1}
+    model = build_model(recipe("sine", method=method, **shape)).prepare(load_dataset("sine"))
+    model.load_state_dict(stored.state_dict())
+    torch.testing.assert_close(models.answer(name, model.eval()), expected, rtol=1e-4, atol=1e-4)
+    for each in (model, stored):
+        train(each, load_dataset("sine"), steps=1)
+    assert model.state_dict().keys() == stored.state_dict().keys()
+    assert not [key for key in model.state_dict() if "floor" in key or "standardizer" in key]
 
 
 @pytest.mark.parametrize(

@@ -20,19 +20,27 @@ from fastvrf.training import load_model
 from fastvrf.training.recipes import recipe
 
 # Never regenerate these: released runs look like them.
-FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format-{number}" for number in (1, 2, 3))
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = (
+    Path(__file__).parent / f"format-{number}" for number in (1, 2, 3, 4)
+)
 
 
 @pytest.mark.parametrize(
     "run",
-    [FORMAT_1 / "sine", FORMAT_2 / "sine", FORMAT_3 / "sine", FORMAT_3 / "hadamard"],
+    [
+        *(folder / "sine" for folder in (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4)),
+        *(FORMAT_3 / "hadamard", FORMAT_3 / "dkt", FORMAT_4 / "dkt"),
+    ],
     ids=lambda path: f"{path.parent.name}/{path.name}",
 )
 def test_a_stored_run_predicts_as_it_did(run):
     expected = json.loads(run.with_suffix(".json").read_text())
-    x, y, query, predictions = (torch.tensor(values)[None, :, None] for values in expected.values())
-    ours = load_model(run).predict(x, y, query)
-    torch.testing.assert_close(ours, predictions, atol=2e-3, rtol=0)
+    x, y, query, *answers = (torch.tensor(values)[None, :, None] for values in expected.values())
+    model = load_model(run)
+    ours = [model.predict(x, y, query)]
+    if "variances" in expected:
+        ours.append(model.predict_with_variance(x, y, query)[1])
+    torch.testing.assert_close(ours, answers, atol=2e-3, rtol=0)
 
 
 def noise(shape, stream):
@@ -110,7 +118,7 @@ def test_a_write_that_fails_leaves_the_last_checkpoint(run, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 4', "has format 4, .* upgrade fastvrf"),
+        ('"format": 1', '"format": 5', "has format 5, .* upgrade fastvrf"),
         ('"shot": 5', '"shot": true', "shot is True; it must be of type int"),
         ('"format"', '"version"', "it lacks 'format'"),
         ('"config": {', '"config": [', "is not a run's record"),

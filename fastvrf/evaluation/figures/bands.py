@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from fastvrf.data.datasets.periodic import PeriodicTasks
 from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError
-from fastvrf.evaluation.coverage import BAND
 from fastvrf.evaluation.figures.canvas import panels, plain
 from fastvrf.evaluation.figures.sweeps import Labelled
 from fastvrf.evaluation.stored_run import Trial
+from fastvrf.evaluation.uncertainty import BAND
 from fastvrf.methods.method import BayesianMethod
 
 POINTS = 600

@@ -18,6 +18,7 @@ from fastvrf.nn.metavrf.posterior import (
     kl_divergence,
 )
 from fastvrf.nn.metavrf.spectral_ridge import SpectralRidge
+from fastvrf.nn.ridge_head import RIDGE_FLOOR
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.reference import _real_rows
@@ -52,6 +53,8 @@ class MetaVRFHead(SpectralRidge):
         focus: for classes, draw the bases towards the subspace that the class means span.
         targets: for regression, C. The posterior then sees the support's targets, its mean may pass
             the bounds of tanh, and the regression is about a learned mean function.
+        spectra: for regression, try the spectrum at this many learned bandwidths, and weigh their
+            predictions by the support's marginal likelihood.
         normalize: scale each feature vector to unit length; on by default. Without it, features
             must lie within a distance of about 1 of each other: much further apart, the gram is the
             identity and nothing is learned.
@@ -59,7 +62,9 @@ class MetaVRFHead(SpectralRidge):
         resample: in training, take new draws and biases at every call. Evaluation always uses the
             saved ones.
         hadamard: use ``HadamardDraws``, which are faster and far smaller at large d and D.
-        ridge: the first value of the learned ridge, which stays above 1e-4.
+        ridge: the first value of the learned ridge.
+        ridge_floor: what the ridge stays above. Under 1e-4, a task that fails is solved again with
+            jitter. A ``state_dict`` brings its own.
         logit_scale: the first value of a learned factor on the predictions. None for regression.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
         precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
@@ -83,25 +88,29 @@ class MetaVRFHead(SpectralRidge):
         infer: bool = True,
         focus: bool = False,
         targets: int | None = None,
+        spectra: int = 1,
         normalize: bool | None = None,
         normalise: bool | None = None,
         resample: bool = True,
         hadamard: bool = False,
         ridge: float = 0.1,
+        ridge_floor: float = RIDGE_FLOOR,
         logit_scale: float | None = 10.0,
         backend: str | None = None,
         precision: str = "full",
     ) -> None:
-        super().__init__(ridge, True, logit_scale)
+        super().__init__(ridge, True, logit_scale, ridge_floor)
         require_counts(width=width, layers=layers, targets=1 if targets is None else targets)
+        require_counts(spectra=spectra)
         require_one_of("context", context, CONTEXTS)
         require_one_of("prior", prior, PRIORS)
         if focus and (logit_scale is None or not infer):
             raise ValueError(
                 "focus infers the bases from classes; it needs infer and a logit_scale"
             )
-        if targets and logit_scale is not None:
-            raise ValueError("targets is for regression; it needs logit_scale=None")
+        if (targets or spectra > 1) and logit_scale is not None:
+            name = "targets" if targets else "spectra"
+            raise ValueError(f"{name} is for regression; it needs logit_scale=None")
         if normalize is None:
             normalize = True if normalise is None else normalise
         elif normalise is not None and normalise != normalize:
@@ -118,6 +127,7 @@ class MetaVRFHead(SpectralRidge):
         self.mean = nn.Linear(width, targets) if targets else None
         self.log_bandwidth = nn.Parameter(torch.zeros(()))
         self.log_off_span = nn.Parameter(torch.tensor(-2.0)) if focus else None
+        self._make_spectra(spectra)
         self.redraw(bases, hadamard=hadamard)
 
     @property
@@ -183,10 +193,11 @@ class MetaVRFHead(SpectralRidge):
             return predictions, kl_divergence(for_each_query, prior)
 
     def extra_repr(self) -> str:
-        hadamard = ", hadamard=True" if self.hadamard else ""
+        rare = ", hadamard=True" if self.hadamard else ""
+        rare += f", spectra={self.spectra}" if self.spectra > 1 else ""
         return (
             f"width={self.width}, bases={self.bases}, normalize={self.normalize}, "
-            f"resample={self.resample}, logits={self.log_scale is not None}{hadamard}"
+            f"resample={self.resample}, logits={self.log_scale is not None}{rare}"
         )
 
     def _prepare(
@@ -236,9 +247,10 @@ class MetaVRFHead(SpectralRidge):
         if self.log_off_span is not None:  # mapping the points spares building each task's bases
             onto, back = span_factors(x, y, weights, self.backend)
             x, query = (torch.lerp(p @ onto @ back, p, self.log_off_span.exp()) for p in (x, query))
+        regress = self._regress if self.spectra == 1 else self._weigh_spectra
         if self.mean is None:
-            return self._scaled(self._regress(x, y, query, mask, weights, mean, std))
-        fitted = self._regress(x, y - self.mean(x), query, mask, weights, mean, std)
+            return self._scaled(regress(x, y, query, mask, weights, mean, std))
+        fitted = regress(x, y - self.mean(x), query, mask, weights, mean, std)
         return self._scaled(self.mean(query) + fitted)
 
 

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf.covariances import GaussianSpectrum
 from fastvrf.nn.arguments import require_counts
 from fastvrf.nn.random_features import orthogonal_draws, uniform_biases
 from fastvrf.nn.ridge_head import RidgeRegression
+from fastvrf.ops.exact.gp import gp_log_marginal
 from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.rff.ridge import rff_krr
 from fastvrf.ops.solve import krr_solve
 
 CPU_GRAM_FLOATS, GPU_GRAM_FLOATS = 2**22, 2**26  # of an exact gram between queries and support
+FIRST_STRETCH = 0.2  # several spectra start with log-bandwidths this far to either side
 
 
 class SpectralRidge(RidgeRegression):
@@ -29,6 +31,7 @@ class SpectralRidge(RidgeRegression):
     bias: Tensor  # [samples · D]
     width: int
     hadamard: bool = False
+    spectra: int = 1
     resample: bool
     backend: str | None
     precision: str
@@ -60,6 +63,12 @@ class SpectralRidge(RidgeRegression):
         self.samples, self.hadamard = samples, hadamard
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor.to(self.log_ridge))
+
+    def _make_spectra(self, count: int) -> None:
+        self.spectra = count
+        if count > 1:
+            self.log_stretches = nn.Parameter(torch.linspace(-FIRST_STRETCH, FIRST_STRETCH, count))
+            self.log_amplitude = nn.Parameter(torch.zeros(()))
 
     def _new_buffers(self, bases: int, samples: int, hadamard: bool) -> dict[str, Tensor]:
         buffers = {"draws": torch.empty(0, self.width)}
@@ -119,6 +128,33 @@ class SpectralRidge(RidgeRegression):
             for some, their_bias in zip(draws, bias.chunk(self.samples), strict=True)
         )
         return sum(others, first) / self.samples if others else first
+
+    def _weigh_spectra(
+        self,
+        x: Tensor,
+        y: Tensor,
+        query: Tensor,
+        mask: Tensor | None,
+        weights: Tensor | None,
+        mean: Tensor,
+        std: Tensor,
+    ) -> Tensor:
+        """Each stretched spectrum's fit, weighted by the marginal likelihood of its exact limit."""
+        x, y, query = (points[..., None, :, :] for points in (x, y, query))  # [..., spectra, ·, ·]
+        mask, weights = (None if rows is None else rows[..., None, :] for rows in (mask, weights))
+        mean, std = (part[..., None, :] * self.log_stretches.exp()[:, None] for part in (mean, std))
+        solving = self._solving() | {"backend": self.backend, "precision": self.precision}
+        evidence = gp_log_marginal(
+            GaussianSpectrum(mean, std),
+            x,
+            y / self.log_amplitude.exp(),
+            solving.pop("ridge"),
+            mask=mask,
+            sample_weight=weights,
+            **solving,
+        )
+        fitted = self._regress(x, y, query, mask, weights, mean, std)
+        return (evidence.softmax(-1)[..., None, None] * fitted).sum(-3)
 
     def _sets(self, fresh: bool) -> Sequence[Tensor | HadamardDraws]:
         """The draws of each sample: the saved ones, or new ones like them."""

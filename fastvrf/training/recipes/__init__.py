@@ -104,7 +104,7 @@ def _implied(chosen: Options, given: Options) -> Options:
     if "minutes" in given:
         implied["steps"] = None
     if given.get("infer") is False:
-        implied["focus"] = False
+        implied |= {"focus": False, "spectra": 1}
     return implied
 
 

@@ -1,6 +1,7 @@
-"""How often a regression's 95% band holds the target."""
+"""How honest a regression's variance is."""
 
 import torch
+from torch.distributions import Normal
 
 from fastvrf.data.episodes import TaskShape
 from fastvrf.evaluation.scoring import CPU_BATCH_FLOATS
@@ -11,17 +12,22 @@ BAND = 1.96  # deviations on either side of the mean
 
 
 @torch.no_grad()
-def coverage(trial: Trial, model: Method, shape: TaskShape) -> float | None:
-    """In percent of the scored targets; None for classes, or a method that gives no variance."""
+def uncertainty(trial: Trial, model: Method, shape: TaskShape) -> dict[str, float]:
+    """The 95% band's ``coverage`` in percent, and the ``nll`` of a target in nats.
+
+    Empty for classes, and for a method that gives no variance.
+    """
     if trial.config.has_classes or not isinstance(model, BayesianMethod):
-        return None
+        return {}
     predict, batch = model._predictive, max(1, CPU_BATCH_FLOATS // model.floats_per_task(shape))
     if model._transductive:
         predict, batch = model.predict_with_variance, 1  # type: ignore[assignment]
-    episodes, shares = range(trial.protocol.episodes), []
+    episodes, covered, nll = range(trial.protocol.episodes), [], []
     for first in episodes[::batch]:
         indices = episodes[first : first + batch]
         *task, targets = trial.embedded.sample(shape, trial.protocol.seed, indices)
         mean, variance = predict(*task)
-        shares.append(((targets - mean).abs() <= BAND * variance.sqrt()).float().mean((1, 2)))
-    return 100 * float(torch.cat(shares).mean())
+        belief = Normal(mean, variance.sqrt(), validate_args=False)
+        covered.append(((targets - mean).abs() <= BAND * belief.stddev).float().mean((1, 2)))
+        nll.append(-belief.log_prob(targets).mean((1, 2)))
+    return {"coverage": 100 * float(torch.cat(covered).mean()), "nll": float(torch.cat(nll).mean())}
