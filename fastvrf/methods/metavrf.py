@@ -75,7 +75,9 @@ class MetaVRF(Method):
         classes = data.has_classes
         defaults: dict[str, Any] = FOR_CLASSES if classes else FOR_REGRESSION
         given = self._head_options or {}
-        options = defaults | ({} if given.get("infer", True) else {"spectra": 1}) | given
+        options = defaults | given
+        if not options["infer"]:
+            options["spectra"] = given.get("spectra", 1)
         self._head_options = dict(options)
         self.kl_weight, see_targets = options.pop("kl_weight"), options.pop("see_targets")
         if options["focus"] and not (classes and options["infer"]):

@@ -1,4 +1,4 @@
-"""A variance that follows each task, as a Student-t process's does (Shah et al., 2014)."""
+"""A variance that follows each task, as a Student-t process's does."""
 
 import torch
 from torch import Tensor, nn

@@ -124,7 +124,9 @@ def _training(out: Path, real: bool) -> list[Stage]:
         if real:
             return [*command, "--steps", str(steps), "--device", "cuda"]
         command = [word for word in command if word != "--graph"]
-        return [*command, "--steps", "60", "--episodes", "20", "--device", "cpu"]
+        # Sines are cheap, and after 60 steps their error is still a matter of rounding.
+        steps = 200 if run.startswith("sine") else 60
+        return [*command, "--steps", str(steps), "--episodes", "20", "--device", "cpu"]
 
     features = "--bases 512 --context cell"
     agreement = [PYTHON, "-m", "tests.gpu.agreement", f"{out}/omniglot"]

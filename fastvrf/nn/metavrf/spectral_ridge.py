@@ -143,7 +143,7 @@ class SpectralRidge(RidgeRegression):
         x, y, query = (points[..., None, :, :] for points in (x, y, query))  # [..., spectra, ·, ·]
         mask, weights = (None if rows is None else rows[..., None, :] for rows in (mask, weights))
         mean, std = (part[..., None, :] * self.log_stretches.exp()[:, None] for part in (mean, std))
-        solving = self._solving() | {"backend": self.backend, "precision": self.precision}
+        solving = self._solving()
         evidence = gp_log_marginal(
             GaussianSpectrum(mean, std),
             x,
@@ -151,6 +151,8 @@ class SpectralRidge(RidgeRegression):
             solving.pop("ridge"),
             mask=mask,
             sample_weight=weights,
+            backend=self.backend,
+            precision=self.precision,
             **solving,
         )
         fitted = self._regress(x, y, query, mask, weights, mean, std)
