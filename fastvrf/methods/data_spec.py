@@ -152,7 +152,7 @@ class Standardizer(nn.Module):
         return (x - self.input_mean) / self.input_std if x.is_floating_point() else x
 
     def targets(self, y: Tensor) -> Tensor:
-        if y.shape[-1] != len(self.target_mean):
+        if len(self.target_mean) not in (1, y.shape[-1]):  # one unit serves any number
             raise InputError(
                 f"there are {y.shape[-1]} targets, but {len(self.target_mean)} in training"
             )

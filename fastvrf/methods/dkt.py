@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fastvrf.data.episodes import Episode, TaskShape
 from fastvrf.errors import InputError, named
-from fastvrf.methods.data_spec import DataSpec
+from fastvrf.methods.data_spec import DataSpec, like_weights
 from fastvrf.methods.method import BayesianMethod, Outcome, one_hot
 from fastvrf.methods.own_parts import name_of
 from fastvrf.nn.gp_head import GPHead
@@ -93,7 +93,7 @@ class DKT(BayesianMethod):
         if not (scale := self._task_scale()):
             with torch.no_grad():
                 return Outcome(self.predict_embedded(support, support_y, query), losses)
-        with torch.no_grad():  # the queries' likelihood trains the scale alone
+        with torch.no_grad():  # the queries' likelihood has a gradient for the scale alone
             mean, variance = self._gaussian(support, support_y, query)
             fit = self._misfit(support, support_y)
         variance = variance * scale(fit, support_y)
@@ -166,14 +166,22 @@ class DKT(BayesianMethod):
         support, points = shape.way * shape.shot, shape.way * (shape.shot + shape.queries)
         return points * (3 * self.width + shape.way + support * self.pair_floats)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """Weights that were trained without units or a task scale must go on without."""
-        super()._load_from_state_dict(state, prefix, *rest)
-        if f"{prefix}mean" in state:
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
+    ) -> None:
+        """Weights that were trained without units or a task scale must go on without.
+
+        A trained model keeps both when it is given a bare dict, which may hold only some weights.
+        """
+        parts = {key.removeprefix(prefix).split(".")[0] for key in state if key.startswith(prefix)}
+        if "task_scale" in parts and self._built and not self._task_scale():
+            with like_weights(self):
+                self.task_scale = TaskScale()
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+        if "mean" in parts and (self._awaits_units or metadata):
             self._awaits_units = False
-            for part in ("standardizer", "task_scale"):
-                if not any(name.startswith(f"{prefix}{part}.") for name in state):
-                    self._modules.pop(part, None)
+            for absent in {"standardizer", "task_scale"} - parts:
+                self._modules.pop(absent, None)
 
     def _options(self) -> dict[str, Any] | None:
         if not hasattr(self, "_choices"):  # as release 0.1.0 pickled it

@@ -60,7 +60,7 @@ class Method(nn.Module, ABC):
     _image_shape: tuple[int, ...] | None = None  # that it was trained on, where that is known
     _task_shape: TaskShape | None = None  # likewise
     _data: DataSpec | None = None
-    _awaits_units = False  # its first training tasks are to set the units of its targets
+    _awaits_units = False  # it is untrained, and its first tasks are to set its targets' units
     _built = True  # as a model is that an earlier release pickled
 
     def __init__(self, backbone: nn.Module) -> None:
@@ -121,6 +121,8 @@ class Method(nn.Module, ABC):
     def forward(self, episode: Episode) -> Outcome:
         """The predictions for a batch of tasks, and the losses to train on."""
         support, query = self._embed(*episode)
+        if self._awaits_units and self.training:
+            self._awaits_units = False
         turns = self._turns if self.training else 1
         embedded = episode._replace(support_x=support, query_x=query)
         if units := self._standardizer():

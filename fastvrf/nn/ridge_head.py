@@ -53,8 +53,9 @@ class RidgeRegression(nn.Module):
             destination[f"{prefix}_ridge_floor"] = torch.full_like(like, self.ridge_floor)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if f"{prefix}log_ridge" in state:
-            self.ridge_floor = float(state.pop(f"{prefix}_ridge_floor", RIDGE_FLOOR))
+        is_whole = all(prefix + name in state for name in ("log_ridge", *self._buffers))
+        unsaid = RIDGE_FLOOR if is_whole else self.ridge_floor
+        self.ridge_floor = float(state.pop(f"{prefix}_ridge_floor", unsaid))
         super()._load_from_state_dict(state, prefix, *rest)
 
 

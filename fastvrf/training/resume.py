@@ -14,6 +14,7 @@ from fastvrf.runs.folder import CHECKPOINT, RECORD, WEIGHTS, read_config, read_p
 from fastvrf.training.recipes import COLUMNS, recipe_for
 
 _NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained", "levels", "digests")
+_NEW_IN_PRESETS = ("spectra", "adapt_variance")  # an earlier run of the same preset lacks them
 
 
 def stored_config(folder: Path) -> Config | None:
@@ -45,7 +46,7 @@ def require_agreement(
         given = {"method": "metavrf"} | given
         kind = method_class(given["method"])
         implied = asdict(recipe_for(stored.origin._replace(image_size=None), kind, preset, given))
-        wanted = {name: value for name, value in implied.items() if name not in _NOT_OPTIONS}
+        wanted = {k: x for k, x in implied.items() if k not in _NOT_OPTIONS + _NEW_IN_PRESETS}
         require_values(stored, wanted, f" in {named('preset', preset)}")
 
 

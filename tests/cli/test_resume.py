@@ -248,7 +248,9 @@ def test_a_stored_unfinished_run_resumes(fastvrf, fixture):
 def test_a_stored_dkt_resumes_as_the_model_that_it_began_as(fastvrf):
     shutil.copytree(FORMAT_3 / "dkt", "run")
     before = load_run(Path("run")).model.state_dict()
-    assert "Resuming from step" in fastvrf("train periodic --out run --resume").err
+    options = "--preset default --method dkt --backbone linear --latent 3 --tasks 4 --steps 60"
+    result = fastvrf(f"train periodic --out run --resume {options} --no-validate")
+    assert "Resuming from step" in result.err
     _, model, progress = load_run(Path("run"))
     assert (model.state_dict().keys(), progress.status) == (before.keys(), "finished")
 

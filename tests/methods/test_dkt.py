@@ -1,3 +1,4 @@
+import copy
 import math
 from dataclasses import replace
 
@@ -8,12 +9,12 @@ from torch.nn import functional as F
 
 from fastvrf.data import Episode, RegressionTasks, load_dataset
 from fastvrf.data.episodes import TaskShape
-from fastvrf.methods import DKT
+from fastvrf.methods import DKT, MetaVRF
 from fastvrf.methods.registry import build_model
 from fastvrf.training import evaluate, train
 from fastvrf.training.recipes import recipe
 from fastvrf.training.step import Step
-from tests.training.toys import blobs, lines, network
+from tests.training.toys import assert_same, blobs, lines, network
 
 
 def on_vectors(dataset, width, **options):
@@ -94,6 +95,39 @@ def test_only_the_first_training_tasks_set_the_units():
     torch.testing.assert_close(model.standardizer.target_std, spread)
     drawn = DKT(torch.nn.Linear(1, 2)).prepare(load_dataset("sine"))
     assert drawn.standardizer.target_std.item() == pytest.approx(2.06, abs=0.15)  # √(E A² / 2)
+
+
+def test_a_model_that_was_trained_in_a_loop_of_ones_own_keeps_the_raw_units():
+    episode = lines().sample(TaskShape(1, 5, 3), 0, range(2))
+    model = DKT(network(), "rbf").prepare(episode)
+    model(episode)
+    before = model.eval().predict(*episode[:3])
+    assert torch.equal(model.prepare(lines(unit=50)).predict(*episode[:3]), before)
+
+
+def test_a_model_of_one_target_predicts_several():
+    model = train(DKT(network(), "rbf"), lines(), steps=1)
+    x, y, query, _ = lines(outputs=2).sample(TaskShape(1, 5, 3), 0, range(2))
+    each = torch.cat([model.predict(x, column, query) for column in y.split(1, -1)], -1)
+    torch.testing.assert_close(model.predict_with_variance(x, y, query)[0], each)
+
+
+@pytest.mark.parametrize("kind", [DKT, MetaVRF])
+def test_loading_the_parameters_alone_changes_nothing_else(kind):
+    model = train(kind(network()), lines(unit=50), steps=1, standardize=True)
+    before = copy.deepcopy(model.state_dict())
+    model.load_state_dict(dict(model.named_parameters()), strict=False)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+def test_weights_with_and_without_a_task_scale_load_in_turn():
+    plain, adapted = (
+        train(DKT(network(), adapt_variance=adapts), lines(), steps=1) for adapts in (False, True)
+    )
+    model = copy.deepcopy(adapted)
+    for source in (plain, adapted):
+        model.load_state_dict(source.state_dict())
+        assert_same(model, source)
 
 
 def test_classes_have_no_variance_to_adapt():

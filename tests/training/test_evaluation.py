@@ -56,3 +56,8 @@ def test_nan_logits_are_never_scored_as_guesses(data):
     model.head.log_scale.data.fill_(torch.nan)
     with pytest.raises(InputError, match="not finite"):
         score_tasks(model, tasks, TaskShape(3, 1, 1), 4)
+
+
+def test_a_small_error_keeps_its_digits():
+    assert scoring.describe_figures({"mse": 4.2e-6, "ci95": 3e-7}).endswith(" 4.20e-06 ± 3.00e-07")
+    assert scoring.describe_figures({"mse": 0.042, "ci95": 0.003}).endswith(" 0.0420 ± 0.0030")
