@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# One MetaVRF and one MAML for each shot, the best that can be done, MetaVRF's variants, and Fig. 3.
+# MetaVRF and two rivals at each shot, the best that can be done, MetaVRF's variants, and Fig. 3.
 set -euo pipefail
 
 for shot in 3 5 10; do
   fastvrf train sine --resume --out runs/sine/metavrf-$shot --shot $shot
   fastvrf train sine --resume --out runs/sine/maml-$shot --shot $shot --minutes 2.5 --method maml
-  fastvrf compare runs/sine/{metavrf,maml}-$shot --episodes 10000
+  fastvrf train sine --resume --out runs/sine/r2d2-$shot --shot $shot --method r2d2
+  fastvrf compare runs/sine/{metavrf,r2d2,maml}-$shot --episodes 10000
 done
-fastvrf plot fits runs/sine/{metavrf,maml}-{3,5,10} --out docs/figures/sines.png
+fastvrf plot fits runs/sine/{metavrf,r2d2}-{3,5,10} --out docs/figures/sines.png
 python experiments/sine_limits.py
 
 variant() { fastvrf train sine --resume --steps 1500 --out "runs/sine-variants/$1" "${@:2}"; }

@@ -154,7 +154,8 @@ def test_the_process_learns_more_slowly_for_classes_and_its_variances_faster_in_
     assert factors == {"norm.weight": 1, "norm.bias": 1, "head.covariance.raw_scale": 0.1}
     names = dict(real.prepare(load_dataset("periodic")).named_parameters())
     slow = {name for name in names if real.learning_rate_factor(name) == 1}
-    assert slow == {"mean", "head.covariance.raw_means", "head.covariance.raw_deviations"}
+    assert slow == {"mean", *(name for name in names if name.startswith("head.covariance."))}
+    assert real.learning_rate_factor("head.covariance.raw_scale") == 10
     assert {real.learning_rate_factor(name) for name in names.keys() - slow} == {10}
 
 
