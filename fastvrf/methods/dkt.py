@@ -21,7 +21,7 @@ CLASS_RATE = 0.1  # of the process's parameters, over the backbone's
 # of low rank. So training scales them to be as strong as at this way.
 PAPERS_WAY = 5
 FIRST_NOISE = 0.1  # in regression, as a share of the targets' variance
-VARIANCE_RATE = 10.0  # of the noise and the output scale, which must keep up with the backbone's fit
+VARIANCE_RATE = 10.0  # of the noise and the output scale, which must keep up with the backbone
 # Not a mixture's weights: its components would die before they had found their frequencies.
 VARIANCES = ("head.raw_noise", "head.covariance.raw_scale")
 
