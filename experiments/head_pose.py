@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.distributions import Normal
 
 from fastvrf.data import Episode
 from fastvrf.data.datasets.qmul import TILTS, YAWS, PoseTasks
 from fastvrf.data.episodes import TaskShape
+from fastvrf.evaluation.uncertainty import coverage_and_nll
 from fastvrf.methods import DKT
 from fastvrf.nn.backbones import conv3
 from fastvrf.training import train
@@ -77,12 +77,12 @@ def report(seen: Heads, unseen: Heads, unit: float, adapt_variance: bool) -> Non
     *task, targets = replace(unseen, unit=unit).sample(SHAPE, 0, range(500))
     with torch.no_grad():
         mean, variance = model.predict_with_variance(*task)
-    errors, belief = (targets - mean) / unit, Normal(0, variance.sqrt() / unit)
+    mean, variance, targets = mean / unit, variance / unit**2, targets / unit
+    covered, nll = coverage_and_nll(mean, variance, targets)
     print(
-        f"{adapt_variance=}, targets × {unit}: MSE {errors.square().mean():.4f}, "
-        f"coverage {(errors.abs() <= 1.96 * belief.stddev).float().mean():.1%}, "
-        f"NLL {-belief.log_prob(errors).mean():.3f}; "
-        f"the targets' variance is {(targets / unit).var():.3f}"
+        f"{adapt_variance=}, targets × {unit}: MSE {(targets - mean).square().mean():.4f}, "
+        f"coverage {covered.mean():.1%}, NLL {nll.mean():.3f}; "
+        f"the targets' variance is {targets.var():.3f}"
     )
 
 

@@ -1,6 +1,7 @@
 """How honest a regression's variance is."""
 
 import torch
+from torch import Tensor
 from torch.distributions import Normal
 
 from fastvrf.data.episodes import TaskShape
@@ -22,12 +23,17 @@ def uncertainty(trial: Trial, model: Method, shape: TaskShape) -> dict[str, floa
     predict, batch = model._predictive, max(1, CPU_BATCH_FLOATS // model.floats_per_task(shape))
     if model._transductive:
         predict, batch = model.predict_with_variance, 1  # type: ignore[assignment]
-    episodes, covered, nll = range(trial.protocol.episodes), [], []
+    episodes, each = range(trial.protocol.episodes), []
     for first in episodes[::batch]:
         indices = episodes[first : first + batch]
         *task, targets = trial.embedded.sample(shape, trial.protocol.seed, indices)
-        mean, variance = predict(*task)
-        belief = Normal(mean, variance.sqrt(), validate_args=False)
-        covered.append(((targets - mean).abs() <= BAND * belief.stddev).float().mean((1, 2)))
-        nll.append(-belief.log_prob(targets).mean((1, 2)))
-    return {"coverage": 100 * float(torch.cat(covered).mean()), "nll": float(torch.cat(nll).mean())}
+        each.append(coverage_and_nll(*predict(*task), targets))
+    covered, nll = (float(torch.cat(figures).mean()) for figures in zip(*each, strict=True))
+    return {"coverage": 100 * covered, "nll": nll}
+
+
+def coverage_and_nll(mean: Tensor, variance: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Each task's share of targets in the band, and their mean negative log-likelihood: ``[T]``."""
+    belief = Normal(mean, variance.sqrt(), validate_args=False)
+    covered = (targets - mean).abs() <= BAND * belief.stddev
+    return covered.float().mean((1, 2)), -belief.log_prob(targets).mean((1, 2))

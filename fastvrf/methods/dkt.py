@@ -23,7 +23,7 @@ PAPERS_WAY = 5
 FIRST_NOISE = 0.1  # in regression, as a share of the targets' variance
 VARIANCE_RATE = 10.0  # of the noise and the output scale, which must keep up with the backbone
 # Not a mixture's weights: its components would die before they had found their frequencies.
-VARIANCES = ("head.raw_noise", "head.covariance.raw_scale")
+VARIANCES = ("head.raw_noise", "head.covariance.raw_scale", "task_scale.")
 
 
 class DKT(BayesianMethod):
@@ -160,8 +160,7 @@ class DKT(BayesianMethod):
     def learning_rate_factor(self, parameter: str) -> float:
         if self.has_classes:
             return CLASS_RATE if parameter.startswith("head.") else 1.0
-        is_variance = parameter in VARIANCES or parameter.startswith("task_scale.")
-        return VARIANCE_RATE if is_variance and self._standardizer() else 1.0
+        return VARIANCE_RATE if parameter.startswith(VARIANCES) and self._standardizer() else 1.0
 
     def floats_per_task(self, shape: TaskShape) -> int:
         support, points = shape.way * shape.shot, shape.way * (shape.shot + shape.queries)
