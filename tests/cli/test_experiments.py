@@ -45,8 +45,9 @@ def drawn(monkeypatch):
     return figures
 
 
-def legend(axes):
-    return [text.get_text() for text in axes.get_legend().get_texts()]
+def legend(figure):
+    [only] = [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]
+    return [text.get_text() for text in only.get_texts()]
 
 
 def trial_of(run, episodes):
@@ -126,9 +127,9 @@ def test_compare_pairs_the_same_episodes(fastvrf, runs):
 def test_fits_put_each_run_at_its_shot(fastvrf, runs, drawn):
     assert fastvrf("plot fits three five maml --functions 1 --out new/fits.png").status == 0
     assert [axes.get_title() for axes in drawn[0].axes] == ["3-shot", "5-shot"]
-    names = [[text.split(":")[0] for text in legend(axes)] for axes in drawn[0].axes]
-    assert names == [["truth", "metavrf", "support"], ["truth", "metavrf", "maml", "support"]]
-    _, fit, _, support = drawn[0].axes[1].lines
+    assert legend(drawn[0]) == ["true function", "examples", "metavrf", "maml"]
+    assert [len(axes.lines) for axes in drawn[0].axes] == [3, 4]
+    _, support, fit, _ = drawn[0].axes[1].lines
     x, y, query = (
         torch.tensor(v).view(1, -1, 1).float() for v in (*support.get_data(), fit.get_xdata())
     )
@@ -141,21 +142,21 @@ def test_fits_put_each_run_at_its_shot(fastvrf, runs, drawn):
 def test_runs_with_one_label_make_one_line_against_their_bases(fastvrf, runs, drawn):
     assert fastvrf("plot bases five three fixed --episodes 20 --out a.svg").status == 0
     [axes] = drawn[0].axes
-    assert legend(axes) == ["metavrf", "fixed features"]
+    assert legend(drawn[0]) == ["metavrf", "fixed features"]
     scores = [
         fastvrf(f"eval {run} --shot 5 --episodes 20 --json").json() for run in ("three", "five")
     ]
     line = axes.containers[0][0]
     assert line.get_xydata().tolist() == [[score["bases"], score["mse"]] for score in scores]
     fastvrf("plot bases five --bases 8 --bases exact --label '_$a$' --episodes 5 --out a.pdf")
-    assert legend(drawn[1].axes[0]) == [r" _\$a\$, exact", r" _\$a\$"]
+    assert legend(drawn[1]) == [r" _\$a\$, exact", r" _\$a\$"]
 
 
 def test_an_exact_run_is_swept_over_bases(fastvrf, drawn):
     fastvrf("train sine --out run --steps 1 --tasks 1 --no-validate")
     assert fastvrf("plot bases run --episodes 2 --out a.svg").status == 0
     [axes] = drawn[0].axes
-    assert legend(axes) == ["metavrf, exact", "metavrf"]
+    assert legend(drawn[0]) == ["metavrf, exact", "metavrf"]
     assert list(axes.containers[0][0].get_xdata()) == [16, 64, 256, 1024, 4096]
 
 
@@ -181,12 +182,12 @@ def test_shapes_vary_the_way_and_the_shot(fastvrf, data, drawn):
 
 def test_curves_show_the_loss_and_each_validation(fastvrf, runs, drawn):
     assert fastvrf("plot curves five maml --out a.png").status == 0
-    losses, validations = drawn[0].axes
-    assert legend(losses) == ["five", "maml"]
+    _, validations = drawn[0].axes
+    assert legend(drawn[0]) == ["five", "maml"]
     assert [list(bars[0].get_xdata()) for bars in validations.containers] == [[2, 4], [2, 4]]
     shutil.copytree("maml", "other/five")
     assert fastvrf("plot curves five other/five --out a.svg").status == 0
-    assert legend(drawn[1].axes[0]) == ["five", "other/five"]
+    assert legend(drawn[1]) == ["five", "other/five"]
 
 
 def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):

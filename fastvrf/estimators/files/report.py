@@ -22,7 +22,7 @@ from fastvrf.estimators.core.scorecard import Scorecard
 from fastvrf.estimators.files.wording import headlines, percent, verdict
 from fastvrf.evaluation.calibration import binned
 from fastvrf.evaluation.figures.canvas import panels
-from fastvrf.evaluation.figures.reliability import draw_bins
+from fastvrf.evaluation.figures.reliability import draw_bins, draw_diagonal
 
 MOST_CLASSES, MOST_POINTS, MOST_COLUMNS, THUMBNAIL = 30, 2000, 8, 128
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="fastvrf">'
@@ -77,9 +77,8 @@ def _classes(card: Scorecard, classes: Sequence[str]) -> Iterator[str]:
     truth, predicted, confidence = map(torch.from_numpy, card.validation[:3])
     bins = binned(confidence, truth == predicted, torch.from_numpy(card.validation.copies))
     figure, [axes] = panels(1)
-    axes.plot([0, 1], [0, 1], color="0.6", linewidth=1, linestyle=":")
-    draw_bins(axes, bins, "this model", "C0")
-    axes.set(xlabel="confidence", ylabel="accuracy")
+    draw_diagonal(axes)
+    draw_bins(axes, bins, f"this model: ECE {bins.ece:.1f}%", "C0")
     axes.legend(fontsize="small", loc="upper left")
     yield _heading(
         "Reliability diagram",

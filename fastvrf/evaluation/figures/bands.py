@@ -1,17 +1,16 @@
 """Regression with its uncertainty, in and out of the range of training: DKT's Fig. 3."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastvrf.data.datasets.periodic import PeriodicTasks
 from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError
-from fastvrf.evaluation.figures.canvas import panels, plain
+from fastvrf.evaluation.figures.canvas import one_legend, panels, plain
 from fastvrf.evaluation.figures.sweeps import Labelled
 from fastvrf.evaluation.stored_run import Trial
 from fastvrf.evaluation.uncertainty import BAND
@@ -28,14 +27,9 @@ def bands(rows: Sequence[Labelled], shot: int | None) -> Figure:
         if trial.config.input_shape != (1,) or trial.config.has_classes:
             raise InputError("bands are drawn for regression on one variable, such as periodic")
         error = _panel(axes, trial, rows[0][0][1].shape(1, shot, POINTS))
-        axes.set(xlabel=f"x, {trial.dataset}", title=f"{plain(label)}: MSE {error:.2g}")
-    drawn = {name: line for axes in every for line, name in _entries(axes)}
-    figure.legend(drawn.values(), drawn.keys(), loc="outside lower center", ncols=4)
+        axes.set(xlabel="input x", ylabel="target y", title=f"{plain(label)}: MSE {error:.2g}")
+    one_legend(figure)
     return figure
-
-
-def _entries(axes: Axes) -> Iterable[tuple[Artist, str]]:
-    return zip(*axes.get_legend_handles_labels(), strict=True)
 
 
 def _panel(axes: Axes, trial: Trial, shape: TaskShape) -> float:
@@ -46,12 +40,13 @@ def _panel(axes: Axes, trial: Trial, shape: TaskShape) -> float:
     query, truth = query[:, order], clean.sample(*which).query_y.flatten()[order]
     at, mean = query.flatten(), model.predict(x, y, query).flatten()
     seen = at <= trial.load("train").sample(*which).query_x.max()
-    axes.plot(at[seen].numpy(), truth[seen].numpy(), "C0", label="truth")
-    axes.plot(at[~seen].numpy(), truth[~seen].numpy(), "C0:")
+    axes.plot(at[seen].numpy(), truth[seen].numpy(), "C0", label="true function")
+    beyond = None if seen.all() else "the same, beyond the training range"
+    axes.plot(at[~seen].numpy(), truth[~seen].numpy(), "C0:", label=beyond)
     axes.plot(at.numpy(), mean.numpy(), "C3", linewidth=1, label="prediction")
     if isinstance(model, BayesianMethod):
         half = BAND * model.predict_with_variance(x, y, query)[1].flatten().sqrt()
         low, high = (mean - half).numpy(), (mean + half).numpy()
         axes.fill_between(at.numpy(), low, high, color="C3", alpha=0.2, lw=0, label="95% band")
-    axes.plot(x.flatten().numpy(), y.flatten().numpy(), "k*", label="support")
+    axes.plot(x.flatten().numpy(), y.flatten().numpy(), "k*", label="examples")
     return float((mean - targets.flatten()[order]).square().mean())

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fastvrf.errors import InputError
-from fastvrf.evaluation.figures.canvas import AXIS_NAMES, panels, plain
+from fastvrf.evaluation.figures.canvas import AXIS_NAMES, one_legend, panels, plain
 
 Records = list[dict[str, Any]]
 
@@ -35,7 +35,7 @@ def curves(runs: Sequence[tuple[str, Records]], by_time: bool) -> Figure:
     every[0].set_ylabel("training loss")
     if all(min(line.get_ydata(), default=1) > 0 for line in every[0].lines):  # type: ignore
         every[0].set_yscale("log")
-    every[0].legend()
     for axes in every:
-        axes.set_xlabel("minutes" if by_time else "steps")
+        axes.set_xlabel("training time (minutes)" if by_time else "training steps")
+    one_legend(figure)
     return figure

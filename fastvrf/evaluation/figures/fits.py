@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 
 from fastvrf.errors import InputError, named
-from fastvrf.evaluation.figures.canvas import panels, plain
+from fastvrf.evaluation.figures.canvas import one_legend, panels, plain
 from fastvrf.evaluation.figures.sweeps import Labelled
 
 POINTS = 300
@@ -33,17 +33,14 @@ def fits(trials: Labelled, shots: Sequence[int], functions: int) -> Figure:
         x, y, query, truth = (part[row : row + 1] for part in episode)
         x, y, order = x[:, :shot], y[:, :shot], query.flatten().argsort()
         query, truth = query[:, order], truth[:, order]
-        axes.plot(*_flat(query, truth), color="0.75", linewidth=4, label="truth")
+        axes.plot(*_flat(query, truth), color="0.75", linewidth=4, label="true function")
+        axes.plot(*_flat(x, y), "k^", zorder=3, label="examples")
         for label, trial in trials:
             if shots or trial.config.shot == shot:
                 fitted = trial.model.predict(x, y, query)
-                legend = f"{plain(label)}: MSE {(fitted - truth).square().mean():.2g}"
-                axes.plot(*_flat(query, fitted), color=colours[label], label=legend)
-        axes.plot(*_flat(x, y), "k^", label="support")
-        axes.set(title=f"{shot}-shot", xlabel="x", ylabel="y")
-        low, high = axes.get_ylim()
-        axes.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
-        axes.legend(fontsize="x-small", loc="upper center", ncols=2)
+                axes.plot(*_flat(query, fitted), color=colours[label], label=plain(label))
+        axes.set(title=f"{shot}-shot", xlabel="input x", ylabel="target y")
+    one_legend(figure)
     return figure
 
 

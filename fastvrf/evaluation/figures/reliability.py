@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastvrf.evaluation.calibration import Reliability, calibrate, require_classes
-from fastvrf.evaluation.figures.canvas import panels, plain
+from fastvrf.evaluation.figures.canvas import one_legend, panels, plain
 from fastvrf.evaluation.figures.sweeps import Labelled
 
 COLUMNS = 3
@@ -17,19 +17,24 @@ def reliability(trials: Labelled, way: int | None, shot: int | None) -> Figure:
     figure, every = panels(min(len(trials), COLUMNS), -(-len(trials) // COLUMNS))
     for axes, (label, trial) in zip(every, trials, strict=False):
         temperature, before, after = calibrate(trial, trial.model, shape)
-        axes.plot([0, 1], [0, 1], color="0.6", linewidth=1, linestyle=":")
-        draw_bins(axes, before, "T = 1", "C1")
-        draw_bins(axes, after, f"T = {temperature:.3g}", "C0")
-        title = f"{plain(label)}, {shape.way}-way {shape.shot}-shot"
-        axes.set(title=title, xlabel="confidence", ylabel="accuracy")
-        axes.legend(fontsize="small", loc="lower right")
+        draw_diagonal(axes)
+        draw_bins(axes, before, "as trained", "C1")
+        draw_bins(axes, after, "with a fitted temperature", "C0")
+        errors = f"ECE {before.ece:.1f}%, and {after.ece:.1f}% at T = {temperature:.2g}"
+        axes.set_title(f"{plain(label)}, {shape.way}-way {shape.shot}-shot\n{errors}")
     for spare in every[len(trials) :]:
         spare.remove()
+    one_legend(figure)
     return figure
 
 
-def draw_bins(axes: Axes, bins: Reliability, name: str, colour: str) -> None:
+def draw_diagonal(axes: Axes) -> None:
+    axes.plot([0, 100], [0, 100], color="0.6", linewidth=1, linestyle=":", label="ideal")
+    axes.set(xlabel="confidence (%)", ylabel="accuracy (%)")
+
+
+def draw_bins(axes: Axes, bins: Reliability, label: str, colour: str) -> None:
     queries, confidence, correct = (total[bins.queries > 0].numpy() for total in bins)
-    x, y = confidence / queries, correct / queries
-    axes.plot(x, y, color=colour, linewidth=1, label=f"{name}: ECE {bins.ece:.1f}%")
+    x, y = 100 * confidence / queries, 100 * correct / queries
+    axes.plot(x, y, color=colour, linewidth=1, label=label)
     axes.scatter(x, y, 300 * queries / queries.sum(), color=colour)

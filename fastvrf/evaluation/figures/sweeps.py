@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastvrf.errors import InputError, named
-from fastvrf.evaluation.figures.canvas import AXIS_NAMES, log_ticks, panels, plain
+from fastvrf.evaluation.figures.canvas import AXIS_NAMES, log_ticks, one_legend, panels, plain
 from fastvrf.evaluation.scoring import Score
 from fastvrf.evaluation.stored_run import Trial
 from fastvrf.methods.spec import FeatureCount
 
+SHAPE_NAMES = {"way": "classes in a test task (way)", "shot": "examples of each (shot)"}
 Labelled = Sequence[tuple[str, Trial]]
 SWEEP: tuple[FeatureCount, ...] = (
     16,
@@ -49,8 +50,9 @@ def against_bases(
         if finite:
             _line(axes, finite, label, number)
     log_ticks(axes, sorted({n for scores in lines.values() for n in scores if n != "exact"}))
-    axes.set(xlabel="bases, D", title=f"{shape.way}-way " * (shape.way > 1) + f"{shape.shot}-shot")
-    axes.legend()
+    title = f"{shape.way}-way " * (shape.way > 1) + f"{shape.shot}-shot"
+    axes.set(xlabel="number of random features", title=title)
+    one_legend(figure)
     return figure
 
 
@@ -67,8 +69,8 @@ def against_shapes(trials: Labelled, ways: Sequence[int], shots: Sequence[int]) 
             _line(axes, scores, label, number)
         log_ticks(axes, sorted(scores))
         held = f"{max(shots)}-shot" if name == "way" else f"{max(ways)}-way" * (max(ways) > 1)
-        axes.set(xlabel=f"test {name}", title=held)
-    every[0].legend()
+        axes.set(xlabel=SHAPE_NAMES[name], title=held)
+    one_legend(figure)
     return figure
 
 
