@@ -15,7 +15,7 @@ from fastvrf.nn.ridge_head import RIDGE_FLOOR
 FOR_CLASSES: dict[str, Any] = {
     **{"bases": "exact", "context": "none", "prior": "concat", "infer": True, "focus": False},
     **{"see_targets": False, "normalise": True, "resample": True, "kl_weight": 0.01},
-    **{"hadamard": False, "spectra": 1},
+    **{"hadamard": False, "spectra": 1, "prototypes": False},
 }
 FOR_REGRESSION = FOR_CLASSES | {
     "see_targets": True,
@@ -24,6 +24,8 @@ FOR_REGRESSION = FOR_CLASSES | {
     "kl_weight": 1e-4,
 }
 REGRESSION_FLOOR = 1e-6  # of the ridge: targets may be free of noise, as one-hot labels never are
+# With a small ridge the solve would tell close classes apart, and spare the backbone learning to.
+PROTOTYPE_RIDGE, PROTOTYPE_SCALE = 16.0, 400.0
 
 
 class MetaVRF(Method):
@@ -37,7 +39,8 @@ class MetaVRF(Method):
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
         **options: for the head that is built: ``bases`` (the number of random features, by default
             ``"exact"``), ``hadamard``, ``context``, ``prior``, ``infer``, ``focus``, ``normalize``,
-            ``resample`` and, for regression, ``see_targets`` and ``spectra``.
+            ``resample``, ``prototypes`` (by default on for classes of images) and, for regression,
+            ``see_targets`` and ``spectra``.
 
     Example:
         >>> model = MetaVRF(torch.nn.Linear(3, 16), MetaVRFHead(16, logit_scale=None))
@@ -75,7 +78,7 @@ class MetaVRF(Method):
         classes = data.has_classes
         defaults: dict[str, Any] = FOR_CLASSES if classes else FOR_REGRESSION
         given = self._head_options or {}
-        options = defaults | given
+        options = defaults | {"prototypes": classes and len(data.input_shape) == 3} | given
         if not options["infer"]:
             options["spectra"] = given.get("spectra", 1)
         self._head_options = dict(options)
@@ -88,22 +91,29 @@ class MetaVRF(Method):
             raise InputError(
                 f"{named('see_targets')} is for regression; {named('focus')} uses the classes"
             )
+        if options["prototypes"] and not classes:
+            raise InputError(f"{named('prototypes')} is for classes; leave it out")
         if options["spectra"] != 1 and classes:
             raise InputError(f"{named('spectra')} is for regression; leave it out")
         require_draws(options["bases"], hadamard=options["hadamard"])
+        ridge, scale = (0.1, 10.0) if classes else (0.01, None)
+        if options["prototypes"]:
+            ridge, scale = PROTOTYPE_RIDGE, PROTOTYPE_SCALE
         self.head = MetaVRFHead(
             data.width,
             layers=3 if classes else 2,  # Tables 9 and 8
             targets=data.outputs if see_targets else None,
-            ridge=0.1 if classes else 0.01,
+            ridge=ridge,
             ridge_floor=RIDGE_FLOOR if classes else REGRESSION_FLOOR,
-            logit_scale=10.0 if classes else None,
+            logit_scale=scale,
             backend=self._backend,
             **options,
         )
 
     def _options(self) -> dict[str, Any] | None:
-        return self._head_options
+        if self._head_options is None or not self._built:
+            return self._head_options
+        return self._head_options | {"prototypes": self.head.prototypes}  # weights may change it
 
     def forward_embedded(self, embedded: Episode) -> Outcome:
         predictions, kl = self.head.forward_with_kl(*embedded[:3])

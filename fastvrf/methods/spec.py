@@ -4,6 +4,7 @@ from dataclasses import MISSING, dataclass, field
 from typing import Any, Literal
 
 FeatureCount = int | Literal["exact"]
+SAVED_WITH_WEIGHTS = ("prototypes",)  # a model that loads a run takes these from it
 
 
 def option(panel: str, text: str, default: Any = MISSING) -> Any:
@@ -30,6 +31,7 @@ class ModelSpec:
     prior: str = option("MetaVRF", "How the prior sees the support.", "concat")
     infer: bool = option("MetaVRF", "Infer the bases; otherwise they are fixed.", True)
     focus: bool = option("MetaVRF", "Draw the bases towards the class means' span.", False)
+    prototypes: bool = option("MetaVRF", "Regress on the class means, not the points.", False)
     see_targets: bool = option("MetaVRF", "Regression: infer from targets; learn a mean.", False)
     spectra: int = option("MetaVRF", "Regression: bandwidths to weigh by their likelihood.", 1)
     normalise: bool = option("MetaVRF", "Scale features to unit length.")

@@ -1,24 +1,26 @@
 """Ridge regression on random features, solved afresh for each task."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from fastvrf.nn.arguments import log_of_positive
-from fastvrf.nn.halves import narrowed, widened
+from fastvrf.nn.halves import narrowed
 from fastvrf.nn.random_features import RandomFeatures
+from fastvrf.nn.settings import SavedSettings
 from fastvrf.ops.rff.ridge import rff_krr
 
 RIDGE_FLOOR = 1e-4  # above the rounding of a float32 gram of some hundreds of points
 
 
-class RidgeRegression(nn.Module):
+class RidgeRegression(SavedSettings):
     """What the heads share: a ridge that stays above its floor, and a scale for the logits."""
 
     log_ridge: Tensor  # of the part above the floor
     log_scale: Tensor | None
-    ridge_floor = RIDGE_FLOOR  # also of a pickle or a state_dict that names none
+    ridge_floor = RIDGE_FLOOR
+    _settings: ClassVar[tuple[str, ...]] = ("ridge_floor",)
 
     def __init__(
         self, ridge: float, learn_ridge: bool, logit_scale: float | None, floor: float = RIDGE_FLOOR
@@ -45,18 +47,6 @@ class RidgeRegression(nn.Module):
     def _scaled(self, fitted: Tensor) -> Tensor:
         scaled = fitted if self.log_scale is None else self.log_scale.exp() * fitted
         return narrowed(scaled, self.log_ridge)
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
-        super()._save_to_state_dict(destination, prefix, *rest)
-        if self.ridge_floor != RIDGE_FLOOR:
-            like = widened(self.log_ridge.detach())
-            destination[f"{prefix}_ridge_floor"] = torch.full_like(like, self.ridge_floor)
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        is_whole = all(prefix + name in state for name in ("log_ridge", *self._buffers))
-        unsaid = RIDGE_FLOOR if is_whole else self.ridge_floor
-        self.ridge_floor = float(state.pop(f"{prefix}_ridge_floor", unsaid))
-        super()._load_from_state_dict(state, prefix, *rest)
 
 
 class RidgeHead(RidgeRegression):

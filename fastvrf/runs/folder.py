@@ -18,11 +18,12 @@ from fastvrf.methods.data_spec import feature_shape
 from fastvrf.methods.method import Method, require_method
 from fastvrf.methods.own_parts import allowing, is_own
 from fastvrf.methods.registry import METHODS, NAMES, set_up
+from fastvrf.methods.spec import SAVED_WITH_WEIGHTS
 from fastvrf.runs.config import Config
 from fastvrf.runs.metrics import METRICS
 from fastvrf.runs.pretrained import assemble
 
-FORMAT = 4
+FORMAT = 5
 RECORD, WEIGHTS, CHECKPOINT = "run.json", "weights.safetensors", "checkpoint.safetensors"
 
 
@@ -99,7 +100,7 @@ def _set_up_given(model: Method, config: Config, folder: Path) -> None:
     ours = NAMES.get(type(model)) if config.method in METHODS else None
     for name, value in {"method": ours, **(model._options() or {})}.items():
         theirs = getattr(config, name)
-        if value is None or theirs in (None, value):
+        if value is None or theirs in (None, value) or name in SAVED_WITH_WEIGHTS:
             continue
         if not _may_be_one_part(str(value), str(theirs), by_command=config.digests is None):
             raise InputError(f"the model's {name} is {value!r}, but {theirs!r} in {folder}")

@@ -14,7 +14,7 @@ from fastvrf.runs.folder import CHECKPOINT, RECORD, WEIGHTS, read_config, read_p
 from fastvrf.training.recipes import COLUMNS, recipe_for
 
 _NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained", "levels", "digests")
-_NEW_IN_PRESETS = ("spectra", "adapt_variance")  # an earlier run of the same preset lacks them
+_NEW_IN_PRESETS = ("spectra", "adapt_variance", "prototypes")  # an earlier run lacks them
 
 
 def stored_config(folder: Path) -> Config | None:

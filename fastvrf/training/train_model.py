@@ -22,6 +22,7 @@ from fastvrf.methods.data_spec import DataSpec, describe, first_weight
 from fastvrf.methods.method import Method, require_method
 from fastvrf.methods.own_parts import name_of
 from fastvrf.methods.registry import NAMES, OPTIONS, build_model, set_up
+from fastvrf.methods.spec import SAVED_WITH_WEIGHTS
 from fastvrf.nn.backbones import BACKBONES, Backbone
 from fastvrf.runs.config import MAX_SEED, Config, require_range
 from fastvrf.runs.folder import adopt, load_model
@@ -123,7 +124,8 @@ def train(
             config = replace(config, digests=_digests(model, tasks, validation))
         stored = stored_config(folder) if folder and not overwrite and resume is not False else None
         if folder and stored:
-            require_values(stored, {**facts, **given} if resume else _comparable(config), "")
+            asked = {k: x for k, x in (facts | given).items() if k not in SAVED_WITH_WEIGHTS}
+            require_values(stored, asked if resume else _comparable(config), "")
             _require_same(stored, config, folder, bool(resume))
             config = stored
             if is_finished(folder):

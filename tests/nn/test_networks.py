@@ -4,7 +4,7 @@ import torch
 from torch.distributions import Normal
 
 from fastvrf.nn.metavrf.context import BidirectionalLSTM, ContextCell
-from fastvrf.nn.metavrf.posterior import Gaussian, kl_divergence
+from fastvrf.nn.metavrf.posterior import Gaussian, Prior, kl_divergence
 
 
 def equation_13(cell, e, c):
@@ -12,7 +12,7 @@ def equation_13(cell, e, c):
     w_f, w_i = (torch.cat(w, 1) for w in zip(from_e, cell.from_state.weight.chunk(2), strict=False))
     f = torch.sigmoid(w_f @ torch.cat([e, c]) + biases[0])
     i = torch.sigmoid(w_i @ torch.cat([e, c]) + biases[1])
-    return f * c + i * torch.tanh(from_e[2] @ e + biases[2])
+    return 2 * torch.tanh((f * c + i * torch.tanh(from_e[2] @ e + biases[2])) / 2)
 
 
 def test_in_training_the_cell_runs_over_tasks_and_carries_its_state_detached():
@@ -32,6 +32,25 @@ def test_in_evaluation_every_task_starts_from_the_saved_state():
     expected = torch.stack([equation_13(cell, e, state) for e in batch])
     torch.testing.assert_close(cell.eval()(batch), expected)
     assert torch.equal(cell.state, state)
+
+
+def test_a_cell_that_never_forgets_stays_bounded_unless_it_was_stored_unbounded():
+    cell, old = ContextCell(5), ContextCell(5)
+    torch.nn.init.constant_(cell.from_input.bias, 1e3)
+    old.load_state_dict({k: x for k, x in cell.state_dict().items() if k != "_bound"})
+    assert 1 < cell(torch.zeros(50, 5)).max() < 2
+    assert old(torch.zeros(50, 5)).max() == 50
+    assert "_bound" not in old.state_dict()
+
+
+def test_a_prior_that_strays_is_bounded_and_can_come_back():
+    prior, points = Prior(3), torch.randn(2, 3)
+    torch.nn.init.constant_(bias := prior.output[-1].bias, -12.0)
+    log_variance = prior(points[:1], points).log_variance
+    assert (log_variance > -4).all()
+    assert (torch.autograd.grad(log_variance.sum(), bias)[0][3:] > 0).all()
+    prior.load_state_dict({k: x for k, x in prior.state_dict().items() if k != "_bound"})
+    assert (prior(points[:1], points).log_variance == -10).all()
 
 
 def test_the_bidirectional_context_is_torchs_lstm_without_calling_it():

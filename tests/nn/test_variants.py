@@ -24,6 +24,8 @@ VARIANTS = {
     "attention-regression": {"prior": "attention", **REGRESSION},
     "fixed": {"infer": False},
     "focus": {"focus": True},
+    "prototypes": {"prototypes": True},
+    "prototypes-focus": {"prototypes": True, "focus": True, "bases": "exact"},
     "targets": {"targets": 3, **REGRESSION},
     "spectra": {"spectra": 4, "targets": 3, **REGRESSION},
     "spectra-fixed": {"spectra": 2, "bases": "exact", "infer": False, **REGRESSION},
@@ -59,7 +61,9 @@ def test_tasks_may_have_any_shape(variant, tasks, training):
     assert (predictions.shape, kl.shape) == ((*tasks, 4, 3), (*tasks, 4))
 
 
-@pytest.mark.parametrize("variant", ["no-lstm", "fixed", "focus", "targets", "spectra"])
+@pytest.mark.parametrize(
+    "variant", ["no-lstm", "fixed", "focus", "prototypes", "targets", "spectra"]
+)
 def test_many_bases_tend_to_the_exact_limit(variant):
     head, inputs = make(ridge=1.0, **VARIANTS[variant] | {"bases": "exact"}), task()
     exact, errors = head(*inputs), []
@@ -148,8 +152,41 @@ def test_spectra_are_weighed_by_their_marginal_likelihoods():
     torch.testing.assert_close(head(x, y, query), first * fits[0] + second * fits[1])
 
 
-def test_among_spectra_a_weight_of_two_is_a_repeated_point():
-    head, (x, y, query), twice = make(**VARIANTS["spectra"]), task(), [*range(7), 0]
+def test_prototypes_regress_on_class_means_and_trust_long_queries_more():
+    head, (x, y, query) = make(bases="exact", infer=False, prototypes=True), task()
+    means = class_means(F.normalize(x), y)
+    gram = (-torch.cdist(torch.cat([means, F.normalize(query)]), means).square() / 2).exp()
+    fitted = gram[3:] @ (gram[:3] + head.ridge * torch.eye(3)).inverse()
+    confidence = query.norm(dim=-1, keepdim=True) / x.norm(dim=-1).mean()
+    torch.testing.assert_close(head(x, y, query), head.log_scale.exp() * confidence * fitted)
+
+
+def test_prototypes_do_not_favor_a_class_for_having_more_shots():
+    head = make(bases="exact", infer=False, prototypes=True, normalize=False, ridge=16.0)
+    (x, y, query), rows = task(), [*range(7), *[0, 2] * 10]
+    torch.testing.assert_close(head(x[rows], y[rows], query), head(x, y, query))
+
+
+def test_features_of_no_length_give_prototypes_finite_gradients():
+    head, (x, y, query) = make(prototypes=True), task()
+    points = [torch.zeros_like(part, requires_grad=True) for part in (x, query)]
+    head(points[0], y, points[1]).sum().backward()
+    assert all(part.grad.isfinite().all() for part in points)
+
+
+@pytest.mark.parametrize("prototypes", [False, True])
+def test_prototypes_travel_with_the_weights(prototypes):
+    stored, head, inputs = make(prototypes=prototypes), make(prototypes=not prototypes), task()
+    head.load_state_dict({"log_bandwidth": stored.log_bandwidth}, strict=False)
+    assert head.prototypes is not prototypes
+    head.load_state_dict(stored.state_dict())
+    assert head.prototypes is prototypes
+    assert torch.equal(head(*inputs), stored(*inputs))
+
+
+@pytest.mark.parametrize("variant", ["spectra", "prototypes"])
+def test_a_weight_of_two_is_a_repeated_point(variant):
+    head, (x, y, query), twice = make(**VARIANTS[variant]), task(), [*range(7), 0]
     weights = torch.tensor([2.0, 1, 1, 1, 1, 1, 1]).double()
     torch.testing.assert_close(head(x, y, query, None, weights), head(x[twice], y[twice], query))
 
@@ -218,6 +255,7 @@ def test_the_bidirectional_lstm_sees_later_tasks_in_training_alone():
         ({"bases": "all"}, "bases is 'all'"),
         ({"focus": True, "infer": False}, "focus .* needs infer"),
         ({"focus": True, **REGRESSION}, "focus .* a logit_scale"),
+        ({"prototypes": True, **REGRESSION}, "prototypes .* need a logit_scale"),
         ({"spectra": 2}, "spectra is for regression"),
         ({"spectra": 0, **REGRESSION}, "spectra is 0"),
         ({"ridge_floor": 0}, "ridge_floor is 0"),

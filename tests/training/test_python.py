@@ -34,6 +34,25 @@ def test_each_method_learns_classes_on_any_module_and_loads_again(kind, tmp_path
     )
 
 
+def test_metavrf_has_prototypes_on_images_unless_its_run_had_none(tmp_path):
+    images = ClassTasks(torch.rand(60, 1, 4, 4), torch.arange(60) % 6)
+
+    def make(**options):
+        return MetaVRF(nn.Sequential(nn.Flatten(), nn.Linear(16, 4)), **options)
+
+    assert make().prepare(images).head.prototypes
+    assert not MetaVRF(network()).prepare(blobs()).head.prototypes
+    with pytest.raises(ValueError, match="prototypes is for classes"):
+        MetaVRF(network(), prototypes=True).prepare(lines())
+    stored = train(make(prototypes=False), images, steps=2, out=tmp_path)
+    assert_same(loaded := load_model(tmp_path, make()), stored)
+    assert not loaded.head.prototypes
+    with pytest.raises(ValueError, match="prototypes is True, but False"):
+        train(make(), images, steps=2, out=tmp_path)
+    with pytest.warns(UserWarning, match="not as it was|has finished"):
+        assert not train(make(), images, out=tmp_path, resume=True).head.prototypes
+
+
 @pytest.mark.parametrize("kind", [MetaVRF, DKT, R2D2, MAML, FeatureTransfer])
 def test_regression_with_several_targets(kind):
     model, losses = kind(network()), []

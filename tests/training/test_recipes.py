@@ -47,6 +47,7 @@ def test_the_paper_preset_is_metavrfs_appendix_d(dataset, steps, tasks, backbone
     expected |= {"optimiser": "adamw", "weight_decay": 0, "schedule": "constant"}
     expected |= {"learning_rate": 1e-4, "bases": 512, "kl_weight": 1, "context": "cell"}
     expected |= {"turns": 1, "augment": False, "focus": False, "see_targets": False}
+    expected |= {"prototypes": False}
     assert asdict(recipe(dataset, "paper")).items() >= expected.items()
 
 

@@ -20,15 +20,15 @@ from fastvrf.training import load_model
 from fastvrf.training.recipes import recipe
 
 # Never regenerate these: released runs look like them.
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = (
-    Path(__file__).parent / f"format-{number}" for number in (1, 2, 3, 4)
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = (
+    Path(__file__).parent / f"format-{number}" for number in (1, 2, 3, 4, 5)
 )
 
 
 @pytest.mark.parametrize(
     "run",
     [
-        *(folder / "sine" for folder in (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4)),
+        *(folder / "sine" for folder in (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5)),
         *(FORMAT_3 / "hadamard", FORMAT_3 / "dkt", FORMAT_4 / "dkt"),
     ],
     ids=lambda path: f"{path.parent.name}/{path.name}",
@@ -65,6 +65,13 @@ def test_an_omniglot_run_of_format_1_predicts_as_it_did(tmp_path):
     record, shapes, logits = json.loads((FORMAT_1 / "omniglot.json").read_text()).values()
     ours = omniglot_logits(tmp_path, record, shapes)
     torch.testing.assert_close(ours, torch.tensor(logits), atol=1e-4, rtol=0)
+
+
+def test_a_stored_run_with_prototypes_predicts_as_it_did():
+    expected = torch.tensor(json.loads((FORMAT_5 / "prototypes.json").read_text()))
+    points, labels = noise([1, 8, 4], 0), torch.eye(2)[[0, 1, 0, 1, 0]]
+    logits = load_model(FORMAT_5 / "prototypes").predict(points[:, :5], labels, points[:, 5:])
+    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=0)
 
 
 def test_a_loaded_model_warns_of_images_of_another_size(tmp_path):
@@ -118,7 +125,7 @@ def test_a_write_that_fails_leaves_the_last_checkpoint(run, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 5', "has format 5, .* upgrade fastvrf"),
+        ('"format": 1', '"format": 6', "has format 6, .* upgrade fastvrf"),
         ('"shot": 5', '"shot": true', "shot is True; it must be of type int"),
         ('"format"', '"version"', "it lacks 'format'"),
         ('"config": {', '"config": [', "is not a run's record"),

@@ -6,6 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
+from fastvrf.nn.settings import SavedSettings, softly_bounded
+
+STATE_BOUND = 2.0  # a task adds at most 1, so the state stays of the size of the cell's input
+
 
 class TaskContext(nn.Module, ABC):
     """A recurrence over tasks, from ``[..., d]`` to ``[..., outputs]``.
@@ -33,29 +37,36 @@ class TaskContext(nn.Module, ABC):
         """Also saves the last state, which a task that is not finite must not spoil for good."""
 
 
-class ContextCell(TaskContext):
-    """Eq. 13: c = forget ⊙ c + admit ⊙ candidate, with gates that see e and c."""
+class ContextCell(TaskContext, SavedSettings):
+    """Eq. 13: c = forget ⊙ c + admit ⊙ candidate, with gates that see e and c.
+
+    A gate that stops forgetting would let c grow with every task, so c is bounded.
+    """
 
     state: Tensor  # [d]
+    bound = 0.0  # none
+    _settings = ("bound",)
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.outputs = width
+        self.outputs, self.bound = width, STATE_BOUND
         self.from_input = nn.Linear(width, 3 * width)  # forget, admit, candidate
         self.from_state = nn.Linear(width, 2 * width, bias=False)  # forget, admit
         self.state = nn.Buffer(torch.zeros(width))
 
     def _each_alone(self, tasks: Tensor) -> Tensor:
         gates, candidates = self._read(tasks)
-        return _update(self.state, gates + self.from_state(self.state), candidates)
+        return self._update(self.state, gates + self.from_state(self.state), candidates)
 
     def _in_order(self, tasks: Tensor) -> Tensor:
         gates, candidates = self._read(tasks)
-        gates, candidates = gates.nan_to_num(torch.inf), candidates.nan_to_num(0)  # c stays
+        unusable = candidates.isnan()
+        gates, candidates = gates.nan_to_num(torch.inf), candidates.nan_to_num(0)
         state = self.state.clone()  # the buffer is overwritten before the backward pass reads it
         states = []
-        for gate, candidate in zip(gates, candidates, strict=True):
-            state = _update(state, gate.addmv(self.from_state.weight, state), candidate)
+        for gate, candidate, skip in zip(gates, candidates, unusable, strict=True):
+            updated = self._update(state, gate.addmv(self.from_state.weight, state), candidate)
+            state = state.where(skip, updated)
             states.append(state)
         self.state.copy_(state.detach())
         return torch.stack(states)
@@ -64,10 +75,10 @@ class ContextCell(TaskContext):
         gates, candidates = self.from_input(tasks).split([2 * self.outputs, self.outputs], -1)
         return gates, candidates.tanh()
 
-
-def _update(state: Tensor, gates: Tensor, candidate: Tensor) -> Tensor:
-    forget, admit = gates.sigmoid().chunk(2, -1)
-    return torch.addcmul(forget * state, admit, candidate)
+    def _update(self, state: Tensor, gates: Tensor, candidate: Tensor) -> Tensor:
+        forget, admit = gates.sigmoid().chunk(2, -1)
+        state = torch.addcmul(forget * state, admit, candidate)
+        return softly_bounded(state, self.bound) if self.bound else state
 
 
 class BidirectionalLSTM(TaskContext):

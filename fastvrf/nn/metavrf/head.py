@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from fastvrf.nn.arguments import require_counts, require_features, require_one_of, require_tasks
 from fastvrf.nn.class_means import attend, class_means, span_factors
+from fastvrf.nn.halves import widened
 from fastvrf.nn.metavrf.context import CONTEXTS
 from fastvrf.nn.metavrf.posterior import (
     Gaussian,
@@ -35,6 +36,7 @@ class _Task(NamedTuple):
     mask: Tensor | None
     weights: Tensor | None  # [..., n], with 1 for padding
     pooled: Tensor  # [..., d]
+    confidence: Tensor | None  # [..., m, 1], a factor on each query's logits
 
 
 class MetaVRFHead(SpectralRidge):
@@ -51,6 +53,9 @@ class MetaVRFHead(SpectralRidge):
             means weighted by their nearness to it (``"attention"``).
         infer: False gives fixed random features: no posterior or prior, and a KL of zero.
         focus: for classes, draw the bases towards the subspace that the class means span.
+        prototypes: for classes, regress on the class means in place of the points, and scale a
+            query's logits by its length over the support's mean length. It suits a backbone that
+            is trained, with ``ridge=16`` and ``logit_scale=400``. A ``state_dict`` brings its own.
         targets: for regression, C. The posterior then sees the support's targets, its mean may pass
             the bounds of tanh, and the regression is about a learned mean function.
         spectra: for regression, try the spectrum at this many learned bandwidths, and weigh their
@@ -77,6 +82,9 @@ class MetaVRFHead(SpectralRidge):
         (torch.Size([8, 75, 5]), torch.Size([8, 75]))
     """
 
+    prototypes = False
+    _settings = (*SpectralRidge._settings, "prototypes")
+
     def __init__(
         self,
         width: int,
@@ -87,6 +95,7 @@ class MetaVRFHead(SpectralRidge):
         prior: str = "concat",
         infer: bool = True,
         focus: bool = False,
+        prototypes: bool = False,
         targets: int | None = None,
         spectra: int = 1,
         normalize: bool | None = None,
@@ -108,6 +117,8 @@ class MetaVRFHead(SpectralRidge):
             raise ValueError(
                 "focus infers the bases from classes; it needs infer and a logit_scale"
             )
+        if prototypes and logit_scale is None:
+            raise ValueError("prototypes are the means of classes; they need a logit_scale")
         if (targets or spectra > 1) and logit_scale is not None:
             name = "targets" if targets else "spectra"
             raise ValueError(f"{name} is for regression; it needs logit_scale=None")
@@ -119,7 +130,7 @@ class MetaVRFHead(SpectralRidge):
                 "they are one option, so give only normalize"
             )
         self.normalise = normalize  # under the name that saved heads have
-        self.width, self.resample = width, resample
+        self.width, self.resample, self.prototypes = width, resample, prototypes
         self.backend, self.precision, self.attends = backend, precision, prior == "attention"
         self.posterior = PosteriorNetwork(width, layers, context, bool(targets)) if infer else None
         self.prior = Prior(width) if infer else None
@@ -194,6 +205,7 @@ class MetaVRFHead(SpectralRidge):
 
     def extra_repr(self) -> str:
         rare = ", hadamard=True" if self.hadamard else ""
+        rare += ", prototypes=True" if self.prototypes else ""
         rare += f", spectra={self.spectra}" if self.spectra > 1 else ""
         return (
             f"width={self.width}, bases={self.bases}, normalize={self.normalize}, "
@@ -212,14 +224,13 @@ class MetaVRFHead(SpectralRidge):
             layout_of(rows, ())
             rows = arguments.absent_rows_masked(rows, check=not self.training)
             mask, weights = rows["mask"], rows["sample_weight"].to(self.draws.dtype)
-        x, y = self._features(_real_rows(x, mask)), _real_rows(y, mask).to(self.draws.dtype)
+        x, y, confidence = _real_rows(x, mask), _real_rows(y, mask).to(self.draws.dtype), None
+        if self.prototypes and self.normalise:
+            usual = _support_mean(_lengths(x), mask, weights)[..., None]
+            confidence = (_lengths(query) / usual.where(usual > 0, 1)).to(self.draws.dtype)
+        x, query = self._features(x), self._features(query)
         points = x if self.pairs is None else _real_rows(self.pairs(x, y), mask)
-        count = max(x.shape[-2], 1) if mask is None else mask.sum(-1, keepdim=True).clamp(min=1)
-        if weights is not None:
-            shares = _real_rows(weights[..., None], mask)
-            points, total = points * shares, shares.sum(-2)
-            count = total.where(total > 0, 1)
-        return _Task(x, y, self._features(query), mask, weights, points.sum(-2) / count)
+        return _Task(x, y, query, mask, weights, _support_mean(points, mask, weights), confidence)
 
     def _features(self, points: Tensor) -> Tensor:
         points = points.to(self.draws.dtype)
@@ -241,17 +252,35 @@ class MetaVRFHead(SpectralRidge):
 
     def _predict(self, task: _Task, posterior: Gaussian) -> Tensor:
         # Bandwidth and focus map posterior and prior alike, so they do not enter their KL.
-        x, y, query, mask, weights, _ = task
+        x, y, query, mask, weights, _, confidence = task
         mean = posterior.mean * self.log_bandwidth.exp()
         std = (posterior.log_variance / 2 + self.log_bandwidth).exp()
         if self.log_off_span is not None:  # mapping the points spares building each task's bases
             onto, back = span_factors(x, y, weights, self.backend)
             x, query = (torch.lerp(p @ onto @ back, p, self.log_off_span.exp()) for p in (x, query))
+        if self.prototypes:
+            x, mask, weights = class_means(x, y, weights), y.sum(-2) > 0, None
+            y = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
         regress = self._regress if self.spectra == 1 else self._weigh_spectra
         if self.mean is None:
-            return self._scaled(regress(x, y, query, mask, weights, mean, std))
+            fitted = regress(x, y, query, mask, weights, mean, std)
+            return self._scaled(fitted if confidence is None else confidence * fitted)
         fitted = regress(x, y - self.mean(x), query, mask, weights, mean, std)
         return self._scaled(self.mean(query) + fitted)
+
+
+def _support_mean(points: Tensor, mask: Tensor | None, weights: Tensor | None) -> Tensor:
+    """``[..., k]``, from ``[..., n, k]`` with zeros for padding."""
+    count = max(points.shape[-2], 1) if mask is None else mask.sum(-1, keepdim=True).clamp(min=1)
+    if weights is not None:
+        shares = _real_rows(weights[..., None], mask)
+        points, total = points * shares, shares.sum(-2)
+        count = total.where(total > 0, 1)
+    return points.sum(-2) / count
+
+
+def _lengths(points: Tensor) -> Tensor:
+    return widened(points).norm(dim=-1, keepdim=True)
 
 
 def _no_autocast(device: torch.device) -> AbstractContextManager:

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf.nn.metavrf.context import CONTEXTS
+from fastvrf.nn.settings import SavedSettings, softly_bounded
 
-LOG_VARIANCE_BOUND = 10.0  # of the prior: far past the posterior's 1, and short of overflowing a KL
+LOG_VARIANCE_BOUND = 4.0  # of the prior; the posterior's is 1
+LOG_VARIANCE_CLAMP = 10.0  # of a prior that was stored without a bound
 
 
 class Gaussian(NamedTuple):
@@ -65,11 +67,15 @@ class PairEncoder(nn.Module):
         return self.output(self.from_x(x) + self.from_y(y))
 
 
-class Prior(nn.Module):
+class Prior(SavedSettings):
     """p(ω | query, support)."""
+
+    bound = 0.0  # none
+    _settings = ("bound",)
 
     def __init__(self, width: int) -> None:
         super().__init__()
+        self.bound = LOG_VARIANCE_BOUND
         # One layer on the joined vectors, in two halves: the support's may serve all queries.
         self.from_query = nn.Linear(width, width, bias=False)
         self.from_support = nn.Linear(width, width)
@@ -81,4 +87,6 @@ class Prior(nn.Module):
         """One Gaussian for each query, from the support as ``[..., 1, d]`` or ``[..., m, d]``."""
         joined = self.from_query(query) + self.from_support(summary)
         mean, log_variance = self.output(joined).chunk(2, -1)
-        return Gaussian(mean, log_variance.clamp(-LOG_VARIANCE_BOUND, LOG_VARIANCE_BOUND))
+        if self.bound:
+            return Gaussian(mean, softly_bounded(log_variance, self.bound))
+        return Gaussian(mean, log_variance.clamp(-LOG_VARIANCE_CLAMP, LOG_VARIANCE_CLAMP))

@@ -1,0 +1,40 @@
+"""Numbers that are not learned, but without which a module's weights would mean something else."""
+
+from itertools import chain
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from fastvrf.nn.halves import widened
+
+
+class SavedSettings(nn.Module):
+    """Keeps the attributes that ``_settings`` names in the ``state_dict``, as ``_name``.
+
+    The class's own value of each is what a ``state_dict`` or a pickle without it means, so it must
+    never change.
+    """
+
+    _settings: ClassVar[tuple[str, ...]]
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *rest)
+        for name in self._settings:
+            if (value := getattr(self, name)) != getattr(type(self), name):
+                like = next(chain(self.parameters(), self.buffers())).detach()
+                like = like if value == int(value) else widened(like)  # 16 bits would round it
+                destination[f"{prefix}_{name}"] = like.new_full((), value)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        weights = chain(self.named_parameters(), self.named_buffers())
+        is_whole = all(prefix + name in state for name, _ in weights)
+        for name in self._settings:
+            unsaid = getattr(type(self) if is_whole else self, name)
+            kind = type(getattr(type(self), name))
+            setattr(self, name, kind(state.pop(f"{prefix}_{name}", unsaid)))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def softly_bounded(values: Tensor, bound: float) -> Tensor:
+    """Within ± ``bound``, and nearly unchanged far inside it. Unlike a clamp, it keeps a slope."""
+    return bound * (values / bound).tanh()
