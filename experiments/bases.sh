@@ -7,11 +7,12 @@ kind() {
   for bases in 16 64 256; do
     runs+=("runs/bases/$1-$bases") labels+=(--label "$2")
     fastvrf train omniglot --resume --out "runs/bases/$1-$bases" --bases $bases --no-resample \
-      --backbone conv4-256 --way 10 --queries 3 --steps 400 --no-validate "${@:3}"
+      --no-prototypes --backbone conv4-256 --bf16 --way 10 --queries 3 --steps 400 \
+      --no-validate "${@:3}"
   done
 }
 kind fixed "fixed features" --no-infer
-kind diagonal "MetaVRF" --context cell
+kind diagonal "the paper's MetaVRF" --context cell
 kind focus "MetaVRF with --focus" --context cell --focus
-fastvrf compare "${runs[@]}" --way 5 --way 20 --shot 1 --shot 5
+fastvrf compare "${runs[@]}" --way 5 --way 20 --shot 1
 fastvrf plot bases "${runs[@]}" "${labels[@]}" --way 5 --shot 1 --out docs/figures/bases.png

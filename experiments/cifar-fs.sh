@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# MetaVRF and ProtoNet on CIFAR-FS at an equal budget, and their learning curves.
+# MetaVRF and ProtoNet on CIFAR-FS at equal steps, their learning curves, and the paper's backbone.
 set -euo pipefail
 
-for method in protonet metavrf; do
-  fastvrf train cifar-fs --resume --out runs/cifar-fs/$method --method $method --minutes 20 \
-    --validations 8
-done
-fastvrf compare runs/cifar-fs/{protonet,metavrf} --way 5 --shot 1 --shot 5 --episodes 2000
-fastvrf plot curves runs/cifar-fs/{protonet,metavrf} --by-time --out docs/figures/curves.png
+row() { fastvrf train cifar-fs --resume --out "runs/cifar-fs/$1" --bf16 --validations 8 "${@:2}"; }
+row protonet --method protonet
+row metavrf
+row conv4 --backbone conv4-256
+fastvrf compare runs/cifar-fs/{protonet,metavrf,conv4} --way 5 --shot 1 --shot 5 --episodes 5000
+fastvrf plot curves runs/cifar-fs/{metavrf,protonet} --label MetaVRF --label ProtoNet \
+  --out docs/figures/curves.png

@@ -10,4 +10,5 @@ row() {
 for seed in 0 1 2 3 4; do row spectral-$seed --method dkt --seed $seed; done
 row rbf --method dkt --covariance rbf --no-skip --weight-decay 0
 row feature-transfer --method feature-transfer
-fastvrf plot bands runs/periodic/{feature-transfer,rbf,spectral-0} --out docs/figures/bands.png
+fastvrf plot bands runs/periodic/{feature-transfer,rbf,spectral-0} --label "Feature Transfer" \
+  --label "DKT, RBF" --label "DKT, spectral mixture" --out docs/figures/bands.png

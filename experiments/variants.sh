@@ -1,22 +1,20 @@
 #!/usr/bin/env bash
-# MetaVRF's variants and its rivals on Omniglot, each on the same 32,000 training images.
+# The paper's MetaVRF, its variants and its rivals on Omniglot, each on the same 80,000 images.
 set -euo pipefail
 
 runs=()
 variant() {
   runs+=("runs/variants/$1")
-  fastvrf train omniglot --resume --out "runs/variants/$1" --backbone conv4-256 \
-    --way 20 --queries 3 --steps 400 --no-validate "${@:2}"
+  fastvrf train omniglot --resume --out "runs/variants/$1" --backbone conv4-256 --bf16 \
+    --way 20 --queries 3 --steps 1000 --no-validate "${@:2}"
 }
-paper=(--bases 512 --context cell)
-variant cell "${paper[@]}"
-variant seed-1 "${paper[@]}" --seed 1
-variant no-lstm --bases 512
-variant bilstm --bases 512 --context bilstm
-variant attention "${paper[@]}" --prior attention
-variant fixed-512 --bases 512 --no-infer
-variant focus "${paper[@]}" --focus
-variant exact --context cell
-for method in protonet r2d2 maml; do variant $method --method $method; done
-fastvrf compare "${runs[@]}" --way 5 --way 20 --episodes 300
-fastvrf eval runs/variants/cell --samples 10 --episodes 300
+paper=(--bases 512 --no-prototypes)
+variant cell "${paper[@]}" --context cell
+variant seed-1 "${paper[@]}" --context cell --seed 1
+variant no-lstm "${paper[@]}"
+variant bilstm "${paper[@]}" --context bilstm
+variant attention "${paper[@]}" --context cell --prior attention
+variant fixed "${paper[@]}" --no-infer
+variant default
+variant protonet --method protonet
+fastvrf compare "${runs[@]}" --way 5 --way 20 --episodes 500
