@@ -2,7 +2,7 @@
 
     python experiments/banking77.py [accuracy] [speed] [--data DIR]
 
-``--data`` holds ``banking77/train.csv.gz``. Each model's settings are chosen from one grid, on the
+``--data`` holds ``banking77/train.csv.gz``. Each model's settings are chosen from its grid, on the
 validation classes. The embeddings are computed once, and kept in the cache.
 """
 
@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,8 @@ from fastvrf.training import evaluate, train
 ENCODER, WIDTH = "sentence-transformers/all-MiniLM-L6-v2", 384
 STEPS, SEEDS = 1000, (0, 1, 2)
 RATES = (1e-4, 3e-4, 1e-3)
-GAINS = (4.0, 12.0, 36.0)  # the rivals' first scales suit features much longer than these
+SCALES = (5, 10, 20, 40)  # the first value of a rival's learned factor on its logits
+GAINS = (7, 20)  # on R2-D2's features, which it divides by √384: first ridges of 0.8 and 0.1
 
 
 class Length(nn.Module):
@@ -46,23 +48,37 @@ def linear(gain: float = 1.0, unit: bool = False) -> nn.Module:
     return nn.Sequential(backbones.linear((WIDTH,)), Length(gain, unit))
 
 
-MODELS: dict[str, tuple[Callable[[float], Method], tuple[float, ...]]] = {
-    "MetaVRF": (lambda _: MetaVRF(linear()), (1.0,)),
-    "with infer=False": (lambda _: MetaVRF(linear(), infer=False), (1.0,)),
-    "with prototypes=True": (lambda _: MetaVRF(linear(), prototypes=True), (1.0,)),
-    "R2-D2": (lambda gain: R2D2(linear(gain)), GAINS),
-    "R2-D2, unit length": (lambda gain: R2D2(linear(gain, unit=True)), GAINS),
-    "ProtoNet": (lambda gain: ProtoNet(linear(gain)), GAINS),
-    "ProtoNet, unit length": (lambda gain: ProtoNet(linear(gain, unit=True)), GAINS),
+class Setting(NamedTuple):
+    rate: float
+    scale: float | None = None
+    gain: float = 1.0
+
+
+def grid(*axes: tuple[float, ...]) -> list[Setting]:
+    return [Setting(*values) for values in product(RATES, *axes)]
+
+
+MODELS: dict[str, tuple[Callable[[float], Method], list[Setting]]] = {
+    "MetaVRF": (lambda _: MetaVRF(linear()), grid()),
+    "with infer=False": (lambda _: MetaVRF(linear(), infer=False), grid()),
+    "with prototypes=True": (lambda _: MetaVRF(linear(), prototypes=True), grid()),
+    "R2-D2": (lambda gain: R2D2(linear(gain)), grid(SCALES, GAINS)),
+    "R2-D2, unit length": (lambda gain: R2D2(linear(gain, unit=True)), grid(SCALES, GAINS)),
+    "ProtoNet": (lambda _: ProtoNet(linear()), grid(SCALES)),
+    "ProtoNet, unit length": (lambda _: ProtoNet(linear(unit=True)), grid(SCALES)),
 }
 
 
 def accuracy(path: Path) -> None:
     tasks, validation, test = (load_dataset(path, split) for split in ("train", "val", "test"))
 
-    def trained(make: Callable[[float], Method], gain: float, rate: float, seed: int) -> Method:
+    def trained(make: Callable[[float], Method], setting: Setting, seed: int) -> Method:
         torch.manual_seed(seed)
-        return train(make(gain), tasks, steps=STEPS, learning_rate=rate, seed=seed, progress=False)
+        model = make(setting.gain).prepare(tasks)
+        if setting.scale:
+            nn.init.constant_(getattr(model, "head", model).log_scale, np.log(setting.scale))
+        rate = setting.rate
+        return train(model, tasks, steps=STEPS, learning_rate=rate, seed=seed, progress=False)
 
     def validated(model: Method) -> float:
         return sum(evaluate(model, validation, way=12, shot=k, episodes=200).mean for k in (1, 5))
@@ -71,16 +87,16 @@ def accuracy(path: Path) -> None:
         shapes = product((5, 15), (1, 5))
         return [evaluate(model, test, way=way, shot=k, episodes=500).mean for way, k in shapes]
 
-    print("| model | gain, rate | 5-way 1-shot | 5-shot | 15-way 1-shot | 5-shot |")
+    print("| model | chosen | 5-way 1-shot | 5-shot | 15-way 1-shot | 5-shot |")
     untrained = scores(ProtoNet(backbones.identity((WIDTH,))))
     print("| class means, untrained | |", " | ".join(f"{x:.1f}" for x in untrained), "|")
-    for name, (make, gains) in MODELS.items():
-        grid = {pair: trained(make, *pair, SEEDS[0]) for pair in product(gains, RATES)}
-        best = max(grid, key=lambda pair: validated(grid[pair]))
-        models = [grid[best], *(trained(make, *best, seed) for seed in SEEDS[1:])]
+    for name, (make, settings) in MODELS.items():
+        candidates = [trained(make, setting, SEEDS[0]) for setting in settings]
+        best = np.argmax([validated(model) for model in candidates])
+        models = [candidates[best], *(trained(make, settings[best], seed) for seed in SEEDS[1:])]
         columns = np.transpose([scores(model) for model in models])
         cells = [f"{column.mean():.1f} ± {column.std(ddof=1):.1f}" for column in columns]
-        print(f"| {name} | {best[0]:g}, {best[1]:g} |", " | ".join(cells), "|", flush=True)
+        print(f"| {name} | {settings[best]} |", " | ".join(cells), "|", flush=True)
 
 
 def speed(path: Path) -> None:
@@ -115,5 +131,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default both")
     parser.add_argument("--data", type=Path, default=os.environ.get("FASTVRF_DATA", "."))
     options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)}")
     for part in options.parts or parts:
         parts[part](embedded(options.data))

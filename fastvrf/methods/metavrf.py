@@ -8,7 +8,7 @@ from fastvrf.data.episodes import Episode, TaskShape
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import DataSpec
 from fastvrf.methods.method import Method, Outcome, prediction_loss
-from fastvrf.methods.spec import FeatureCount
+from fastvrf.methods.spec import FeatureCount, ModelSpec
 from fastvrf.nn import MetaVRFHead
 from fastvrf.nn.ridge_head import RIDGE_FLOOR
 
@@ -23,6 +23,7 @@ FOR_REGRESSION = FOR_CLASSES | {
     "normalise": False,
     "kl_weight": 1e-4,
 }
+LATER_OPTIONS = {"prototypes": False, "spectra": 1}  # as they are in a run that predates them
 REGRESSION_FLOOR = 1e-6  # of the ridge: targets may be free of noise, as one-hot labels never are
 # With a small ridge the solve would tell close classes apart, and spare the backbone learning to.
 PROTOTYPE_RIDGE, PROTOTYPE_SCALE = 16.0, 400.0
@@ -76,9 +77,10 @@ class MetaVRF(Method):
 
     def build(self, data: DataSpec) -> None:
         classes = data.has_classes
-        defaults: dict[str, Any] = FOR_CLASSES if classes else FOR_REGRESSION
+        defaults = FOR_CLASSES if classes else FOR_REGRESSION
         given = self._head_options or {}
-        options = defaults | {"prototypes": classes and len(data.input_shape) == 3} | given
+        options: dict[str, Any] = defaults | {"prototypes": classes and len(data.input_shape) == 3}
+        options |= given
         if not options["infer"]:
             options["spectra"] = given.get("spectra", 1)
         self._head_options = dict(options)
@@ -114,6 +116,11 @@ class MetaVRF(Method):
         if self._head_options is None or not self._built:
             return self._head_options
         return self._head_options | {"prototypes": self.head.prototypes}  # weights may change it
+
+    def _default_as_in(self, run: ModelSpec) -> None:
+        if self._head_options is not None and not self._built:
+            lacked = {k: off for k, off in LATER_OPTIONS.items() if getattr(run, k) == off}
+            self._head_options = lacked | self._head_options
 
     def forward_embedded(self, embedded: Episode) -> Outcome:
         predictions, kl = self.head.forward_with_kl(*embedded[:3])

@@ -14,7 +14,7 @@ from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.data.preprocessing import Preprocessing
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import DataSpec, Standardizer, describe, flat, like_weights
-from fastvrf.methods.spec import FeatureCount
+from fastvrf.methods.spec import FeatureCount, ModelSpec
 
 TASK_FLOATS = 2**28  # above this, evaluation takes a task's queries in parts
 
@@ -195,6 +195,9 @@ class Method(nn.Module, ABC):
     def _options(self) -> dict[str, Any] | None:
         """The fields of a ``ModelSpec`` that would make this model again, if there are such."""
         return {}
+
+    def _default_as_in(self, run: ModelSpec) -> None:
+        """Before it is built for a stored run, which may be older than one of its defaults."""
 
     def _query_parts(self, shape: TaskShape) -> int:
         """Each part repeats the support's work, so none is made smaller than the support."""

@@ -4,7 +4,6 @@ from dataclasses import MISSING, dataclass, field
 from typing import Any, Literal
 
 FeatureCount = int | Literal["exact"]
-SAVED_WITH_WEIGHTS = ("prototypes",)  # a model that loads a run takes these from it
 
 
 def option(panel: str, text: str, default: Any = MISSING) -> Any:

@@ -3,7 +3,7 @@
 from itertools import chain
 from typing import Any, ClassVar
 
-from torch import Tensor, nn
+from torch import nn
 
 from fastvrf.nn.halves import widened
 
@@ -29,12 +29,9 @@ class SavedSettings(nn.Module):
         weights = chain(self.named_parameters(), self.named_buffers())
         is_whole = all(prefix + name in state for name, _ in weights)
         for name in self._settings:
-            unsaid = getattr(type(self) if is_whole else self, name)
-            kind = type(getattr(type(self), name))
-            setattr(self, name, kind(state.pop(f"{prefix}_{name}", unsaid)))
+            unsaid, stored = getattr(type(self), name), state.pop(f"{prefix}_{name}", None)
+            if stored is None and is_whole:
+                setattr(self, name, unsaid)
+            elif stored is not None and not stored.is_meta:
+                setattr(self, name, type(unsaid)(stored))
         super()._load_from_state_dict(state, prefix, *rest)
-
-
-def softly_bounded(values: Tensor, bound: float) -> Tensor:
-    """Within ± ``bound``, and nearly unchanged far inside it. Unlike a clamp, it keeps a slope."""
-    return bound * (values / bound).tanh()

@@ -18,7 +18,6 @@ from fastvrf.methods.data_spec import feature_shape
 from fastvrf.methods.method import Method, require_method
 from fastvrf.methods.own_parts import allowing, is_own
 from fastvrf.methods.registry import METHODS, NAMES, set_up
-from fastvrf.methods.spec import SAVED_WITH_WEIGHTS
 from fastvrf.runs.config import Config
 from fastvrf.runs.metrics import METRICS
 from fastvrf.runs.pretrained import assemble
@@ -96,11 +95,12 @@ def _set_up_given(model: Method, config: Config, folder: Path) -> None:
     features = config.feature_shape or feature_shape(
         model.backbone, torch.zeros(2, *config.input_shape)
     )
+    model._default_as_in(config)
     set_up(model, config, tuple(features))
     ours = NAMES.get(type(model)) if config.method in METHODS else None
     for name, value in {"method": ours, **(model._options() or {})}.items():
         theirs = getattr(config, name)
-        if value is None or theirs in (None, value) or name in SAVED_WITH_WEIGHTS:
+        if value is None or theirs in (None, value):
             continue
         if not _may_be_one_part(str(value), str(theirs), by_command=config.digests is None):
             raise InputError(f"the model's {name} is {value!r}, but {theirs!r} in {folder}")

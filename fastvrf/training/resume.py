@@ -14,7 +14,8 @@ from fastvrf.runs.folder import CHECKPOINT, RECORD, WEIGHTS, read_config, read_p
 from fastvrf.training.recipes import COLUMNS, recipe_for
 
 _NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained", "levels", "digests")
-_NEW_IN_PRESETS = ("spectra", "adapt_variance", "prototypes")  # an earlier run lacks them
+# An earlier run of the same preset may have other values of these.
+_CHANGED = ("spectra", "adapt_variance", "prototypes", "focus", "backbone")
 
 
 def stored_config(folder: Path) -> Config | None:
@@ -46,7 +47,7 @@ def require_agreement(
         given = {"method": "metavrf"} | given
         kind = method_class(given["method"])
         implied = asdict(recipe_for(stored.origin._replace(image_size=None), kind, preset, given))
-        wanted = {k: x for k, x in implied.items() if k not in _NOT_OPTIONS + _NEW_IN_PRESETS}
+        wanted = {k: x for k, x in implied.items() if k not in _NOT_OPTIONS + _CHANGED}
         require_values(stored, wanted, f" in {named('preset', preset)}")
 
 

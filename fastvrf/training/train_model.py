@@ -22,7 +22,6 @@ from fastvrf.methods.data_spec import DataSpec, describe, first_weight
 from fastvrf.methods.method import Method, require_method
 from fastvrf.methods.own_parts import name_of
 from fastvrf.methods.registry import NAMES, OPTIONS, build_model, set_up
-from fastvrf.methods.spec import SAVED_WITH_WEIGHTS
 from fastvrf.nn.backbones import BACKBONES, Backbone
 from fastvrf.runs.config import MAX_SEED, Config, require_range
 from fastvrf.runs.folder import adopt, load_model
@@ -114,18 +113,20 @@ def train(
     where = first_weight(model.to(device) if device is not None else model).device
     with torch.random.fork_rng([] if where.type == "cpu" else [where], device_type=where.type):
         torch.manual_seed(seed)
+        folder = None if out is None else Path(out)
+        stored = stored_config(folder) if folder and not overwrite and resume is not False else None
+        if stored:
+            model._default_as_in(stored)
         data = describe(model.backbone, tasks)
         model._prepare(data)
         if validation is not None:
             model._prepare_for(validation)  # which refuses tasks of the other kind
         config, facts = _config(model, data, tasks, preset, given)
         _warn_of(model, tasks, config, given)
-        if folder := None if out is None else Path(out):
+        if folder:
             config = replace(config, digests=_digests(model, tasks, validation))
-        stored = stored_config(folder) if folder and not overwrite and resume is not False else None
         if folder and stored:
-            asked = {k: x for k, x in (facts | given).items() if k not in SAVED_WITH_WEIGHTS}
-            require_values(stored, asked if resume else _comparable(config), "")
+            require_values(stored, {**facts, **given} if resume else _comparable(config), "")
             _require_same(stored, config, folder, bool(resume))
             config = stored
             if is_finished(folder):

@@ -184,6 +184,13 @@ def test_prototypes_travel_with_the_weights(prototypes):
     assert torch.equal(head(*inputs), stored(*inputs))
 
 
+def test_a_head_on_the_meta_device_loads_its_own_weights():
+    with torch.device("meta"):
+        head = MetaVRFHead(6, "exact", prototypes=True)
+    head.load_state_dict(head.state_dict())
+    assert (head.prototypes, head.prior.bound) == (True, 4)
+
+
 @pytest.mark.parametrize("variant", ["spectra", "prototypes"])
 def test_a_weight_of_two_is_a_repeated_point(variant):
     head, (x, y, query), twice = make(**VARIANTS[variant]), task(), [*range(7), 0]

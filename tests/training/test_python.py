@@ -48,9 +48,9 @@ def test_metavrf_has_prototypes_on_images_unless_its_run_had_none(tmp_path):
     assert_same(loaded := load_model(tmp_path, make()), stored)
     assert not loaded.head.prototypes
     with pytest.raises(ValueError, match="prototypes is True, but False"):
-        train(make(), images, steps=2, out=tmp_path)
-    with pytest.warns(UserWarning, match="not as it was|has finished"):
-        assert not train(make(), images, out=tmp_path, resume=True).head.prototypes
+        load_model(tmp_path, make(prototypes=True))
+    with pytest.warns(UserWarning, match="has finished"):
+        assert not train(make(), images, steps=2, out=tmp_path).head.prototypes
 
 
 @pytest.mark.parametrize("kind", [MetaVRF, DKT, R2D2, MAML, FeatureTransfer])

@@ -9,6 +9,7 @@ from fastvrf.methods.registry import METHODS
 from fastvrf.runs.config import Config
 from fastvrf.training import recipes
 from fastvrf.training.recipes import recipe, require_heeded
+from fastvrf.training.resume import require_agreement
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -60,6 +61,15 @@ def test_a_preset_gives_way_to_the_users_options():
         recipe("omniglot", turns=5)
     with pytest.raises(InputError, match="preset is 'best'; it must be one of default, paper"):
         recipe("omniglot", "best")
+
+
+def test_a_run_of_an_earlier_default_recipe_still_resumes_under_that_preset():
+    earlier = recipe("cifar-fs", backbone="conv4-256", focus=True, prototypes=False)
+    require_agreement(earlier, "cifar-fs", "default", {})
+    with pytest.raises(InputError, match="paper"):
+        require_agreement(earlier, "cifar-fs", "paper", {})
+    with pytest.raises(InputError, match="backbone is res6"):
+        require_agreement(earlier, "cifar-fs", "default", {"backbone": "res6"})
 
 
 def test_an_option_of_another_method_is_refused():

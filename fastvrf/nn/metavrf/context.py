@@ -6,9 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
-from fastvrf.nn.settings import SavedSettings, softly_bounded
+from fastvrf.nn.settings import SavedSettings
 
 STATE_BOUND = 2.0  # a task adds at most 1, so the state stays of the size of the cell's input
+
+
+def softly_bounded(values: Tensor, bound: float) -> Tensor:
+    """Within ± ``bound``, and nearly unchanged far inside it. Unlike a clamp, it keeps a slope."""
+    return bound * (values / bound).tanh()
 
 
 class TaskContext(nn.Module, ABC):

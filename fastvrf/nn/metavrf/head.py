@@ -55,7 +55,8 @@ class MetaVRFHead(SpectralRidge):
         focus: for classes, draw the bases towards the subspace that the class means span.
         prototypes: for classes, regress on the class means in place of the points, and scale a
             query's logits by its length over the support's mean length. It suits a backbone that
-            is trained, with ``ridge=16`` and ``logit_scale=400``. A ``state_dict`` brings its own.
+            is trained, with ``ridge=16`` and ``logit_scale=400``. Labels must be one-hot or
+            probabilities, and weights count within a class alone. A ``state_dict`` brings its own.
         targets: for regression, C. The posterior then sees the support's targets, its mean may pass
             the bounds of tanh, and the regression is about a learned mean function.
         spectra: for regression, try the spectrum at this many learned bandwidths, and weigh their

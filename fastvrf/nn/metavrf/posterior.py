@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fastvrf.nn.metavrf.context import CONTEXTS
-from fastvrf.nn.settings import SavedSettings, softly_bounded
+from fastvrf.nn.metavrf.context import CONTEXTS, softly_bounded
+from fastvrf.nn.settings import SavedSettings
 
 LOG_VARIANCE_BOUND = 4.0  # of the prior; the posterior's is 1
 LOG_VARIANCE_CLAMP = 10.0  # of a prior that was stored without a bound
