@@ -3,9 +3,13 @@
 set -euo pipefail
 
 row() { fastvrf train cifar-fs --resume --out "runs/cifar-fs/$1" --bf16 --validations 8 "${@:2}"; }
-row protonet --method protonet
-row metavrf
+for method in protonet metavrf; do
+  row $method --method $method
+  row $method-1 --method $method --seed 1
+done
 row conv4 --backbone conv4-256
-fastvrf compare runs/cifar-fs/{protonet,metavrf,conv4} --way 5 --shot 1 --shot 5 --episodes 5000
+tasks=(--way 5 --shot 1 --shot 5 --episodes 5000)
+fastvrf compare runs/cifar-fs/{protonet,metavrf,conv4} "${tasks[@]}"
+fastvrf compare runs/cifar-fs/{protonet,metavrf}-1 "${tasks[@]}"
 fastvrf plot curves runs/cifar-fs/{metavrf,protonet} --label MetaVRF --label ProtoNet \
   --out docs/figures/curves.png

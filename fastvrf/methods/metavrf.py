@@ -25,8 +25,8 @@ FOR_REGRESSION = FOR_CLASSES | {
 }
 LATER_OPTIONS = {"prototypes": False, "spectra": 1}  # as they are in a run that predates them
 REGRESSION_FLOOR = 1e-6  # of the ridge: targets may be free of noise, as one-hot labels never are
-# With a small ridge the solve would tell close classes apart, and spare the backbone learning to.
-PROTOTYPE_RIDGE, PROTOTYPE_SCALE = 16.0, 400.0
+# With a ridge far above the way and a broad kernel, the head starts as a nearest-mean classifier.
+PROTOTYPE_START = {"ridge": 300.0, "logit_scale": 20_000.0, "bandwidth": 0.45}
 
 
 class MetaVRF(Method):
@@ -98,16 +98,14 @@ class MetaVRF(Method):
         if options["spectra"] != 1 and classes:
             raise InputError(f"{named('spectra')} is for regression; leave it out")
         require_draws(options["bases"], hadamard=options["hadamard"])
-        ridge, scale = (0.1, 10.0) if classes else (0.01, None)
+        options |= {"ridge": 0.1 if classes else 0.01, "logit_scale": 10.0 if classes else None}
         if options["prototypes"]:
-            ridge, scale = PROTOTYPE_RIDGE, PROTOTYPE_SCALE
+            options |= PROTOTYPE_START
         self.head = MetaVRFHead(
             data.width,
             layers=3 if classes else 2,  # Tables 9 and 8
             targets=data.outputs if see_targets else None,
-            ridge=ridge,
             ridge_floor=RIDGE_FLOOR if classes else REGRESSION_FLOOR,
-            logit_scale=scale,
             backend=self._backend,
             **options,
         )

@@ -152,13 +152,19 @@ def test_spectra_are_weighed_by_their_marginal_likelihoods():
     torch.testing.assert_close(head(x, y, query), first * fits[0] + second * fits[1])
 
 
-def test_prototypes_regress_on_class_means_and_trust_long_queries_more():
-    head, (x, y, query) = make(bases="exact", infer=False, prototypes=True), task()
-    means = class_means(F.normalize(x), y)
-    gram = (-torch.cdist(torch.cat([means, F.normalize(query)]), means).square() / 2).exp()
+@pytest.mark.parametrize("training", [False, True])
+def test_prototypes_regress_on_class_means_and_keep_their_lengths_in_training(training):
+    head = make(bases="exact", infer=False, prototypes=True, bandwidth=0.5).train(training)
+    x, y, query = task()
+
+    def scaled(points):
+        lengths = points.norm(dim=-1, keepdim=True) / x.norm(dim=-1).mean()
+        return F.normalize(points) * (lengths if training else lengths.sqrt())
+
+    means = class_means(scaled(x), y)
+    gram = (-torch.cdist(torch.cat([means, scaled(query)]), means).square() / 8).exp()
     fitted = gram[3:] @ (gram[:3] + head.ridge * torch.eye(3)).inverse()
-    confidence = query.norm(dim=-1, keepdim=True) / x.norm(dim=-1).mean()
-    torch.testing.assert_close(head(x, y, query), head.log_scale.exp() * confidence * fitted)
+    torch.testing.assert_close(head(x, y, query), head.log_scale.exp() * fitted)
 
 
 def test_prototypes_do_not_favor_a_class_for_having_more_shots():
@@ -167,8 +173,14 @@ def test_prototypes_do_not_favor_a_class_for_having_more_shots():
     torch.testing.assert_close(head(x[rows], y[rows], query), head(x, y, query))
 
 
+def test_padding_does_not_change_the_length_that_prototypes_train_with():
+    head, (x, y, query) = make(bases="exact", context="none", prototypes=True).train(), task()
+    x[5:] = torch.nan
+    torch.testing.assert_close(head(x, y, query, torch.arange(7) < 5), head(x[:5], y[:5], query))
+
+
 def test_features_of_no_length_give_prototypes_finite_gradients():
-    head, (x, y, query) = make(prototypes=True), task()
+    head, (x, y, query) = make(prototypes=True).train(), task()
     points = [torch.zeros_like(part, requires_grad=True) for part in (x, query)]
     head(points[0], y, points[1]).sum().backward()
     assert all(part.grad.isfinite().all() for part in points)
@@ -265,6 +277,7 @@ def test_the_bidirectional_lstm_sees_later_tasks_in_training_alone():
         ({"prototypes": True, **REGRESSION}, "prototypes .* need a logit_scale"),
         ({"spectra": 2}, "spectra is for regression"),
         ({"spectra": 0, **REGRESSION}, "spectra is 0"),
+        ({"bandwidth": 0}, "bandwidth is 0"),
         ({"ridge_floor": 0}, "ridge_floor is 0"),
         ({"targets": 1}, "targets is for regression"),
         ({"targets": 2, **REGRESSION}, "y has width 3 but targets is 2"),

@@ -7,9 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fastvrf.nn.arguments import require_counts, require_features, require_one_of, require_tasks
+from fastvrf.nn.arguments import (
+    log_of_positive,
+    require_counts,
+    require_features,
+    require_one_of,
+    require_tasks,
+)
 from fastvrf.nn.class_means import attend, class_means, span_factors
-from fastvrf.nn.halves import widened
 from fastvrf.nn.metavrf.context import CONTEXTS
 from fastvrf.nn.metavrf.posterior import (
     Gaussian,
@@ -36,7 +41,6 @@ class _Task(NamedTuple):
     mask: Tensor | None
     weights: Tensor | None  # [..., n], with 1 for padding
     pooled: Tensor  # [..., d]
-    confidence: Tensor | None  # [..., m, 1], a factor on each query's logits
 
 
 class MetaVRFHead(SpectralRidge):
@@ -53,10 +57,11 @@ class MetaVRFHead(SpectralRidge):
             means weighted by their nearness to it (``"attention"``).
         infer: False gives fixed random features: no posterior or prior, and a KL of zero.
         focus: for classes, draw the bases towards the subspace that the class means span.
-        prototypes: for classes, regress on the class means in place of the points, and scale a
-            query's logits by its length over the support's mean length. It suits a backbone that
-            is trained, with ``ridge=16`` and ``logit_scale=400``. Labels must be one-hot or
-            probabilities, and weights count within a class alone. A ``state_dict`` brings its own.
+        prototypes: for classes, regress on the class means in place of the points. ``normalize``
+            then divides a task by its support's mean length, and in evaluation also takes the
+            square root of each length. It suits a backbone that is trained, with ``ridge=300,
+            logit_scale=20_000, bandwidth=0.45``. Labels must be one-hot or probabilities, and
+            weights count within a class alone.
         targets: for regression, C. The posterior then sees the support's targets, its mean may pass
             the bounds of tanh, and the regression is about a learned mean function.
         spectra: for regression, try the spectrum at this many learned bandwidths, and weigh their
@@ -68,6 +73,7 @@ class MetaVRFHead(SpectralRidge):
         resample: in training, take new draws and biases at every call. Evaluation always uses the
             saved ones.
         hadamard: use ``HadamardDraws``, which are faster and far smaller at large d and D.
+        bandwidth: the first value of a learned factor on the bases.
         ridge: the first value of the learned ridge.
         ridge_floor: what the ridge stays above. Under 1e-4, a task that fails is solved again with
             jitter. A ``state_dict`` brings its own.
@@ -103,6 +109,7 @@ class MetaVRFHead(SpectralRidge):
         normalise: bool | None = None,
         resample: bool = True,
         hadamard: bool = False,
+        bandwidth: float = 1.0,
         ridge: float = 0.1,
         ridge_floor: float = RIDGE_FLOOR,
         logit_scale: float | None = 10.0,
@@ -137,7 +144,7 @@ class MetaVRFHead(SpectralRidge):
         self.prior = Prior(width) if infer else None
         self.pairs = PairEncoder(width, targets) if infer and targets else None
         self.mean = nn.Linear(width, targets) if targets else None
-        self.log_bandwidth = nn.Parameter(torch.zeros(()))
+        self.log_bandwidth = nn.Parameter(torch.tensor(log_of_positive("bandwidth", bandwidth)))
         self.log_off_span = nn.Parameter(torch.tensor(-2.0)) if focus else None
         self._make_spectra(spectra)
         self.redraw(bases, hadamard=hadamard)
@@ -225,18 +232,25 @@ class MetaVRFHead(SpectralRidge):
             layout_of(rows, ())
             rows = arguments.absent_rows_masked(rows, check=not self.training)
             mask, weights = rows["mask"], rows["sample_weight"].to(self.draws.dtype)
-        x, y, confidence = _real_rows(x, mask), _real_rows(y, mask).to(self.draws.dtype), None
-        if self.prototypes and self.normalise:
-            usual = _support_mean(_lengths(x), mask, weights)[..., None]
-            confidence = (_lengths(query) / usual.where(usual > 0, 1)).to(self.draws.dtype)
-        x, query = self._features(x), self._features(query)
+        x, y, query = (
+            part.to(self.draws.dtype) for part in (_real_rows(x, mask), _real_rows(y, mask), query)
+        )
+        x, query = self._normalized(x, query, mask, weights) if self.normalise else (x, query)
         points = x if self.pairs is None else _real_rows(self.pairs(x, y), mask)
-        return _Task(x, y, query, mask, weights, _support_mean(points, mask, weights), confidence)
+        return _Task(x, y, query, mask, weights, _support_mean(points, mask, weights))
 
-    def _features(self, points: Tensor) -> Tensor:
-        points = points.to(self.draws.dtype)
-        least = max(1e-12, torch.finfo(points.dtype).tiny)  # 1e-12 is zero in float16
-        return F.normalize(points, dim=-1, eps=least) if self.normalise else points
+    def _normalized(
+        self, x: Tensor, query: Tensor, mask: Tensor | None, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        least = max(1e-12, torch.finfo(x.dtype).tiny)  # 1e-12 is zero in float16
+        if not self.prototypes:
+            return F.normalize(x, dim=-1, eps=least), F.normalize(query, dim=-1, eps=least)
+        usual = _support_mean(x.detach().norm(dim=-1, keepdim=True), mask, weights)[..., None]
+        x, query = (points / usual.where(usual > 0, 1) for points in (x, query))
+        if self.training:  # lengths are left to vary, so that the backbone learns to even them
+            return x, query
+        x, query = (p / p.norm(dim=-1, keepdim=True).clamp(min=least).sqrt() for p in (x, query))
+        return x, query
 
     def _infer(self, task: _Task) -> Gaussian:
         if self.posterior is None:
@@ -253,7 +267,7 @@ class MetaVRFHead(SpectralRidge):
 
     def _predict(self, task: _Task, posterior: Gaussian) -> Tensor:
         # Bandwidth and focus map posterior and prior alike, so they do not enter their KL.
-        x, y, query, mask, weights, _, confidence = task
+        x, y, query, mask, weights, _ = task
         mean = posterior.mean * self.log_bandwidth.exp()
         std = (posterior.log_variance / 2 + self.log_bandwidth).exp()
         if self.log_off_span is not None:  # mapping the points spares building each task's bases
@@ -264,8 +278,7 @@ class MetaVRFHead(SpectralRidge):
             y = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
         regress = self._regress if self.spectra == 1 else self._weigh_spectra
         if self.mean is None:
-            fitted = regress(x, y, query, mask, weights, mean, std)
-            return self._scaled(fitted if confidence is None else confidence * fitted)
+            return self._scaled(regress(x, y, query, mask, weights, mean, std))
         fitted = regress(x, y - self.mean(x), query, mask, weights, mean, std)
         return self._scaled(self.mean(query) + fitted)
 
@@ -278,10 +291,6 @@ def _support_mean(points: Tensor, mask: Tensor | None, weights: Tensor | None) -
         points, total = points * shares, shares.sum(-2)
         count = total.where(total > 0, 1)
     return points.sum(-2) / count
-
-
-def _lengths(points: Tensor) -> Tensor:
-    return widened(points).norm(dim=-1, keepdim=True)
 
 
 def _no_autocast(device: torch.device) -> AbstractContextManager:
