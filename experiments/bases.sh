@@ -7,7 +7,7 @@ kind() {
   for bases in 16 64 256; do
     runs+=("runs/bases/$1-$bases") labels+=(--label "$2")
     fastvrf train omniglot --resume --out "runs/bases/$1-$bases" --bases $bases --no-resample \
-      --no-prototypes --backbone conv4-256 --bf16 --way 10 --queries 3 --steps 400 \
+      --backbone conv4-256 --bf16 --way 10 --queries 3 --steps 400 \
       --no-validate "${@:3}"
   done
 }

@@ -8,7 +8,7 @@ variant() {
   fastvrf train omniglot --resume --out "runs/variants/$1" --backbone conv4-256 --bf16 \
     --way 20 --queries 3 --steps 1000 --no-validate "${@:2}"
 }
-paper=(--bases 512 --no-prototypes)
+paper=(--bases 512)
 variant cell "${paper[@]}" --context cell
 variant seed-1 "${paper[@]}" --context cell --seed 1
 variant no-lstm "${paper[@]}"

@@ -40,8 +40,8 @@ class MetaVRF(Method):
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
         **options: for the head that is built: ``bases`` (the number of random features, by default
             ``"exact"``), ``hadamard``, ``context``, ``prior``, ``infer``, ``focus``, ``normalize``,
-            ``resample``, ``prototypes`` (by default on for classes of images) and, for regression,
-            ``see_targets`` and ``spectra``.
+            ``resample``, ``prototypes`` (by default on for classes of images in the exact limit)
+            and, for regression, ``see_targets`` and ``spectra``.
 
     Example:
         >>> model = MetaVRF(torch.nn.Linear(3, 16), MetaVRFHead(16, logit_scale=None))
@@ -79,8 +79,9 @@ class MetaVRF(Method):
         classes = data.has_classes
         defaults = FOR_CLASSES if classes else FOR_REGRESSION
         given = self._head_options or {}
-        options: dict[str, Any] = defaults | {"prototypes": classes and len(data.input_shape) == 3}
-        options |= given
+        options: dict[str, Any] = defaults | given
+        if classes and len(data.input_shape) == 3 and options["bases"] == "exact":
+            options["prototypes"] = given.get("prototypes", True)
         if not options["infer"]:
             options["spectra"] = given.get("spectra", 1)
         self._head_options = dict(options)
@@ -116,7 +117,7 @@ class MetaVRF(Method):
         return self._head_options | {"prototypes": self.head.prototypes}  # weights may change it
 
     def _default_as_in(self, run: ModelSpec) -> None:
-        if self._head_options is not None and not self._built:
+        if self._head_options is not None and not self._built and run.method == "metavrf":
             lacked = {k: off for k, off in LATER_OPTIONS.items() if getattr(run, k) == off}
             self._head_options = lacked | self._head_options
 

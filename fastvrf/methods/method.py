@@ -197,7 +197,7 @@ class Method(nn.Module, ABC):
         return {}
 
     def _default_as_in(self, run: ModelSpec) -> None:
-        """Before it is built for a stored run, which may be older than one of its defaults."""
+        """If it is not yet built, turn off the defaults that this stored run may predate."""
 
     def _query_parts(self, shape: TaskShape) -> int:
         """Each part repeats the support's work, so none is made smaller than the support."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf.nn.arguments import log_of_positive
-from fastvrf.nn.halves import narrowed
+from fastvrf.nn.halves import narrowed, widened
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.nn.settings import SavedSettings
 from fastvrf.ops.rff.ridge import rff_krr
@@ -45,7 +45,7 @@ class RidgeRegression(SavedSettings):
         return {"ridge": self.ridge, "jitter": jitter, "check": not self.training}
 
     def _scaled(self, fitted: Tensor) -> Tensor:
-        scaled = fitted if self.log_scale is None else self.log_scale.exp() * fitted
+        scaled = fitted if self.log_scale is None else widened(self.log_scale).exp() * fitted
         return narrowed(scaled, self.log_ridge)
 
 

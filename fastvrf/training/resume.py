@@ -14,7 +14,7 @@ from fastvrf.runs.folder import CHECKPOINT, RECORD, WEIGHTS, read_config, read_p
 from fastvrf.training.recipes import COLUMNS, recipe_for
 
 _NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained", "levels", "digests")
-# An earlier run of the same preset may have other values of these.
+# An earlier run of the default preset may have other values of these.
 _CHANGED = ("spectra", "adapt_variance", "prototypes", "focus", "backbone")
 
 
@@ -47,7 +47,8 @@ def require_agreement(
         given = {"method": "metavrf"} | given
         kind = method_class(given["method"])
         implied = asdict(recipe_for(stored.origin._replace(image_size=None), kind, preset, given))
-        wanted = {k: x for k, x in implied.items() if k not in _NOT_OPTIONS + _CHANGED}
+        exempt = _NOT_OPTIONS + (_CHANGED if preset == "default" else ())
+        wanted = {k: x for k, x in implied.items() if k not in exempt}
         require_values(stored, wanted, f" in {named('preset', preset)}")
 
 

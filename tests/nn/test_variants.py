@@ -164,7 +164,8 @@ def test_prototypes_regress_on_class_means_and_keep_their_lengths_in_training(tr
     means = class_means(scaled(x), y)
     gram = (-torch.cdist(torch.cat([means, scaled(query)]), means).square() / 8).exp()
     fitted = gram[3:] @ (gram[:3] + head.ridge * torch.eye(3)).inverse()
-    torch.testing.assert_close(head(x, y, query), head.log_scale.exp() * fitted)
+    centered = fitted - fitted.mean(-1, keepdim=True)
+    torch.testing.assert_close(head(x, y, query), head.log_scale.exp() * centered)
 
 
 def test_prototypes_do_not_favor_a_class_for_having_more_shots():
@@ -177,6 +178,23 @@ def test_padding_does_not_change_the_length_that_prototypes_train_with():
     head, (x, y, query) = make(bases="exact", context="none", prototypes=True).train(), task()
     x[5:] = torch.nan
     torch.testing.assert_close(head(x, y, query, torch.arange(7) < 5), head(x[:5], y[:5], query))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_prototypes_keep_their_answers_in_half_precision(dtype):
+    start = {"ridge": 300.0, "logit_scale": 7e4, "bandwidth": 0.45}
+    head = MetaVRFHead(64, "exact", prototypes=True, **start).eval()
+    centers, labels = 3 * torch.randn(5, 64), torch.arange(1000) % 5
+    x, query = centers[labels] + 10 * torch.randn(2, 1000, 64)  # their lengths sum past 65,504
+    expected = head(x, torch.eye(5)[labels], query)
+    logits = head.to(dtype)(x.to(dtype), torch.eye(5)[labels], query.to(dtype))
+    assert (logits.argmax(-1) == expected.argmax(-1)).float().mean() > 0.98
+
+
+def test_prototypes_never_choose_an_absent_class_and_have_true_gradients_in_evaluation():
+    head, (x, y, query) = make(bases="exact", prototypes=True, ridge=300.0), task()
+    assert (head(x[:4], y[:4], query).argmax(-1) < 2).all()
+    assert torch.autograd.gradcheck(lambda x: head(x, y, query), x.requires_grad_(), fast_mode=True)
 
 
 def test_features_of_no_length_give_prototypes_finite_gradients():

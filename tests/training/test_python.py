@@ -41,6 +41,7 @@ def test_metavrf_has_prototypes_on_images_unless_its_run_had_none(tmp_path):
         return MetaVRF(nn.Sequential(nn.Flatten(), nn.Linear(16, 4)), **options)
 
     assert make().prepare(images).head.prototypes
+    assert not make(bases=64).prepare(images).head.prototypes
     assert not MetaVRF(network()).prepare(blobs()).head.prototypes
     with pytest.raises(ValueError, match="prototypes is for classes"):
         MetaVRF(network(), prototypes=True).prepare(lines())

@@ -15,6 +15,7 @@ from fastvrf.nn.arguments import (
     require_tasks,
 )
 from fastvrf.nn.class_means import attend, class_means, span_factors
+from fastvrf.nn.halves import widened
 from fastvrf.nn.metavrf.context import CONTEXTS
 from fastvrf.nn.metavrf.posterior import (
     Gaussian,
@@ -60,15 +61,15 @@ class MetaVRFHead(SpectralRidge):
         prototypes: for classes, regress on the class means in place of the points. ``normalize``
             then divides a task by its support's mean length, and in evaluation also takes the
             square root of each length. It suits a backbone that is trained, with ``ridge=300,
-            logit_scale=20_000, bandwidth=0.45``. Labels must be one-hot or probabilities, and
-            weights count within a class alone.
+            logit_scale=20_000, bandwidth=0.45``. Labels must be one-hot, and weights count within a
+            class alone.
         targets: for regression, C. The posterior then sees the support's targets, its mean may pass
             the bounds of tanh, and the regression is about a learned mean function.
         spectra: for regression, try the spectrum at this many learned bandwidths, and weigh their
             predictions by the support's marginal likelihood.
-        normalize: scale each feature vector to unit length; on by default. Without it, features
-            must lie within a distance of about 1 of each other: much further apart, the gram is the
-            identity and nothing is learned.
+        normalize: scale each feature vector to unit length, or near it with ``prototypes``; on by
+            default. Without it, features must lie within a distance of about 1 of each other: much
+            further apart, the gram is the identity and nothing is learned.
         normalise: another spelling of ``normalize``.
         resample: in training, take new draws and biases at every call. Evaluation always uses the
             saved ones.
@@ -151,7 +152,7 @@ class MetaVRFHead(SpectralRidge):
 
     @property
     def normalize(self) -> bool:
-        """Whether each feature vector is scaled to unit length."""
+        """Whether each feature vector is scaled to unit length, or near it with ``prototypes``."""
         return self.normalise
 
     @normalize.setter
@@ -242,14 +243,14 @@ class MetaVRFHead(SpectralRidge):
     def _normalized(
         self, x: Tensor, query: Tensor, mask: Tensor | None, weights: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        least = max(1e-12, torch.finfo(x.dtype).tiny)  # 1e-12 is zero in float16
         if not self.prototypes:
+            least = max(1e-12, torch.finfo(x.dtype).tiny)  # 1e-12 is zero in float16
             return F.normalize(x, dim=-1, eps=least), F.normalize(query, dim=-1, eps=least)
-        usual = _support_mean(x.detach().norm(dim=-1, keepdim=True), mask, weights)[..., None]
-        x, query = (points / usual.where(usual > 0, 1) for points in (x, query))
-        if self.training:  # lengths are left to vary, so that the backbone learns to even them
-            return x, query
-        x, query = (p / p.norm(dim=-1, keepdim=True).clamp(min=least).sqrt() for p in (x, query))
+        usual = _support_mean(_lengths(x), mask, weights)[..., None]
+        usual = usual.where(usual > 0, 1)
+        if self.training:  # lengths vary as if unscaled, so that the backbone learns to even them
+            return (x / usual.detach()).to(x.dtype), (query / usual.detach()).to(x.dtype)
+        x, query = ((p / (usual * _lengths(p).clamp(1e-12)).sqrt()).to(x.dtype) for p in (x, query))
         return x, query
 
     def _infer(self, task: _Task) -> Gaussian:
@@ -274,8 +275,11 @@ class MetaVRFHead(SpectralRidge):
             onto, back = span_factors(x, y, weights, self.backend)
             x, query = (torch.lerp(p @ onto @ back, p, self.log_off_span.exp()) for p in (x, query))
         if self.prototypes:
-            x, mask, weights = class_means(x, y, weights), y.sum(-2) > 0, None
-            y = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
+            means, present = class_means(x, y, weights), y.sum(-2) > 0
+            labels = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
+            fitted = widened(self._regress(means, labels, query, present, None, mean, std))
+            shared = fitted.sum(-1, keepdim=True) / present.sum(-1).clamp(min=1)[..., None, None]
+            return self._scaled(fitted - shared)  # which would swamp the differences in 16 bits
         regress = self._regress if self.spectra == 1 else self._weigh_spectra
         if self.mean is None:
             return self._scaled(regress(x, y, query, mask, weights, mean, std))
@@ -295,3 +299,7 @@ def _support_mean(points: Tensor, mask: Tensor | None, weights: Tensor | None) -
 
 def _no_autocast(device: torch.device) -> AbstractContextManager:
     return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
+def _lengths(points: Tensor) -> Tensor:
+    return widened(points).norm(dim=-1, keepdim=True)

@@ -103,6 +103,8 @@ def _implied(chosen: Options, given: Options) -> Options:
     }
     if "minutes" in given:
         implied["steps"] = None
+    if given.get("bases", "exact") != "exact" or given.get("freeze"):
+        implied["prototypes"] = False  # they suit the exact limit, and a backbone that learns
     if given.get("infer") is False:
         implied |= {"focus": False, "spectra": 1}
     return implied
