@@ -27,6 +27,7 @@ LATER_OPTIONS = {"prototypes": False, "spectra": 1}  # as they are in a run that
 REGRESSION_FLOOR = 1e-6  # of the ridge: targets may be free of noise, as one-hot labels never are
 # With a ridge far above the way and a broad kernel, the head starts as a nearest-mean classifier.
 PROTOTYPE_START = {"ridge": 300.0, "logit_scale": 20_000.0, "bandwidth": 0.45}
+FULL_RATE_WIDTH = 32  # with prototypes, wider inference networks learn more slowly in proportion
 
 
 class MetaVRF(Method):
@@ -130,6 +131,12 @@ class MetaVRF(Method):
 
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
         return self.head(support, support_y, query)
+
+    def learning_rate_factor(self, parameter: str) -> float:
+        # Adam moves a layer's outputs in proportion to its width, and a saturated tanh stays so.
+        if parameter.startswith(("head.posterior.", "head.prior.")) and self.head.prototypes:
+            return min(1.0, FULL_RATE_WIDTH / self.head.width)
+        return 1.0
 
     def floats_per_task(self, shape: TaskShape) -> int:
         support, queries = shape.way * shape.shot, shape.way * shape.queries

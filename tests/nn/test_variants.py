@@ -191,9 +191,16 @@ def test_prototypes_keep_their_answers_in_half_precision(dtype):
     assert (logits.argmax(-1) == expected.argmax(-1)).float().mean() > 0.98
 
 
-def test_prototypes_never_choose_an_absent_class_and_have_true_gradients_in_evaluation():
+def test_prototypes_never_choose_an_absent_class():
     head, (x, y, query) = make(bases="exact", prototypes=True, ridge=300.0), task()
     assert (head(x[:4], y[:4], query).argmax(-1) < 2).all()
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_prototypes_have_true_gradients(training):
+    """A false one along the features' scale would shrink a backbone until its ReLUs died."""
+    head = make(bases="exact", context="none", prototypes=True, ridge=300.0).train(training)
+    x, y, query = task()
     assert torch.autograd.gradcheck(lambda x: head(x, y, query), x.requires_grad_(), fast_mode=True)
 
 

@@ -54,6 +54,17 @@ def test_metavrf_has_prototypes_on_images_unless_its_run_had_none(tmp_path):
         assert not train(make(), images, steps=2, out=tmp_path).head.prototypes
 
 
+@pytest.mark.parametrize(("prototypes", "share"), [(True, 1 / 4), (False, 1)])
+def test_wide_inference_networks_learn_slowly_beside_prototypes(prototypes, share):
+    model = MetaVRF(nn.Sequential(network(), nn.LazyLinear(128)), prototypes=prototypes)
+    before = copy.deepcopy(model.prepare(blobs()).head)
+    train(model, blobs(), steps=1, learning_rate=0.01, schedule="constant", weight_decay=0.0)
+    rates = {"posterior.output.bias": share, "prior.from_support.bias": share, "log_bandwidth": 1}
+    for name, rate in rates.items():
+        step = model.head.get_parameter(name) - before.get_parameter(name)
+        assert step.abs().max().item() == pytest.approx(0.01 * rate, rel=0.01)
+
+
 @pytest.mark.parametrize("kind", [MetaVRF, DKT, R2D2, MAML, FeatureTransfer])
 def test_regression_with_several_targets(kind):
     model, losses = kind(network()), []

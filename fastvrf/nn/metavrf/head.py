@@ -248,8 +248,8 @@ class MetaVRFHead(SpectralRidge):
             return F.normalize(x, dim=-1, eps=least), F.normalize(query, dim=-1, eps=least)
         usual = _support_mean(_lengths(x), mask, weights)[..., None]
         usual = usual.where(usual > 0, 1)
-        if self.training:  # lengths vary as if unscaled, so that the backbone learns to even them
-            return (x / usual.detach()).to(x.dtype), (query / usual.detach()).to(x.dtype)
+        if self.training:  # lengths still vary, so that the backbone learns to even them
+            return (x / usual).to(x.dtype), (query / usual).to(x.dtype)
         x, query = ((p / (usual * _lengths(p).clamp(1e-12)).sqrt()).to(x.dtype) for p in (x, query))
         return x, query
 
