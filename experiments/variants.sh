@@ -16,5 +16,6 @@ variant bilstm "${paper[@]}" --context bilstm
 variant attention "${paper[@]}" --context cell --prior attention
 variant fixed "${paper[@]}" --no-infer
 variant default
+variant prototypes --prototypes
 variant protonet --method protonet
 fastvrf compare "${runs[@]}" --way 5 --way 20 --episodes 500

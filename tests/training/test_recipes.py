@@ -54,7 +54,8 @@ def test_the_paper_preset_is_metavrfs_appendix_d(dataset, steps, tasks, backbone
 
 def test_a_preset_gives_way_to_the_users_options():
     assert recipe("omniglot").turns == 3
-    assert [recipe("omniglot", bases=d).prototypes for d in ("exact", 64)] == [True, False]
+    assert [recipe("cifar-fs", bases=d).prototypes for d in ("exact", 64)] == [True, False]
+    assert not recipe("omniglot").prototypes
     assert recipe("omniglot", queries=1).turns == 2
     assert recipe("omniglot", minutes=1.0).steps is None
     assert recipe("omniglot", "paper", steps=7, bases="64").bases == 64
