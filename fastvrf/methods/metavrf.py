@@ -8,6 +8,7 @@ from fastvrf.data.episodes import Episode, TaskShape
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import DataSpec
 from fastvrf.methods.method import Method, Outcome, prediction_loss
+from fastvrf.methods.own_parts import is_own
 from fastvrf.methods.spec import FeatureCount, ModelSpec
 from fastvrf.nn import MetaVRFHead
 from fastvrf.nn.ridge_head import RIDGE_FLOOR
@@ -118,7 +119,8 @@ class MetaVRF(Method):
         return self._head_options | {"prototypes": self.head.prototypes}  # weights may change it
 
     def _default_as_in(self, run: ModelSpec) -> None:
-        if self._head_options is not None and not self._built and run.method == "metavrf":
+        of_this_kind = run.method == "metavrf" or is_own(run.method)  # a subclass has its own name
+        if self._head_options is not None and not self._built and of_this_kind:
             lacked = {k: off for k, off in LATER_OPTIONS.items() if getattr(run, k) == off}
             self._head_options = lacked | self._head_options
 

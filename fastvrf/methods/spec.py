@@ -33,7 +33,7 @@ class ModelSpec:
     prototypes: bool = option("MetaVRF", "Regress on the class means, not the points.", False)
     see_targets: bool = option("MetaVRF", "Regression: infer from targets; learn a mean.", False)
     spectra: int = option("MetaVRF", "Regression: bandwidths to weigh by their likelihood.", 1)
-    normalise: bool = option("MetaVRF", "Scale features to unit length.")
+    normalise: bool = option("MetaVRF", "Scale features to unit length, or near it.")
     resample: bool = option("MetaVRF", "Take new draws at every step.")
     kl_weight: float = option("MetaVRF", "The weight of the ELBO's KL term.")
 

@@ -24,7 +24,7 @@ from fastvrf.training import loop
 from fastvrf.training.recipes import recipe
 from fastvrf.training.step import Step
 
-VARIANTS = {  # of MetaVRF, which with the default take every branch of its head
+VARIANTS = {  # of MetaVRF, for classes and for regression
     "published": {"context": "bilstm", "prior": "attention", "bases": 64},
     "cell": {"context": "cell", "bases": 64, "see_targets": False, "hadamard": True},
     "fixed": {"infer": False, "resample": False, "bases": 64},
@@ -35,6 +35,7 @@ MODELS = {
     **{f"{name}-classes": ("omniglot", options) for name, options in VARIANTS.items()},
     **{f"{name}-sine": ("sine", options) for name, options in VARIANTS.items()},
     "focus-classes": ("omniglot", {"focus": True, "bases": 16}),
+    "prototypes-classes": ("omniglot", {"prototypes": True}),
     **{
         f"dkt-{name}-sine": ("sine", {"method": "dkt", "covariance": name})
         for name in COVARIANCES

@@ -34,11 +34,16 @@ def test_each_method_learns_classes_on_any_module_and_loads_again(kind, tmp_path
     )
 
 
-def test_metavrf_has_prototypes_on_images_unless_its_run_had_none(tmp_path):
+class OwnMetaVRF(MetaVRF):
+    pass
+
+
+@pytest.mark.parametrize("kind", [MetaVRF, OwnMetaVRF])
+def test_metavrf_has_prototypes_on_images_unless_its_run_had_none(kind, tmp_path):
     images = ClassTasks(torch.rand(60, 1, 4, 4), torch.arange(60) % 6)
 
     def make(**options):
-        return MetaVRF(nn.Sequential(nn.Flatten(), nn.Linear(16, 4)), **options)
+        return kind(nn.Sequential(nn.Flatten(), nn.Linear(16, 4)), **options)
 
     assert make().prepare(images).head.prototypes
     assert not make(bases=64).prepare(images).head.prototypes

@@ -73,8 +73,9 @@ def test_a_recorded_step_replays_with_new_episodes_rates_and_draws(dataset, opti
     torch.testing.assert_close(trained(*arguments, HostGraph), trained(*arguments))
 
 
-def test_a_recorded_step_replays_in_the_exact_limit_with_focus(data):
-    arguments = setting("omniglot", data, backend="reference", bases="exact", focus=True)
+@pytest.mark.parametrize("option", ["focus", "prototypes"])
+def test_a_recorded_step_replays_in_the_exact_limit(option, data):
+    arguments = setting("omniglot", data, backend="reference", bases="exact", **{option: True})
     torch.testing.assert_close(trained(*arguments, HostGraph), trained(*arguments))
 
 

@@ -61,8 +61,8 @@ class MetaVRFHead(SpectralRidge):
         prototypes: for classes, regress on the class means in place of the points. ``normalize``
             then divides a task by its support's mean length, and in evaluation also takes the
             square root of each length. It suits a backbone that is trained, with ``ridge=300,
-            logit_scale=20_000, bandwidth=0.45``. Labels must be one-hot, and weights count within a
-            class alone.
+            logit_scale=20_000, bandwidth=0.45``. Labels must be one-hot. Weights move the means,
+            but favor no class.
         targets: for regression, C. The posterior then sees the support's targets, its mean may pass
             the bounds of tanh, and the regression is about a learned mean function.
         spectra: for regression, try the spectrum at this many learned bandwidths, and weigh their
