@@ -33,7 +33,8 @@ def curves(runs: Sequence[tuple[str, Records]], by_time: bool) -> Figure:
             every[1].errorbar(places(checks), means, intervals, fmt=f"C{number}o-", ms=4)
             every[1].set_ylabel(f"validation {AXIS_NAMES[metric]}")
     every[0].set_ylabel("training loss")
-    if all(min(line.get_ydata(), default=1) > 0 for line in every[0].lines):  # type: ignore
+    lowest, highest = every[0].dataLim.intervaly
+    if 0 < lowest < highest / 100:
         every[0].set_yscale("log")
     for axes in every:
         axes.set_xlabel("training time (minutes)" if by_time else "training steps")
