@@ -15,4 +15,4 @@ for run in plain dkt protonet; do
   done
 done
 fastvrf plot reliability runs/emnist/{dkt,protonet} --label DKT --label ProtoNet --way 5 --shot 1 \
-  --out docs/figures/reliability.png
+  --episodes 3000 --out docs/figures/reliability.png
