@@ -37,6 +37,8 @@ def _try_build(name: str, target: Path, scratch: Path) -> str | None:
     try:
         if _switch(name) == "off":
             raise BuildError(f"{_variable(name)} was off")
+        if sys.platform == "win32":
+            raise BuildError("there is no build for Windows")
         library = run_ninja(RECIPES[name](), scratch)
     except BuildError as error:
         if _switch(name) == "on":

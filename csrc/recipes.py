@@ -5,15 +5,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from csrc.toolchain import (
-    BuildError,
-    Step,
-    architecture_flags,
-    find_cxx,
-    find_nvcc,
-    flags_from,
-    supports_openmp,
-)
+from csrc.toolchain import BuildError, Step, architecture_flags, find_cxx, find_nvcc, flags_from
 
 SOURCES = Path(__file__).resolve().parent
 HOST_FLAGS = ["-std=c++20", "-O3", "-fPIC", "-fvisibility=hidden"]
@@ -27,8 +19,6 @@ INSTRUCTION_SETS = {
 
 def cpu() -> list[Step]:
     cxx = find_cxx()
-    if supports_openmp(cxx):
-        cxx = [*cxx, "-fopenmp"]
     compiler = [*cxx, *HOST_FLAGS, "-ffp-contract=fast", "-fno-math-errno", *flags_from("CXXFLAGS")]
     # Of several copies of an inline function the linker keeps the first, which must run anywhere.
     steps = [Step("module.o", [str(SOURCES / "cpu/module.cpp")], compiler + _python_headers())]
@@ -36,8 +26,8 @@ def cpu() -> list[Step]:
         if name == "baseline" or sysconfig.get_platform().endswith("x86_64"):
             command = [*compiler, f"-DFASTVRF_ISA={name}", *flags]
             steps.append(Step(f"{name}.o", [str(SOURCES / "cpu/kernels.cpp")], command))
-    lookup = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-    return _linked(steps, [*cxx, "-shared", *lookup, *flags_from("LDFLAGS")])
+    kind = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
+    return _linked(steps, [*cxx, *kind, *flags_from("LDFLAGS")])
 
 
 def cuda() -> list[Step]:

@@ -55,12 +55,6 @@ def find_ninja() -> str:
     raise BuildError("ninja was not found")
 
 
-def supports_openmp(cxx: list[str]) -> bool:
-    source = "#include <omp.h>\nint main() { return omp_get_max_threads(); }"
-    command = [*cxx, "-fopenmp", "-x", "c++", "-", "-o", os.devnull]
-    return subprocess.run(command, input=source, text=True, capture_output=True).returncode == 0
-
-
 def architecture_flags(nvcc: str) -> list[str]:
     """``-gencode`` flags for ``TORCH_CUDA_ARCH_LIST``, or for the defaults that nvcc knows."""
     codes = []

@@ -73,7 +73,8 @@ class Strip {
         }
       }
       exponent += sum;
-      product = (product < kSmallest) & (product > -kSmallest) ? Vec<T>{} : product;  // else slow
+      const auto tiny = (product < kSmallest) & (product > -kSmallest);
+      product = tiny ? Vec<T>{} : product;  // else slow
     }
     if (!Far && any_past_limit<T>(seen)) return component<Slope, true>(q);
     return product * exponential<T>(exponent);

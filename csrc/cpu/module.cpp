@@ -1,5 +1,6 @@
 // fastvrf._cpu: checks the operands, releases the GIL and runs one instruction set's kernels.
 #include "passes.h"
+#include "threads.h"
 
 namespace fastvrf {
 namespace {
@@ -193,6 +194,7 @@ void whole_pass(const Kernels& kernels, Index tasks, py::dict tensors, py::dict 
 PYBIND11_MODULE(_cpu, module) {
   using namespace fastvrf;
   Torch::get();
+  openmp = OpenMp::of_torch();
   main_thread =
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
   py::register_local_exception_translator([](std::exception_ptr thrown) {
@@ -224,9 +226,5 @@ PYBIND11_MODULE(_cpu, module) {
     if (can_run(*kernels)) usable.append(py::cast(kernels, py::return_value_policy::reference));
   }
   module.attr("instruction_sets") = usable;
-#if defined(_OPENMP)
-  module.attr("openmp") = true;
-#else
-  module.attr("openmp") = false;
-#endif
+  module.attr("openmp") = bool(openmp);
 }

@@ -120,10 +120,12 @@ struct Routines {
   void (*mixture)(const Mixture<T>&, int threads);
 };
 
-// What the kernels ask of the module, from any thread: see host.h.
+// What the kernels ask of the module, from any thread: see host.h and threads.h.
 struct Interrupted {};
 void poll_signals();  // throws Interrupted if a signal's handler has raised
 void count_bytes(Index change);
+void run_team(void (*work)(void*), void* data, int threads);  // on at most so many, and waits
+int thread_number();
 
 enum class Needs { kNothing, kAvx2, kAvx512 };
 

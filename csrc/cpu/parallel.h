@@ -1,22 +1,10 @@
 // Sharing work among threads so that the result does not depend on who does what.
 #pragma once
 
-#if defined(_OPENMP)
-#include <omp.h>
-#endif
-
 #include "memory.h"
 
 namespace fastvrf {
 namespace {
-
-inline int thread_number() {
-#if defined(_OPENMP)
-  return omp_get_thread_num();
-#else
-  return 0;
-#endif
-}
 
 // One thread where the work, in multiply-adds, would not repay waking the others.
 inline int threads_for(double work, int threads) { return work < 1 << 19 ? 1 : threads; }
@@ -70,9 +58,7 @@ void parallel_for(Index items, int threads, MakeWorker make_worker) {
     shares.data()[thread] = {range.begin, range.end};
   }
   bool out_of_memory = false, interrupted = false;
-  // Always torch's own team size: libgomp ends and restarts threads whenever it changes.
-#pragma omp parallel num_threads(threads)
-  {
+  auto serve = [&] {
     const bool* outer = team_interrupted;  // a signal's handler may itself call a kernel
     team_interrupted = &interrupted;
     try {
@@ -89,7 +75,9 @@ void parallel_for(Index items, int threads, MakeWorker make_worker) {
       __atomic_store_n(&interrupted, true, __ATOMIC_RELAXED);
     }
     team_interrupted = outer;
-  }
+  };
+  // Always torch's own team size: libgomp ends and restarts threads whenever it changes.
+  run_team([](void* work) { (*static_cast<decltype(serve)*>(work))(); }, &serve, threads);
   if (interrupted) throw Interrupted();
   if (out_of_memory) throw std::bad_alloc();
 }

@@ -14,8 +14,8 @@ constexpr Index kFewDimensions = 16;  // as in fastvrf/covariances/geometry.py
 // Of three numbers; if some are NaN, one of the others.
 template <class T>
 FASTVRF_INLINE Vec<T> median(Vec<T> a, Vec<T> b, Vec<T> c) {
-  const auto lower = [](Vec<T> u, Vec<T> v) { return (u < v) | (v != v) ? u : v; };
-  const auto upper = [](Vec<T> u, Vec<T> v) { return (u > v) | (v != v) ? u : v; };
+  const auto lower = [](Vec<T> u, Vec<T> v) { return ((u < v) | (v != v)) ? u : v; };
+  const auto upper = [](Vec<T> u, Vec<T> v) { return ((u > v) | (v != v)) ? u : v; };
   return upper(lower(a, b), lower(upper(a, b), c));
 }
 

@@ -1,4 +1,4 @@
-// All that happens on a diagonal: ridge and jitter before a factorisation, info and logdet after.
+// All that happens on a diagonal: ridge and jitter before a factorization, info and logdet after.
 // Functions that reduce over the diagonal are called by a whole warp, and all lanes get the result.
 #pragma once
 

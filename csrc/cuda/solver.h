@@ -27,7 +27,7 @@ struct Jitter {
   int retries;
 };
 
-// gram + ridge I, and where its factorisation goes. fastvrf/_cholesky.py defines each of these.
+// gram + ridge I, and where its factorization goes. fastvrf/_cholesky.py defines each of these.
 template <class T>
 struct System {
   int n;

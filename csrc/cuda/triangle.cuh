@@ -1,4 +1,4 @@
-// Cholesky factorisation of one tile, and substitution with it. A lane keeps a row in registers.
+// Cholesky factorization of one tile, and substitution with it. A lane keeps a row in registers.
 //
 // A factored tile holds L below its diagonal and Lᵀ above, so that a step in either direction
 // reads one row of it, the same for all lanes. Beyond `size` a tile is the identity.

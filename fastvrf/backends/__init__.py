@@ -1,4 +1,4 @@
-"""The back ends, and the choice among them. Here the name ``torch`` is that of a subpackage."""
+"""The backends, and the choice among them. Here the name ``torch`` is that of a subpackage."""
 
 from fastvrf.backends.selection import BACKENDS, select
 

@@ -1,4 +1,4 @@
-"""What a native back end provides: products with a feature matrix, exact grams and a solver.
+"""What a native backend provides: products with a feature matrix, exact grams and a solver.
 
 The operators, their derivatives and the chunking that bounds memory are built from these once, in
 ``fastvrf.ops``. Every tensor here has one task dimension T, is not empty, and may have any strides:
@@ -153,10 +153,10 @@ class Backend(Protocol):
     has_float64: bool  # on every device that it runs on, so that float32 work may use it
 
     def unavailable(self, device: torch.device | None = None) -> str | None:
-        """Why this back end cannot run, on this device or on any, or None if it can."""
+        """Why this backend cannot run, on this device or on any, or None if it can."""
 
     def describe(self) -> str:
-        """One line on what an available back end runs on, and on any part that it lacks."""
+        """One line on what an available backend runs on, and on any part that it lacks."""
 
     def chunk_bytes(self) -> int:
         """The size of temporaries that runs fastest where work can be cut for free."""
@@ -167,7 +167,7 @@ class Backend(Protocol):
         """z(x) for x ``[T, n, d]``.
 
         ``passes`` is 1 if the result is used once. It is 2 if it serves several products, and 3 if
-        ``pull_back`` is among them: the back end may then keep ``passes - 1`` matrices of z's size.
+        ``pull_back`` is among them: the backend may then keep ``passes - 1`` matrices of z's size.
         """
 
     def pairs(self, x: Tensor, x2: Tensor | None, precision: str) -> Pairs:

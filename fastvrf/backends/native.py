@@ -3,12 +3,11 @@
 import functools
 import importlib
 import json
+import sys
 import warnings
 from pathlib import Path
 from types import ModuleType
 from typing import Literal
-
-import torch  # noqa: F401  (first, so that the CPU module shares torch's OpenMP runtime)
 
 RECORD = Path(__file__).parents[1] / "_build.json"  # written by setup.py: name -> reason or null
 Name = Literal["cpu", "cuda"]
@@ -28,6 +27,8 @@ class LoadFault(Fault):
 def load(name: Name) -> ModuleType | str:
     """The module ``fastvrf._cpu`` or ``fastvrf._cuda``, or one line on why there is none."""
     module, switch = f"fastvrf._{name}", f"FASTVRF_BUILD_{name.upper()}"
+    if sys.platform == "win32":
+        return f"{module} has no build for Windows"
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:

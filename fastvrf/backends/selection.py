@@ -1,4 +1,4 @@
-"""The table of back ends, and which of them a call runs."""
+"""The table of backends, and which of them a call runs."""
 
 import torch
 
@@ -12,7 +12,7 @@ BACKENDS: dict[str, Backend] = {"cpu": CpuBackend(), "cuda": CudaBackend(), "tor
 
 
 def select(name: str | None, device: torch.device) -> str:
-    """The back end to run: the named one, or else the first native one that fits, or "torch"."""
+    """The backend to run: the named one, or else the first native one that fits, or "torch"."""
     if name == "reference" or name == "torch":
         return name
     if name is None:
@@ -37,6 +37,6 @@ def _default(device: torch.device) -> str:
         if backend.device_type == kind:
             if (reason := backend.unavailable(device)) is None:
                 return name
-            native.warn_of(reason, f"fastvrf runs without its faster {name} back end")
+            native.warn_of(reason, f"fastvrf runs without its faster {name} backend")
     # Meta tensors have no memory to bound, and the formulas export to a program that is all torch.
     return "reference" if kind == "meta" or torch.compiler.is_exporting() else "torch"

@@ -1,11 +1,7 @@
-import math
-
-import pytest
 import torch
 
-import fastvrf
 from fastvrf.backends import BACKENDS
-from fastvrf.covariances import RBF
+from tests.cpu_kernels import elementary
 from tests.cpu_kernels.conftest import MODULE
 from tests.cpu_kernels.workout import workout
 from tests.ops.problems import every_dtype
@@ -24,29 +20,5 @@ def test_the_widest_is_the_default():
 
 
 @every_dtype
-@pytest.mark.parametrize("reach", [1e-3, 4, 8192, 1e5, 2**22, 1e9, 1e30])
-def test_cosine_and_sine_are_within_two_epsilon(kernels, dtype, reach):
-    phase = torch.linspace(-reach, reach, 200_001, dtype=dtype, requires_grad=True)
-    x, omega = phase.new_zeros(1, 1), phase.new_zeros(len(phase), 1)
-    cos = fastvrf.rff_features(x, omega, phase, scale=1)[0]
-    (slope,) = torch.autograd.grad(cos.sum(), phase)
-    assert (cos - phase.double().cos()).abs().max() <= 2 * torch.finfo(dtype).eps
-    assert (slope + phase.double().sin()).abs().max() <= 2 * torch.finfo(dtype).eps
-
-
-@every_dtype
-def test_the_exponential_is_within_two_epsilon_and_never_subnormal(kernels, dtype):
-    info = torch.finfo(dtype)
-    lags = torch.arange(0, 40, 2**-6, dtype=dtype)[:, None]  # whose squares are exact
-    values = fastvrf.gram(RBF(1.0), lags[:1], lags)[0]
-    truth = (-0.5 * lags[:, 0].double().square()).exp()
-    normal = truth > 2 * info.tiny
-    assert (values[normal] / truth[normal] - 1).abs().max() <= 2 * info.eps
-    assert values[truth < info.tiny].unique().tolist() == [0]
-
-
-@every_dtype
-def test_a_phase_that_is_not_finite_gives_nan(kernels, dtype):
-    phase = torch.tensor([math.inf, 0, -math.inf, math.nan], dtype=dtype)
-    cos = fastvrf.rff_features(phase.new_zeros(1, 1), phase.new_zeros(4, 1), phase, scale=1)
-    assert cos[0].nan_to_num(7).tolist() == [7, 1, 7, 7]
+def test_cosine_sine_and_exponential(kernels, dtype):
+    elementary.check_all(dtype)

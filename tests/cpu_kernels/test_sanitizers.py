@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 ROOT = Path(__file__).parents[2]
-COMPILER = ["g++", "-std=c++20", "-fPIC", "-fvisibility=hidden", "-fopenmp", "-Wno-psabi"]
+COMPILER = ["g++", "-std=c++20", "-fPIC", "-fvisibility=hidden", "-Wno-psabi"]
 SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
@@ -80,7 +80,7 @@ def test_no_kernel_leaves_its_memory_and_an_overrun_would_be_caught(tmp_path):
     module = sanitized_module(tmp_path)
     clean = run_sanitized("-m", "tests.cpu_kernels.workout", module)
     assert clean.returncode == 0, clean.stderr[-4000:]
-    assert clean.stdout.split() == ["64", "32", "16"]
+    assert clean.stdout.split()[:3] == ["64", "32", "16"]
     assert "heap-buffer-overflow" in run_sanitized("-c", OVERRUN, tmp_path).stderr
 
 

@@ -3,7 +3,9 @@
 import functools
 import importlib.util
 import itertools
+import re
 import sys
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -11,6 +13,7 @@ import torch
 from fastvrf._activations import ACTIVATIONS
 from fastvrf.backends import BACKENDS, native
 from fastvrf.ops.engine import single_call
+from tests.cpu_kernels import elementary
 from tests.ops import random_cases
 from tests.ops.conftest import Target
 from tests.ops.problems import Sizes, assert_accurate, problem, ragged, structured
@@ -95,15 +98,20 @@ def workout(cases):
     random_cases.run(CPU, cases, largest=150)
 
 
-def main(path):
-    spec = importlib.util.spec_from_file_location("sanitized._cpu", path)
+def main(path, *options):
+    """Prints each vector width that has passed, and then the OpenMP runtimes that are loaded."""
+    spec = importlib.util.spec_from_file_location("another._cpu", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     native.load = lambda name: module
-    for BACKENDS["cpu"].kernels in module.instruction_sets:
+    assert module.openmp
+    for BACKENDS["cpu"].kernels in module.instruction_sets[: 1 if "--one" in options else None]:
         workout(cases=40)
+        for dtype in DTYPES:
+            elementary.check_all(dtype)
         print(BACKENDS["cpu"].kernels.vector_bytes)
+    print(*set(re.findall(r"/\S*/lib[gi]?omp[^/\s]*", Path("/proc/self/maps").read_text())))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

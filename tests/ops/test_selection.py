@@ -1,4 +1,4 @@
-"""Which back end runs by default, and the warning when a native one should have."""
+"""Which backend runs by default, and the warning when a native one should have."""
 
 import functools
 import importlib.machinery
@@ -102,6 +102,14 @@ def test_no_warning_where_no_native_code_could_run(card, warned, monkeypatch, ca
     assert (chosen, warned()) == (["torch", "torch", "reference"], [])
 
 
+def test_windows_has_the_torch_backend_and_no_warning(installed, card, warned, monkeypatch):
+    installed({"cpu": "there is no build for Windows"})
+    card((9, 0))
+    monkeypatch.setitem(sys.modules, "triton", None)
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert ([select(None, CPU), select(None, CUDA)], warned()) == (["torch"] * 2, [])
+
+
 @pytest.mark.parametrize("cure", ["pip install triton", "pip install -U triton", "install gcc"])
 def test_a_capable_card_without_a_working_triton(card, warned, monkeypatch, cure):
     triton = pytest.importorskip("triton")
@@ -137,7 +145,7 @@ def test_info_fails_only_on_a_module_that_is_there(installed, damaged, capsys, m
     monkeypatch.setattr(operators, "ARGUMENTS", {"krr_solve": operators.ARGUMENTS["krr_solve"]})
     assert (main(["info"]), main(["info", "--check"])) == (0, len(damaged))
     out = capsys.readouterr().out
-    assert "Error of the torch back end" in out
+    assert "Error of the torch backend" in out
     assert [name for name in native.MODULES if f"FAILED: fastvrf._{name} " in out] == damaged
 
 

@@ -1,4 +1,4 @@
-"""The SIMD back end: allocates, and calls ``csrc/cpu``, which checks its operands."""
+"""The SIMD backend: allocates, and calls ``csrc/cpu``, which checks its operands."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -113,7 +113,7 @@ class CpuBackend:
         return module if isinstance(module, str) else None
 
     def describe(self) -> str:
-        threads = torch.get_num_threads() if _module().openmp else "1 (built without OpenMP)"
+        threads = torch.get_num_threads() if _module().openmp else "1 (this torch has no OpenMP)"
         return f"instruction set: {self.kernels.name}, threads: {threads}"
 
     def chunk_bytes(self) -> int:

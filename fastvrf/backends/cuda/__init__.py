@@ -1,4 +1,4 @@
-"""The GPU back end: Triton kernels for features and grams, CUDA kernels for the solver.
+"""The GPU backend: Triton kernels for features and grams, CUDA kernels for the solver.
 
 Triton is imported at first use, so that ``import fastvrf`` neither needs it nor waits for it.
 """
@@ -7,6 +7,7 @@ import copy
 import importlib
 import os
 import shutil
+import sys
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Any, Self
 
@@ -171,6 +172,8 @@ def _why_no_triton() -> str | None:
     try:
         import triton
     except ImportError as error:
+        if sys.platform == "win32":
+            return "torch has no Triton on Windows"
         return Fault(f"Triton cannot be imported ({error}); run `pip install triton`")
     if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
         cure = "upgrade torch, which brings its own, or run `pip install -U triton`"

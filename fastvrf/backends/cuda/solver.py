@@ -54,7 +54,7 @@ class SolverLaunch(NamedTuple):
 
 
 class CudaSolver:
-    """``solve`` and ``substitute`` of the CUDA back end. Neither waits for the device."""
+    """``solve`` and ``substitute`` of the CUDA backend. Neither waits for the device."""
 
     def __init__(self) -> None:
         self._found: dict[tuple[int, torch.dtype], Kernels | str] = {}

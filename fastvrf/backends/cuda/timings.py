@@ -1,4 +1,4 @@
-"""The times that ``fastvrf tune`` took of a card's two back ends, and which of them a pass uses."""
+"""The times that ``fastvrf tune`` took of a card's two backends, and which of them a pass uses."""
 
 import functools
 import json
@@ -16,7 +16,7 @@ from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.verdicts import verdicts_path
 
 FORMAT = 1
-GAIN = 0.9  # the torch back end must beat the timing noise
+GAIN = 0.9  # the torch backend must beat the timing noise
 REACH = 5  # how far from its own sizes a timing holds: a distance, in doublings
 
 

@@ -1,4 +1,4 @@
-"""The torch back end: the native ones' algebra and bounded memory, in torch operations alone."""
+"""The torch backend: the native ones' algebra and bounded memory, in torch operations alone."""
 
 import torch
 from torch import Tensor
