@@ -35,6 +35,7 @@ setup(
     packages=[
         *find_namespace_packages(include=["fastvrf", "fastvrf.*"], exclude=["fastvrf._triton*"]),
         "fastvrf._triton",
+        "_fastvrf_command",
     ],
     package_dir={"fastvrf._triton": "kernels/_triton"},
     ext_modules=[Extension(f"fastvrf._{name}", [], optional=True) for name in RECIPES],

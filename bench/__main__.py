@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench import report
+from bench import report, targets
 from bench.store import Store
 
 HERE = Path(__file__).parent
@@ -49,7 +49,7 @@ def main() -> int:
         print(f"what was measured is in {store.path}", file=sys.stderr)
     elif args.out is None:
         shutil.move(store.path, HERE / "results" / f"{args.device}{suffix}.json")
-    print(report.tables(store.results))
+    print(report.tables(store.results), targets.tables(store.results), sep="\n\n")
     return status
 
 

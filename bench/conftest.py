@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from bench import machine
+from fastvrf.cli.checks.memory import peak_memory, warm_allocator
 
 TURNS = 5  # contenders take turns, so that a noisy moment does not fall on one of them
 Measure = Callable[[str, str, Callable[[], Callable[[], object] | None]], None]
@@ -25,7 +26,7 @@ def turns(config: pytest.Config) -> range:
 
 @pytest.fixture(scope="session")
 def device(pytestconfig: pytest.Config) -> str:
-    machine.warm_allocator()
+    warm_allocator()
     return pytestconfig.getoption("device")
 
 
@@ -49,7 +50,7 @@ def measure(benchmark: Any, device: str, turn: int, prepared: dict, pytestconfig
             if run is None:
                 pytest.skip(f"{contender} does not run {case}")
             run, start = machine.synchronised(run, device), time.perf_counter()
-            benchmark.extra_info["memory"] = machine.peak_memory(run, device)
+            benchmark.extra_info["memory"] = peak_memory(run, device)
             slow = time.perf_counter() - start > 1
             prepared[case, contender] = run, 1 if slow else machine.median_time(run, device, 0.05)
         run, seconds = prepared[case, contender]

@@ -17,6 +17,7 @@ from torch import Tensor
 
 import fastvrf
 from bench import machine
+from fastvrf.cli.checks.memory import warm_allocator
 from fastvrf.covariances import RBF, Linear
 from fastvrf.ops.exact.posterior import GaussianProcess
 
@@ -152,7 +153,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--smoke", action="store_true", help="small problems, to test the harness")
     args = parser.parse_args(arguments)
     torch.manual_seed(0)
-    machine.warm_allocator()
+    warm_allocator()
     print(f"torch {torch.__version__}, threads: {torch.get_num_threads()}\n")
     print("| job | ms | rival | its ms | speed-up |\n" + "| --- " * 5 + "|")
     for prepare, turns in RACES.items():

@@ -15,6 +15,7 @@ from torch import Tensor
 import fastvrf
 from bench import machine
 from fastvrf._accuracy import rms
+from fastvrf.cli.checks.memory import warm_allocator
 from fastvrf.covariances import RBF
 from fastvrf.nn import RandomFeatures
 
@@ -70,7 +71,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, default=FIGURE)
     args = parser.parse_args(arguments)
     torch.manual_seed(0)
-    machine.warm_allocator()
+    warm_allocator()
     x = torch.randn(POINTS, args.width) / math.sqrt(2 * args.width)  # a lengthscale apart
     rows = [measure(x, count, args.draws, args.turns) for count in args.features]
     draw(dict(zip(KINDS, zip(*rows, strict=True), strict=True)), args.width, args.out)

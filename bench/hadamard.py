@@ -16,6 +16,7 @@ from bench import machine, rivals, workloads
 from bench.rivals import Inputs, Run
 from bench.workloads import LARGE_D, Cell
 from fastvrf._accuracy import error_ratio, rms
+from fastvrf.cli.checks.memory import peak_memory, warm_allocator
 
 # Three rounds of signs [3, blocks, p] and H, from points [rows, p] to [rows, blocks · p].
 Transform = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -143,7 +144,7 @@ def memory(device: str, bases: int) -> str:
     inputs["bias"] = math.tau * torch.rand(bases, device=device)
     run = rivals.ours("predict", inputs)
     peak, seconds = (
-        (machine.peak_memory(run, device) or math.nan) / 2**20,
+        (peak_memory(run, device) or math.nan) / 2**20,
         machine.median_time(run, device),
     )
     return (
@@ -162,10 +163,10 @@ def main(arguments: list[str] | None = None) -> None:
     size = LARGE_D._replace(n=5, m=5, D=1024) if args.smoke else LARGE_D
     cells = [Cell("predict", size), Cell("train", size)]
     cells += [Cell("features", size._replace(name=f"d{d}", tasks=1, d=d)) for d in WIDTHS]
-    machine.warm_allocator()
+    warm_allocator()
     print(f"torch {torch.__version__}, threads: {torch.get_num_threads()}\n")
     print(
-        "| cell | ms | torch back end, ms | over our dense path | over plain, dense "
+        "| cell | ms | torch backend, ms | over our dense path | over plain, dense "
         "| over torch's best transform | which is |"
     )
     print("| --- " * 7 + "|")

@@ -2,7 +2,7 @@
 
     python -m bench.host [--json] [--workload NAME] [--misses]
 
-Ours is the public function on the GPU back end, planned and compiled for an H100, through Triton's
+Ours is the public function on the GPU backend, planned and compiled for an H100, through Triton's
 real launcher down to a libcuda that does nothing; the CUDA solver's entry does nothing either.
 Plain torch's is its dispatch on CPU tensors so small that arithmetic is negligible. Neither side
 includes the driver's own cost.
@@ -20,11 +20,12 @@ from types import SimpleNamespace
 import torch
 from triton.backends.nvidia import driver as nvidia
 
-from bench import machine, rivals, workloads
+from bench import rivals, workloads
 from bench.workloads import Cell, Workload
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.solver import CudaSolver
+from fastvrf.cli.checks.memory import warm_allocator
 from tests.triton_kernels.driver import stand_in
 from tests.triton_kernels.launching import load_libcuda
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
@@ -44,7 +45,7 @@ class IdleSolver(CudaSolver):
 
 
 def idle_backend(folder: Path) -> CudaBackend:
-    """Installs the GPU back end for CPU tensors, with launches that return at once."""
+    """Installs the GPU backend for CPU tensors, with launches that return at once."""
     library = load_libcuda(folder)
     nothing = ctypes.cast(ctypes.CDLL(None).pthread_self, ctypes.c_void_p)
     ctypes.c_void_p.in_dll(library, "on_launch").value = nothing.value
@@ -94,7 +95,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # no kernel runs, so torch's steps read memory as it was left
-    machine.warm_allocator()  # malloc then keeps freed memory, as a GPU's pool does
+    warm_allocator()  # malloc then keeps freed memory, as a GPU's pool does
     with tempfile.TemporaryDirectory() as folder:
         backend, workload = idle_backend(Path(folder)), WORKLOADS[options.workload]
         table = {job: measure(backend, job, workload, options.misses) for job in JOBS}

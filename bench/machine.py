@@ -1,12 +1,8 @@
 """Measurements of the machine: time, memory and its peak rate of arithmetic."""
 
-import ctypes
-import gc
 import os
-import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -42,14 +38,6 @@ def in_turns(
     return [statistics.median(own[1:]) for own in times]
 
 
-def warm_allocator() -> None:
-    """Freeing one large block makes glibc reuse memory from then on, as in any long program.
-
-    Otherwise the first rivals would pay for fresh pages on every call.
-    """
-    torch.empty(31 << 20, dtype=torch.uint8)
-
-
 def as_graph(run: Callable[[], tuple[torch.Tensor, ...]]) -> Callable[[], tuple[torch.Tensor, ...]]:
     """The same call as the replay of a CUDA graph."""
     side = torch.cuda.Stream()
@@ -62,31 +50,6 @@ def as_graph(run: Callable[[], tuple[torch.Tensor, ...]]) -> Callable[[], tuple[
     with torch.cuda.graph(graph):
         results = run()
     return lambda: (graph.replay(), results, run)[1]  # `run` keeps the inputs alive
-
-
-def peak_memory(run: Callable[[], object], device: str) -> int | None:
-    """Bytes that one call adds at its peak, results included. On a CPU this needs Linux.
-
-    There it is resident memory, so that what native code allocates for itself counts too.
-    """
-    gc.collect()
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        run()
-        return torch.cuda.max_memory_allocated() - before
-    if sys.platform != "linux":
-        return None
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = _status("VmRSS")
-    run()
-    return max(0, _status("VmHWM") - before)
-
-
-def _status(field: str) -> int:
-    (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return 1024 * int(kilobytes)
 
 
 def peak_rate(device: str) -> float:

@@ -1,6 +1,5 @@
 """fastvrf and its rivals. Each turns a job and its inputs into a call, if it does that job."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,78 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import fastvrf
 from bench.machine import median_time
-
-Inputs = dict[str, Tensor]
-Run = Callable[[], tuple[Tensor, ...]]
-TRAINED = ("x", "query", "mean", "std")
-
-
-def as_run(function: Callable[..., Tensor], job: str, inputs: Inputs) -> Run:
-    """For the train job, the call also gives the gradients."""
-    if job != "train":
-        return lambda: (function(**inputs),)
-    leaves = {key: inputs[key].detach().requires_grad_() for key in TRAINED}
-    arguments = {key: value for key, value in inputs.items() if key != "grad"} | leaves
-
-    def step() -> tuple[Tensor, ...]:
-        out = function(**arguments)
-        return out.detach(), *torch.autograd.grad(out, list(leaves.values()), inputs["grad"])
-
-    return step
-
-
-def ours(job: str, inputs: Inputs, backend: str | None = None) -> Run:
-    """By default, on the native back end of the inputs' device."""
-    backend = backend or inputs["y" if job == "solve" else "x"].device.type
-
-    def predict(mean: Tensor, std: Tensor, draws: Tensor, **rest: Any) -> Tensor:
-        bases = fastvrf.GaussianBases(mean, std, draws)
-        return fastvrf.rff_krr(omega=bases, check=False, backend=backend, **rest)
-
-    functions = {
-        "gram": partial(fastvrf.rff_gram, backend=backend),
-        "solve": partial(fastvrf.krr_solve, check=False, backend=backend),
-    }
-    return as_run(functions.get(job, predict), job, inputs)
-
-
-def _system(gram: Tensor, ridge: Tensor) -> Tensor:
-    return gram + ridge * torch.eye(gram.shape[-1], dtype=gram.dtype, device=gram.device)
-
-
-def _by_cholesky_solve(gram: Tensor, y: Tensor, ridge: Tensor) -> Tensor:
-    return torch.cholesky_solve(y, torch.linalg.cholesky_ex(_system(gram, ridge)).L)
+from fastvrf.cli.checks.jobs import Inputs, Run, as_run, by_cholesky_solve, ours, plain, system
 
 
 def by_triangular_solves(gram: Tensor, y: Tensor, ridge: Tensor) -> Tensor:
-    factor = torch.linalg.cholesky_ex(_system(gram, ridge)).L
+    factor = torch.linalg.cholesky_ex(system(gram, ridge)).L
     half = torch.linalg.solve_triangular(factor, y, upper=False)
     return torch.linalg.solve_triangular(factor.mT, half, upper=True)
 
 
 def _by_lu(gram: Tensor, y: Tensor, ridge: Tensor) -> Tensor:
-    return torch.linalg.solve_ex(_system(gram, ridge), y).result
-
-
-def plain(job: str, inputs: Inputs) -> Run:
-    """The reference's formulas as a researcher writes them, without its masks and reports."""
-
-    def z(x: Tensor, omega: Tensor, bias: Tensor) -> Tensor:
-        return math.sqrt(2 / len(bias)) * torch.cos(x @ omega.mT + bias)
-
-    def gram(x: Tensor, omega: Tensor, bias: Tensor) -> Tensor:
-        features = z(x, omega, bias)
-        return features @ features.mT
-
-    def predict(x: Tensor, y: Tensor, query: Tensor, bias: Tensor, **rest: Tensor) -> Tensor:
-        omega = rest["mean"][:, None] + rest["std"][:, None] * rest["draws"]
-        support = z(x, omega, bias)
-        alpha = _by_cholesky_solve(support @ support.mT, y, rest["ridge"])
-        return z(query, omega, bias) @ support.mT @ alpha
-
-    return as_run({"gram": gram, "solve": _by_cholesky_solve}.get(job, predict), job, inputs)
+    return torch.linalg.solve_ex(system(gram, ridge), y).result
 
 
 def _tuned_gram(x: Tensor, omega: Tensor, bias: Tensor) -> Tensor:
@@ -110,7 +49,7 @@ def _tuned_function(job: str, inputs: Inputs, capturable: bool) -> Callable[...,
     if job == "gram":
         return _tuned_gram
     # On a GPU the other two may go through MAGMA, which a CUDA graph cannot capture.
-    solvers = [by_triangular_solves, *([] if capturable else [_by_cholesky_solve, _by_lu])]
+    solvers = [by_triangular_solves, *([] if capturable else [by_cholesky_solve, _by_lu])]
     functions = solvers if job == "solve" else [partial(_tuned_predict, s) for s in solvers]
     device = inputs["y"].device.type
     return min(functions, key=lambda function: median_time(as_run(function, job, inputs), device))

@@ -16,6 +16,7 @@ from torch import Tensor
 import fastvrf
 from bench import machine, straightforward
 from fastvrf._accuracy import error_ratio
+from fastvrf.cli.checks.memory import warm_allocator
 from fastvrf.covariances import RBF
 from fastvrf.ops.engine.shapes import INPUTS
 
@@ -228,7 +229,7 @@ def main() -> None:
     if args.process_time and (args.device != "cpu" or torch.get_num_threads() > 1):
         parser.error("--process-time needs the CPU, and OMP_NUM_THREADS=1")
     clock = time.process_time if args.process_time else time.perf_counter
-    machine.warm_allocator()
+    warm_allocator()
     rows, wrong = [], []
     for case in islice(OF_NOTE if args.of_note else random_cases(args.seed), args.count):
         if (worst := error(case, args.device)) > 1:

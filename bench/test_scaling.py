@@ -35,7 +35,7 @@ def restore_threads(pytestconfig: pytest.Config) -> Iterator[None]:
 )
 def test_threads(measure: Measure, cell: Cell, threads: int, device: str) -> None:
     if device != "cpu":
-        pytest.skip("a property of the CPU back end")
+        pytest.skip("a property of the CPU backend")
     torch.set_num_threads(threads)
     measure(f"threads {cell}", str(threads), lambda: checked(cell, "fastvrf", device))
 

@@ -1,4 +1,4 @@
-"""The torch back end against the hand-tuned rival on the large cells, and its memory by D."""
+"""The torch backend against the hand-tuned rival on the large cells, and its memory by D."""
 
 import argparse
 import time
@@ -8,6 +8,7 @@ import torch
 
 from bench import machine, rivals, workloads
 from bench.workloads import Cell
+from fastvrf.cli.checks.memory import peak_memory, warm_allocator
 
 JOBS = ("gram", "predict", "train")
 TARGET = 1.1  # our time over the rival's
@@ -15,7 +16,7 @@ BASES = (65_536, 262_144)  # both past the workspace, below which memory does gr
 
 
 def times(cell: Cell, turns: int, clock: Callable[[], float]) -> list[float]:
-    """The median seconds of the torch back end and of the rival, which take turns."""
+    """The median seconds of the torch backend and of the rival, which take turns."""
     inputs = workloads.inputs(cell, "cpu")
     runs = [rivals.ours(cell.job, inputs, "torch"), rivals.tuned(cell.job, inputs)]
     return machine.in_turns(runs, turns, clock)
@@ -23,7 +24,7 @@ def times(cell: Cell, turns: int, clock: Callable[[], float]) -> list[float]:
 
 def mebibytes(job: str, bases: int) -> str:
     cell = Cell(job, workloads.Workload("memory", 1, n=500, m=500, d=32, D=bases, C=100))
-    peak = machine.peak_memory(rivals.ours(job, workloads.inputs(cell, "cpu"), "torch"), "cpu")
+    peak = peak_memory(rivals.ours(job, workloads.inputs(cell, "cpu"), "torch"), "cpu")
     return "" if peak is None else f"{peak / 2**20:.0f}"
 
 
@@ -37,9 +38,9 @@ def main() -> None:
     if args.process_time and torch.get_num_threads() > 1:
         parser.error("--process-time needs OMP_NUM_THREADS=1")
     clock = time.process_time if args.process_time else time.perf_counter
-    machine.warm_allocator()
+    warm_allocator()
     print(f"torch {torch.__version__}, threads: {torch.get_num_threads()}\n")
-    print("| cell | torch back end, ms | tuned, ms | ours over tuned |\n| --- | --- | --- | --- |")
+    print("| cell | torch backend, ms | tuned, ms | ours over tuned |\n| --- | --- | --- | --- |")
     for cell in [Cell(job, size) for job in JOBS for size in workloads.LARGE]:
         ours, rival = times(cell, args.turns, clock)
         verdict = f"{'target' if ours <= TARGET * rival else '**misses**'} {TARGET}"

@@ -100,7 +100,7 @@ def accuracy(path: Path) -> None:
 
 
 def speed(path: Path) -> None:
-    """Steps a second: the median of three rounds, in which the back ends take turns."""
+    """Steps a second: the median of three rounds, in which the backends take turns."""
     tasks = load_dataset(path, "train")
 
     def rate(backend: str, bases: int | str, way: int, shot: int, steps: int) -> float:

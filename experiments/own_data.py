@@ -54,7 +54,7 @@ def photos(options: argparse.Namespace) -> None:
 
 
 def tables(options: argparse.Namespace) -> None:
-    print("| data | ours | ECE | SVC, raw | SVC, standardised |")
+    print("| data | ours | ECE | SVC, raw | SVC, standardized |")
     for name in ("digits", "wine", "iris", "breast_cancer"):
         tasks = list(_draws(*getattr(datasets, f"load_{name}")(return_X_y=True), 10, 5))
         rivals = [_percent([_svc(*task, standard) for task in tasks]) for standard in (False, True)]

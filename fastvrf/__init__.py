@@ -1,6 +1,7 @@
 """Fast kernel methods for few-shot learning."""
 
 from fastvrf import (
+    _checkout,  # noqa: F401  (before anything imports the kernels)
     _moved,  # noqa: F401  (keeps old pickles loading)
     covariances,
     nn,
@@ -16,7 +17,7 @@ from fastvrf.ops.rff.predict import rff_predict
 from fastvrf.ops.rff.ridge import rff_fit, rff_krr
 from fastvrf.ops.solve import krr_solve, krr_solve_ex
 
-__version__ = "0.1.0"  # pyproject.toml reads it
+__version__ = "0.2.0"  # pyproject.toml reads it
 
 __all__ = [
     "GaussianBases",

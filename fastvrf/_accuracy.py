@@ -1,4 +1,4 @@
-"""The accuracy rule that every back end is held to: by the tests, the benchmarks and the CLI."""
+"""The accuracy rule that every backend is held to: by the tests, the benchmarks and the CLI."""
 
 import math
 

@@ -89,7 +89,7 @@ class HadamardDraws(NamedTuple):
 class GaussianBases(NamedTuple):
     """Bases drawn from a diagonal Gaussian, accepted wherever ``omega`` is.
 
-    Stands for ``mean[..., None, :] + std[..., None, :] * draws``. The native back ends never build
+    Stands for ``mean[..., None, :] + std[..., None, :] * draws``. The native backends never build
     that tensor, so tasks that share their draws cost no more memory than one.
 
     Attributes:

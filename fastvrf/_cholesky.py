@@ -1,4 +1,4 @@
-"""What a ridge factorisation means, in plain torch: masks, weights, jitter and failure."""
+"""What a ridge factorization means, in plain torch: masks, weights, jitter and failure."""
 
 from typing import NamedTuple
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bench import exact, report
+from bench import exact, report, targets
 
 ROOT = Path(__file__).parents[1]
 
@@ -17,15 +17,15 @@ def results():
     return json.loads((ROOT / "bench/results/cpu.json").read_text())
 
 
-def mean_row(results, job):
-    return next(row for row in report.tables(results).splitlines() if row.startswith(f"| {job} |"))
+def rows(tables, start):
+    return "".join(row for row in tables.splitlines() if row.startswith(f"| {start}"))
 
 
 def test_the_docs_are_what_the_command_writes(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
     (tmp_path / "benchmarks.md").write_text(
-        re.sub(r"\| (gram-sine|gram-mixture-105x40) \|", "| stale |", page), encoding="utf-8"
+        re.sub(r"\| (Gram matrix|gram-mixture-105x40) \|", "| stale |", page), encoding="utf-8"
     )
     monkeypatch.setattr(sys, "argv", ["report", "--docs", str(tmp_path)])
     report.main()
@@ -34,10 +34,10 @@ def test_the_docs_are_what_the_command_writes(tmp_path, monkeypatch):
 
 
 def test_a_loss_is_marked(results):
-
     for row in results["rows"]:
         row["seconds"] *= 1000 if row["contender"] == "fastvrf" else 1
-    assert mean_row(results, "solve").count("misses") == 3
+    assert rows(targets.tables(results), "solve,").count("misses") == 3
+    assert rows(report.tables(results), "ridge solve").count("×**") == 4
 
 
 def test_a_loss_of_an_exact_covariance_is_marked():
@@ -45,11 +45,13 @@ def test_a_loss_of_an_exact_covariance_is_marked():
     for row in results["rows"]:
         if row["contender"] == "fastvrf":
             row |= {"seconds": 1000, "memory": 1 << 40}
-    assert "(target" not in report.tables(results)
-    assert report.tables(results).count("misses") == len(report.EXACT_TARGETS) + len(exact.CELLS)
+    assert "(target" not in targets.tables(results)
+    assert targets.tables(results).count("misses") == len(targets.EXACT)
+    assert report.tables(results).count("×**") == len(exact.CELLS)
 
 
-def test_no_target_is_claimed_with_a_rival_missing(results):
-    assert "incomplete" not in mean_row(results, "solve")
+@pytest.mark.parametrize(("printer", "start"), [(report, "ridge solve"), (targets, "solve,")])
+def test_no_speed_up_is_claimed_with_a_rival_missing(results, printer, start):
+    assert "incomplete" not in rows(printer.tables(results), start)
     results["rows"] = [row for row in results["rows"] if row["contender"] != "compiled"]
-    assert mean_row(results, "solve").count("incomplete") == 3
+    assert rows(printer.tables(results), start).count("incomplete") == 3

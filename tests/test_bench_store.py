@@ -28,4 +28,4 @@ def test_a_run_that_is_killed(tmp_path):
     results = json.loads((tmp_path / "part.json").read_text())
     assert {row["case"] for row in results["rows"]} == {"job gram-sine"}
     assert "cut short" in report.tables(results)
-    assert "| gram-sine |" in report.tables(results)
+    assert "| Gram matrix | sine regression |" in report.tables(results)

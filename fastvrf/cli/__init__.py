@@ -2,6 +2,7 @@
 
 import contextvars
 import io
+import re
 import sys
 from collections.abc import Sequence
 
@@ -10,30 +11,33 @@ import typer
 
 from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli import compare, demo, evaluate, fit, info, plot, predict, score, train, tune
+from fastvrf.cli.common.help import Command, Group
 from fastvrf.cli.common.options import with_modules
 from fastvrf.cli.common.processes import among_others
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
 
 __all__ = ["main"]
+NO_MEMORY = re.compile("t allocate|not enough memory")  # the second on Windows
 
 app = typer.Typer(
-    help="Fused kernel-method operators for few-shot learning.",
+    cls=Group,
+    help="Fast kernel methods for few-shot learning. Start with `fastvrf demo`.",
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("demo")(demo.demo)
-app.command("info")(info.info)
-app.command("train")(with_modules(train.train))
-app.command("eval")(with_modules(evaluate.evaluate))
-app.command("compare")(with_modules(compare.compare))
-app.command("fit")(with_modules(fit.fit))
-app.command("predict")(with_modules(predict.predict))
-app.command("score")(with_modules(score.score))
-app.command("suggest")(with_modules(predict.suggest))
-app.command("add")(with_modules(fit.add))
+app.command("demo", cls=Command)(demo.demo)
+app.command("info", cls=Command)(info.info)
+app.command("train", cls=Command)(with_modules(train.train))
+app.command("eval", cls=Command)(with_modules(evaluate.evaluate))
+app.command("compare", cls=Command)(with_modules(compare.compare))
+app.command("fit", cls=Command)(with_modules(fit.fit))
+app.command("predict", cls=Command)(with_modules(predict.predict))
+app.command("score", cls=Command)(with_modules(score.score))
+app.command("suggest", cls=Command)(with_modules(predict.suggest))
+app.command("add", cls=Command)(with_modules(fit.add))
 app.add_typer(plot.app, name="plot")
-app.command("tune")(tune.tune)
+app.command("tune", cls=Command)(tune.tune)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,8 +59,8 @@ def _run(arguments: list[str]) -> int:
     except (InputError, KernelError, OSError, torch.linalg.LinAlgError) as error:
         return _fail(str(error), 1)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "t allocate" in str(error):
-            return _fail("out of memory; ask for fewer bases, tasks, points or episodes", 1)
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or NO_MEMORY.search(str(error)):
+            return _fail("out of memory; ask for fewer features, tasks, points or episodes", 1)
         raise
 
 

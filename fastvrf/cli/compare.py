@@ -23,11 +23,22 @@ from fastvrf.evaluation.stored_run import Protocol, Trial
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The first is the yardstick.")],
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Run folders. The first is the baseline.")
+    ],
     data: options.Data = None,
     split: options.Split = "test",
-    ways: Annotated[list[int] | None, Option("--way", help="Repeat it for each way.")] = None,
-    shots: Annotated[list[int] | None, Option("--shot", help="Repeat it for each shot.")] = None,
+    ways: Annotated[
+        list[int] | None,
+        Option("--way", help="Classes in a task; repeat for each. By default the first run's."),
+    ] = None,
+    shots: Annotated[
+        list[int] | None,
+        Option(
+            "--shot",
+            help="Support examples of each class; repeat for each. By default the first run's.",
+        ),
+    ] = None,
     episodes: options.Episodes = 1000,
     seed: options.Seed = 0,
     device: options.Device = None,

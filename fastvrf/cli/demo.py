@@ -5,12 +5,10 @@ from typing import Annotated
 import torch
 from typer import Option
 
-from fastvrf.cli.checks import operators
+from fastvrf.cli.checks.speed import print_speed
 from fastvrf.cli.common.display import describe_rate
 from fastvrf.cli.common.options import Backend, Device, choose_backend, choose_device
-from fastvrf.cli.info import print_check
 from fastvrf.data import load_dataset
-from fastvrf.errors import InputError
 from fastvrf.methods import MetaVRF
 from fastvrf.nn.backbones import mlp
 from fastvrf.runs.metrics import Record
@@ -25,26 +23,14 @@ def demo(
     device: Device = None,
     backend: Backend = None,
 ) -> None:
-    """Check and time the operators, then train MetaVRF on sines. Downloads and writes nothing."""
+    """Compare speed and memory with plain PyTorch, then train MetaVRF on sines.
+
+    It downloads nothing, and takes about half a minute on a CPU.
+    """
     where = choose_device(device)
-    chosen = choose_backend(backend, where)
-    print(f"Running on {where} with the {chosen} back end.")
-    if chosen == "reference":
-        print("The reference is not checked or timed; `fastvrf info` lists the other back ends.")
-    elif print_check(chosen, where):
-        _print_times(chosen, where)
-    else:
-        raise InputError(f"the {chosen} back end disagrees with the reference; please report it")
+    print_speed(choose_backend(backend, where), where)
+    print("\nEach answer was checked against float64. `fastvrf info --check` shows the errors.")
     _learn_sines(steps, backend, where)
-
-
-def _print_times(backend: str, device: torch.device) -> None:
-    tasks, n, m, d, bases, _ = operators.SIZES
-    print(f"\nMilliseconds for {tasks} tasks with n = {n}, m = {m}, d = {d} and D = {bases}:")
-    print(f"  {'':<16}{backend:>8}{'reference':>11}{'speed-up':>10}")
-    for operator in operators.ARGUMENTS:
-        ours, plain = operators.seconds(operator, [backend, "reference"], device)
-        print(f"  {operator:<16}{1e3 * ours:8.2f}{1e3 * plain:11.2f}{plain / ours:9.1f}×")
 
 
 def _learn_sines(steps: int, backend: str | None, device: torch.device) -> None:

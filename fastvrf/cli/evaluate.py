@@ -21,23 +21,32 @@ from fastvrf.runs.folder import load_run
 def evaluate(
     run: Annotated[Path, Argument(help="A folder that fastvrf train wrote.")],
     data: options.Data = None,
-    dataset: Annotated[str | None, Option(help="By default the run's.")] = None,
+    dataset: Annotated[str | None, Option(help="The data set; by default the run's.")] = None,
     split: options.Split = "test",
     way: options.Way = None,
     shot: options.Shot = None,
-    queries: Annotated[int | None, Option(help="For each class; by default up to 15.")] = None,
-    bases: Annotated[
-        str | None, Option(metavar="D|exact", help="Random features; by default the run's.")
+    queries: Annotated[
+        int | None, Option(help="Queries of each class; by default the data set's, 15 for classes.")
     ] = None,
-    samples: Annotated[int, Option(help="Sets of bases whose predictions are averaged.")] = 1,
+    bases: Annotated[
+        str | None,
+        Option(metavar="D|exact", help="The number of random features; by default the run's."),
+    ] = None,
+    samples: Annotated[
+        int, Option(help="Sets of random features whose predictions are averaged.")
+    ] = 1,
     hadamard: Annotated[
-        bool | None, Option(help="Structured draws, for large D; by default the run's.")
+        bool | None, Option(help="Structured random features, for large D; by default the run's.")
     ] = None,
     transductive: Annotated[
         bool, Option("--transductive", help="Batch norm uses each task's points, queries too.")
     ] = False,
     calibrate: Annotated[
-        bool, Option("--calibrate", help="Fit a temperature on validation tasks; report the ECE.")
+        bool,
+        Option(
+            "--calibrate",
+            help="Fit a temperature on validation tasks; report the expected calibration error.",
+        ),
     ] = False,
     episodes: options.Episodes = 1000,
     seed: options.Seed = 0,
@@ -81,7 +90,7 @@ def evaluate(
     settings = ", ".join([describe_shape(shape), *_describe_model(result)])
     print(f"{trial.dataset} {split}, {settings}: {score}{_describe_uncertainty(result)}")
     print(
-        f"{episodes:,} episodes on {where} with the {chosen} back end: "
+        f"{episodes:,} episodes on {where} with the {chosen} backend: "
         f"{describe_rate(score.episodes_per_second)}, after {embedding:.1f} s of embedding"
     )
 

@@ -10,6 +10,8 @@ from fastvrf import __version__
 from fastvrf.backends import BACKENDS, native
 from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli.checks import operators
+from fastvrf.cli.checks.speed import print_speed
+from fastvrf.cli.common.options import Device, choose_backend, choose_device
 
 
 def info(
@@ -17,15 +19,21 @@ def info(
         bool,
         Option(
             "--check",
-            help="Compare each usable back end with the reference, and load every built module.",
+            help="Compare each usable backend with the reference, and load every built module.",
         ),
     ] = False,
+    benchmark: Annotated[
+        bool,
+        Option("--benchmark", help="Compare speed and memory with plain PyTorch, on --device."),
+    ] = False,
+    device: Device = None,
 ) -> None:
-    """List the back ends that can run here, and why the others cannot."""
-    print(
-        f"fastvrf {__version__}, torch {torch.__version__}, "
-        f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
-    )
+    """List the backends that can run here, and why the others cannot.
+
+    For a bug report, paste the output of `fastvrf info --check --benchmark`.
+    """
+    where = choose_device(device)
+    _print_machine()
     print(f"{'reference':<10} usable: plain torch, on any device")
     usable = []
     for name, backend in BACKENDS.items():
@@ -34,28 +42,47 @@ def info(
         else:
             print(f"{name:<10} usable: {backend.describe()}")
             usable.append(name)
-    if not check:
-        return
-    agreed = [print_check(name, device) for name in usable for device in devices_of(name)]
-    faults = [f for f in map(native.load, native.MODULES) if isinstance(f, native.LoadFault)]
-    for fault in faults:
-        print(f"\nFAILED: {fault}")
-    if faults or not all(agreed):
+    passed = not check or _check_all(usable)
+    if benchmark:
+        print()
+        print_speed(choose_backend(None, where), where)
+    if not passed:
         raise Exit(1)
 
 
+def _print_machine() -> None:
+    print(
+        f"fastvrf {__version__}, torch {torch.__version__}, "
+        f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    )
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        card = torch.cuda.get_device_properties(index)
+        print(
+            f"cuda:{index} is {card.name}, with compute capability {card.major}.{card.minor} "
+            f"and {card.total_memory / 2**30:.0f} GiB"
+        )
+
+
+def _check_all(usable: list[str]) -> bool:
+    agreed = [_print_check(name, device) for name in usable for device in devices_of(name)]
+    faults = [f for f in map(native.load, native.MODULES) if isinstance(f, native.LoadFault)]
+    for fault in faults:
+        print(f"\nFAILED: {fault}")
+    return all(agreed) and not faults
+
+
 def devices_of(name: str) -> list[torch.device]:
-    """One of each kind that the back end serves here."""
+    """One of each kind that the backend serves here."""
     if name != "torch":
         return [torch.device(BACKENDS[name].device_type)]
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     return [torch.device("cpu"), *([accelerator] if accelerator else [])]
 
 
-def print_check(backend: str, device: torch.device) -> bool:
+def _print_check(backend: str, device: torch.device) -> bool:
     """Check every operator, and say whether all passed."""
     print(
-        f"\nError of the {backend} back end on {device} against float64, "
+        f"\nError of the {backend} backend on {device} against float64, "
         "over what is allowed (up to 1 passes):"
     )
     print(f"  {'':<16}{'values':>8}{'gradients':>11}")

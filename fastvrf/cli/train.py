@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option
 from fastvrf import _distributed as distributed
 from fastvrf._progress import note
 from fastvrf.cli.common.display import describe_rate, describe_shape
+from fastvrf.cli.common.help import describe
 from fastvrf.cli.common.options import (
     Backend,
     Data,
@@ -41,6 +42,8 @@ SPELLINGS = {
     "optimiser": ("--optimizer", "--optimiser"),
     "tasks": ("--tasks", "--batch-size"),
 }
+PLACEHOLDERS = {"bases": "D|exact", "image_size": "PIXELS", "minutes": "MINUTES"}
+EXAMPLE = recipe("omniglot")  # whose defaults the help shows
 TABLE = "Your own regression tasks"
 
 
@@ -57,7 +60,14 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     kind: Any = str if field.name == "bases" else field.type
     choices = f" One of {', '.join(CHOICES[field.name])}." if field.name in CHOICES else ""
     text, panel = field.metadata["help"] + choices, field.metadata["panel"]
-    option = Option(*SPELLINGS.get(field.name, ()), help=text, rich_help_panel=panel)
+    example = getattr(EXAMPLE, field.name)
+    option = Option(
+        *SPELLINGS.get(field.name, ()),
+        help=text,
+        metavar=PLACEHOLDERS.get(field.name),
+        show_default=example is not None and f"{describe(example)} for {EXAMPLE.dataset}",
+        rich_help_panel=panel,
+    )
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
@@ -76,35 +86,54 @@ def train(
     out: Annotated[Path, Option(metavar="RUN", help="The run folder to write.")],
     data: Data = None,
     preset: Annotated[
-        str | None, Option(help="The recipe to start from: default, or paper.")
+        str | None, Option(help="The recipe: default, which is short, or the published one, paper.")
     ] = None,
     seed: Annotated[
         int | None, Option(help="Decides the first weights and the episodes; by default 0.")
     ] = None,
     device: Device = None,
     backend: Backend = None,
-    bf16: Annotated[bool, Option("--bf16", help="Run the backbone in bfloat16.")] = False,
+    bf16: Annotated[
+        bool,
+        Option(
+            "--bf16",
+            help="Run the backbone in bfloat16, which is faster on GPUs and on CPUs that have it.",
+        ),
+    ] = False,
     graph: Annotated[bool, Option("--graph", help="Replay the step as a CUDA graph.")] = False,
-    validate: Annotated[bool, Option(help="--no-validate is --validations 0.")] = True,
+    validate: Annotated[
+        bool, Option(help="Keep the weights that score best on validation tasks.")
+    ] = True,
     resume: Annotated[
         bool, Option("--resume", help="Go on from RUN's last checkpoint, if it has one.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in RUN.")] = False,
     group: Annotated[
-        str | None, Option(help="The column that groups rows into tasks.", rich_help_panel=TABLE)
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="It groups rows into tasks; by default group.",
+            rich_help_panel=TABLE,
+        ),
     ] = None,
     label: Annotated[
-        str | None, Option(help="The column to predict.", rich_help_panel=TABLE)
+        str | None,
+        Option(
+            metavar="COLUMN", help="The regression target; by default label.", rich_help_panel=TABLE
+        ),
     ] = None,
     ignore: Annotated[
         list[str] | None,
-        Option(help="A column that is no feature; repeat it.", rich_help_panel=TABLE),
+        Option(metavar="COLUMN", help="Leave it out; repeat for each.", rich_help_panel=TABLE),
     ] = None,
     decimal: Decimal = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Meta-train a model, and write it to a run folder."""
+    """Meta-train a model, and write it to a run folder.
+
+    Each data set and method has a recipe of defaults. Those shown are MetaVRF's on Omniglot.
+    """
     if resume and overwrite:
         raise InputError("give either --resume or --overwrite, not both")
     if options["validations"] and not validate:
@@ -153,7 +182,7 @@ def _describe(trainer: Trainer, backend: str) -> str:
     among = f", in {processes} processes" if processes > 1 else ""
     text = (
         f"{describe_shape(config.shape)}, on {trainer.device} "
-        f"with the {backend} back end{among}, for {describe_length(config)}."
+        f"with the {backend} backend{among}, for {describe_length(config)}."
     )
     if config.tasks < processes:
         text += f"\nWith --tasks {config.tasks}, only {config.tasks} of the processes can help."

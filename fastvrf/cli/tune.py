@@ -18,11 +18,13 @@ SEARCH = 2 / 3  # the share of the time that goes to the tiles
 
 
 def tune(
-    minutes: Annotated[float, Option(min=0, max=1440, help="About how long to take.")] = 9,
+    minutes: Annotated[
+        float, Option(min=0, max=1440, metavar="MINUTES", help="About how long to take.")
+    ] = 9,
     precision: Annotated[str, Option(help="full or fast; each has its own files.")] = "full",
     device: Annotated[str | None, Option(help="cuda:1 and so on; by default the first.")] = None,
 ) -> None:
-    """Find this GPU's fastest tiles, and where the torch back end is faster, for later runs."""
+    """Find this GPU's fastest tiles, and where the torch backend is faster, for later runs."""
     require_choice("--precision", precision, ("full", "fast"))
     backend = BACKENDS["cuda"]
     if reason := backend.unavailable():
@@ -50,15 +52,15 @@ def tune(
             if trial.fault:
                 note(f"{name}: {trial.tile} {trial.fault}")
     print(f"Written to {path}")
-    _compare_back_ends(where, precision, 60 * minutes * (1 - SEARCH))
+    _compare_backends(where, precision, 60 * minutes * (1 - SEARCH))
 
 
-def _compare_back_ends(device: torch.device, precision: str, seconds: float) -> None:
+def _compare_backends(device: torch.device, precision: str, seconds: float) -> None:
     with progress_bar("compare") as report:
         taken = timings.take(device, precision, seconds, report)
     path = cuda_timings.write(cast(CudaBackend, BACKENDS["cuda"]), device, precision, taken)
     wins = [timing for timing in taken if timing.favors_torch()]
-    print(f"\nThe torch back end is the faster in {len(wins)} of {len(taken)} timed passes.")
+    print(f"\nThe torch backend is the faster in {len(wins)} of {len(taken)} timed passes.")
     for operator, backward, sizes, *times in wins:
         shape = ", ".join(f"{letter} = {size}" for letter, size in sizes.items())
         both = "cuda {:.0f} µs, torch {:.0f} µs".format(*(1e6 * time for time in times))

@@ -147,7 +147,7 @@ class MetaVRF(Method):
         return self.head.spectra * each
 
     def _query_parts(self, shape: TaskShape) -> int:
-        """The native back ends bound their own memory."""
+        """The native backends bound their own memory."""
         return super()._query_parts(shape) if self.head.backend == "reference" else 1
 
     def _redraw(self, bases: FeatureCount, samples: int = 1, hadamard: bool | None = None) -> None:

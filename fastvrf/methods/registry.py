@@ -64,7 +64,7 @@ def options_of(kind: type[Method]) -> tuple[str, ...]:
 def build_model(
     spec: ModelSpec, backend: str | None = None, backbone: nn.Module | None = None
 ) -> Method:
-    """An untrained model on the CPU, initialised by torch's global generator.
+    """An untrained model on the CPU, initialized by torch's global generator.
 
     A pretrained backbone has no line in the table, and is handed in.
     """

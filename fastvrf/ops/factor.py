@@ -71,7 +71,7 @@ def solve_triangular(
         solved = solve_triangular(factor, columns.flatten(1), solving, transposed)
         return solved.reshape(columns.shape).movedim(0, -2)
     if is_plain_eager((factor, y)) and y.is_cpu and factor.dim() == 2 and len(y) > SMALL_TRIANGLE:
-        return _formula(transposed, factor, y)  # what every back end would run, with less Python
+        return _formula(transposed, factor, y)  # what every backend would run, with less Python
     backend = arguments.options(solving.backend, "full", factor.device)
     backend = "torch" if backend in gpu.NAMES else backend  # a GPU has no kernel of ours for it
     return apply(_UPPER if transposed else _LOWER, {"triangle": factor, "y": y}, backend, "full")[0]

@@ -41,22 +41,28 @@ class Config(ModelSpec):
     levels: dict | None = field(default=None, hash=False)  # of images with more than 8 bits
     columns: dict | None = field(default=None, hash=False)  # of a file of regression tasks
     digests: dict | None = field(default=None, hash=False)  # of what `train` was given in Python
-    image_size: int | None = option("Tasks", "Resize photographs to this many pixels.", None)
+    image_size: int | None = option(
+        "Tasks", "The side to resize photographs to; by default the data set's, or 84.", None
+    )
     way: int = option("Tasks", "Classes in a task.")
-    shot: int = option("Tasks", "Support points of each class.")
+    shot: int = option("Tasks", "Support (labeled) examples of each class.")
     queries: int = option("Tasks", "Queries of each class.")
-    tasks: int = option("Tasks", "Tasks in a step.")
-    augment: bool = option("Tasks", "Distort the training images.")
+    tasks: int = option("Tasks", "The batch size: tasks in a step.")
+    augment: bool = option("Tasks", "Augment the training images.")
 
-    steps: int | None = option("Optimisation", "Train for this many steps,")
-    minutes: float | None = option("Optimisation", "or for this long.")
-    optimiser: str = option("Optimisation", "For the backbone's filters and matrices.", "adamw")
-    schedule: str = option("Optimisation", "Of the learning rate.", "one-cycle")
-    learning_rate: float = option("Optimisation", "The peak of the schedule.")
-    backbone_rate: float = option("Optimisation", "The backbone's share of that rate.", 1.0)
-    weight_decay: float = option("Optimisation", "Decoupled, on matrices and filters.")
-    clip: float = option("Optimisation", "The gradient's greatest norm; 0 for none.", 0.0)
-    validations: int = option("Optimisation", "Times to validate; the best weights are kept.", 1)
+    steps: int | None = option("Optimization", "Train for this many steps.")
+    minutes: float | None = option("Optimization", "Train for this long, in place of --steps.")
+    optimiser: str = option(
+        "Optimization", "The optimizer of the backbone's filters and matrices.", "adamw"
+    )
+    schedule: str = option("Optimization", "The learning rate's schedule.", "one-cycle")
+    learning_rate: float = option("Optimization", "The peak learning rate.")
+    backbone_rate: float = option(
+        "Optimization", "The backbone's learning rate, as a multiple of that.", 1.0
+    )
+    weight_decay: float = option("Optimization", "Decoupled weight decay, on matrices and filters.")
+    clip: float = option("Optimization", "Clip the gradient to this norm; 0 for no clipping.", 0.0)
+    validations: int = option("Optimization", "Times to validate; the best weights are kept.", 1)
     bf16: bool
     seed: int
 

@@ -59,16 +59,16 @@ class Muon(torch.optim.Optimizer):
                 if not self.state[weight]:
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
                 momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-                update = orthogonalised(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
+                update = orthogonalized(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
                 update *= UPDATE_RMS * max(update.shape) ** 0.5
                 update = update.reshape(weight.shape).add(weight, alpha=group["weight_decay"])
                 weight.sub_(group["lr"] * update)
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
+def orthogonalized(matrix: Tensor) -> Tensor:
     """The same singular vectors, with all but the tiniest singular values from 0.65 to 1.25."""
     if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.mT).mT
+        return orthogonalized(matrix.mT).mT
     a, b, c = QUINTIC
     x = matrix / (matrix.norm() + 1e-12)
     for _ in range(ITERATIONS):

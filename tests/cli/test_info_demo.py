@@ -1,29 +1,36 @@
+import platform
 import re
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 import fastvrf as package
 from fastvrf.backends import BACKENDS
-from fastvrf.cli.checks import operators
+from fastvrf.cli.checks import operators, speed
+from fastvrf.cli.checks.memory import peak_memory
 from fastvrf.cli.info import devices_of
+
+SPEED_UP = re.compile(r" [\d.]+x +(?:[\d.]+|unknown) +(?:[\d.]+|unknown)\n")
 
 
 @pytest.fixture
 def small(monkeypatch):
     monkeypatch.setattr(operators, "SIZES", operators.SIZES._replace(n=9, m=7, d=8, D=32))
     monkeypatch.setattr(operators, "ROUNDS", 1)
+    cases = {size._replace(tasks=3, n=9, m=7, D=32): jobs for size, jobs in speed.CASES.items()}
+    monkeypatch.setattr(speed, "CASES", cases)
 
 
 @pytest.fixture
 def faults(monkeypatch, small):
-    """A back end named "mock": the reference, with ``faults[operator]`` applied to its result."""
+    """A backend named "mock": the reference, with ``faults[operator]`` applied to its result."""
     faults = {}
 
     def mocked(operator):
-        def call(*arguments, backend):
-            result = getattr(package.reference, operator)(*arguments)
+        def call(*arguments, backend, **named):
+            result = getattr(package.reference, operator)(*arguments, **named)
             return faults[operator](result) if backend == "mock" and operator in faults else result
 
         return call
@@ -54,7 +61,7 @@ def test_info_says_what_runs_and_why_the_rest_does_not(fastvrf, faults):
     assert re.search(r"^cpu +not usable: it is switched off$", out, re.MULTILINE)
 
 
-def test_the_real_back_ends_pass_the_check(fastvrf):
+def test_the_real_backends_pass_the_check(fastvrf):
     status, out, _ = fastvrf("info --check")
     usable = sum(len(devices_of(name)) for name in BACKENDS if not BACKENDS[name].unavailable())
     assert (status, out.count("  ok\n")) == (0, usable * len(operators.ARGUMENTS)), out
@@ -76,19 +83,45 @@ def test_the_check_catches_a_small_fault(fastvrf, faults, operator, fault):
     assert (status, re.findall(r"(\w+) .* DISAGREES", out)) == (1, [operator])
 
 
-def test_the_demo_times_nothing_that_is_wrong(fastvrf, faults):
-    faults["rff_gram"] = lambda gram: gram + 1e-4
+@pytest.mark.parametrize(
+    ("operator", "fault", "rows"),
+    [
+        ("rff_gram", lambda gram: gram + 1e-4, 0),
+        ("rff_krr", lambda result: result * torch.nan, 1),
+        ("rff_krr", lambda result: result + 1e-3 * (result - result.detach()), 2),
+    ],
+    ids=["value", "nan", "gradient"],
+)
+def test_the_demo_times_nothing_that_is_wrong(fastvrf, faults, operator, fault, rows):
+    faults[operator] = fault
     status, out, err = fastvrf("demo --device cpu --backend mock")
     assert status == 1
-    assert "disagrees with the reference" in err
-    assert "Milliseconds" not in out
+    assert "disagrees with PyTorch" in err
+    assert len(SPEED_UP.findall(out)) == rows
 
 
-def test_the_demo_checks_then_times_then_learns(fastvrf, small):
+def test_the_demo_leads_with_speed_and_memory_and_then_learns(fastvrf, small):
     status, out, _ = fastvrf("demo --steps 100")
     assert status == 0
-    if "with the reference back end" not in out:
-        assert out.rindex("  ok\n") < out.index("Milliseconds")
-        assert out.count("×") == len(operators.ARGUMENTS)
+    assert out.startswith("fastvrf against plain PyTorch")
+    assert len(SPEED_UP.findall(out.partition("MetaVRF")[0])) == 7
+    assert "Error" not in out
     untrained, trained = map(float, re.findall(r"trained: +mean squared error ([\d.]+)", out))
     assert trained < untrained
+
+
+def test_a_report_has_the_card_the_check_and_the_timings(fastvrf, faults, monkeypatch):
+    card = SimpleNamespace(name="Tesla T4", major=7, minor=5, total_memory=15 << 30)
+    answers = {"is_available": True, "device_count": 1, "get_device_properties": card}
+    cuda = SimpleNamespace(**{name: Mock(return_value=value) for name, value in answers.items()})
+    monkeypatch.setattr("fastvrf.cli.info.torch", Mock(wraps=torch, cuda=cuda, __version__="2"))
+    faults["rff_fit"] = lambda weights: weights * torch.nan
+    status, out, _ = fastvrf("info --check --benchmark --device cpu")
+    assert status == 1
+    assert "cuda:0 is Tesla T4, with compute capability 7.5 and 15 GiB" in out
+    assert len(SPEED_UP.findall(out.partition("DISAGREES")[2])) == 7
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="resident memory is read on Linux")
+def test_peak_memory_is_what_a_call_held_and_freed():
+    assert 63 << 20 < peak_memory(lambda: torch.ones(16 << 20).sum(), "cpu") < 80 << 20

@@ -23,7 +23,7 @@ def test_training_then_evaluating_on_images(fastvrf, data):
     assert 60 < result["accuracy"] <= 100
     text = fastvrf("eval run --way 8 --shot 5 --bases 64 --episodes 4 --backend reference").out
     assert "omniglot test, 8-way 5-shot, 64 bases: accuracy" in text
-    assert "with the reference back end" in text
+    assert "with the reference backend" in text
     assert "episodes a second" in text
 
 
@@ -138,6 +138,13 @@ def test_a_mistake_gets_one_line_and_leaves_no_run(fastvrf, request, command, me
     assert not Path("run").exists()
 
 
-def test_running_out_of_memory_gets_one_line(fastvrf, monkeypatch):
-    monkeypatch.setattr("fastvrf.training.trainer.assemble", lambda *_, **__: torch.empty(2**55))
+def as_on_windows(size):
+    raise RuntimeError(
+        f"DefaultCPUAllocator: not enough memory: you tried to allocate {size} bytes."
+    )
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, as_on_windows])
+def test_running_out_of_memory_gets_one_line(fastvrf, monkeypatch, allocate):
+    monkeypatch.setattr("fastvrf.training.trainer.assemble", lambda *_, **__: allocate(2**55))
     assert fastvrf(SINE).err.startswith("error: out of memory")

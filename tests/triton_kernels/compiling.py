@@ -1,4 +1,4 @@
-"""Compile all that the back end can launch on one architecture, and print the findings as JSON.
+"""Compile all that the backend can launch on one architecture, and print the findings as JSON.
 
     python -m tests.triton_kernels.compiling 90 full
 

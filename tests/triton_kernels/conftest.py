@@ -20,7 +20,7 @@ def _small_problems_take_pairs(monkeypatch):
 
 @pytest.fixture
 def simulate():
-    """Makes back ends that run in the hardened interpreter."""
+    """Makes backends that run in the hardened interpreter."""
     if torch.cuda.is_available():
         pytest.skip("with a GPU, Triton does not load its interpreter")
     from tests.triton_kernels.simulated import simulated_backend
@@ -35,7 +35,7 @@ def simulated(simulate):
 
 @pytest.fixture
 def backend_for(request):
-    """Makes the back end of an architecture, simulated; or the real one if there is a GPU."""
+    """Makes the backend of an architecture, simulated; or the real one if there is a GPU."""
     if not torch.cuda.is_available():
         return request.getfixturevalue("simulate")
     from fastvrf.backends.cuda import CudaBackend

@@ -1,4 +1,4 @@
-"""Problems for the back end's own interface, and their answers in plain torch."""
+"""Problems for the backend's own interface, and their answers in plain torch."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The real CUDA back end on CPU tensors, so that only the launch itself differs from a GPU's."""
+"""The real CUDA backend on CPU tensors, so that only the launch itself differs from a GPU's."""
 
 import ctypes
 import functools

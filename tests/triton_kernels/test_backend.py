@@ -1,4 +1,4 @@
-"""The back end around the kernels: when it declines, where it launches, and how often."""
+"""The backend around the kernels: when it declines, where it launches, and how often."""
 
 import math
 import subprocess

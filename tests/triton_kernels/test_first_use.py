@@ -18,7 +18,7 @@ from fastvrf.backends.cuda.solver import SolverLaunch
 from fastvrf.backends.cuda.verdicts import survey
 from fastvrf.backends.interface import FeatureMap
 from fastvrf.cli import main
-from fastvrf.cli.checks import operators
+from fastvrf.cli.checks import operators, speed
 from fastvrf.ops.engine import autograd, first_use, gpu, small_problems
 from fastvrf.ops.engine.chunking import Options
 from fastvrf.ops.engine.operator import OPERATORS
@@ -83,7 +83,7 @@ def warns(count, match=""):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
-    messages = [str(each.message) for each in caught if "torch back end" in str(each.message)]
+    messages = [str(each.message) for each in caught if "torch backend" in str(each.message)]
     assert len(messages) == count, messages
     assert all(match in message for message in messages)
 
@@ -327,7 +327,7 @@ def test_the_commands_name_a_wrong_kernel(start, monkeypatch, capsys):
     cuda, torch_ = capsys.readouterr().out.split("Error of the")[1:]
     assert "DISAGREES: backend 'cuda' cannot run" in cuda
     assert "  ok" in torch_
-    monkeypatch.setattr(operators, "check", lambda *_: operators.Errors(0, 0))
+    monkeypatch.setattr(speed, "CASES", {speed.Workload("small", 2, 5, 4, 20, 24, 2): ["gram"]})
     assert main(["demo", "--device", "cpu"]) == 1
     assert "error: backend 'cuda' cannot run" in capsys.readouterr().err
 

@@ -31,7 +31,7 @@ NEVER = 10**9
 
 @pytest.fixture
 def install(simulate, monkeypatch):
-    """Makes a simulated back end the one in use."""
+    """Makes a simulated backend the one in use."""
 
     def install(calls_before_recording=0):
         backend = simulate()

@@ -1,4 +1,4 @@
-"""The record of where the torch back end is faster: rehearsed with an imaginary clock."""
+"""The record of where the torch backend is faster: rehearsed with an imaginary clock."""
 
 import json
 import shutil
@@ -23,7 +23,7 @@ CPU, FIXTURE = torch.device("cpu"), Path(__file__).parent / "format-1/timings.js
 
 @pytest.fixture
 def ran(simulated, monkeypatch):
-    """Makes the simulated card the default. Lists the passes that the torch back end runs."""
+    """Makes the simulated card the default. Lists the passes that the torch backend runs."""
     monkeypatch.setitem(BACKENDS, "cuda", simulated)
     monkeypatch.setattr(BACKENDS["cpu"], "unavailable", lambda device=None: "hidden")
     passes = []
@@ -103,7 +103,7 @@ def test_a_run_that_is_cut_short_keeps_the_timings_it_did_not_renew(stored, simu
 
 
 def test_the_clock_leaves_out_the_first_calls(monkeypatch):
-    now, costs = [0.0], iter([9.0] * 2 * timings.WARM_UPS + [1.0, 2.0] * timings.ROUNDS)
+    now, costs = [0.0], iter([9.0] * 2 * operators.WARM_UPS + [1.0, 2.0] * operators.ROUNDS)
     monkeypatch.setattr(operators.time, "perf_counter", lambda: now[-1])
     assert timings.measure([lambda: now.append(now[-1] + next(costs))] * 2, CPU) == [1.0, 2.0]
 

@@ -21,7 +21,7 @@ START = tiles.HOPPER[NAME]
 
 @pytest.fixture
 def rehearsal(simulated, monkeypatch):
-    """The back end, where ``cost`` says how long a tile takes and ``spoil`` edits its results."""
+    """The backend, where ``cost`` says how long a tile takes and ``spoil`` edits its results."""
     monkeypatch.setitem(BACKENDS, "cuda", simulated)
     sizes = dict.fromkeys(probes.SIZES, Sizes(1, 9, 20, 40, 3))
     monkeypatch.setattr(probes, "SIZES", sizes | {"product/large": Sizes(1, 36, 36, 40, 3)})

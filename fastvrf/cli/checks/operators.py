@@ -1,4 +1,4 @@
-"""One small trial of each operator: what ``info --check`` and ``demo`` check and time."""
+"""One small trial of each operator: what ``info --check`` checks."""
 
 import math
 import statistics
@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
 
 # Enough tasks to pool the error over, each 10-way 5-shot with 15 queries a class.
 SIZES = Sizes(16, 50, 150, 256, 512, 10)
-ROUNDS = 9
+WARM_UPS, ROUNDS = 3, 7  # on a GPU the first calls compile, check and record
 NARROW = 20  # the width at which every formula is checked: the reference mixture is costly
 
 ARGUMENTS = {
@@ -74,27 +74,17 @@ def _errors(operator: str, sizes: Sizes, backend: str, device: torch.device) -> 
     return Errors(*(max(map(error_ratio, *kind)) for kind in zip(ours, plain, truth, strict=True)))
 
 
-@torch.no_grad()
-def seconds(operator: str, backends: list[str], device: torch.device) -> list[float]:
-    """Each back end's median time for a call, taking them in turn."""
-    call = bind(operator, inputs_of(SIZES, device, torch.float32))
-    calls = [partial(call, backend=backend) for backend in backends]
-    return [statistics.median(own) for own in in_turn(calls, device, ROUNDS)]
-
-
-def in_turn(
-    calls: Sequence[Callable[[], object]], device: torch.device, rounds: int
-) -> list[list[float]]:
-    """The seconds that each call takes in each round."""
+def measure(calls: Sequence[Callable[[], object]], device: torch.device) -> list[float]:
+    """The median seconds of each eager call, the host's share included, taking them in turn."""
     times: list[list[float]] = [[] for _ in calls]
-    for _ in range(rounds):
+    for _ in range(WARM_UPS + ROUNDS):
         for call, own in zip(calls, times, strict=True):
             start = time.perf_counter()
             call()
             if device.type != "cpu":
                 torch.accelerator.synchronize(device)
             own.append(time.perf_counter() - start)
-    return times
+    return [statistics.median(own[WARM_UPS:]) for own in times]
 
 
 def _results(

@@ -1,6 +1,5 @@
-"""What ``fastvrf tune`` times on both of a card's back ends: each operator, on a grid of sizes."""
+"""What ``fastvrf tune`` times on both of a card's backends: each operator, on a grid of sizes."""
 
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,14 +13,13 @@ from fastvrf._progress import note
 from fastvrf.backends.cuda.timings import Timing
 from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli.checks import operators
-from fastvrf.cli.checks.operators import Sizes
+from fastvrf.cli.checks.operators import Sizes, measure
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern
 from fastvrf.ops.engine.operator import OPERATORS
 from fastvrf.ops.engine.shapes import INPUTS
 from fastvrf.ops.factor import Solving, factored
 
 BACKENDS = ("cuda", "torch")
-WARM_UPS, ROUNDS = 3, 7  # the first calls compile, check and record
 GRID = [  # the commonest first, in case time runs out
     Sizes(8, 25, 75, 256, 512, 5),
     Sizes(8, 500, 1500, 256, 2048, 100),
@@ -64,12 +62,6 @@ def take(
     return timings
 
 
-def measure(calls: list[Callable[[], object]], device: torch.device) -> list[float]:
-    """Seconds for each eager call, the host's share included."""
-    times = operators.in_turn(calls, device, WARM_UPS + ROUNDS)
-    return [statistics.median(own[WARM_UPS:]) for own in times]
-
-
 def _cases(device: torch.device) -> Iterator[tuple[str, Sizes, dict[str, Tensor]]]:
     for sizes in GRID:
         inputs = operators.inputs_of(sizes, device, torch.float32)
@@ -88,7 +80,7 @@ def _time(operator: str, sizes: Sizes, inputs: dict[str, Tensor], precision: str
     device = inputs["x"].device
     calls = [partial(_call, operator, inputs, backend=b, precision=precision) for b in BACKENDS]
     with torch.no_grad():
-        forward = measure(list(calls), device)
+        forward = measure(calls, device)
     leaves = [tensor for tensor in inputs.values() if tensor.requires_grad]
     gradients = partial(torch.autograd.grad, retain_graph=True, allow_unused=True)
     outputs = [call() for call in calls]

@@ -31,9 +31,9 @@ Device = Annotated[
 Backend = Annotated[
     str | None, Option(help="cpu, cuda, torch or reference; by default the fastest that can run.")
 ]
-Split = Annotated[str, Option(help=f"One of {', '.join(SPLITS)}.")]
+Split = Annotated[str, Option(help=f"The classes or groups to score on: {', '.join(SPLITS)}.")]
 Way = Annotated[int | None, Option(help="Classes in a task; by default the run's.")]
-Shot = Annotated[int | None, Option(help="For each class; by default the run's.")]
+Shot = Annotated[int | None, Option(help="Support examples of each class; by default the run's.")]
 Episodes = Annotated[int, Option(help="Tasks to score.")]
 Seed = Annotated[int, Option(help="Decides the episodes.")]
 Decimal = Annotated[

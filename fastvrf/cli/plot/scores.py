@@ -44,7 +44,8 @@ def bases(
     out: Out,
     labels: Labels = None,
     counts: Annotated[
-        list[str] | None, Option("--bases", metavar="D|exact", help="Repeat it for each D.")
+        list[str] | None,
+        Option("--bases", metavar="D|exact", help="A number of random features; repeat for each."),
     ] = None,
     way: options.Way = None,
     shot: options.Shot = None,
@@ -71,7 +72,9 @@ def shapes(
     runs: Runs,
     out: Out,
     labels: Labels = None,
-    ways: Annotated[list[int] | None, Option("--way", help="Repeat it for each way.")] = None,
+    ways: Annotated[
+        list[int] | None, Option("--way", help="Classes in a task; repeat for each.")
+    ] = None,
     shots: Shots = None,
     data: options.Data = None,
     split: options.Split = "test",

@@ -112,7 +112,7 @@ def constant(like: Any, value: float, *shape: int) -> Any:
 
 
 def options(backend: str | None, precision: str, device: torch.device) -> str:
-    """Check both, and give the name of the back end to run."""
+    """Check both, and give the name of the backend to run."""
     if precision not in ("full", "fast"):
         raise ValueError(f"precision is {precision!r}; it must be 'full' or 'fast'")
     name = select(backend, device)

@@ -1,4 +1,4 @@
-"""One pass of an operator on a native back end: its tensors, cut into parts that bound memory."""
+"""One pass of an operator on a native backend: its tensors, cut into parts that bound memory."""
 
 import math
 from collections.abc import Collection
@@ -76,7 +76,7 @@ class Call:
         """Even parts along a dimension of which one index takes ``each`` numbers of workspace.
 
         Along the bases, that is for each feature. A part takes ``budget`` bytes at most, by default
-        what the back end is fastest with.
+        what the backend is fastest with.
         """
         size = self.layout.sizes[letter]
         each *= self.layout.dtype.itemsize * (1 if letter == "T" else self.size("T"))
@@ -234,7 +234,7 @@ def stacking_pays(layout: Layout) -> bool:
 
 
 def sum_of_tasks(part: Tensor) -> Tensor:
-    """In the order of memory, which is far faster where a back end puts the bases last."""
+    """In the order of memory, which is far faster where a backend puts the bases last."""
     if part.dim() == 3 and part.stride(2) > part.stride(1):
         return part.mT.sum(0, keepdim=True).mT
     return part.sum(0, keepdim=True)

@@ -120,7 +120,7 @@ def _put(tensor: Tensor, values: Tensor) -> Tensor:
 def _compared(job: "Pass", given: Tensors, made: Tensors) -> dict[str, tuple[Tensor, ...]]:
     """Each result with the reference's, in the same dtype and in float64.
 
-    What a forward pass saves is judged by the gradients that the torch back end makes of it.
+    What a forward pass saves is judged by the gradients that the torch backend makes of it.
     """
     operator, needs = job.operator, job.names
     if job.backward:

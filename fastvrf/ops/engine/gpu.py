@@ -1,4 +1,4 @@
-"""A pass on the GPU back end: replayed if it has been seen, and only on kernels found right."""
+"""A pass on the GPU backend: replayed if it has been seen, and only on kernels found right."""
 
 import contextlib
 import threading
@@ -22,10 +22,10 @@ from fastvrf.ops.engine.shapes import Layout, describe
 if TYPE_CHECKING:
     from fastvrf.ops.engine.operator import Operator
 
-BY_DEFAULT = "cuda or torch"  # the back end's name in a call that did not ask for it
+BY_DEFAULT = "cuda or torch"  # the backend's name in a call that did not ask for it
 NAMES = ("cuda", BY_DEFAULT)
 MOST_REPLAYS = 1024
-INSTEAD = ", so the torch back end is used instead"
+INSTEAD = ", so the torch backend is used instead"
 CURE = "Leave out `backend`, or pass backend='torch'."
 _LOCK = threading.Lock()
 

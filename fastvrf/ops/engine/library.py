@@ -24,7 +24,7 @@ def _unpack(
 
 
 def _here(recorded: tuple[Any, ...], device: torch.device) -> Options:
-    """An exported program may have moved to where its back end cannot run. The default does."""
+    """An exported program may have moved to where its backend cannot run. The default does."""
     options = Options(*recorded)
     backend = BACKENDS["cuda" if options.backend in gpu.NAMES else options.backend]
     if options.backend == "torch" or (

@@ -1,4 +1,4 @@
-"""An operator: its formula in plain torch, and its two passes on a native back end."""
+"""An operator: its formula in plain torch, and its two passes on a native backend."""
 
 import contextlib
 from collections.abc import Callable, Collection, Mapping, Sequence

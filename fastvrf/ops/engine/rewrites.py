@@ -77,7 +77,7 @@ def system_cost(layout: Layout) -> float:
 
 
 def fits(layout: Layout, numbers: int) -> bool:
-    """Whether a rewrite may hold this many, beside the workspace of its calls on any back end."""
+    """Whether a rewrite may hold this many, beside the workspace of its calls on any backend."""
     backend = BACKENDS["cpu" if layout.device.type == "cpu" else "torch"]
     return numbers * layout.dtype.itemsize <= backend.workspace // 2
 

@@ -72,7 +72,7 @@ def _has_backward(
 
 
 def _backend(tensors: Tensors, options: Options, layout: Layout) -> CpuBackend | None:
-    """The back end, if it has whole passes and both of this problem's fit in half its workspace."""
+    """The backend, if it has whole passes and both of this problem's fit in half its workspace."""
     backend, sizes = BACKENDS[options.backend], layout.sizes
     if not isinstance(backend, CpuBackend) or len(layout.batch) > 1 or "sample_weight" in tensors:
         return None

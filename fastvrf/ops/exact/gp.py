@@ -75,7 +75,7 @@ def gp_log_marginal(
 ) -> Tensor:
     """The log marginal likelihood, log N(y; 0, k(x, x) + noise_variance I), summed over outputs.
 
-    The C outputs are independent processes with one covariance, so one factorisation serves all.
+    The C outputs are independent processes with one covariance, so one factorization serves all.
 
     Args:
         covariance: one from ``fastvrf.covariances``, or any callable ``k(x, x2)`` written in torch.

@@ -1,4 +1,4 @@
-"""The passes of the linear and cosine covariances, whose work is all in the back end's product."""
+"""The passes of the linear and cosine covariances, whose work is all in the backend's product."""
 
 import torch
 from torch import Tensor

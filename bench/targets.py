@@ -1,0 +1,79 @@
+"""What ``python -m bench`` prints for developers beside the manual's tables: the targets."""
+
+from collections.abc import Iterator
+
+from bench import exact, workloads
+from bench.machine import verdict
+from bench.results import Results, by_case, comparisons, share_of_peak, speed_ups, table
+from fastvrf.backends import BACKENDS
+from fastvrf.cli.checks.speed import JOBS
+
+PAGE = 4096  # the least memory that can be measured
+SPEED_UPS = {  # by job: over plain, over the best rival, and that in the worst case
+    "cpu": [(2, 1.5, 1), (3, 1.6, 1), (3.5, 1.6, 1), (8, 6, 1)],
+    "cuda": [(3, 2, 1), (5, 2, 1), (4, 2, 1), (4, 3, 1)],
+}
+EXACT = [
+    *((cell, "GPyTorch per class", "seconds", 5) for cell in exact.CELLS if cell.job == "marginal"),
+    *((cell, "GPyTorch batched", "seconds", 1.5) for cell in exact.CELLS if cell.job == "marginal"),
+    (exact.MIXTURE, "plain", "seconds", 5),
+    (exact.MIXTURE, "plain", "memory", 10),
+    *((cell, "plain", "seconds", 1) for cell in exact.CELLS),
+]
+Row = tuple[str, str]
+
+
+def tables(results: Results) -> str:
+    rows = [*_jobs(results), *_scaling(results), *_exact(results)]
+    parts = [_operators(results), table("Targets", ["figure", "measured"], rows)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _jobs(results: Results) -> Iterator[Row]:
+    compared, device = list(comparisons(results)), results["device"]
+    names = "over plain", "over the best rival", "worst case"
+    for job, targets in zip(JOBS, SPEED_UPS[device], strict=True):
+        ratios, whole = speed_ups(job, compared, device)
+        for name, ratio, target in zip(names, ratios, targets, strict=False):
+            yield f"{job}, {name}", _held(ratio, target) if whole else f"{ratio:.2f}× (incomplete)"
+    for c in compared:
+        if c.cell.workload.name in [size.name for size in workloads.LARGE]:
+            target = 0.4 if device == "cuda" else 0.65 if c.cell.job == "gram" else 0.55
+            yield f"{c.cell}, of the peak rate", _held(share_of_peak(c, results), target)
+
+
+def _scaling(results: Results) -> Iterator[Row]:
+    for case, rows in by_case(results, "threads ").items():
+        if len(rows) == 2:
+            yield f"{case}, two threads", _held(rows["1"]["seconds"] / rows["2"]["seconds"], 1.7)
+    limits = {"bases": 200, "rows": BACKENDS[results["device"]].workspace >> 20}
+    for case, limit in limits.items():
+        for name, row in by_case(results, "").get(case, {}).items():
+            if row["memory"] is not None:
+                used = row["memory"] / 2**20
+                yield f"many {case}, {name}", f"{used:.0f} MiB{verdict(limit, used <= limit)}"
+
+
+def _exact(results: Results) -> Iterator[Row]:
+    for cell, rival, measure, target in EXACT:
+        found = by_case(results, "exact ").get(str(cell), {})
+        if found.get("fastvrf", {}).get(measure) is not None:
+            ours = found["fastvrf"][measure] or PAGE
+            ratio = _held(found[rival][measure] / ours, target) if rival in found else "not run"
+            yield f"{cell}, {measure} of {rival}", ratio
+
+
+def _operators(results: Results) -> str:
+    ratios: dict[str, dict[str, str]] = {}
+    for case, rows in by_case(results, "operator ").items():
+        if len(rows) == 2:
+            name, size = case.split()
+            ratio = rows["reference"]["seconds"] / rows["fastvrf"]["seconds"]
+            ratios.setdefault(name, {})[size] = f"{ratio:.2f}×"
+    sizes = list(dict.fromkeys(size for row in ratios.values() for size in row))
+    rows = [[f"`{name}`", *(row.get(size, "") for size in sizes)] for name, row in ratios.items()]
+    return table("Each operator over `fastvrf.reference`", ["operator", *sizes], rows)
+
+
+def _held(ratio: float, target: float) -> str:
+    return f"{ratio:.2f}×{verdict(target, ratio >= target)}"
