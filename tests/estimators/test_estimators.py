@@ -34,13 +34,13 @@ def test_docstring_examples(module):
 
 
 @pytest.mark.parametrize(
-    ("name", "standardised", "least"),
+    ("name", "standardized", "least"),
     [("digits", False, 0.83), ("iris", False, 0.9), ("wine", True, 0.9)],
 )
-def test_the_scaling_is_decided_from_the_data(name, standardised, least):
+def test_the_scaling_is_decided_from_the_data(name, standardized, least):
     x, y, query, truth = few(name)
     model = FewShotClassifier().fit(x, y)
-    assert (model.scaling_ == "standard") == standardised
+    assert (model.scaling_ == "standard") == standardized
     assert model.score(query, truth) > least
 
 

@@ -1,6 +1,6 @@
-"""Scores a trained MetaVRF through the cuda back end and the CPU's, and fails unless they agree.
+"""Scores a trained MetaVRF through the cuda backend and the CPU's, and fails unless they agree.
 
-Without a GPU, the cuda back end's kernels run in the simulator.
+Without a GPU, the cuda backend's kernels run in the simulator.
 """
 
 import argparse

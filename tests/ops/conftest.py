@@ -8,7 +8,7 @@ from tests.ops.problems import COVARIANCES
 
 
 class Target(NamedTuple):
-    """A back end under test. Without a GPU, "cuda" is its real kernels, simulated on the CPU."""
+    """A backend under test. Without a GPU, "cuda" is its real kernels, simulated on the CPU."""
 
     name: str
     device: str = "cpu"

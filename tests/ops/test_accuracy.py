@@ -1,4 +1,4 @@
-"""Values and gradients against the float64 reference: operator × back end × dtype × shape."""
+"""Values and gradients against the float64 reference: operator × backend × dtype × shape."""
 
 import functools
 import math
@@ -144,7 +144,7 @@ def test_scale(native, scale):
 @pytest.mark.parametrize("size", [1e3, 1e4, 1e5, 1e7, 1e9])
 @every_dtype
 def test_large_phases(target, size, dtype):
-    """The bias is the whole phase, so that every back end takes the cosine of the same number."""
+    """The bias is the whole phase, so that every backend takes the cosine of the same number."""
 
     def make(seed):
         bias = (torch.randn(256, generator=torch.Generator().manual_seed(seed)) * size).to(dtype)

@@ -1,4 +1,4 @@
-"""What the torch back end promises beyond the suite that every back end takes."""
+"""What the torch backend promises beyond the suite that every backend takes."""
 
 import math
 import threading

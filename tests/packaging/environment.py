@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 BUILD_VARIABLES = ("FASTVRF_BUILD_CPU", "FASTVRF_BUILD_CUDA", "TORCH_CUDA_ARCH_LIST", "PYTHONPATH")
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 
 
 def run(*command: str | Path, cwd: Path, succeeds: bool = True, **variables: str) -> str:
@@ -36,8 +37,7 @@ class Environment:
                     link.symlink_to(entry)
 
     def install(self, *arguments: str | Path, succeeds: bool = True, **variables: str) -> str:
-        offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-        command = ["-m", "pip", "install", *offline, *arguments]
+        command = ["-m", "pip", "install", *OFFLINE, *arguments]
         return self.run("python", *command, succeeds=succeeds, **variables)
 
     def run(

@@ -3,11 +3,12 @@
 import re
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.packaging.environment import Environment, run
+from tests.packaging.environment import OFFLINE, Environment, run
 
 NO_TOOLS = {"CXX": "absent", "CUDA_HOME": "absent"}
 
@@ -24,11 +25,14 @@ def files(package: Path) -> set[Path]:
 
 
 def assert_native(environment: Environment) -> None:
-    report = environment.run("fastvrf", "info", "--check")
-    assert re.search(r"^cpu +usable", report, re.MULTILINE), report
-    assert "Error of the cpu back end" in report
-    demo = environment.run("fastvrf", "demo", "--device", "cpu", "--steps", "20")
-    assert "with the cpu back end" in demo
+    """With no compiler on the path."""
+    bare = {"PATH": str(environment.folder / "bin"), "OMP_NUM_THREADS": "2"}
+    assert environment.run("fastvrf", "--help", **bare).startswith("Usage: fastvrf")
+    report = environment.run("fastvrf", "info", "--check", **bare)
+    assert re.search(r"^cpu +usable.*threads: 2$", report, re.MULTILINE), report
+    assert "Error of the cpu backend" in report
+    demo = environment.run("fastvrf", "demo", "--device", "cpu", "--steps", "20", **bare)
+    assert "with the cpu backend" in demo
 
 
 def test_with_no_compiler_it_installs_and_says_why(project: Path, environment: Environment) -> None:
@@ -39,6 +43,16 @@ def test_with_no_compiler_it_installs_and_says_why(project: Path, environment: E
     assert files(environment.packages / "fastvrf") == files(project / "fastvrf")
     assert "no C++ compiler was found" in environment.run("fastvrf", "info", "--check")
     assert "nvcc was not found" in (environment.packages / "fastvrf/_build.json").read_text()
+
+
+def test_a_clone_with_no_symbolic_links_imports(project: Path, environment: Environment) -> None:
+    link = project / "fastvrf/_triton"
+    target = str(link.readlink())
+    link.unlink()
+    link.write_text(target)
+    script = "import fastvrf._triton as kernels; print(kernels.__file__)"
+    found = run(environment.folder / "bin/python", "-c", script, cwd=project)
+    assert Path(found.strip()) == project / "kernels/_triton/__init__.py"
 
 
 @pytest.mark.full
@@ -53,14 +67,24 @@ def test_an_editable_install(project: Path, environment: Environment) -> None:
 
 
 @pytest.mark.full
-def test_a_wheel_built_from_the_sdist(project: Path, environment: Environment) -> None:
+@pytest.mark.skipif(sys.platform != "linux", reason="auditwheel is for Linux")
+def test_a_portable_wheel_built_from_the_sdist(project: Path, environment: Environment) -> None:
     script = "from setuptools import build_meta; build_meta.build_sdist('dist')"
     run(sys.executable, "-c", script, cwd=project)
     (sdist,) = project.glob("dist/*.tar.gz")
     cuda = "on" if shutil.which("nvcc") else "off"
-    environment.install(
-        sdist, FASTVRF_BUILD_CPU="on", FASTVRF_BUILD_CUDA=cuda, TORCH_CUDA_ARCH_LIST="9.0+PTX"
-    )
+    both = {
+        "FASTVRF_BUILD_CPU": "on",
+        "FASTVRF_BUILD_CUDA": cuda,
+        "TORCH_CUDA_ARCH_LIST": "9.0+PTX",
+    }
+    run(sys.executable, "-m", "pip", "wheel", *OFFLINE, sdist, cwd=project / "dist", **both)
+    run("auditwheel", "repair", *project.glob("dist/*.whl"), cwd=project)
+    (wheel,) = project.glob("wheelhouse/*manylinux*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        libraries = {name.partition(".")[0] for name in archive.namelist() if ".so" in name}
+    assert libraries == {"fastvrf/_cpu", *["fastvrf/_cuda"] * (cuda == "on")}
+    environment.install(wheel)
     assert files(environment.packages / "fastvrf") == {
         *files(project / "fastvrf"),
         Path("_build.json"),

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fastvrf.methods.registry import build_model
-from fastvrf.training.optimizers import Muon, build_optimizers, orthogonalised
+from fastvrf.training.optimizers import Muon, build_optimizers, orthogonalized
 from fastvrf.training.recipes import recipe
 
 
@@ -12,13 +12,13 @@ def test_the_singular_vectors_stay_and_the_values_come_near_1(shape, scale):
     torch.manual_seed(0)
     u, _, v = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     values = scale * torch.logspace(0, -2, min(shape))
-    core = u.mT @ orthogonalised(u * values @ v) @ v.mT
+    core = u.mT @ orthogonalized(u * values @ v) @ v.mT
     torch.testing.assert_close(core, core.diagonal().diag(), atol=1e-3, rtol=0)
     assert 0.65 < core.diagonal().min() <= core.diagonal().max() < 1.25
 
 
 def test_a_zero_gradient_gives_a_zero_update():
-    assert not orthogonalised(torch.zeros(3, 4)).any()
+    assert not orthogonalized(torch.zeros(3, 4)).any()
 
 
 def test_filters_move_as_torchs_muon_moves_their_matrix():
