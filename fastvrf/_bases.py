@@ -87,7 +87,7 @@ class HadamardDraws(NamedTuple):
 
 
 class GaussianBases(NamedTuple):
-    """Bases drawn from a diagonal Gaussian, accepted wherever ``omega`` is.
+    """Frequencies drawn from a diagonal Gaussian, accepted wherever ``omega`` is.
 
     Stands for ``mean[..., None, :] + std[..., None, :] * draws``. The native backends never build
     that tensor, so tasks that share their draws cost no more memory than one.

@@ -53,3 +53,15 @@ def test_an_examples_bias_covers_a_whole_turn(name):
     for example in doctest.DocTestParser().get_examples(operator.__doc__):
         exec(example.source.replace(").shape", ")"), names)
     assert 6 < biases[0].max() < 2 * torch.pi + 1e-6
+
+
+def test_the_reference_has_every_public_name():
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
+    shown = {*re.findall(r"^::: (\S+)", pages, re.MULTILINE)}
+    public = {
+        f"{module.__name__}.{name}"
+        for part in ("", ".covariances", ".nn", ".data", ".methods", ".training", ".estimators")
+        for module in [importlib.import_module(f"fastvrf{part}")]
+        for name in module.__all__
+    }
+    assert public - shown == {"fastvrf.covariances", "fastvrf.nn", "fastvrf.reference"}

@@ -18,7 +18,7 @@ DIAGONAL_BLOCK = 128  # points whose gram is built at once, to find a bare calla
 class Covariance(ABC):
     """k(x, x′). A subclass gives ``formula``, and ``diagonal`` if it knows a cheap one.
 
-    Calling a covariance evaluates its formula in plain torch. ``fastvrf.gram`` checks the
+    Calling a kernel function evaluates its formula in plain torch. ``fastvrf.gram`` checks the
     arguments, and runs a fused kernel where there is one.
     """
 
@@ -33,11 +33,11 @@ class Covariance(ABC):
 
     @abstractmethod
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
-        """The gram k(x, x2) in plain torch, ``[..., n, m]``.
+        """The Gram matrix k(x, x2) in plain torch, ``[..., n, m]``.
 
         Args:
             x: points, ``[..., n, d]``.
-            x2: other points, ``[..., m, d]``. In a self-gram, ``x2 is x``.
+            x2: other points, ``[..., m, d]``. For x with itself, ``x2 is x``.
         """
 
     def diagonal(self, x: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
     examples. Past that it uses inducing points, in memory that does not grow with the examples.
 
     Args:
-        bandwidth: the covariance's lengthscale, over the examples' root-mean-square distance.
+        bandwidth: the kernel function's lengthscale, over the examples' root-mean-square distance.
         ridge: the noise variance of an example of mean weight, over the signal's.
         scaling: ``"raw"``, ``"standard"`` for columns of equal variance, or ``"unit"`` for rows
             of equal length.

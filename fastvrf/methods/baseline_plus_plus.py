@@ -8,7 +8,7 @@ from fastvrf.nn.class_means import class_means
 
 
 class BaselinePlusPlus(Transfer):
-    """A weight-normalised cosine head: each class has a direction, and the logarithm of a length.
+    """A weight-normalized cosine head: each class has a direction, and the logarithm of a length.
 
     A task's directions start at its class means.
 

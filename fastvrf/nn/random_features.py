@@ -18,20 +18,19 @@ KINDS = ("gaussian", "orthogonal", "hadamard", "matern")
 
 
 class RandomFeatures(nn.Module):
-    """z(x) = √(2/D) cos(x ωᵀ + bias), whose inner products estimate a covariance.
+    """z(x) = √(2/D) cos(x ωᵀ + bias), whose inner products estimate a kernel function.
 
     Args:
         width: d, the size of the input's last dimension.
         bases: D, the number of features.
-        kind: ``"gaussian"`` for the RBF covariance, ``"orthogonal"`` for the same with less
-            variance, ``"hadamard"`` for nearly the same in log d operations a feature, or
-            ``"matern"``.
-        activation: ``"cos"``; ``"sincos"`` for the cosines and sines of D / 2 bases, which estimate
-            the covariance better; or ``"relu"``. The last two have no bias.
+        kind: ``"gaussian"`` for the RBF kernel, ``"orthogonal"`` for the same with less variance,
+            ``"hadamard"`` for nearly the same in log d operations a feature, or ``"matern"``.
+        activation: ``"cos"``; ``"sincos"`` for the cosines and sines of D / 2 frequencies, which
+            estimate the kernel function better; or ``"relu"``. The last two have no bias.
         lengthscale: one number, or one for each of the d dimensions.
-        nu: the smoothness of the Matérn covariance.
+        nu: the smoothness of the Matérn kernel.
         learn_lengthscale: make the lengthscale a parameter.
-        learn_bases: make every basis and bias a parameter.
+        learn_bases: make every frequency and bias a parameter.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
         precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
 

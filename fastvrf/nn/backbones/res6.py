@@ -9,7 +9,7 @@ WIDTH = 128
 
 
 def res6(input_shape: tuple[int, ...], dropout: float = 0.0) -> Backbone:
-    """Narrow where the map is large, so that the work goes into depth: 128 centred features.
+    """Narrow where the map is large, so that the work goes into depth: 128 centered features.
 
     Args:
         input_shape: of one input: channels, rows and columns.

@@ -45,7 +45,7 @@ class _Task(NamedTuple):
 
 
 class MetaVRFHead(SpectralRidge):
-    """Infers each task's random Fourier bases from its support, and predicts by ridge regression.
+    """Infers each task's Fourier frequencies from its support, and predicts by ridge regression.
 
     It goes on any backbone that gives one vector for each point, and ignores autocast.
 
@@ -57,7 +57,7 @@ class MetaVRFHead(SpectralRidge):
         prior: what the prior sees beside a query: the support's mean (``"concat"``), or the class
             means weighted by their nearness to it (``"attention"``).
         infer: False gives fixed random features: no posterior or prior, and a KL of zero.
-        focus: for classes, draw the bases towards the subspace that the class means span.
+        focus: for classes, draw the frequencies towards the subspace that the class means span.
         prototypes: for classes, regress on the class means in place of the points. ``normalize``
             then divides a task by its support's mean length, and in evaluation also takes the
             square root of each length. It suits a backbone that is trained, with ``ridge=300,
@@ -69,12 +69,12 @@ class MetaVRFHead(SpectralRidge):
             predictions by the support's marginal likelihood.
         normalize: scale each feature vector to unit length, or near it with ``prototypes``; on by
             default. Without it, features must lie within a distance of about 1 of each other: much
-            further apart, the gram is the identity and nothing is learned.
+            further apart, the Gram matrix is the identity and nothing is learned.
         normalise: another spelling of ``normalize``.
         resample: in training, take new draws and biases at every call. Evaluation always uses the
             saved ones.
         hadamard: use ``HadamardDraws``, which are faster and far smaller at large d and D.
-        bandwidth: the first value of a learned factor on the bases.
+        bandwidth: the first value of a learned factor on the frequencies.
         ridge: the first value of the learned ridge.
         ridge_floor: what the ridge stays above. Under 1e-4, a task that fails is solved again with
             jitter. A ``state_dict`` brings its own.

@@ -47,8 +47,8 @@ class SpectralRidge(RidgeRegression):
         """Replace the saved draws and biases by new ones. No retraining is needed.
 
         Args:
-            bases: D, or ``"exact"`` for the covariance that the features tend to as D grows.
-            samples: average the predictions of this many independent sets of D bases.
+            bases: D, or ``"exact"`` for the kernel function that the features tend to as D grows.
+            samples: average the predictions of this many independent sets of D features.
             hadamard: whether the draws are ``HadamardDraws``; by default as before.
         """
         require_counts(samples=samples)

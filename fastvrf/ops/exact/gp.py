@@ -27,10 +27,11 @@ def gp_fit(
 ) -> GaussianProcess:
     """Condition a Gaussian process on its support once, to predict and sample from it many times.
 
-    The posterior keeps the covariance's own tensors: after they change, fit again.
+    The posterior keeps the kernel function's own tensors: after they change, fit again.
 
     Args:
-        covariance: one from ``fastvrf.covariances``, or any callable ``k(x, x2)`` written in torch.
+        covariance: a kernel function from ``fastvrf.covariances``, or any callable ``k(x, x2)``
+            written in torch.
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
         noise_variance: a number ≥ 0, or a tensor with one value per task.
@@ -75,10 +76,12 @@ def gp_log_marginal(
 ) -> Tensor:
     """The log marginal likelihood, log N(y; 0, k(x, x) + noise_variance I), summed over outputs.
 
-    The C outputs are independent processes with one covariance, so one factorization serves all.
+    The C outputs are independent processes with one kernel function, so one factorization serves
+    all.
 
     Args:
-        covariance: one from ``fastvrf.covariances``, or any callable ``k(x, x2)`` written in torch.
+        covariance: a kernel function from ``fastvrf.covariances``, or any callable ``k(x, x2)``
+            written in torch.
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
         noise_variance: a number ≥ 0, or a tensor with one value per task.
@@ -126,7 +129,8 @@ def gp_predict(
     from the same support, use ``gp_fit``.
 
     Args:
-        covariance: one from ``fastvrf.covariances``, or any callable ``k(x, x2)`` written in torch.
+        covariance: a kernel function from ``fastvrf.covariances``, or any callable ``k(x, x2)``
+            written in torch.
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
         query: the points to predict at, ``[..., m, d]``.

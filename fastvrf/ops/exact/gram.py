@@ -26,13 +26,14 @@ def gram(
     backend: str | None = None,
     precision: str = "full",
 ) -> Tensor:
-    """The exact gram matrix K = k(x, x2).
+    """The exact Gram matrix K = k(x, x2).
 
     Args:
-        covariance: one from ``fastvrf.covariances``, or any callable ``k(x, x2)`` written in torch.
+        covariance: a kernel function from ``fastvrf.covariances``, or any callable ``k(x, x2)``
+            written in torch.
         x: points, ``[..., n, d]``.
         x2: other points, ``[..., m, d]``. By default x, which takes half the work, and gives an
-            exactly symmetric gram.
+            exactly symmetric Gram matrix.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
         precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
 

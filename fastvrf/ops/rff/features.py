@@ -27,12 +27,12 @@ def rff_features(
 
     Args:
         x: points, ``[..., n, d]``.
-        omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
-        bias: one phase for each basis, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
-            [0, 2π) for an unbiased gram; otherwise it may be None.
+        omega: the frequencies: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
+        bias: one phase for each frequency, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
+            [0, 2π) for an unbiased Gram matrix; otherwise it may be None.
         activation: ``"cos"``; ``"sincos"`` for all the cosines and then all the sines, so that D is
-            twice the number of bases; or ``"relu"``.
-        scale: by default √(2/D), with which z(x) z(x)ᵀ estimates the covariance itself.
+            twice the number of frequencies; or ``"relu"``.
+        scale: by default √(2/D), with which z(x) z(x)ᵀ estimates the kernel function itself.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's
             native one, and ``"torch"`` where that cannot run.
         precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.

@@ -28,12 +28,12 @@ def rff_gram(
 
     Args:
         x: points, ``[..., n, d]``.
-        omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
-        bias: one phase for each basis, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
-            [0, 2π) for an unbiased gram; otherwise it may be None.
+        omega: the frequencies: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
+        bias: one phase for each frequency, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
+            [0, 2π) for an unbiased Gram matrix; otherwise it may be None.
         x2: other points, ``[..., m, d]``. By default x, which takes half the work.
         activation: ``"cos"``; ``"sincos"`` for all the cosines and then all the sines, so that D is
-            twice the number of bases; or ``"relu"``.
+            twice the number of frequencies; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
         precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.

@@ -27,8 +27,8 @@ def rff_predict(
     Args:
         query: points, ``[..., m, d]``.
         weights: from ``rff_fit``, ``[..., D, C]``.
-        omega: the bases that the weights were fitted with: ``[..., D, d]``, a ``GaussianBases`` or
-            ``HadamardDraws``.
+        omega: the frequencies that the weights were fitted with: ``[..., D, d]``, a
+            ``GaussianBases`` or ``HadamardDraws``.
         bias: the phases that they were fitted with, ``[..., D]``, or None if there were none.
         activation: the one that they were fitted with: ``"cos"``, ``"sincos"`` or ``"relu"``.
         scale: the factor on each feature that they were fitted with; by default √(2/D).

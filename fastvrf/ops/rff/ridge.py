@@ -47,12 +47,12 @@ def rff_fit(
     Args:
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
-        omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
-        bias: one phase for each basis, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
-            [0, 2π) for an unbiased gram; otherwise it may be None.
+        omega: the frequencies: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
+        bias: one phase for each frequency, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
+            [0, 2π) for an unbiased Gram matrix; otherwise it may be None.
         ridge: a number ≥ 0, or a tensor with one value per task.
         activation: ``"cos"``; ``"sincos"`` for all the cosines and then all the sines, so that D is
-            twice the number of bases; or ``"relu"``.
+            twice the number of frequencies; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
         sample_weight: ``[..., n]``, ≥ 0. It divides a point's ridge: 2 equals a repeated row, and
@@ -103,12 +103,12 @@ def rff_krr(
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
         query: the points to predict at, ``[..., m, d]``.
-        omega: bases: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
-        bias: one phase for each basis, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
-            [0, 2π) for an unbiased gram; otherwise it may be None.
+        omega: the frequencies: ``[..., D, d]``, a ``GaussianBases`` or ``HadamardDraws``.
+        bias: one phase for each frequency, ``[..., D]``. For ``"cos"`` it is needed, and uniform on
+            [0, 2π) for an unbiased Gram matrix; otherwise it may be None.
         ridge: a number ≥ 0, or a tensor with one value per task.
         activation: ``"cos"``; ``"sincos"`` for all the cosines and then all the sines, so that D is
-            twice the number of bases; or ``"relu"``.
+            twice the number of frequencies; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
         sample_weight: ``[..., n]``, ≥ 0. It divides a point's ridge: 2 equals a repeated row, and
