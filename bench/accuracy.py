@@ -1,4 +1,4 @@
-"""Prints the table of errors in ``docs/numerics.md``."""
+"""Prints each benchmark case's error. ``docs/numerics.md`` has the worst of each job."""
 
 import argparse
 

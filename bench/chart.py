@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from bench.results import Comparison, label
+from bench.comparisons import Comparison, label
 from fastvrf.cli.checks.speed import JOBS
 
 SERIES = [

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from bench.results import (
+from bench.comparisons import (
     Comparison,
     Results,
     by_case,
@@ -27,8 +27,7 @@ def tables(results: Results) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     compared = list(comparisons(results))
     peak = f", with a measured peak of {results['peak_rate'] / 1e9:.0f} GFLOP/s" * bool(compared)
-    intro = f"{results['hardware']}, {results['instruction_set']}{peak}. {versions}; "
-    intro += f"commit {results['commit']}."
+    intro = f"{_hardware(results)}{peak}. {versions}; commit {results['commit']}."
     if not results["passed"]:
         intro += " **Some benchmarks failed or were cut short, and are missing below.**"
     parts = [_means(compared, results), _times(compared, results), _memory(compared)]
@@ -101,6 +100,10 @@ def _exact_times(results: Results) -> str:
     return table("Milliseconds and peak memory", head, rows)
 
 
+def _hardware(results: Results) -> str:
+    return results["hardware"] + f", {results['instruction_set']}" * (results["device"] == "cpu")
+
+
 def _name(c: Comparison) -> tuple[str, str]:
     return JOBS[c.cell.job], label(c.cell)
 
@@ -119,7 +122,7 @@ def write(results: Results, docs: Path) -> None:
     if compared:
         from bench.chart import draw
 
-        draw(compared, results["hardware"], docs / f"speed-{device}.png")
+        draw(compared, _hardware(results), docs / f"speed-{device}.png")
 
 
 def main() -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from bench import exact, workloads
+from bench.comparisons import Results, by_case, comparisons, share_of_peak, speed_ups, table
 from bench.machine import verdict
-from bench.results import Results, by_case, comparisons, share_of_peak, speed_ups, table
 from fastvrf.backends import BACKENDS
 from fastvrf.cli.checks.speed import JOBS
 

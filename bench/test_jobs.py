@@ -11,9 +11,9 @@ from bench.conftest import Measure, turns
 from bench.rivals import GRAPHED, RIVALS, Run, plain
 from bench.workloads import Cell
 from fastvrf._accuracy import error_ratio, rms
-from fastvrf.cli.checks.jobs import PER_TASK
 
 _SLOW_TO_PREPARE = ("compiled", "GPyTorch", "scikit-learn")
+_PER_TASK = ("x", "y", "query", "omega", "mean", "std", "gram", "grad")
 _CHECKED_TASKS, _CHECKED_QUERIES = 16, 1500
 
 
@@ -35,7 +35,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def _problem(cell: Cell, device: str) -> tuple[dict[str, Tensor], tuple, tuple]:
     """The inputs, and the answers of plain torch in float32 and float64 on the first of them."""
     inputs = workloads.inputs(cell, device)
-    some = {key: t[:_CHECKED_TASKS] if key in PER_TASK else t for key, t in inputs.items()}
+    some = {key: t[:_CHECKED_TASKS] if key in _PER_TASK else t for key, t in inputs.items()}
     if cell.job == "predict":
         some["query"] = some["query"][:, :_CHECKED_QUERIES]
     doubles = {key: tensor.double() for key, tensor in some.items()}

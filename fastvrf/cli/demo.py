@@ -9,6 +9,7 @@ from fastvrf.cli.checks.speed import print_speed
 from fastvrf.cli.common.display import describe_rate
 from fastvrf.cli.common.options import Backend, Device, choose_backend, choose_device
 from fastvrf.data import load_dataset
+from fastvrf.errors import InputError
 from fastvrf.methods import MetaVRF
 from fastvrf.nn.backbones import mlp
 from fastvrf.runs.metrics import Record
@@ -28,7 +29,11 @@ def demo(
     It downloads nothing, and takes about half a minute on a CPU.
     """
     where = choose_device(device)
-    print_speed(choose_backend(backend, where), where)
+    if not print_speed(chosen := choose_backend(backend, where), where):
+        raise InputError(
+            f"the {chosen} backend failed; please report the output of `fastvrf info --check "
+            "--benchmark`. --backend chooses another"
+        )
     print("\nEach answer was checked against float64. `fastvrf info --check` shows the errors.")
     _learn_sines(steps, backend, where)
 

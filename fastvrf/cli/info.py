@@ -8,10 +8,9 @@ from typer import Exit, Option
 
 from fastvrf import __version__
 from fastvrf.backends import BACKENDS, native
-from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli.checks import operators
 from fastvrf.cli.checks.speed import print_speed
-from fastvrf.cli.common.options import Device, choose_backend, choose_device
+from fastvrf.cli.common.options import choose_backend, choose_device
 
 
 def info(
@@ -24,9 +23,14 @@ def info(
     ] = False,
     benchmark: Annotated[
         bool,
-        Option("--benchmark", help="Compare speed and memory with plain PyTorch, on --device."),
+        Option(
+            "--benchmark",
+            help="Compare speed and memory with plain PyTorch, on a GPU if there is one.",
+        ),
     ] = False,
-    device: Device = None,
+    device: Annotated[
+        str | None, Option(help="Check and time only this one: cpu, cuda, cuda:1 and so on.")
+    ] = None,
 ) -> None:
     """List the backends that can run here, and why the others cannot.
 
@@ -42,10 +46,10 @@ def info(
         else:
             print(f"{name:<10} usable: {backend.describe()}")
             usable.append(name)
-    passed = not check or _check_all(usable)
+    passed = not check or _check_all(usable, where if device else None)
     if benchmark:
         print()
-        print_speed(choose_backend(None, where), where)
+        passed &= print_speed(choose_backend(None, where), where)
     if not passed:
         raise Exit(1)
 
@@ -63,8 +67,13 @@ def _print_machine() -> None:
         )
 
 
-def _check_all(usable: list[str]) -> bool:
-    agreed = [_print_check(name, device) for name in usable for device in devices_of(name)]
+def _check_all(usable: list[str], only: torch.device | None) -> bool:
+    agreed = [
+        _print_check(name, only or device)
+        for name in usable
+        for device in devices_of(name)
+        if only is None or only.type == device.type
+    ]
     faults = [f for f in map(native.load, native.MODULES) if isinstance(f, native.LoadFault)]
     for fault in faults:
         print(f"\nFAILED: {fault}")
@@ -90,7 +99,7 @@ def _print_check(backend: str, device: torch.device) -> bool:
     for operator in operators.ARGUMENTS:
         try:
             errors = operators.check(operator, backend, device)
-        except KernelError as error:
+        except RuntimeError as error:  # a report is worth more with its other rows
             print(f"  {operator:<35}  DISAGREES: {error}", flush=True)
             passed = False
             continue

@@ -1,5 +1,6 @@
 """``fastvrf train``."""
 
+import functools
 import inspect
 import json
 import signal
@@ -43,8 +44,16 @@ SPELLINGS = {
     "tasks": ("--tasks", "--batch-size"),
 }
 PLACEHOLDERS = {"bases": "D|exact", "image_size": "PIXELS", "minutes": "MINUTES"}
-EXAMPLE = recipe("omniglot")  # whose defaults the help shows
+# The recipe whose default the help shows, for the options that MetaVRF on Omniglot does not read.
+EXAMPLES = {
+    "see_targets": ("sine", "metavrf"),
+    "spectra": ("sine", "metavrf"),
+    "adapt_variance": ("sine", "dkt"),
+    "inner_steps": ("omniglot", "maml"),
+    "inner_rate": ("omniglot", "maml"),
+}
 TABLE = "Your own regression tasks"
+_recipe = functools.cache(recipe)
 
 
 def with_recipe_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -60,18 +69,26 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     kind: Any = str if field.name == "bases" else field.type
     choices = f" One of {', '.join(CHOICES[field.name])}." if field.name in CHOICES else ""
     text, panel = field.metadata["help"] + choices, field.metadata["panel"]
-    example = getattr(EXAMPLE, field.name)
     option = Option(
         *SPELLINGS.get(field.name, ()),
         help=text,
         metavar=PLACEHOLDERS.get(field.name),
-        show_default=example is not None and f"{describe(example)} for {EXAMPLE.dataset}",
+        show_default=_default(field.name),
         rich_help_panel=panel,
     )
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
+
+
+def _default(name: str) -> str | bool:
+    if name == "standardize":
+        return "on for a regression file"
+    dataset, method = EXAMPLES.get(name, ("omniglot", "metavrf"))
+    value = getattr(_recipe(dataset, method=method), name)
+    where = dataset if method == "metavrf" else f"{method} on {dataset}"
+    return value is not None and f"{describe(value)} for {where}"
 
 
 @with_recipe_options
@@ -132,7 +149,7 @@ def train(
 ) -> None:
     """Meta-train a model, and write it to a run folder.
 
-    Each data set and method has a recipe of defaults. Those shown are MetaVRF's on Omniglot.
+    Each data set and method has its own defaults. Those shown are MetaVRF's, unless they say.
     """
     if resume and overwrite:
         raise InputError("give either --resume or --overwrite, not both")

@@ -35,6 +35,7 @@ def test_help_gives_defaults_and_units():
     train, evaluate = (" ".join(stored_pages()[name,].split()) for name in ("train", "eval"))
     assert re.search(r"--way N [^[]*\[default: 40 for omniglot\]", train)
     assert re.search(r"--\[no-\]augment [^[]*\[default: on for omniglot\]", train)
+    assert re.search(r"--spectra N [^[]*\[default: 5 for sine\]", train)
     assert "--image-size PIXELS" in train
     assert re.search(r"--episodes N [^[]*\[default: 1000\]", evaluate)
 

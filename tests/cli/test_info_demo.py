@@ -86,18 +86,20 @@ def test_the_check_catches_a_small_fault(fastvrf, faults, operator, fault):
 @pytest.mark.parametrize(
     ("operator", "fault", "rows"),
     [
-        ("rff_gram", lambda gram: gram + 1e-4, 0),
-        ("rff_krr", lambda result: result * torch.nan, 1),
-        ("rff_krr", lambda result: result + 1e-3 * (result - result.detach()), 2),
+        ("rff_gram", lambda gram: gram + 1e-4, 5),
+        ("rff_krr", lambda result: result * torch.nan, 3),
+        ("rff_krr", lambda result: result + 1e-3 * (result - result.detach()), 5),
+        ("krr_solve", lambda alpha: torch.cat([alpha[:-1], 2 * alpha[-1:]]), 6),
+        ("krr_solve", lambda alpha: torch.linalg.cholesky(-torch.eye(1)), 6),
     ],
-    ids=["value", "nan", "gradient"],
+    ids=["value", "nan", "gradient", "last task", "exception"],
 )
 def test_the_demo_times_nothing_that_is_wrong(fastvrf, faults, operator, fault, rows):
     faults[operator] = fault
     status, out, err = fastvrf("demo --device cpu --backend mock")
     assert status == 1
-    assert "disagrees with PyTorch" in err
-    assert len(SPEED_UP.findall(out)) == rows
+    assert "the mock backend failed" in err
+    assert (len(SPEED_UP.findall(out)), out.count("FAILED")) == (rows, 7 - rows)
 
 
 def test_the_demo_leads_with_speed_and_memory_and_then_learns(fastvrf, small):
@@ -108,6 +110,13 @@ def test_the_demo_leads_with_speed_and_memory_and_then_learns(fastvrf, small):
     assert "Error" not in out
     untrained, trained = map(float, re.findall(r"trained: +mean squared error ([\d.]+)", out))
     assert trained < untrained
+
+
+def test_a_report_checks_only_the_device_that_it_is_given(fastvrf, faults, monkeypatch):
+    both = [torch.device("cpu"), torch.device("mps")]
+    monkeypatch.setattr("fastvrf.cli.info.devices_of", lambda name: both)
+    status, out, _ = fastvrf("info --check --device cpu")
+    assert (status, re.findall(r"backend on (\w+)", out)) == (0, ["cpu"])
 
 
 def test_a_report_has_the_card_the_check_and_the_timings(fastvrf, faults, monkeypatch):

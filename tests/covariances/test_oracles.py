@@ -22,7 +22,7 @@ NOISE, LENGTHS = 0.05, [0.5, 1.0, 2.0]
 _generator = torch.Generator().manual_seed(0)
 X, Y, QUERY = (torch.randn(n, 3, generator=_generator, dtype=torch.float64) for n in (20, 20, 7))
 EACH = X.new_tensor(LENGTHS)
-each_back_end = pytest.mark.parametrize("backend", [None, "reference"])
+each_backend = pytest.mark.parametrize("backend", [None, "reference"])
 
 
 def assert_agrees(actual, expected):
@@ -54,7 +54,7 @@ SCIKIT_LEARN = {
 }
 
 
-@each_back_end
+@each_backend
 @pytest.mark.parametrize(("ours", "theirs"), SCIKIT_LEARN.values(), ids=SCIKIT_LEARN)
 def test_scikit_learn(ours, theirs, backend):
     gp = pytest.importorskip("sklearn.gaussian_process")
@@ -81,7 +81,7 @@ GPYTORCH = {
 }
 
 
-@each_back_end
+@each_backend
 @pytest.mark.parametrize(("ours", "theirs"), GPYTORCH.values(), ids=GPYTORCH)
 def test_gpytorch(ours, theirs, backend):
     gpytorch = pytest.importorskip("gpytorch")
@@ -99,7 +99,7 @@ def test_gpytorch(ours, theirs, backend):
     assert_agrees(results(ours, backend), [mean, first.variance, first.covariance_matrix, total])
 
 
-@each_back_end
+@each_backend
 def test_the_spectral_mixture_is_its_equation_written_out(backend):
     """GPyTorch's is a product of sums, and so no oracle for this sum of products."""
     p = Leaves()

@@ -33,7 +33,7 @@ def workout(module, *options, **settings):
 
 
 @needs("clang++")
-def test_clangs_build_is_right_and_uses_torchs_threads(tmp_path, monkeypatch):
+def test_clangs_build_is_right_and_loads_no_second_openmp(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "clang++")
     monkeypatch.setenv("CXXFLAGS", "-Werror")
     widths, runtimes = workout(run_ninja(recipes.cpu(), tmp_path))

@@ -22,7 +22,7 @@ def compare(data, tmp_path, capsys):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels may be loaded already")
-def test_the_back_ends_agree(compare):
+def test_the_backends_agree(compare):
     status, out = compare("32")
     assert status == 0
     assert "agree: cuda" in out

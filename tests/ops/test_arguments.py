@@ -113,7 +113,7 @@ def test_a_ridge_may_be_any_number(ridge):
     assert_same(fastvrf.krr_solve(2 * eye, eye, ridge), eye / 4)
 
 
-def test_a_named_back_end_runs_or_says_why_not(monkeypatch):
+def test_a_named_backend_runs_or_says_why_not(monkeypatch):
     tensors = problem("rff_gram")
     monkeypatch.setattr(BACKENDS["cuda"], "unavailable", lambda device=None: None)
     with pytest.raises(ValueError, match="'cuda' needs tensors on cuda, but they are on cpu"):
@@ -125,7 +125,7 @@ def test_a_named_back_end_runs_or_says_why_not(monkeypatch):
 
 
 @every_operator
-def test_the_default_is_the_native_back_end(cpu, name, monkeypatch):
+def test_the_default_is_the_native_backend(cpu, name, monkeypatch):
     monkeypatch.setattr(Operator, "run_formula", lambda *_: pytest.fail("the formula ran"))
     tensors = problem(name)
     torch.testing.assert_close(call(name, tensors), call(name, tensors, fastvrf.reference))

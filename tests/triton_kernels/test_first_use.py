@@ -329,7 +329,7 @@ def test_the_commands_name_a_wrong_kernel(start, monkeypatch, capsys):
     assert "  ok" in torch_
     monkeypatch.setattr(speed, "CASES", {speed.Workload("small", 2, 5, 4, 20, 24, 2): ["gram"]})
     assert main(["demo", "--device", "cpu"]) == 1
-    assert "error: backend 'cuda' cannot run" in capsys.readouterr().err
+    assert "FAILED: backend 'cuda' cannot run" in capsys.readouterr().out
 
 
 def test_a_replay_that_fails_by_itself_is_given_up(start, monkeypatch):

@@ -14,7 +14,6 @@ from fastvrf import reference
 Inputs = dict[str, Tensor]
 Run = Callable[[], tuple[Tensor, ...]]
 TRAINED = ("x", "query", "mean", "std")
-PER_TASK = ("x", "y", "query", "omega", "mean", "std", "gram", "grad")
 
 
 class Workload(NamedTuple):
