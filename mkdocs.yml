@@ -1,6 +1,6 @@
 site_name: fastvrf
 site_description: Fast kernel methods for few-shot learning in PyTorch
-use_directory_urls: false # so that the built site also opens from a folder
+use_directory_urls: false # so that a built site opens from a folder too, though without search
 watch: [fastvrf, examples, _fastvrf_command]
 hooks: [docs/hooks.py]
 exclude_docs: |
@@ -22,7 +22,6 @@ theme:
 extra_css: [style.css]
 
 markdown_extensions:
-  - pycon
   - pymdownx.highlight
   - pymdownx.snippets: { check_paths: true }
   - pymdownx.superfences
@@ -36,9 +35,9 @@ plugins:
           paths: [.]
           options:
             docstring_section_style: list
+            extensions: [docs/hooks.py]
             filters: ["!^_", "!^extra_repr$"]
             heading_level: 2
-            inherited_members: true
             line_length: 80
             members_order: source
             merge_init_into_class: true
@@ -47,7 +46,7 @@ plugins:
             show_labels: false
             show_root_heading: true
             show_source: false
-            docstring_options: { warn_missing_types: false, returns_multiple_items: false, returns_named_value: false }
+            docstring_options: { warn_missing_types: false, returns_multiple_items: false }
 
 validation:
   omitted_files: warn
@@ -56,7 +55,7 @@ validation:
 
 nav:
   - Getting started:
-      - index.md
+      - First steps: index.md
       - install.md
       - examples.md
       - From other libraries: other-libraries.md
