@@ -24,9 +24,9 @@ def rows(tables, start):
 def test_the_docs_are_what_the_command_writes(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
-    (tmp_path / "benchmarks.md").write_text(
-        re.sub(r"\| (Gram matrix|gram-mixture-105x40) \|", "| stale |", page), encoding="utf-8"
-    )
+    stale = re.sub(r"\| (Gram matrix|gram-mixture-105x40) \|(?=.*\d×)", "| stale |", page)
+    assert stale != page
+    (tmp_path / "benchmarks.md").write_text(stale, encoding="utf-8")
     monkeypatch.setattr(sys, "argv", ["report", "--docs", str(tmp_path)])
     report.main()
     assert (tmp_path / "benchmarks.md").read_text(encoding="utf-8") == page

@@ -31,8 +31,8 @@ def demo(
     where = choose_device(device)
     if not print_speed(chosen := choose_backend(backend, where), where):
         raise InputError(
-            f"the {chosen} backend failed; please report the output of `fastvrf info --check "
-            "--benchmark`. --backend chooses another"
+            f"a row failed with the {chosen} backend; unless memory ran out, please report the "
+            "output of `fastvrf info --check --benchmark`. --backend chooses another"
         )
     print("\nEach answer was checked against float64. `fastvrf info --check` shows the errors.")
     _learn_sines(steps, backend, where)

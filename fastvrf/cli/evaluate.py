@@ -33,10 +33,11 @@ def evaluate(
         Option(metavar="D|exact", help="The number of random features; by default the run's."),
     ] = None,
     samples: Annotated[
-        int, Option(help="Sets of random features whose predictions are averaged.")
+        int, Option(help="With --bases D: sets of random features whose predictions are averaged.")
     ] = 1,
     hadamard: Annotated[
-        bool | None, Option(help="Structured random features, for large D; by default the run's.")
+        bool | None,
+        Option(help="With --bases D: structured random features; by default the run's."),
     ] = None,
     transductive: Annotated[
         bool, Option("--transductive", help="Batch norm uses each task's points, queries too.")
@@ -124,6 +125,6 @@ def _describe_model(result: dict[str, Any]) -> list[str]:
     if bases == "exact":
         words.append("the exact limit")
     elif bases is not None:
-        each = f"{bases:,} Hadamard bases" if result["hadamard"] else f"{bases:,} bases"
+        each = f"{bases:,} {'Hadamard' if result['hadamard'] else 'random'} features"
         words.append(each if samples == 1 else f"{samples:,} × {each}")
     return words + ["TRANSDUCTIVE"] * result["transductive"]

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from fastvrf.estimators.files.labeled_table import Examples
     from fastvrf.estimators.model import Estimator
 
-Out = Annotated[Path, Option(metavar="MODEL", help="The file to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing model or report.")]
 Task = Literal["classification", "regression"] | None
 Names = list[str] | None
@@ -28,7 +27,7 @@ def _columns(text: str) -> object:
 
 def fit(
     support: own.Labeled,
-    out: Out,
+    out: Annotated[Path, Option(metavar="MODEL", help="The file to write.")],
     backbone: Annotated[
         str | None,
         Option(
@@ -36,7 +35,9 @@ def fit(
             f"{sentences.DEFAULT} for text."
         ),
     ] = None,
-    label: own.Label = None,
+    label: Annotated[
+        str | None, Option(help="The column or array to predict; by default label or labels.")
+    ] = None,
     task: Annotated[Task, Option(help="By default told from the labels.")] = None,
     merge_case: own.MergeCase = False,
     balanced: Annotated[
@@ -90,9 +91,9 @@ def fit(
 
 def add(
     model: own.Model,
-    support: own.Labeled,
-    out: Out,
-    label: own.Label = None,
+    labeled: own.Labeled,
+    out: Annotated[Path, Option(metavar="NEW", help="The model file to write.")],
+    label: own.FittedLabel = None,
     merge_case: own.MergeCase = False,
     decimal: Decimal = None,
     dates: own.Dates = None,
@@ -109,9 +110,9 @@ def add(
         from fastvrf.estimators import load
         from fastvrf.estimators.files import jobs
         from fastvrf.estimators.files.examples import TRAINING, split_part
-    _require_free(out, report, overwrite, support)
+    _require_free(out, report, overwrite, labeled)
     own.require_apart("--report", report, model)
-    fitted, path = load(model, choose_device(device)), split_part(support, TRAINING, note)
+    fitted, path = load(model, choose_device(device)), split_part(labeled, TRAINING, note)
     reading = own.reading(decimal, dates, encoding, no_header, sheet)
     examples = jobs.read_for(fitted, path, label, merge_case, reading, note)
     jobs.add_examples(fitted, examples)
@@ -149,7 +150,7 @@ def _conclude(
         features = [*columns.kinds] if columns else None
         own.print_json(card, "loo_", classes=card.classes, features=features)
     else:
-        what = f"{len(card.classes):,} classes" if card.classes else "a quantity"
+        what = f"{len(card.classes):,} classes" if card.classes else "a regression target"
         width = model._predictor.solver.support.points.shape[1]
         count = (
             f"{len(examples.labels):,} {'more examples, and in all' if added else 'examples of'}"

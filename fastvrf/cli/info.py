@@ -29,7 +29,7 @@ def info(
         ),
     ] = False,
     device: Annotated[
-        str | None, Option(help="Check and time only this one: cpu, cuda, cuda:1 and so on.")
+        str | None, Option(help="Check and time only this device: cpu, cuda, cuda:1 and so on.")
     ] = None,
 ) -> None:
     """List the backends that can run here, and why the others cannot.
@@ -100,7 +100,7 @@ def _print_check(backend: str, device: torch.device) -> bool:
         try:
             errors = operators.check(operator, backend, device)
         except RuntimeError as error:  # a report is worth more with its other rows
-            print(f"  {operator:<35}  DISAGREES: {error}", flush=True)
+            print(f"  {operator:<35}  FAILED: {error}", flush=True)
             passed = False
             continue
         verdict = "ok" if errors.passed else "DISAGREES"

@@ -12,9 +12,7 @@ from fastvrf.cli.common.options import Decimal, Device, Json, choose_device
 def score(
     model: own.Model,
     labeled: own.Labeled,
-    label: Annotated[
-        str | None, Option(help="The column or array of labels; by default the one that fit had.")
-    ] = None,
+    label: own.FittedLabel = None,
     merge_case: own.MergeCase = False,
     decimal: Decimal = None,
     dates: own.Dates = None,

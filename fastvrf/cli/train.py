@@ -86,6 +86,8 @@ def _default(name: str) -> str | bool:
     if name == "standardize":
         return "on for a regression file"
     dataset, method = EXAMPLES.get(name, ("omniglot", "metavrf"))
+    if name == "method":
+        return method
     value = getattr(_recipe(dataset, method=method), name)
     where = dataset if method == "metavrf" else f"{method} on {dataset}"
     return value is not None and f"{describe(value)} for {where}"
@@ -114,7 +116,7 @@ def train(
         bool,
         Option(
             "--bf16",
-            help="Run the backbone in bfloat16, which is faster on GPUs and on CPUs that have it.",
+            help="Run the backbone in bfloat16; for GPUs, and CPUs with bfloat16 instructions.",
         ),
     ] = False,
     graph: Annotated[bool, Option("--graph", help="Replay the step as a CUDA graph.")] = False,
@@ -149,7 +151,8 @@ def train(
 ) -> None:
     """Meta-train a model, and write it to a run folder.
 
-    Each data set and method has its own defaults. Those shown are MetaVRF's, unless they say.
+    Each data set and method has its own defaults. Those shown are MetaVRF's, unless another
+    method is named.
     """
     if resume and overwrite:
         raise InputError("give either --resume or --overwrite, not both")

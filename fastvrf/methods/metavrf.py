@@ -90,7 +90,7 @@ class MetaVRF(Method):
         self.kl_weight, see_targets = options.pop("kl_weight"), options.pop("see_targets")
         if options["focus"] and not (classes and options["infer"]):
             raise InputError(
-                f"{named('focus')} infers the bases from classes; add {named('focus', False)}"
+                f"{named('focus')} infers frequencies from classes; add {named('focus', False)}"
             )
         if see_targets and classes:
             raise InputError(

@@ -69,8 +69,8 @@ def train(
     Args:
         model: a method on a backbone, such as ``DKT(backbone)``.
         tasks: from ``load_dataset``, ``ClassTasks`` or ``RegressionTasks``.
-        steps: train for this many steps,
-        minutes: or for this long.
+        steps: train for this many steps.
+        minutes: train for this long, in place of ``steps``.
         way: the classes in a task.
         shot: the support points of each class, or of a regression task.
         queries: the queries of each class, or of a regression task.

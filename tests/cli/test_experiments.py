@@ -94,7 +94,7 @@ def test_any_model_is_scored_exactly_or_with_several_samples(fastvrf, runs):
     exact = mse("--bases exact")
     assert mse("--bases 65536") == pytest.approx(exact, rel=0.02)
     assert mse("--samples 8") < mse("")
-    assert "8 × 16 bases" in fastvrf("eval three --samples 8 --episodes 2").out
+    assert "8 × 16 random features" in fastvrf("eval three --samples 8 --episodes 2").out
 
 
 def test_hadamard_draws_serve_any_trained_model_and_training(fastvrf, runs):
@@ -106,7 +106,7 @@ def test_hadamard_draws_serve_any_trained_model_and_training(fastvrf, runs):
     assert scored("three --hadamard")["mse"] != scored("three")["mse"]
     fastvrf("train sine --out run --steps 2 --tasks 2 --bases 70 --hadamard")
     assert load_run(Path("run")).model.head.lengths.shape == (70,)
-    assert "70 Hadamard bases" in fastvrf("eval run --episodes 2").out
+    assert "70 Hadamard features" in fastvrf("eval run --episodes 2").out
     others = scored("run --no-hadamard"), scored("run --bases exact"), exact
     assert many["hadamard"]
     assert not any(result["hadamard"] for result in others)
@@ -216,8 +216,8 @@ def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):
         ("eval five --transductive", "this model has none"),
         ("train sine --out run --method maml --context none", "--context is for --method metavrf"),
         ("train sine --out run --method protonet", "needs classes"),
-        ("train sine --out run --focus", "--focus infers the bases from classes"),
-        ("train sine --out run --no-infer --prior attention", "--prior is for inferred bases"),
+        ("train sine --out run --focus", "--focus infers frequencies from classes"),
+        ("train sine --out run --no-infer --prior attention", "--prior is for inferred"),
         ("train sine --out run --method dkt --turns 2", "--turns is of no use to dkt"),
         ("plot fits three five --shot 4 --out a.png", "two runs are metavrf in one panel"),
         ("plot fits five --out a.txt", "one of .png, .svg, .pdf"),
@@ -225,7 +225,7 @@ def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):
         ("plot bases maml --out a.png", "maml has no random features"),
         ("plot bases five five --episodes 2 --out a.png", "give each a --label"),
         ("train sine --out run --no-validate --validations 2", "not both"),
-        ("train sine --out run --no-infer --context cell", "--context is for inferred bases"),
+        ("train sine --out run --no-infer --context cell", "--context is for inferred"),
         ("compare five nowhere", "nowhere is not a run"),
     ],
 )

@@ -98,7 +98,7 @@ def test_the_demo_times_nothing_that_is_wrong(fastvrf, faults, operator, fault, 
     faults[operator] = fault
     status, out, err = fastvrf("demo --device cpu --backend mock")
     assert status == 1
-    assert "the mock backend failed" in err
+    assert "failed with the mock backend" in err
     assert (len(SPEED_UP.findall(out)), out.count("FAILED")) == (rows, 7 - rows)
 
 

@@ -22,7 +22,7 @@ def test_training_then_evaluating_on_images(fastvrf, data):
     assert result.items() >= {"split": "test", "way": 4, "shot": 1, "queries": 15}.items()
     assert 60 < result["accuracy"] <= 100
     text = fastvrf("eval run --way 8 --shot 5 --bases 64 --episodes 4 --backend reference").out
-    assert "omniglot test, 8-way 5-shot, 64 bases: accuracy" in text
+    assert "omniglot test, 8-way 5-shot, 64 random features: accuracy" in text
     assert "with the reference backend" in text
     assert "episodes a second" in text
 

@@ -1,4 +1,4 @@
-"""Checks fastvrf on a GPU, offline, in under ten minutes. See docs/gpu-check.md."""
+"""Checks fastvrf on a GPU, offline, with ten minutes of time-outs. See docs/gpu-check.md."""
 
 import argparse
 import json

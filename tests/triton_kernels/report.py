@@ -1,7 +1,9 @@
-"""Print the tables of docs/gpu-kernels.md for an H100, with no GPU: launches, floors, resources.
+"""Print each job's launches and floors on an H100, and each tile's resources, with no GPU.
 
 python -m tests.triton_kernels.report
 """
+
+from collections.abc import Iterable
 
 from bench.workloads import WAY_1000, Cell, Workload, cells
 from tests.triton_kernels.driver import Binary, stand_in
@@ -31,6 +33,12 @@ def resources(binary: Binary) -> list:
     return [form, binary.kernel.removesuffix("_kernel"), f"{rows} × {columns}", *usage, loop]
 
 
+def print_table(header: str, rows: Iterable[list]) -> None:
+    print(f"\n| {header} |")
+    for row in rows:
+        print("|", " | ".join(map(str, row)), "|")
+
+
 def main() -> None:
     driver, rows = stand_in(90, disassemble=True), []
     timed = [cell.workload for cell in cells("cuda", False) if cell.job == "gram"]
@@ -38,10 +46,17 @@ def main() -> None:
         found = [traffic(job, workload, lambda launch: launch.run()) for job in JOBS]
         counts = *(each.launches for each in found), f"{found[2].bytes / 1e6:,.0f}"
         rows.append([*workload[:2], *counts, *(floor(job, workload) for job in JOBS)])
+    print_table(
+        "case | tasks | launches: gram | predict | train | train, MB | "
+        "computed floor, µs (* if set by the bytes): gram | predict | train",
+        rows,
+    )
     found = sorted(resources(binary) for binary in driver.binaries if "DEPTH" in binary.constants)
-    rows += {tuple(row[:3]): row for row in found}.values()  # of several layouts, the hungriest
-    for row in rows:
-        print("|", " | ".join(map(str, row)), "|")
+    print_table(
+        "operands | kernel | tile | warps | registers | shared KiB | "
+        "programs on a multiprocessor | main loop's instructions for 64 terms",
+        {tuple(row[:3]): row for row in found}.values(),  # of several layouts, the hungriest
+    )
 
 
 if __name__ == "__main__":

@@ -325,7 +325,7 @@ def test_the_commands_name_a_wrong_kernel(start, monkeypatch, capsys):
     start()
     assert main(["info", "--check"]) == 1
     cuda, torch_ = capsys.readouterr().out.split("Error of the")[1:]
-    assert "DISAGREES: backend 'cuda' cannot run" in cuda
+    assert "FAILED: backend 'cuda' cannot run" in cuda
     assert "  ok" in torch_
     monkeypatch.setattr(speed, "CASES", {speed.Workload("small", 2, 5, 4, 20, 24, 2): ["gram"]})
     assert main(["demo", "--device", "cpu"]) == 1

@@ -33,7 +33,10 @@ Backend = Annotated[
 ]
 Split = Annotated[str, Option(help=f"The classes or groups to score on: {', '.join(SPLITS)}.")]
 Way = Annotated[int | None, Option(help="Classes in a task; by default the run's.")]
-Shot = Annotated[int | None, Option(help="Support examples of each class; by default the run's.")]
+Shot = Annotated[
+    int | None,
+    Option(help="Support examples of each class, or of a regression task; by default the run's."),
+]
 Episodes = Annotated[int, Option(help="Tasks to score.")]
 Seed = Annotated[int, Option(help="Decides the episodes.")]
 Decimal = Annotated[

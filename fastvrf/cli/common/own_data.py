@@ -21,8 +21,8 @@ Model = Annotated[Path, Argument(help="A file that fastvrf fit wrote.")]
 Labeled = Annotated[
     Path, Argument(help="A folder with a subfolder of images for each class, a table or an .npz.")
 ]
-Label = Annotated[
-    str | None, Option(help="The column or array to predict; by default label or labels.")
+FittedLabel = Annotated[
+    str | None, Option(help="The column or array of labels; by default the one that fit had.")
 ]
 MergeCase = Annotated[
     bool, Option("--merge-case", help="Labels that differ only in case are one class.")

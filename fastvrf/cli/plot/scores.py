@@ -9,7 +9,6 @@ from fastvrf.cli.plot.shared import (
     Labels,
     Out,
     Runs,
-    Shots,
     folder_names,
     open_trials,
     run_names,
@@ -25,7 +24,9 @@ def fits(
     runs: Runs,
     out: Out,
     labels: Labels = None,
-    shots: Shots = None,
+    shots: Annotated[
+        list[int] | None, Option("--shot", help="Support points of a task; repeat for each.")
+    ] = None,
     functions: Annotated[int, Option(help="Rows, each with another test function.")] = 2,
     seed: options.Seed = 0,
 ) -> None:
@@ -73,9 +74,18 @@ def shapes(
     out: Out,
     labels: Labels = None,
     ways: Annotated[
-        list[int] | None, Option("--way", help="Classes in a task; repeat for each.")
+        list[int] | None,
+        Option(
+            "--way",
+            help="Classes in a task; repeat for each. By default 5 to 100, as the split allows.",
+        ),
     ] = None,
-    shots: Shots = None,
+    shots: Annotated[
+        list[int] | None,
+        Option(
+            "--shot", help="Support examples of each class; repeat for each. By default 1, 2, 3, 5."
+        ),
+    ] = None,
     data: options.Data = None,
     split: options.Split = "test",
     episodes: options.Episodes = 200,

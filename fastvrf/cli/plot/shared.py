@@ -23,9 +23,6 @@ def _picture(path: Path) -> Path:
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Folders that fastvrf train wrote.")]
 Out = Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf.", callback=_picture)]
 Labels = Annotated[list[str] | None, Option("--label", help="A name for each run, in order.")]
-Shots = Annotated[
-    list[int] | None, Option("--shot", help="Support examples of each class; repeat for each.")
-]
 
 
 def write(figure: "Figure", out: Path) -> None:

@@ -34,7 +34,7 @@ def fit_examples(examples: Examples, unlabeled: Any, **parameters: Any) -> Estim
     elif unlabeled is not None or {*given} & {"class_weight", "class_names"}:
         raise InputError(
             "--balanced, --unlabeled and --class-names are for classes, but the labels are taken "
-            "for a quantity; see --task"
+            "for a regression target; see --task"
         )
     else:
         model = FewShotRegressor(**given).fit(examples.inputs, examples.labels)

@@ -25,8 +25,9 @@ def guess_task(labels: Sequence[str], source: object, note: Note) -> str:
     if not all(whole):
         if repeated:
             note(
-                f"warning: the labels have fractions, so they are taken for a quantity, but only "
-                f"{len(counts):,} values occur; if they are codes, add --task classification"
+                f"warning: the labels have fractions, so they are taken for a regression target, "
+                f"but only {len(counts):,} values occur; if they are codes, add "
+                "--task classification"
             )
         return "regression"
     values = {int(match[1]) for match in whole if match}

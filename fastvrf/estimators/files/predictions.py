@@ -98,9 +98,7 @@ def _answering(model: Estimator, top: int, reject: float | None) -> tuple[Answer
 
     if not isinstance(model, FewShotClassifier):
         if top > 1 or reject is not None:
-            raise InputError(
-                "--top and --reject are for classes, and the model predicts a quantity"
-            )
+            raise InputError("--top and --reject are for classes, and this is a regression model")
         return quantities, "std"
     names = [as_text(str(name)) for name in model._learned_classes()]
     is_stranger = None if reject is None else stranger_test(predictor.solver, reject)

@@ -34,11 +34,11 @@ def against_bases(
     lines: dict[str, dict[FeatureCount, Score]] = defaultdict(dict)
     for label, trial in trials:
         if trial.bases is None:
-            raise InputError(f"{label} has no random features, so no number of bases to vary")
+            raise InputError(f"{label} has no random features, so no number of them to vary")
         for count in bases or [trial.bases]:
             if count in lines[label]:
                 raise InputError(
-                    f"two runs are {label} with {count} bases; give each a {named('label')}"
+                    f"two runs are {label} with {count} features; give each a {named('label')}"
                 )
             lines[label][count] = trial.score(shape, trial.with_bases(count))
     figure, [axes] = panels(1)

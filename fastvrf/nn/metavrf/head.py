@@ -124,7 +124,7 @@ class MetaVRFHead(SpectralRidge):
         require_one_of("prior", prior, PRIORS)
         if focus and (logit_scale is None or not infer):
             raise ValueError(
-                "focus infers the bases from classes; it needs infer and a logit_scale"
+                "focus infers frequencies from classes; it needs infer and a logit_scale"
             )
         if prototypes and logit_scale is None:
             raise ValueError("prototypes are the means of classes; they need a logit_scale")

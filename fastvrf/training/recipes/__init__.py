@@ -81,7 +81,8 @@ def require_heeded(kind: type[Method], options: Options) -> None:
     for name in ("context", "prior", "kl_weight"):
         if options.get(name) is not None and options.get("infer") is False:
             raise InputError(
-                f"{named(name)} is for inferred bases; leave it out, or {named('infer', False)}"
+                f"{named(name)} is for inferred frequencies; "
+                f"leave it out, or {named('infer', False)}"
             )
 
 
