@@ -63,7 +63,7 @@ nav:
       - Versions and upgrading: versions.md
   - Guides:
       - Kernel methods:
-          - Random features and ridge regression: operators.md
+          - Random Fourier features and kernel ridge regression: operators.md
           - Kernel functions and Gaussian processes: covariances.md
           - Posteriors, ridge paths and streams: fit-once.md
           - Layers for your own model: modules.md

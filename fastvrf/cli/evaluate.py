@@ -33,11 +33,11 @@ def evaluate(
         Option(metavar="D|exact", help="The number of random features; by default the run's."),
     ] = None,
     samples: Annotated[
-        int, Option(help="With --bases D: sets of random features whose predictions are averaged.")
+        int, Option(help="Sets of random features to average over; not for the exact limit.")
     ] = 1,
     hadamard: Annotated[
         bool | None,
-        Option(help="With --bases D: structured random features; by default the run's."),
+        Option(help="Structured random features, not for the exact limit; by default the run's."),
     ] = None,
     transductive: Annotated[
         bool, Option("--transductive", help="Batch norm uses each task's points, queries too.")

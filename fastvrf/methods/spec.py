@@ -27,7 +27,9 @@ class ModelSpec:
         "The number of random features, or exact for the kernel function that they tend to.",
     )
     hadamard: bool = option(
-        "MetaVRF", "With --bases D: structured random features, for large D on wide inputs.", False
+        "MetaVRF",
+        "Structured random features, for large D on wide inputs; not for the exact limit.",
+        False,
     )
     context: str = option("MetaVRF", "The memory of other tasks.", "cell")
     prior: str = option("MetaVRF", "How the prior sees the support.", "concat")

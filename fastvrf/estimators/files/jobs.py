@@ -57,7 +57,7 @@ def read_for(
 ) -> Examples:
     """Labeled examples of the kind that the model takes."""
     if np.prod(getattr(model, "_output_shape", ())) > 1:
-        raise InputError("the model predicts several quantities; use it from Python")
+        raise InputError("the model predicts several targets; use it from Python")
     known = [str(name) for name in getattr(model, "classes_", ())]
     roles = Roles(label, model._task, merge_case, known=known)
     return read_examples(path, roles, reading, note, Expected.by(model))

@@ -35,7 +35,7 @@ def guess_task(labels: Sequence[str], source: object, note: Note) -> str:
         return "classification"
     raise InputError(
         f"the labels in {source} are whole numbers, many of them seen once, so they may be classes "
-        "or quantities; add --task classification or --task regression"
+        "or regression targets; add --task classification or --task regression"
     )
 
 

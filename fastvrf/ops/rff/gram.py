@@ -22,7 +22,7 @@ def rff_gram(
     backend: str | None = None,
     precision: str = "full",
 ) -> Tensor:
-    """Gram matrix of random Fourier features, in memory that does not grow with D.
+    """Gram matrix of random Fourier features, in memory that is bounded whatever D.
 
     K = z(x) z(x2)ᵀ, where z(x) = scale · cos(x ωᵀ + bias).
 

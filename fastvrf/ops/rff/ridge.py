@@ -97,7 +97,7 @@ def rff_krr(
 ) -> Tensor:
     """Ridge regression on z(x) = scale · cos(x ωᵀ + bias): fit the support, predict the queries.
 
-    It is ``rff_fit`` and ``rff_predict`` in one call, in memory that does not grow with D.
+    It is ``rff_fit`` and ``rff_predict`` in one call, in memory that is bounded whatever D.
 
     Args:
         x: support points, ``[..., n, d]``.
