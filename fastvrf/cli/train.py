@@ -39,6 +39,7 @@ from fastvrf.training.resume import is_finished, require_agreement, stored_confi
 from fastvrf.training.trainer import Summary, Trainer, summary
 
 SPELLINGS = {
+    "minutes": ("--minutes",),  # or Typer 0.27 would spell it as its placeholder
     "normalise": ("--normalize/--no-normalize", "--normalise/--no-normalise"),
     "optimiser": ("--optimizer", "--optimiser"),
     "tasks": ("--tasks", "--batch-size"),

@@ -19,7 +19,8 @@ SEARCH = 2 / 3  # the share of the time that goes to the tiles
 
 def tune(
     minutes: Annotated[
-        float, Option(min=0, max=1440, metavar="MINUTES", help="About how long to take.")
+        float,
+        Option("--minutes", min=0, max=1440, metavar="MINUTES", help="About how long to take."),
     ] = 9,
     precision: Annotated[str, Option(help="full or fast; each has its own files.")] = "full",
     device: Annotated[str | None, Option(help="cuda:1 and so on; by default the first.")] = None,
