@@ -3,8 +3,7 @@
 python -m tests.triton_kernels.report
 """
 
-from collections.abc import Iterable
-
+from bench.comparisons import table
 from bench.workloads import WAY_1000, Cell, Workload, cells
 from tests.triton_kernels.driver import Binary, stand_in
 from tests.triton_kernels.traffic import traffic
@@ -33,30 +32,23 @@ def resources(binary: Binary) -> list:
     return [form, binary.kernel.removesuffix("_kernel"), f"{rows} × {columns}", *usage, loop]
 
 
-def print_table(header: str, rows: Iterable[list]) -> None:
-    print(f"\n| {header} |")
-    for row in rows:
-        print("|", " | ".join(map(str, row)), "|")
-
-
 def main() -> None:
     driver, rows = stand_in(90, disassemble=True), []
     timed = [cell.workload for cell in cells("cuda", False) if cell.job == "gram"]
     for workload in *timed, WAY_1000:
         found = [traffic(job, workload, lambda launch: launch.run()) for job in JOBS]
         counts = *(each.launches for each in found), f"{found[2].bytes / 1e6:,.0f}"
-        rows.append([*workload[:2], *counts, *(floor(job, workload) for job in JOBS)])
-    print_table(
-        "case | tasks | launches: gram | predict | train | train, MB | "
-        "computed floor, µs (* if set by the bytes): gram | predict | train",
-        rows,
-    )
+        row = *workload[:2], *counts, *(floor(job, workload) for job in JOBS)
+        rows.append([*map(str, row)])
+    head = ["case", "tasks", *(f"{job}, launches" for job in JOBS), "train, MB"]
+    head += [f"{job}, µs" for job in JOBS]
+    print(table("Launches, and computed floors (* if set by the bytes)", head, rows))
+
     found = sorted(resources(binary) for binary in driver.binaries if "DEPTH" in binary.constants)
-    print_table(
-        "operands | kernel | tile | warps | registers | shared KiB | "
-        "programs on a multiprocessor | main loop's instructions for 64 terms",
-        {tuple(row[:3]): row for row in found}.values(),  # of several layouts, the hungriest
-    )
+    tiles = {tuple(row[:3]): [*map(str, row)] for row in found}  # the hungriest layout of each
+    head = ["operands", "kernel", "tile", "warps", "registers", "shared KiB"]
+    head += ["programs on a multiprocessor", "main loop's instructions for 64 terms"]
+    print(table("Tiles", head, tiles.values()))
 
 
 if __name__ == "__main__":
