@@ -217,7 +217,10 @@ def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):
         ("train sine --out run --method maml --context none", "--context is for --method metavrf"),
         ("train sine --out run --method protonet", "needs classes"),
         ("train sine --out run --focus", "--focus infers frequencies from classes"),
-        ("train sine --out run --no-infer --prior attention", "--prior is for inferred"),
+        (
+            "train sine --out run --no-infer --prior attention",
+            "--prior is for inferred frequencies",
+        ),
         ("train sine --out run --method dkt --turns 2", "--turns is of no use to dkt"),
         ("plot fits three five --shot 4 --out a.png", "two runs are metavrf in one panel"),
         ("plot fits five --out a.txt", "one of .png, .svg, .pdf"),
@@ -225,7 +228,7 @@ def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):
         ("plot bases maml --out a.png", "maml has no random features"),
         ("plot bases five five --episodes 2 --out a.png", "give each a --label"),
         ("train sine --out run --no-validate --validations 2", "not both"),
-        ("train sine --out run --no-infer --context cell", "--context is for inferred"),
+        ("train sine --out run --no-infer --context cell", "--context is for inferred frequencies"),
         ("compare five nowhere", "nowhere is not a run"),
     ],
 )
