@@ -13,6 +13,12 @@ from fastvrf.covariances.parameters import per_dimension
 
 FEW_DIMENSIONS = 16
 
+# Wider points expand r² as ‖x‖² + ‖x′‖² − 2 x · x′, which errs by about epsilon times the norms'
+# sum, where direct differences err by epsilon times r². All are centered, and in lengthscales.
+MOST_CANCELLATION = 16.0  # the norms' sum over max(r², 1) that costs a covariance a few epsilon
+VANISHING_SQUARE = 256.0  # the r² past which every radial covariance and slope is under 1e-10
+EXPANSION_ERROR = 2.0**-14  # a generous bound on an expanded r²'s error, over the norms' sum
+
 
 def both(change: Callable[[Tensor], Tensor], x: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
     """Change both sets of points, which stay one tensor if they were."""
@@ -28,6 +34,12 @@ def inner_products(x: Tensor, x2: Tensor) -> Tensor:
 def is_narrow(x: Tensor) -> bool:
     """Whether to take differences directly, which cancels nothing, or to expand their squares."""
     return always(x.shape[-1] > 0) and always(x.shape[-1] <= FEW_DIMENSIONS)
+
+
+def has_cancelled(squares: Tensor, norms: Tensor) -> Tensor:
+    """Which expanded r² have lost digits that matter, given each pair's ‖x‖² + ‖x′‖²."""
+    lost = norms > MOST_CANCELLATION * squares.clamp(min=1)
+    return lost & (squares < VANISHING_SQUARE + EXPANSION_ERROR * norms)
 
 
 def lags(x: Tensor, x2: Tensor) -> Iterator[Tensor]:
