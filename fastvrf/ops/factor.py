@@ -8,7 +8,6 @@ from torch import Tensor
 
 from fastvrf._torch_compat import is_traced
 from fastvrf.backends.cpu import SMALL_TRIANGLE
-from fastvrf.ops.engine import arguments, gpu
 from fastvrf.ops.engine.autograd import apply, is_plain_eager
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
@@ -72,9 +71,8 @@ def solve_triangular(
         return solved.reshape(columns.shape).movedim(0, -2)
     if is_plain_eager((factor, y)) and y.is_cpu and factor.dim() == 2 and len(y) > SMALL_TRIANGLE:
         return _formula(transposed, factor, y)  # what every backend would run, with less Python
-    backend = arguments.options(solving.backend, "full", factor.device)
-    backend = "torch" if backend in gpu.NAMES else backend  # a GPU has no kernel of ours for it
-    return apply(_UPPER if transposed else _LOWER, {"triangle": factor, "y": y}, backend, "full")[0]
+    operator = _UPPER if transposed else _LOWER
+    return apply(operator, {"triangle": factor, "y": y}, solving.backend, "full")[0]
 
 
 def inverse_diagonal(factor: Tensor, solving: Solving) -> Tensor:

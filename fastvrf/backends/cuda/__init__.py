@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.backends import native
+from fastvrf.backends.cuda import triangular
 from fastvrf.backends.cuda.replay import Replay
 from fastvrf.backends.cuda.solver import CudaSolver
 from fastvrf.backends.cuda.verdicts import Verdicts, verdicts_path
@@ -150,8 +151,7 @@ class CudaBackend:
         return self.solver.substitute(factor, y)
 
     def solve_triangular(self, triangle: Tensor, y: Tensor, upper: bool) -> Tensor:
-        """In float64, which escapes the TF32 flags even if they change before a replay."""
-        return torch.linalg.solve_triangular(triangle.double(), y.double(), upper=upper).to(y.dtype)
+        return triangular.solve_triangular(triangle, y, upper)
 
 
 def _why_no_card(device: torch.device | None) -> str | None:

@@ -9,15 +9,14 @@ from torch import Tensor
 
 from fastvrf._cholesky import JITTER_GROWTH, JITTER_RETRIES
 from fastvrf._triton.watch import STREAM, current_stream, submit
-from fastvrf.backends import native
+from fastvrf.backends import linalg, native
+from fastvrf.backends.cuda import triangular
 from fastvrf.backends.interface import Solution
-from fastvrf.backends.torch import TorchBackend
 
 # At most this many systems of more than this many rows go to torch.linalg, one at a time.
 FEW_TASKS = 4
 HUGE_SIZE = 2048
 TILE = 32  # the rows and columns that one warp takes
-_TORCH = TorchBackend()  # its use of torch.linalg is accurate under TF32 too
 
 
 class Kernels(NamedTuple):
@@ -82,7 +81,7 @@ class CudaSolver:
             return _solve_each(gram, y, ridge, mask, jitter)
         if isinstance(kernels, str):
             native.warn_of(kernels, "fastvrf solves with the slower torch.linalg")
-            return _TORCH.solve(gram, y, ridge, mask, jitter, keep_factor)
+            return linalg.solve(gram, y, ridge, mask, jitter, triangular.substitute)
         alpha, logdet, added = y.new_empty(y.shape), y.new_empty(tasks), y.new_empty(tasks)
         info = y.new_empty(tasks, dtype=torch.int32)
         factor = y.new_empty(tasks, n, n) if keep_factor or n > kernels.resident_limit else None
@@ -101,9 +100,9 @@ class CudaSolver:
         tasks, n, columns = y.shape
         kernels = self._kernels(y.get_device(), y.dtype)
         if _few_and_huge(tasks, n):
-            return torch.cat(list(map(_TORCH.substitute, factor.split(1), y.split(1))))
+            return torch.cat(list(map(triangular.substitute, factor.split(1), y.split(1))))
         if isinstance(kernels, str):
-            return _TORCH.substitute(factor, y)
+            return triangular.substitute(factor, y)
         alpha = y.new_empty(y.shape)
         arguments = (tasks, n, columns), *map(_strided, (factor, y, alpha))
         submit(SolverLaunch(kernels, "substitute", y, arguments, {}))
@@ -145,7 +144,7 @@ def _solve_each(
     """Given more than one matrix, torch calls a batched routine that is meant for small ones."""
     masks = [None] * len(y) if mask is None else mask.split(1)
     systems = zip(gram.split(1), y.split(1), ridge.split(1), masks, strict=True)
-    solutions = [_TORCH.solve(*system, jitter, keep_factor=True) for system in systems]
+    solutions = [linalg.solve(*system, jitter, triangular.substitute) for system in systems]
     return Solution(*map(torch.cat, zip(*solutions, strict=True)))
 
 

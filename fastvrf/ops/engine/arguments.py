@@ -72,7 +72,10 @@ def ridges(like: Tensor, values: Tensor | Sequence[float]) -> Tensor:
             raise TypeError(f"ridges is of type {kind}; it must be a list of numbers or a tensor")
         numbers = [number("one of the ridges", value) for value in values]
         one = constant(like, 1.0)
-        values = one.new_tensor(numbers) if isinstance(one, Tensor) else torch.tensor(numbers)
+        if numbers and isinstance(one, Tensor):  # filled, since a copy to a GPU waits for it
+            values = torch.stack([one * value for value in numbers])
+        else:
+            values = torch.tensor(numbers)
     if values.dim() != 1 or values.shape[0] == 0:
         raise ValueError(f"ridges has shape {list(values.shape)}; it must be [R], with R ≥ 1")
     return values

@@ -59,7 +59,8 @@ def run(
     values = tensors.values()
     signature = (not backward and layout.signature) or (*tensors, *map(describe, values))
     layouts = *map(Tensor.stride, values), *[t.data_ptr() % 16 for t in values]
-    key = operator.name, options, names, kept, backend.workspace, signature, layouts
+    tf32 = kept_bits(next(iter(values)))
+    key = operator.name, options, names, kept, backend.workspace, signature, layouts, tf32
     known = backend.replays.get(key, 0)
     if not isinstance(known, int):
         try:

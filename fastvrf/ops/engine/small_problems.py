@@ -163,6 +163,8 @@ def draw(name: str, shape: torch.Size, generator: torch.Generator) -> Tensor:
             return normal / math.sqrt(shape[-1])
         case "gram":
             return normal @ normal.mT / shape[-1]
+        case "triangle":
+            return normal.tril(-1) / (2 * math.sqrt(shape[-1])) + torch.eye(shape[-1], device="cpu")
         case "mask":
             return normal < 1
         case "signs":
