@@ -35,25 +35,30 @@ def tune(
         raise InputError(f"--device is {device!r}; only a CUDA device can be tuned")
     if reason := backend.unavailable(where):
         raise InputError(f"there is nothing to tune: {reason}")
-    from fastvrf.backends.cuda import tuner  # it needs Triton
+    _tune_tiles(where, precision, 60 * minutes * SEARCH)
+    _compare_backends(where, precision, 60 * minutes * (1 - SEARCH))
 
-    try:
-        with progress_bar("tune") as report:
-            outcomes, path = tuner.tune(where, precision, 60 * minutes * SEARCH, report)
-    except tuner.TuningError as error:
-        raise InputError(str(error)) from error
 
+def _tune_tiles(device: torch.device, precision: str, seconds: float) -> None:
+    """Print each tile once it is saved, so that a run which is cut short shows what it kept."""
+    from fastvrf._triton.tiles import table_path  # these need Triton
+    from fastvrf.backends.cuda import tuner
+
+    card = cast(CudaBackend, BACKENDS["cuda"]).card(device)
+    print(f"Saving each tile to {table_path(card, precision)}")
     print(f"{'':15}{'tried':>6}{'before':>11}{'after':>11}  rows columns depth warps stages waves")
-    for name, trials, best in outcomes:
+    failed = []
+    for name, trials, best in tuner.tune(device, precision, seconds):
         times = "".join(f"{1e6 * trial.seconds:8.1f} µs" for trial in (trials[0], best))
-        print(
-            f"{name:15}{len(trials):6}{times}", "{:5} {:7} {:5} {:5} {:6} {:5}".format(*best.tile)
-        )
+        fields = "{:5} {:7} {:5} {:5} {:6} {:5}".format(*best.tile)
+        print(f"{name:15}{len(trials):6}{times} {fields}", flush=True)
         for trial in trials:
             if trial.fault:
                 note(f"{name}: {trial.tile} {trial.fault}")
-    print(f"Written to {path}")
-    _compare_backends(where, precision, 60 * minutes * (1 - SEARCH))
+        if best.fault:
+            failed.append(name)
+    if failed:
+        raise InputError(f"no tile works for {', '.join(failed)}; the reasons are above")
 
 
 def _compare_backends(device: torch.device, precision: str, seconds: float) -> None:

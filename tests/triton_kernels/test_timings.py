@@ -59,7 +59,7 @@ def rehearsal(ran, monkeypatch):
             seconds.append(2.0 if not ran else 1.0 if ran[0] in wins else 3.0)
         return seconds
 
-    monkeypatch.setattr(tuner, "tune", lambda *_: ([], "no table"))
+    monkeypatch.setattr(tuner, "tune", lambda *_: [])
     monkeypatch.setattr(timings, "GRID", [operators.Sizes(2, 5, 4, 3, 12, 2)])
     monkeypatch.setattr(timings, "measure", measure)
     return wins
@@ -71,7 +71,10 @@ def test_the_command_times_every_pass_and_the_default_follows(rehearsal, ran, si
     rehearsal |= {"rff_krr backward", "gram_spectral_mixture forward", "log_density forward"}
     assert main(["tune"]) == 0
     out, record = capsys.readouterr().out, cuda_timings.read(simulated, CPU, "full")
-    timed = OPERATORS.keys() - {"solve_lower", "solve_upper"}  # which are always torch's
+    timed = OPERATORS.keys() - {
+        "solve_lower",
+        "solve_upper",
+    }  # whose solves are torch's on both backends
     assert set(record) == {(name, backward) for name in timed for backward in (False, True)}
     assert f"the faster in 3 of {2 * len(timed)} timed passes" in out
     assert "rff_krr backward at T = 2, n = 5, d = 3, C = 2, m = 4, D = 12" in out

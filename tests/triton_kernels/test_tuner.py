@@ -2,7 +2,11 @@
 
 import json
 import math
+import multiprocessing
+import os
 import shutil
+import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -11,12 +15,28 @@ from triton.runtime.errors import OutOfResources
 
 from fastvrf._triton import tiles
 from fastvrf.backends import BACKENDS
-from fastvrf.backends.cuda import probes, tuner
+from fastvrf.backends.cuda import candidate, probes, tuner, worker
 from fastvrf.backends.cuda.probes import Sizes
 from fastvrf.cli import main
 
 CPU, NAME = torch.device("cpu"), "gram/small"
 START = tiles.HOPPER[NAME]
+
+
+class InProcess:
+    """Stands for a worker, where the patches of this process apply."""
+
+    def send(self, seconds, function):
+        self.function = function
+
+    def receive(self):
+        try:
+            return self.function()
+        except Exception as error:
+            raise worker.WorkerError(worker.failure(error)) from error
+
+    def stop(self):
+        pass
 
 
 @pytest.fixture
@@ -41,20 +61,25 @@ def rehearsal(simulated, monkeypatch):
         return run
 
     monkeypatch.setattr(probes, "_launcher", watched)
-    monkeypatch.setattr(tuner, "measure", lambda run: simulated.cost(tried[-1]))
-    return simulated
+    monkeypatch.setattr(candidate, "measure", lambda run: simulated.cost(tried[-1]))
+    monkeypatch.setattr(tuner, "Worker", InProcess)
+    monkeypatch.setattr(tuner, "worker_count", lambda device: 2)
+    yield simulated
+    candidate._probe.cache_clear()
 
 
-def search(backend):
-    return tuner.search(NAME, backend.plan(torch.empty(0), "full"), CPU, math.inf)
+def search(backend, workers=None):
+    workers = workers or [InProcess()]
+    return tuner.search(NAME, backend.plan(torch.empty(0), "full"), CPU, math.inf, workers)
 
 
-def test_the_search_goes_downhill_in_every_field(rehearsal):
+@pytest.mark.parametrize("count", [1, pytest.param(5, marks=pytest.mark.full)])
+def test_the_search_goes_downhill_in_every_field(rehearsal, count):
     goal = START._replace(columns=16, depth=64, warps=8, stages=4, waves=2)
     rehearsal.cost = lambda tile: (
         1 + sum(abs(math.log(a / b)) for a, b in zip(tile, goal, strict=True))
     )
-    outcome = search(rehearsal)
+    outcome = search(rehearsal, [InProcess() for _ in range(count)])
     assert outcome.best.tile == goal
     assert not any(trial.fault for trial in outcome.trials)
     assert {trial.tile.rows for trial in outcome.trials} == {START.rows}
@@ -76,6 +101,100 @@ def test_wrong_and_oversized_candidates_lose_however_fast(rehearsal):
     oversized, wrong = (trial.fault for trial in outcome.trials if trial.fault)
     assert "shared memory" in oversized
     assert "accuracy rule" in wrong
+
+
+def test_candidates_compile_side_by_side_and_are_timed_alone(rehearsal, monkeypatch):
+    class Watched(InProcess):
+        def send(self, seconds, function):
+            running.append(function.__name__)
+            seen.add(tuple(running))
+            super().send(seconds, function)
+
+        def receive(self):
+            running.pop()
+            return super().receive()
+
+    running, seen = [], set()
+    two = [START._replace(stages=2), START._replace(stages=4)]
+    monkeypatch.setattr(tuner, "neighbours", lambda name, tile: two)
+    search(rehearsal, [Watched() for _ in range(3)])
+    assert seen == {("compile",), ("compile",) * 2, ("compile",) * 3, ("time",)}
+
+
+class Simulating(worker.Worker):
+    """A real process. Its kernels are simulated, and most of its tiles misbehave."""
+
+    def send(self, seconds, function):
+        super().send(seconds, misbehave, function)
+
+
+def misbehave(function):
+    from tests.triton_kernels.simulated import simulated_backend
+
+    simulated_backend()  # sets up the interpreter
+    candidate.measure = lambda run: 1 / function.__self__.tile.stages
+    match function.__name__, function.__self__.tile.stages:
+        case "compile", 4:
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "time", 5:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered\nAdvice.")
+        case "time", 6:
+            time.sleep(600)
+    return function()
+
+
+@pytest.mark.full
+def test_the_search_outlives_a_crash_a_dead_context_and_a_hang(rehearsal, monkeypatch):
+    others = [START._replace(stages=stages) for stages in (4, 5, 6, 7)]
+    monkeypatch.setattr(tuner, "neighbours", lambda name, tile: others)
+    monkeypatch.setattr(tuner, "TIMING_SECONDS", 8)
+    monkeypatch.setattr(tuner, "Worker", Simulating)
+    plan = rehearsal.plan(torch.empty(0), "full")
+    monkeypatch.setattr(
+        rehearsal, "plan", lambda *_: plan._replace(tiles={NAME: START} | plan.tiles)
+    )
+    before, outcomes = multiprocessing.active_children(), tuner.tune(CPU, "full", math.inf)
+    outcome = next(outcomes)
+    outcomes.close()
+    assert [trial.fault for trial in outcome.trials] == [
+        None,
+        "ended its process, with exit code -9",
+        "cannot run: CUDA error: an illegal memory access was encountered",
+        "did not finish in 8 seconds",
+        None,
+    ]
+    assert tiles.read_table(rehearsal.card(CPU), "full")[NAME] == others[-1]
+    assert multiprocessing.active_children() == before
+
+
+def test_a_worker_is_replaced_after_a_crash_and_stopped_after_a_hang():
+    def ask(seconds, *call):
+        one.send(seconds, *call)
+        return one.receive()
+
+    one = worker.Worker()
+    with pytest.raises(worker.WorkerError, match="exit code 3"):
+        ask(60, os._exit, 3)
+    process = ask(60, os.getpid)
+    assert ask(60, os.getpid) == process != os.getpid()
+    with pytest.raises(worker.WorkerError, match="did not finish"):
+        ask(0.1, time.sleep, 60)
+    assert process not in [child.pid for child in multiprocessing.active_children()]
+
+
+def test_a_run_that_is_cut_short_keeps_the_tiles_that_it_finished(rehearsal, monkeypatch, capsys):
+    def cost(tile):
+        if tile.rows == tiles.HOPPER[second].rows:
+            raise KeyboardInterrupt
+        return tile.stages
+
+    first, second, *_ = tiles.HOPPER
+    monkeypatch.setattr(tuner, "neighbours", lambda name, tile: [tile._replace(stages=2)])
+    rehearsal.cost = cost
+    assert main(["tune"]) != 0
+    assert first in capsys.readouterr().out
+    tuned = tiles.HOPPER | {first: tiles.HOPPER[first]._replace(stages=2)}
+    assert tiles.read_table(rehearsal.card(CPU), "full") == tuned
 
 
 @pytest.mark.parametrize("precision", ["full", "fast"])
@@ -103,8 +222,8 @@ def test_nothing_is_written_if_no_tile_is_right(rehearsal, capsys):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_on_a_gpu_the_default_tiles_are_right_and_can_be_timed():
-    outcomes, _ = tuner.tune(torch.device("cuda"), "full", 0, lambda progress: None)
-    assert all(0 < outcome.best.seconds < 1 for outcome in outcomes)
+    best = {name: trial for name, _, trial in tuner.tune(torch.device("cuda"), "full", 0)}
+    assert all(0 < trial.seconds < 1 for trial in best.values()), best
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

@@ -1,21 +1,28 @@
-"""The search for a card's fastest tiles: downhill from the present ones, one field at a time."""
+"""The search for a card's fastest tiles: downhill from the present ones, one field at a time.
+
+Candidates run in worker processes, which compile side by side and then are timed in turn.
+"""
 
 import math
+import os
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-import triton.testing
-from triton.errors import TritonError
 
 from fastvrf._triton.plan import Plan
-from fastvrf._triton.tiles import FAST_ERROR, Tile, write_table
+from fastvrf._triton.tiles import Tile, write_table
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend, probes
+from fastvrf.backends.cuda.candidate import Candidate
+from fastvrf.backends.cuda.worker import Worker, WorkerError
 
 GAIN = 0.98  # a candidate must beat the timing noise
+COMPILE_SECONDS = 120  # a candidate that takes longer, with the start of its worker, has hung
+TIMING_SECONDS = 20
+MOST_WORKERS = 12  # a tile has hardly more neighbors
+WORKER_BYTES = 3 << 30  # of the card: a CUDA context, the largest probe and its graph
 
 # These decide which problems a tile serves, and so stay as they are.
 FIXED = {"gram/small": "rows", "gram/large": "rows", "product/small": "columns"}
@@ -32,48 +39,55 @@ class Outcome(NamedTuple):
 
     name: str
     trials: list[Trial]  # the first is the tile that the search started from
-    best: Trial
+    best: Trial  # it has a fault only if all have
 
 
-class TuningError(RuntimeError):
-    """No tile gave a right answer."""
-
-
-def tune(
-    device: torch.device, precision: str, seconds: float, report: Callable[[float], None]
-) -> tuple[list[Outcome], Path]:
-    """Search for about this long, write the table, and put it to use in this process too."""
+def tune(device: torch.device, precision: str, seconds: float) -> Iterator[Outcome]:
+    """Search for about this long. Each tile is saved and put to use before it is yielded."""
     backend = BACKENDS["cuda"]
     assert isinstance(backend, CudaBackend)
     plan = backend.plan(torch.empty(0, dtype=torch.float32, device=device), precision)
-    end, outcomes = time.monotonic() + seconds, []
-    for index, name in enumerate(plan.tiles):
-        share = (end - time.monotonic()) / (len(plan.tiles) - index)
-        outcomes.append(search(name, plan, device, time.monotonic() + share))
-        report((index + 1) / len(plan.tiles))
-    table = {outcome.name: outcome.best.tile for outcome in outcomes}
-    path = write_table(backend.card(device), precision, table)
-    backend.forget_plans()
-    return outcomes, path
+    end, table = time.monotonic() + seconds, dict(plan.tiles)
+    workers = [Worker() for _ in range(worker_count(device))]
+    try:
+        for index, name in enumerate(plan.tiles):
+            share = (end - time.monotonic()) / (len(plan.tiles) - index)
+            outcome = search(name, plan, device, time.monotonic() + share, workers)
+            if not outcome.best.fault:
+                table[name] = outcome.best.tile
+                write_table(backend.card(device), precision, table)
+                backend.forget_plans()
+            yield outcome
+    finally:
+        for worker in workers:
+            worker.stop()
 
 
-def search(name: str, plan: Plan, device: torch.device, deadline: float) -> Outcome:
+def worker_count(device: torch.device) -> int:
+    """One for each core, as far as the card's free memory goes."""
+    free, _ = torch.cuda.mem_get_info(device)
+    return max(min(len(os.sched_getaffinity(0)), free // WORKER_BYTES, MOST_WORKERS), 1)
+
+
+def search(
+    name: str, plan: Plan, device: torch.device, deadline: float, workers: list[Worker]
+) -> Outcome:
+    """Try a candidate for each worker at a time, and go on from the best so far."""
     start, sizes = plan.tiles[name], probes.SIZES[name]
     if name.startswith("gram"):
         sizes = sizes._replace(n=min(sizes.n, start.rows))
-    probe = probes.probe(name, sizes, device)
-    best = attempt(name, start, plan, probe)
-    trials = {start: best}
-    while time.monotonic() < deadline:
-        tile = next((tile for tile in neighbours(name, best.tile) if tile not in trials), None)
-        if tile is None:
-            break
-        trials[tile] = attempt(name, tile, plan, probe)
-        if trials[tile].seconds < GAIN * best.seconds:
-            best = trials[tile]
-    if best.fault:
-        raise TuningError(f"no tile works for {name}: {best.tile} {best.fault}")
-    return Outcome(name, list(trials.values()), best)
+    trials: dict[Tile, Trial] = {}
+    best = Trial(start, math.inf)
+    while True:
+        near = neighbours(name, best.tile) if time.monotonic() < deadline else ()
+        untried = [tile for tile in (start, *near) if tile not in trials][: len(workers)]
+        if not untried:
+            return Outcome(name, list(trials.values()), trials[best.tile])
+        batch = [Candidate(name, tile, plan, sizes, device) for tile in untried]
+        for trial in attempt(batch, workers):
+            trials[trial.tile] = trial
+            if trial.seconds < GAIN * best.seconds:
+                best = trial
 
 
 def neighbours(name: str, tile: Tile) -> Iterator[Tile]:
@@ -95,23 +109,26 @@ def neighbours(name: str, tile: Tile) -> Iterator[Tile]:
             yield candidate
 
 
-def attempt(name: str, tile: Tile, plan: Plan, probe: probes.Probe) -> Trial:
-    """Time a tile, if it compiles and its answers are right."""
-    kernel = name.split("/")[0]
-    # A launcher that picks between two tiles by their padding must have no choice.
-    picks = kernel in ("features", "predict", "backward")
-    names = [f"{kernel}/small", f"{kernel}/large"] if picks else [name]
-    plan = plan._replace(tiles=plan.tiles | dict.fromkeys(names, tile))
+def attempt(batch: list[Candidate], workers: list[Worker]) -> Iterator[Trial]:
+    """Compile all at once, and then time in turn those that compile and give right answers."""
+    jobs = list(zip(batch, workers, strict=False))
+    for candidate, worker in jobs:
+        worker.send(COMPILE_SECONDS, candidate.compile)
+    faults = [_compile_fault(worker) for _, worker in jobs]  # all end before any is timed
+    for (candidate, worker), fault in zip(jobs, faults, strict=True):
+        yield Trial(candidate.tile, math.inf, fault) if fault else _timed(candidate, worker)
+
+
+def _compile_fault(worker: Worker) -> str | None:
     try:
-        results = probe.run(plan)
-    except (TritonError, RuntimeError) as error:  # the compiler's passes raise the latter
-        return Trial(tile, math.inf, f"cannot run: {str(error).strip().splitlines()[-1]}")
-    worst = probe.error(results)
-    if worst > (FAST_ERROR if plan.precision == "fast" else 1):
-        return Trial(tile, math.inf, f"errs by {worst:.3g} times what the accuracy rule allows")
-    return Trial(tile, measure(lambda: probe.run(plan)))
+        return worker.receive()
+    except WorkerError as error:
+        return str(error)
 
 
-def measure(run: Callable[[], object]) -> float:
-    """Seconds on the device alone: replayed as a graph, the host's share drops out."""
-    return triton.testing.do_bench_cudagraph(run, rep=10, return_mode="median") / 1000
+def _timed(candidate: Candidate, worker: Worker) -> Trial:
+    worker.send(TIMING_SECONDS, candidate.time)
+    try:
+        return Trial(candidate.tile, worker.receive())
+    except WorkerError as error:
+        return Trial(candidate.tile, math.inf, str(error))

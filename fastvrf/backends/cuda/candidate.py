@@ -1,0 +1,65 @@
+"""A tile that the tuner tries: how a worker process compiles it, checks it and times it."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import triton.testing
+from triton.errors import TritonError
+
+from fastvrf._triton.plan import Plan
+from fastvrf._triton.tiles import FAST_ERROR, Tile
+from fastvrf._triton.watch import watching
+from fastvrf.backends.cuda import probes
+from fastvrf.backends.cuda.worker import failure
+
+
+class Candidate(NamedTuple):
+    name: str  # of its place in the table
+    tile: Tile
+    plan: Plan  # with the tiles that the search started from
+    sizes: probes.Sizes
+    device: torch.device
+
+    def compile(self) -> str | None:
+        """Compile and load its kernels, and launch none. Gives the reason if that fails."""
+        probe = _probe(self.name, self.sizes, self.device)
+        try:
+            with watching(lambda launch: launch.prepare()):
+                probe.run(self._plan())
+        except (TritonError, RuntimeError) as error:  # the compiler's passes raise the latter
+            return failure(error)
+        return None
+
+    def time(self) -> float:
+        """Its seconds on the probe.
+
+        Raises:
+            ArithmeticError: its answers are wrong, and so it may have overwritten the probe.
+        """
+        probe, plan = _probe(self.name, self.sizes, self.device), self._plan()
+        worst = probe.error(probe.run(plan))
+        if worst > (FAST_ERROR if plan.precision == "fast" else 1):
+            raise ArithmeticError(f"it errs by {worst:.3g} times what the accuracy rule allows")
+        return measure(lambda: probe.run(plan))
+
+    def _plan(self) -> Plan:
+        kernel = self.name.split("/")[0]
+        # A launcher that picks between two tiles by their padding must have no choice.
+        picks = kernel in ("features", "predict", "backward")
+        names = [f"{kernel}/small", f"{kernel}/large"] if picks else [self.name]
+        return self.plan._replace(tiles=self.plan.tiles | dict.fromkeys(names, self.tile))
+
+
+def measure(run: Callable[[], object]) -> float:
+    """Seconds on the device alone: replayed as a graph, the host's share drops out."""
+    return triton.testing.do_bench_cudagraph(run, rep=10, return_mode="median") / 1000
+
+
+@functools.lru_cache(maxsize=1)
+def _probe(name: str, sizes: probes.Sizes, device: torch.device) -> probes.Probe:
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # graphs are captured on the current device
+    torch.cuda.empty_cache()  # of the last probe's graphs, since other workers share the card
+    return probes.probe(name, sizes, device)
