@@ -11,7 +11,7 @@ from triton.backends.compiler import BaseBackend
 from triton.backends.nvidia.driver import CudaLauncher
 from triton.runtime.jit import create_function_from_signature
 
-from fastvrf._triton.watch import STREAM, submit
+from fastvrf._triton.watch import STREAM, Prepared, submit
 
 # Both are as large as Triton's own tables of kernels and of binaries.
 _BINDERS: dict[Any, Callable[..., Any]] = {}
@@ -52,13 +52,13 @@ class TritonLaunch(NamedTuple):
         branches = " ".join(["without", *_left_out(given)])
         return [binary, *(f"{binary} {path}" for path in (branches, *counts))]
 
-    def prepare(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    def prepare(self) -> Prepared:
         with torch.cuda.device_of(self.result):
             binary = self.kernel.warmup(*self.arguments, grid=(self.programs,), **self.options)
             launcher = binary.run  # loads the binary, which sets its `function`
         where = self.programs, 1, 1, STREAM, binary.function, binary.packed_metadata
         arguments = *where, None, None, None, *self._bind()[0].values()  # with no hooks
-        return _unwrapped(launcher, arguments)
+        return Prepared(*_unwrapped(launcher, arguments), binary)
 
     def _bind(self) -> tuple[dict[str, Any], list[Any], dict[str, Any]]:
         """Triton's own reading of the arguments, which compiles nothing.

@@ -6,11 +6,19 @@ The CUDA solver's launches do too, so this module does not import Triton.
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fastvrf import _torch_compat
 
 STREAM = object()  # stands for the current stream among a prepared launch's arguments
+
+
+class Prepared(NamedTuple):
+    """A launch as one call of a function."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]  # nested; a tensor means its address
+    binary: object  # to be held as long as the call is: Triton unloads one that nothing holds
 
 
 class Launch(Protocol):
@@ -20,11 +28,11 @@ class Launch(Protocol):
     def traits(self) -> list[str]:
         """What a check has to reach: first the binary's name, then each path taken through it."""
 
-    def prepare(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        """A function that launches it, and its nested arguments. A tensor means its address."""
+    def prepare(self) -> Prepared:
+        """Compile and load it, and give the call that would launch it."""
 
 
-_WATCHER: ContextVar[Callable[[Launch], None] | None] = ContextVar("watcher", default=None)
+_WATCHER: ContextVar[Callable[[Launch], object] | None] = ContextVar("watcher", default=None)
 
 
 def submit(launch: Launch) -> None:
@@ -35,7 +43,7 @@ def submit(launch: Launch) -> None:
 
 
 @contextlib.contextmanager
-def watching(watcher: Callable[[Launch], None]) -> Iterator[None]:
+def watching(watcher: Callable[[Launch], object]) -> Iterator[None]:
     """This thread's launches go to ``watcher``, and run only if it runs them."""
     token = _WATCHER.set(watcher)
     try:

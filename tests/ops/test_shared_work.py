@@ -18,6 +18,7 @@ from tests.ops.problems import (
     assert_same,
     call,
     evaluate,
+    moved,
     problem,
     ragged,
     sliced,
@@ -254,10 +255,13 @@ def test_the_gradient_of_shared_bases_is_made_once(
         add(call, name, part)
 
     tasks, add = set(), Call.add
-    monkeypatch.setattr(Call, "add", watched)
     monkeypatch.setattr("fastvrf.ops.engine.single_call.SMALL_GRADIENT", 0)
     if workspace:
         monkeypatch.setattr(BACKENDS[native.name], "workspace", workspace)
+    if native.name == "cuda":  # the check at first use makes calls of its own
+        evaluate(name, moved(make(0), native.device), backend="cuda")
+        BACKENDS["cuda"].forget_plans()  # and a replay makes none
+    monkeypatch.setattr(Call, "add", watched)
     assert_accurate(name, native, make)
     assert tasks == {1}
 

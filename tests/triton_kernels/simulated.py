@@ -55,6 +55,9 @@ class ImaginaryBackend(CudaBackend):
     def capturing(self, device: torch.device) -> bool:
         return self.in_capture
 
+    def synchronize(self, device: torch.device) -> None:
+        pass
+
 
 def simulated_backend(
     architecture: int = 90, processors: int = 8, checked: bool = False

@@ -7,6 +7,7 @@ import warnings
 import pytest
 import torch
 import triton
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import fastvrf
 from fastvrf._triton import watch
@@ -424,6 +425,71 @@ def test_a_large_call_shrinks_and_keeps_its_loops(start, monkeypatch, sizes):
     job, work, tensors = small.build()
     assert set(survey(work, tensors)) >= set(found)
     assert sum(tensor.numel() for tensor in tensors.values()) < 2_000_000  # D passes 8,192
+
+
+@pytest.mark.parametrize("name", ["rff_gram", pytest.param("rff_krr", marks=pytest.mark.full)])
+def test_a_small_workspace_leaves_the_problem_few_launches(start, monkeypatch, name):
+    def plan(small, verdicts, wanted, binaries):
+        small.shrink(wanted, binaries)
+        found = survey(*small.build()[1:])
+        assert wanted <= found.keys()
+        counts.append(found.launches)
+        verdicts.store(right=found)
+
+    monkeypatch.setattr(small_problems, "SIZES", USUAL_SIZES)
+    monkeypatch.setattr(first_use, "_judge", plan)
+    counts, start().workspace = [], 1 << 12
+    evaluate(name, problem(name, Sizes((1,), n=4, m=4, d=9, D=70)))
+    assert len(counts) == 2
+    assert max(counts) <= small_problems.FEW_LAUNCHES
+
+
+class Bfloat16Products(TorchDispatchMode):
+    """What matmul precision "medium" does on a CPU that has the instructions."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if "mm" in function.__name__ and args[0].dtype == torch.float32:
+            args = [a.bfloat16().float() if torch.is_tensor(a) else a for a in args]
+        return function(*args, **kwargs or {})
+
+
+@pytest.fixture
+def medium_precision(monkeypatch):
+    def rounding(work):
+        def rounded():
+            with Bfloat16Products():
+                work()
+
+        in_a_thread(rounded)
+
+    in_a_thread, flags = first_use._in_a_thread, torch.backends.mkldnn.matmul
+    monkeypatch.setattr(first_use, "_in_a_thread", rounding)
+    before, flags.fp32_precision = flags.fp32_precision, "bf16"
+    yield
+    flags.fp32_precision = before
+
+
+@pytest.mark.usefixtures("medium_precision")
+def test_medium_matmul_precision_hides_no_fault(start, monkeypatch):
+    plant(monkeypatch, slightly_off)
+    start()
+    with warns(1, "errs by"):
+        call("rff_gram", problem("rff_gram", SIZES))
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("medium_precision")
+@pytest.mark.parametrize("name", NAMES)
+def test_medium_matmul_precision_leaves_the_yardstick_at_float32(start, monkeypatch, name):
+    def watched(ours, plain, truth, *rest):
+        errors.append(first_use.rms(plain - truth) / first_use.rms(truth))
+        return error_ratio(ours, plain, truth, *rest)
+
+    errors, error_ratio = [], first_use.error_ratio
+    monkeypatch.setattr(first_use, "error_ratio", watched)
+    start()
+    evaluate(name, problem(name, SIZES), backend="cuda")
+    assert 0 < max(errors) < 1e-4
 
 
 def test_a_loop_is_checked_again_when_it_first_takes_a_second_turn(start, checks, monkeypatch):

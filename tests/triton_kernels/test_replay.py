@@ -142,6 +142,27 @@ def test_no_tensor_is_held(install):
     assert all(each() is None for each in held)
 
 
+def test_a_replay_holds_its_binaries(install, monkeypatch):
+    """Triton unloads a binary that nothing holds, and a replay calls it by its bare handle."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    class Binary:
+        function = packed_metadata = None
+
+        def __init__(self, *arguments, **options):
+            self.run = lambda *values: None
+            loaded.add(self)
+
+    loaded, backend = weakref.WeakSet(), install()
+    monkeypatch.setattr(InterpretedFunction, "warmup", staticmethod(Binary))
+    call("rff_features", problem("rff_features", SIZES), backend="cuda")
+    gc.collect()
+    assert loaded
+    backend.forget_plans()
+    gc.collect()
+    assert not loaded
+
+
 def test_the_stream_is_read_at_every_replay(install):
     backend, tensors = install(), problem("krr_solve", SIZES)
     for stream in (3, 2**40, 0):

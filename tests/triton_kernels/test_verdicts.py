@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from triton.backends.nvidia.compiler import get_ptxas_version
 
 from fastvrf._triton import watch
 from fastvrf.backends.cuda import verdicts as cuda_verdicts
@@ -22,13 +23,31 @@ def test_verdicts_are_kept_by_card_versions_and_source(simulated, monkeypatch, t
     for change in (
         lambda: monkeypatch.setattr(torch, "__version__", "9"),
         lambda: monkeypatch.setattr("triton.__version__", "9"),
-        lambda: monkeypatch.setenv("TRITON_PTXAS_PATH", "other"),
+        lambda: monkeypatch.setenv("PTXAS_OPTIONS", "-O1"),
+        lambda: monkeypatch.setenv("DISABLE_PTXAS_OPT", "1"),
         lambda: monkeypatch.setattr(watch, "__file__", str(tmp_path / "watch.py")),
     ):
         change()
         paths.append(verdicts_path(card, ""))
-    assert len(set(paths)) == 8
+    assert len(set(paths)) == 9
     assert verdicts_path(card, "") == paths[-1]
+
+
+@pytest.mark.parametrize("capability", [80, 90, 100])
+def test_verdicts_are_kept_by_the_build_that_assembles(
+    simulated, monkeypatch, tmp_path, request, capability
+):
+    """Which of the two variables governs a card depends on the Triton."""
+    request.addfinalizer(get_ptxas_version.cache_clear)
+    card, ptxas, paths = simulated.card(CPU)._replace(capability=capability), tmp_path / "ptxas", []
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(ptxas))
+    monkeypatch.setenv("TRITON_PTXAS_BLACKWELL_PATH", str(ptxas))
+    for build in ("V13.0.48", "V13.0.88", "V13.0.48"):  # each replaces the last, at the same path
+        ptxas.write_text(f"#!/bin/sh\necho release 13.0, {build}\n")
+        ptxas.chmod(0o755)
+        get_ptxas_version.cache_clear()
+        paths.append(verdicts_path(card, ""))
+    assert paths[0] == paths[2] != paths[1]
 
 
 def test_a_stored_file_opens():

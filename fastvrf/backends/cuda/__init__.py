@@ -117,6 +117,10 @@ class CudaBackend:
         with torch.cuda.device(device):
             return torch.cuda.is_current_stream_capturing()
 
+    def synchronize(self, device: torch.device) -> None:
+        """Wait for the device. Once a kernel has faulted, this raises until the process ends."""
+        torch.cuda.synchronize(device)
+
     def features(
         self, x: Tensor, feature_map: FeatureMap, precision: str, passes: int = 1
     ) -> Features:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fastvrf import _torch_compat as compat
-from fastvrf._triton.watch import Launch, watching
+from fastvrf._triton.watch import Launch, Prepared, watching
 
 MOST_STEPS = 512  # a longer pass has been cut to fit the workspace, so its launches are long
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -54,21 +54,23 @@ class Recording(NamedTuple):
     steps: list[Step]
     results: list[Place]
     buffers: list[Buffer]  # those in use, in the order of their first use
+    binaries: list[object]  # those of its launches
 
 
 def record(
     work: Callable[[Mapping[str, Tensor]], list[Tensor]],
     tensors: Mapping[str, Tensor],
-    prepare: Callable[[Launch], tuple[Callable[..., Any], tuple[Any, ...]]],
+    prepare: Callable[[Launch], Prepared],
 ) -> Recording:
     """Torch's operations do run, on memory that no kernel has filled, to show their layouts."""
     if not compat.CAN_RECORD:
         raise UnrecordableError("this version of torch cannot be watched")
     recorder, apart = _Recorder(), {name: _apart(tensor) for name, tensor in tensors.items()}
     inputs = [recorder.adopt(tensor, "input") for tensor in apart.values()]
-    with recorder, watching(lambda launch: recorder.add(*prepare(launch), {})):
+    with recorder, watching(lambda launch: recorder.add_launch(prepare(launch))):
         results = work(apart)
-    return Recording(inputs, recorder.steps, recorder.places(results), recorder.used)
+    places = recorder.places(results)
+    return Recording(inputs, recorder.steps, places, recorder.used, recorder.binaries)
 
 
 def _apart(tensor: Tensor) -> Tensor:
@@ -82,6 +84,7 @@ class _Recorder(compat.DispatchMode):
         super().__init__()
         self.steps: list[Step] = []
         self.used: list[Buffer] = []
+        self.binaries: list[object] = []
         self._buffers: dict[int, Buffer] = {}  # no tensor is held, so memory is freed as usual
 
     @classmethod
@@ -108,6 +111,10 @@ class _Recorder(compat.DispatchMode):
             # Anything else is a view, and takes no step.
             self.add(_BINDINGS.get(name, compat.bare_operator(func)), args, kwargs, new)
         return result
+
+    def add_launch(self, launch: Prepared) -> None:
+        self.add(launch.function, launch.arguments, {})
+        self.binaries.append(launch.binary)
 
     def add(
         self,

@@ -55,6 +55,7 @@ class _Writer:
         self.recording, self.device = recording, device
         self.names: dict[str, Any] = {"current_stream": current_stream, "torch": torch}
         self.names |= {"enter_device": enter_device, "leave_device": leave_device}
+        self.names["binaries"] = recording.binaries  # which stay loaded while the replay lives
         self.lines: list[str] = []
         kept = {place.buffer for place in recording.results}
         self.offsets, self.size = pack(
@@ -66,7 +67,7 @@ class _Writer:
         self.addressed: set[Buffer] = set()
 
     def source(self) -> str:
-        inputs, steps, results, _ = self.recording
+        inputs, steps, results, *_ = self.recording
         index = -1 if self.device.index is None else self.device.index
         self.lines.append(f"stream = current_stream({index})")
         if self.offsets:

@@ -1,6 +1,5 @@
 """Batched Cholesky solves on a GPU, by the kernels of ``csrc/cuda`` where they are the better."""
 
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastvrf._cholesky import JITTER_GROWTH, JITTER_RETRIES
-from fastvrf._triton.watch import STREAM, current_stream, submit
+from fastvrf._triton.watch import STREAM, Prepared, current_stream, submit
 from fastvrf.backends import linalg, native
 from fastvrf.backends.cuda import triangular
 from fastvrf.backends.interface import Solution
@@ -47,9 +46,10 @@ class SolverLaunch(NamedTuple):
         paths = self.paths | {"rows": n > TILE, "columns": columns > TILE}
         return [binary, *(f"{binary} {path}" for path, taken in paths.items() if taken)]
 
-    def prepare(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    def prepare(self) -> Prepared:
         function = getattr(self.kernels.module, self.function)
-        return function, ((self.y.get_device(), STREAM), *self.arguments)
+        arguments = (self.y.get_device(), STREAM), *self.arguments
+        return Prepared(function, arguments, self.kernels.module)
 
 
 class CudaSolver:

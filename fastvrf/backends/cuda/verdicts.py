@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import json
-import os
+import math
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -33,6 +33,16 @@ class KernelError(RuntimeError):
 
 class UncheckedError(Exception):
     """A launch has no verdict yet."""
+
+
+class TooManyLaunchesError(Exception):
+    """A survey was given up."""
+
+
+class Survey(dict[str, str]):
+    """The traits that a pass reaches, each with its binary."""
+
+    launches = 0
 
 
 class Verdicts:
@@ -106,11 +116,18 @@ class Verdicts:
             raise KernelError(self.broken[binary]) from error
 
 
-def survey(work: Work, tensors: Mapping[str, Tensor]) -> dict[str, str]:
-    """The traits that a pass would reach, each with its binary. Nothing is compiled or launched."""
-    found: dict[str, str] = {}
+def survey(work: Work, tensors: Mapping[str, Tensor], most: float = math.inf) -> Survey:
+    """What a pass would launch. Nothing is compiled or launched.
+
+    Raises:
+        TooManyLaunchesError: as soon as there are more than ``most``.
+    """
+    found = Survey()
 
     def note(launch: watch.Launch) -> None:
+        found.launches += 1
+        if found.launches > most:
+            raise TooManyLaunchesError
         traits = launch.traits()
         found.update(dict.fromkeys(traits, traits[0]))
 
@@ -124,7 +141,7 @@ def kernel_names(traits: Iterable[str]) -> str:
 
 
 def verdicts_path(card: "Card", solver: Any, precision: str = "full") -> Path:
-    """Beside the tuned tiles. Other versions, kernels or builds of the solver start afresh."""
+    """Beside the tuned tiles. Other versions, kernels, assemblers or solvers start afresh."""
     import triton
 
     from fastvrf._triton import tiles
@@ -132,7 +149,19 @@ def verdicts_path(card: "Card", solver: Any, precision: str = "full") -> Path:
     sources = sorted(Path(watch.__file__).parent.glob("*.py"))
     sources += [Path(solver.__file__)] if hasattr(solver, "__file__") else []
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
-    digest.update(os.environ.get("TRITON_PTXAS_PATH", "").encode())
+    digest.update(_assembler(card).encode())
     versions = f"torch {torch.__version__} triton {triton.__version__} {digest.hexdigest()[:16]}"
     name = re.sub(r"[^\w.]+", "-", f"{card.name} sm_{card.capability} {versions} {precision}")
     return tiles.table_path(card, precision).parents[1] / "checks" / f"{name}.json"
+
+
+def _assembler(card: "Card") -> str:
+    """The build of ptxas that Triton runs for this card, and the options that it is given."""
+    from triton import knobs
+    from triton.backends.nvidia.compiler import get_ptxas_version
+
+    try:
+        build = get_ptxas_version(card.capability)  # as in the key of Triton's own binaries
+    except (OSError, RuntimeError):
+        return "none"  # the first launch will say so, and leave the pass to torch
+    return f"{build} {knobs.nvidia.ptxas_options} {knobs.nvidia.disable_ptxas_opt}"

@@ -1,7 +1,8 @@
 """The check at first use: compiled kernels against the reference, before a user sees a result."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor
 
 from fastvrf._accuracy import error_ratio, rms
 from fastvrf.backends import BACKENDS
-from fastvrf.backends.cuda import CudaBackend
+from fastvrf.backends.cuda import CudaBackend, crashes
 from fastvrf.backends.cuda.verdicts import AND, KernelError, Verdicts, kernel_names, survey
 from fastvrf.ops.engine.shapes import INPUTS, STRUCTURE
 from fastvrf.ops.engine.small_problems import Problem, draw, off_the_kink
+from fastvrf.ops.engine.unrounded import unrounded_products
 
 if TYPE_CHECKING:
     from fastvrf.ops.engine.gpu import Pass
@@ -27,7 +29,7 @@ def check(backend: CudaBackend, job: "Pass", tensors: Mapping[str, Tensor]) -> b
     """Give each launch of the pass a verdict. False if there is no memory for that just now.
 
     Raises:
-        KernelError: a kernel is wrong, or cannot be compiled or launched.
+        KernelError: a kernel is wrong, crashes, or cannot be compiled or launched.
     """
     verdicts = backend.verdicts(job.layout.device, job.options.precision)
     with verdicts.lock:
@@ -37,12 +39,43 @@ def check(backend: CudaBackend, job: "Pass", tensors: Mapping[str, Tensor]) -> b
             return True
         problem = Problem(backend, job, tensors)
         try:
-            _in_a_thread(lambda: _judge(problem, verdicts, wanted, set(found.values())))
+            with _crashes_remembered(backend, job.layout.device, verdicts, wanted):
+                _in_a_thread(lambda: _judge(problem, verdicts, wanted, set(found.values())))
         except (torch.OutOfMemoryError, MemoryError):
             if job.options.backend == "cuda":
                 raise
             return False
     return True
+
+
+@contextlib.contextmanager
+def _crashes_remembered(
+    backend: CudaBackend, device: torch.device, verdicts: Verdicts, suspects: set[str]
+) -> Iterator[None]:
+    """Spare later processes a trial that ends this one, or its CUDA context."""
+    key, names = AND.join(sorted(suspects)), kernel_names(suspects)
+    backend.synchronize(device)  # an earlier fault is raised here, and blamed on no suspect
+    try:
+        with crashes.counted(verdicts.path.with_suffix(""), suspects):
+            yield
+    except crashes.RepeatedCrashError as marks:
+        verdicts.broken[key] = (
+            f"the last {crashes.MOST_DEATHS} processes to check {names} died meanwhile; "
+            f"to check again before a day has passed, delete {marks}"
+        )
+        raise KernelError(verdicts.broken[key]) from None
+    except RuntimeError:
+        try:
+            backend.synchronize(device)
+        except RuntimeError as fault:
+            cause = str(fault).strip().partition("\n")[0]
+            reason = (
+                f"checking {names} left the card unusable to its process ({cause}); later "
+                f"processes avoid that; to check again, delete {verdicts.path}"
+            )
+            verdicts.store(wrong={key: reason})
+            raise KernelError(reason) from fault
+        raise
 
 
 def _in_a_thread(work: Callable[[], None]) -> None:
@@ -136,7 +169,9 @@ def _compared(job: "Pass", given: Tensors, made: Tensors) -> dict[str, tuple[Ten
             saved = {name: made[name] for name in operator.saved}
             gradients = _by_torch(job._replace(backward=True, names=needs), given | saved)
             ours |= {f"gradient of {n}": t.to(job.layout.dtype) for n, t in gradients.items()}
-    plain, truth = (_reference(job, tensors, needs) for tensors in (given, _widened(given)))
+    with unrounded_products():
+        plain = _reference(job, given, needs)
+    truth = _reference(job, _widened(given), needs)
     return {name: (tensor, plain[name], truth[name]) for name, tensor in ours.items()}
 
 

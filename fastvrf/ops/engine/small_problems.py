@@ -10,7 +10,7 @@ from torch import Tensor
 from fastvrf._activations import features_per_basis
 from fastvrf._bases import ROUNDS, padded_count
 from fastvrf.backends.cuda import CudaBackend
-from fastvrf.backends.cuda.verdicts import Work, survey
+from fastvrf.backends.cuda.verdicts import TooManyLaunchesError, Work, survey
 from fastvrf.ops.engine import shapes
 from fastvrf.ops.engine.shapes import DIMS, INPUTS, POINTS, STRUCTURE
 
@@ -22,6 +22,7 @@ SIZES = {"D": (272, 144, 48, 16), "C": (48, 16)} | dict.fromkeys("nmd", (144, 80
 # How far apart a tensor's rows may lie. Kernels are compiled anew for strides that need 64 bits.
 GAPS = (None, 0, 2**22, 2**27, 2**31, math.inf)
 SMALL_BYTES = 1 << 28
+FEW_LAUNCHES = 64  # a small workspace cuts even the best sizes into thousands
 
 Choices = dict[str, Any]  # a size for each letter, a gap for each tensor, and the processors
 _Form = tuple[list[int], list[int]]  # shape and strides
@@ -45,15 +46,20 @@ class Problem:
         self.choices: Choices = dict.fromkeys(tensors, math.inf) | {"/processors": processors}
         self.choices |= {f"/{letter}": job.layout.sizes[letter] for letter in letters}
         self.cut = False  # whether the workspace shrinks with the problem
+        self.launches = math.inf
 
     def shrink(self, wanted: set[str], binaries: set[str]) -> None:
-        """Make each choice as good as still reaches what is wanted, using only these binaries."""
+        """Make each choice as good as still reaches what is wanted, using only these binaries.
+
+        While the launches are many, any choice that makes them fewer counts as good.
+        """
+        self.launches = survey(*self.build(borrow=True)[1:]).launches
         before = None
         while before != self.choices:
             before = self.choices
-            for name, values in self.candidates.items():
-                for value in values[: values.index(self.choices[name])]:
-                    if self._move(self.choices | {name: value}, wanted, binaries):
+            for name in self.candidates:
+                for value, most in self._alternatives(name):
+                    if self._move(self.choices | {name: value}, wanted, binaries, most):
                         break
 
     def build(self, borrow: bool = False) -> tuple["Pass", Work, dict[str, Tensor]]:
@@ -77,13 +83,26 @@ class Problem:
         workspace = max(int(share * self.backend.workspace), min(self.backend.workspace, 1 << 16))
         return job, job.on(self.backend.limited(self.choices["/processors"], workspace)), tensors
 
-    def _move(self, choices: Choices, wanted: set[str], binaries: set[str]) -> bool:
-        before, most = (self.choices, self.cut), max(self._bytes(), SMALL_BYTES)
+    def _alternatives(self, name: str) -> list[tuple[Any, float]]:
+        """The other values worth trying for a choice, each with the most launches it may take."""
+        values = self.candidates[name]
+        place = values.index(self.choices[name])
+        better = [(value, max(self.launches, FEW_LAUNCHES)) for value in values[:place]]
+        if self.launches <= FEW_LAUNCHES or not name.startswith("/"):
+            return better
+        return better + [(value, self.launches - 1) for value in values[place + 1 :]]
+
+    def _move(self, choices: Choices, wanted: set[str], binaries: set[str], most: float) -> bool:
+        before, most_bytes = (self.choices, self.cut), max(self._bytes(), SMALL_BYTES)
         self.choices = choices
-        for cut in (False, True) if self._bytes() <= most else ():
+        for cut in (False, True) if self._bytes() <= most_bytes else ():
             self.cut = cut
-            found = survey(*self.build(borrow=True)[1:])
+            try:
+                found = survey(*self.build(borrow=True)[1:], most)
+            except TooManyLaunchesError:
+                continue
             if wanted <= found.keys() and binaries.issuperset(found.values()):
+                self.launches = found.launches
                 return True
         self.choices, self.cut = before
         return False
