@@ -6,7 +6,7 @@ on:
   workflow_dispatch:
     inputs:
       patience:
-        description: Multiplies every time-out
+        description: Multiplies each test's time limit
         default: "3"
 
 permissions:
@@ -22,7 +22,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m venv .venv && .venv/bin/pip install -e ".[test]"
-      - run: .venv/bin/python -m tests.gpu --out gpu-check --patience "$PATIENCE"
+      - run: .venv/bin/python -m tests.gpu --out gpu-check --seconds 4500 --patience "$PATIENCE"
         env:
           FASTVRF_CACHE: ${{ runner.temp }}/cache
           PATIENCE: ${{ inputs.patience }}

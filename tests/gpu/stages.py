@@ -1,4 +1,4 @@
-"""The stages of the GPU check, as commands to run in the repository's root."""
+"""The stages of the GPU check, as jobs to run in the repository's root."""
 
 import os
 import shutil
@@ -6,7 +6,25 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.gpu.journal import RESULTS
+from tests.gpu.runner import Job
+from tests.gpu.smoke_cases import CASES, SolverCase
+from tests.gpu.watchdog import watched_pytest
+
+# What fails most plainly comes first, and what takes timings comes last.
+STAGES = [
+    "build",
+    "smoke",
+    "portable",
+    "device",
+    "operators",
+    "memcheck",
+    "racecheck",
+    "training",
+    "bench",
+]
 PYTHON = sys.executable
+BUILD = "build/modules"
 DEVICE_TESTS = [
     "tests/triton_kernels/test_values.py",
     "tests/triton_kernels/test_pairs.py",
@@ -20,79 +38,137 @@ DEVICE_TESTS = [
     "tests/training/test_step.py::test_a_cuda_graph_trains_as_eager_steps_do",
     "tests/triton_kernels/test_tuner.py::test_on_a_gpu_the_default_tiles_are_right_and_can_be_timed",
 ]
-WORKER_GIB = 20  # what one process may hold while it runs those
+RANDOM_TESTS = "tests/ops/test_random.py"
+DEVICE_WORKER_GIB = 20  # what one process may hold while it runs the device tests
+PROCESS_GIB = 2  # and while it runs anything else
 # Of each job, the papers' own sizes, where the host's time decides, and one large cell.
 CELLS = ["sine-", "20-way-", "1024x25x5", "128x100x20", "marginal-cosine", "mixture-105"]
-NEED_DATA = {"graph", "omniglot", "dkt"}
-SCRATCH = "scratch"  # the part of the results folder that is not kept
+# Seconds after which a test or a smoke case counts as hung, and a longer job.
+SHORT, LONG = 120, 360
 
 
-class Stage(NamedTuple):
-    name: str
-    seconds: float  # for all its commands together
-    commands: list[list[str]]
-    environment: dict[str, str]
+class Setting(NamedTuple):
+    """The machine and the folders for which the jobs are made."""
+
+    out: Path  # for results
+    scratch: Path  # for what is not kept
+    architecture: str | None  # the card's, as in "9.0", or None to rehearse on the CPU
+    gibibytes: float = 80  # the card's memory
+    cores: int = 16
+    patience: float = 1  # multiplies every limit
+
+    @property
+    def real(self) -> bool:
+        return self.architecture is not None
+
+    @property
+    def processes(self) -> int:
+        """How many may run at once."""
+        return max(min(self.cores, int(self.gibibytes // PROCESS_GIB)), 1)
 
 
-def waves(out: Path, architecture: str | None, gibibytes: float = 80) -> list[list[Stage]]:
-    """The stages of a wave run side by side; those that take timings have the machine alone.
+def choose_jobs(setting: Setting, stages: list[str], text: str = "") -> list[Job]:
+    """The jobs of these stages that have ``text`` in their names, and those that they need."""
+    jobs = all_jobs(setting)
+    wanted = {str(job) for job in jobs if job.stage in stages and text in job.name}
+    for job in reversed(jobs):
+        if str(job) in wanted:
+            wanted.update(job.needs)
+    return [job for job in jobs if str(job) in wanted]
 
-    Args:
-        out: the folder for results.
-        architecture: the card's, as in "9.0", or None to rehearse on the CPU.
-        gibibytes: the card's memory.
-    """
-    real = architecture is not None
-    workers = min(10, max(1, (os.cpu_count() or 1) - 5))
-    # A rehearsal only collects the tests, since the ordinary suite runs them on the CPU already.
-    pytest = [PYTHON, "-m", "pytest", "-q", "--tb=short", *([] if real else ["--collect-only"])]
-    operators = ["tests/ops", "-k", "cuda", f"-n{workers}", f"--junitxml={out}/operators.xml"]
-    fitting = min(3, max(1, int(gibibytes // WORKER_GIB)))
-    device = [*DEVICE_TESTS, f"-n{fitting}", f"--junitxml={out}/device.xml"]
-    bench = [PYTHON, "-m", "bench", "--out", f"{out}/bench.json", "--parts", "jobs", "covariances"]
-    bench += ["--seconds", "50", "--turns", "3", "--device"]
-    bench += ["cuda", "-k", " or ".join(CELLS)] if real else ["cpu", "--smoke"]
-    one_thread = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    # One worker takes all the random cases, and compiles what their odd addresses need.
-    fewer_cases = {"FASTVRF_CASES": "100"}
+
+def all_jobs(setting: Setting) -> list[Job]:
+    """In the order of ``STAGES``."""
+    shared = {
+        "OMP_NUM_THREADS": "1",
+        "OMP_WAIT_POLICY": "passive",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # A cache of its own has no tuned tiles and no verdicts, and leaves the user's alone.
+        "FASTVRF_CACHE": f"{setting.scratch}/cache",
+    }
+    checks = [
+        *_smoke(setting),
+        *_tests(setting),
+        *_sanitized(setting, "memcheck"),
+        *_sanitized(setting, "racecheck"),
+        *_training(setting),
+    ]
+    jobs = [job._replace(environment={**shared, **job.environment}) for job in checks]
+    jobs.append(_bench(setting))
+    if setting.real:  # a rehearsal uses the checkout's modules
+        jobs = [job._replace(needs=(BUILD, *job.needs)) for job in jobs]
     return [
-        [_build(out, architecture), _data(out)],
-        [
-            Stage("operators", 210, [pytest + operators], one_thread | fewer_cases),
-            Stage("device", 210, [pytest + device], one_thread),
-            _sanitizer("memcheck", real),
-            _sanitizer("racecheck", real),
-        ],
-        _training(out, real),
-        [Stage("bench", 170, [bench], {})],
+        job._replace(seconds=job.seconds * setting.patience) for job in [_build(setting), *jobs]
     ]
 
 
-def _build(out: Path, architecture: str | None) -> Stage:
+def _build(setting: Setting) -> Job:
     # A rehearsal leaves the checkout's modules as they are, and can do without nvcc.
-    where = [] if architecture else [f"{out}/{SCRATCH}/modules"]
+    where = [] if setting.real else [f"{setting.scratch}/modules"]
     environment = {
         "FASTVRF_BUILD_CPU": "on",
-        "FASTVRF_BUILD_CUDA": "on" if architecture else "auto",
-        "TORCH_CUDA_ARCH_LIST": architecture or "9.0",
+        "FASTVRF_BUILD_CUDA": "on" if setting.real else "auto",
+        "TORCH_CUDA_ARCH_LIST": setting.architecture or "9.0",
     }
-    commands = [[PYTHON, "-m", "csrc.build", *where], [PYTHON, "-m", "fastvrf", "info"]]
-    return Stage("build", 70, commands, environment)
+    command = [PYTHON, "-m", "csrc.build", *where]
+    return Job(*BUILD.split("/"), command, LONG, environment=environment)
 
 
-def _sanitizer(tool: str, real: bool) -> Stage:
-    sanitizer = [_toolkit_program("compute-sanitizer"), "--tool", tool]
+def _smoke_cases(setting: Setting) -> list[str]:
+    """On any card but Hopper, the portable tiles are its own."""
+    hopper = setting.architecture in ("9.0", None)
+    return [name for name, case in CASES.items() if hopper or not case.portable]
+
+
+def _smoke(setting: Setting) -> list[Job]:
+    info = [PYTHON, "-m", "fastvrf", "info", "--check", "--device"]
+    jobs = [Job("smoke", "info", [*info, "cuda" if setting.real else "cpu"], LONG)]
+    for name in _smoke_cases(setting):
+        command = [PYTHON, "-m", "tests.gpu.smoke", name, *([] if setting.real else ["--runs=2"])]
+        jobs.append(Job("portable" if CASES[name].portable else "smoke", name, command, SHORT))
+    return jobs
+
+
+def _tests(setting: Setting) -> list[Job]:
+    def pytest(stage: str, name: str, workers: int, seconds: float, *tests: str) -> Job:
+        limit = seconds * setting.patience
+        arguments = watched_pytest(stage, setting.out / RESULTS, setting.scratch, limit)
+        # A rehearsal only collects the tests, since the ordinary suite runs them on the CPU.
+        arguments += [f"-n{workers}", *tests, *([] if setting.real else ["--collect-only"])]
+        return Job(stage, name, [PYTHON, *arguments], cores=workers)
+
+    large = min(max(int(setting.gibibytes // DEVICE_WORKER_GIB), 1), 3, setting.processes)
+    others = max(setting.processes - large - 1, 1)
+    # The random cases are one long test, which compiles what their odd addresses need.
+    random = pytest("operators", "random", 1, LONG, "-k", "cuda", RANDOM_TESTS)
+    operators = "-k", "cuda", "tests/ops", f"--ignore={RANDOM_TESTS}"
+    return [
+        pytest("device", "tests", large, SHORT, *DEVICE_TESTS),
+        random._replace(environment={"FASTVRF_CASES": "100"}),
+        pytest("operators", "tests", others, SHORT, *operators),
+    ]
+
+
+def _sanitized(setting: Setting, tool: str) -> list[Job]:
+    sanitizer = [_toolkit_program("compute-sanitizer"), "--tool", tool, "--print-limit", "10"]
     sanitizer += ["--launch-timeout", "0"]  # else it checks nothing if torch is slow to load
     sanitizer += ["--target-processes", "application-only", "--report-api-errors", "no"]
-    commands = []
-    for part in ("solver", "operators"):
+    # Torch's allocator would hide an overrun inside one of its own large blocks.
+    environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    runs = 2 if tool == "memcheck" else 1  # the second is a replay, which allocates for itself
+    jobs = []
+    for name in _smoke_cases(setting):
+        solves = isinstance(CASES[name], SolverCase)
+        if solves and not CASES[name].ours:
+            continue
         # In Triton's reductions several threads store the same sum, which racecheck may report
         # (triton-lang/triton issue 7264). So there its reports are logged, and fail nothing.
-        status = ["--error-exitcode", "0" if (tool, part) == ("racecheck", "operators") else "1"]
-        commands.append([*(sanitizer + status) * real, PYTHON, "-m", "tests.gpu.workload", part])
-    # Torch's allocator would hide an overrun inside one of its own large blocks.
-    environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
-    return Stage(tool, 210, commands, environment)
+        status = ["--error-exitcode", "0" if tool == "racecheck" and not solves else "1"]
+        command = [PYTHON, "-m", "tests.gpu.smoke", name, "--small", f"--runs={runs}"]
+        if setting.real:
+            command = sanitizer + status + command
+        jobs.append(Job(tool, name, command, LONG, environment=environment))
+    return jobs
 
 
 def _toolkit_program(name: str) -> str:
@@ -107,41 +183,43 @@ def real_data() -> Path | None:
     return Path(folder).resolve() if folder and Path(folder, "omniglot").is_dir() else None
 
 
-def _with_data(out: Path) -> dict[str, str]:
-    data = real_data() or out / SCRATCH / "data"
-    return {"FASTVRF_DATA": str(data), "FASTVRF_CACHE": f"{out}/{SCRATCH}/cache"}
+def _training(setting: Setting) -> list[Job]:
+    data = str(real_data() or setting.scratch / "data")
+    cores = 2 if setting.real else 1
+    environment = {"FASTVRF_DATA": data, "OMP_NUM_THREADS": str(cores)}
 
+    def job(name: str, module: str, arguments: list[str], *needs: str) -> Job:
+        command = [PYTHON, "-m", f"tests.gpu.{module}", *arguments]
+        return Job("training", name, command, LONG, cores, needs, environment)
 
-def _data(out: Path) -> Stage:
-    environment = _with_data(out)
-    command = [PYTHON, "-m", "tests.gpu.characters", environment["FASTVRF_DATA"]]
-    return Stage("data", 70, [command if real_data() else [*command, "--synthetic"]], environment)
-
-
-def _training(out: Path, real: bool) -> list[Stage]:
-    def learn(run: str, steps: int, recipe: str) -> list[str]:
-        command = [PYTHON, "-m", "tests.gpu.learning", f"{out}/{run}", *recipe.split()]
-        if real:
-            return [*command, "--steps", str(steps), "--device", "cuda"]
-        command = [word for word in command if word != "--graph"]
-        # Sines are cheap, and after 60 steps their error is still a matter of rounding.
-        steps = 200 if run.startswith("sine") else 60
-        return [*command, "--steps", str(steps), "--episodes", "20", "--device", "cpu"]
+    def learn(name: str, steps: int, recipe: str) -> Job:
+        sines = recipe.startswith("sine")
+        arguments = [f"{setting.scratch}/{name}", *recipe.split()]
+        if setting.real:
+            arguments += ["--steps", str(steps), "--device", "cuda"]
+        else:
+            arguments = [word for word in arguments if word != "--graph"]
+            # Sines are cheap, and after 60 steps their error is still a matter of rounding.
+            arguments += ["--steps", "200" if sines else "60", "--episodes=20", "--device=cpu"]
+        return job(name, "learning", arguments, *([] if sines else ["training/data"]))
 
     features = "--bases 512 --context cell"
-    agreement = [PYTHON, "-m", "tests.gpu.agreement", f"{out}/omniglot"]
-    commands = {
-        "training": [learn("sine", 500, f"sine {features} --tasks 16")],
-        "graph": [
-            learn("sine-graph", 500, "sine --graph"),
-            learn("omniglot-graph-bf16", 500, f"omniglot {features} --way 20 --graph --bf16"),
-        ],
-        "omniglot": [
-            learn("omniglot", 500, f"omniglot {features} --way 20"),
-            # With this many queries they take the float16 pairs, while the support stays in TF32.
-            [*agreement, "--episodes", "200" if real else "1", "--queries", "19" if real else "2"],
-        ],
-        "dkt": [learn("dkt", 300, "omniglot --method dkt --backbone conv4 --way 20")],
-    }
-    environment = _with_data(out) | {"OMP_NUM_THREADS": "3" if real else "1"}
-    return [Stage(name, 110, lines, environment) for name, lines in commands.items()]
+    # With 19 queries they take the float16 pairs, while the support stays in TF32.
+    episodes = "--episodes 200 --queries 19" if setting.real else "--episodes 1 --queries 2"
+    agreement = [f"{setting.scratch}/omniglot", *episodes.split()]
+    return [
+        job("data", "characters", [data] if real_data() else [data, "--synthetic"]),
+        learn("sine", 500, f"sine {features} --tasks 16"),
+        learn("sine-graph", 500, "sine --graph"),
+        learn("omniglot", 500, f"omniglot {features} --way 20"),
+        learn("omniglot-graph-bf16", 500, f"omniglot {features} --way 20 --graph --bf16"),
+        learn("dkt", 300, "omniglot --method dkt --backbone conv4 --way 20"),
+        job("agreement", "agreement", agreement, "training/omniglot"),
+    ]
+
+
+def _bench(setting: Setting) -> Job:
+    command = [PYTHON, "-m", "bench", "--out", f"{setting.out}/bench.json"]
+    command += ["--parts", "jobs", "covariances", "--seconds", "50", "--turns", "3", "--device"]
+    command += ["cuda", "-k", " or ".join(CELLS)] if setting.real else ["cpu", "--smoke"]
+    return Job("bench", "cells", command, LONG, cores=setting.processes)

@@ -2,71 +2,113 @@
 
 import json
 import os
-import select
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from bench import workloads
-from tests.gpu.runner import ROOT, run_stage
-from tests.gpu.stages import CELLS, Stage, waves
+from tests.gpu import __main__ as check
+from tests.gpu import planted
+from tests.gpu.runner import ROOT, Job
+from tests.gpu.smoke_cases import CASES
+from tests.gpu.stages import CELLS, STAGES, Setting, all_jobs, choose_jobs
 
-NAMES = [stage.name for wave in waves(Path(), None) for stage in wave]
-QUICK = ["operators", "device", "memcheck", "training"]
-
-
-def command(*arguments: str | Path) -> subprocess.CompletedProcess:
-    return subprocess.run(
-        [sys.executable, "-m", "tests.gpu", *arguments],
-        cwd=ROOT,
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        text=True,
-    )
+H100 = Setting(Path("out"), Path("scratch"), "9.0")
+NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def rehearse(stages: list[str], out: Path) -> dict[str, bytes]:
-    """The files in the archive."""
-    run = command("--rehearse", "--patience=20", "--out", out, *stages)
-    assert run.returncode == 0, run.stdout + run.stderr
-    table = [line.split()[:2] for line in run.stdout.splitlines()[-len(stages) :]]
-    assert table == [[stage, "passed"] for stage in stages]
-    summary = json.loads((out / "summary.json").read_text())
-    assert [outcome["stage"] for outcome in summary["stages"]] == stages
-    assert sorted(path.name for path in out.iterdir()) == ["gpu-check.tar.gz", "summary.json"]
-    with tarfile.open(out / "gpu-check.tar.gz") as tar:
-        return {file.name.removeprefix("gpu-check/"): tar.extractfile(file).read() for file in tar}
+def run(*command: str | Path) -> subprocess.CompletedProcess:
+    return subprocess.run(command, cwd=ROOT, env=NO_GPU, capture_output=True, text=True)
 
 
-def test_rehearsal(tmp_path: Path) -> None:
-    files = rehearse(QUICK, tmp_path)
-    assert b"sine learned" in files["training.log"]
-    assert {"summary.json", "device.xml", "sine/metrics.jsonl"} <= set(files)
-    assert "sine/weights.safetensors" not in files
+def rehearse(out: Path, *arguments: str) -> str:
+    """The log of a rehearsal that must pass."""
+    options = "--rehearse", "--patience=20", "--out", out
+    finished = run(sys.executable, "-m", "tests.gpu", *options, *arguments)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert set(planted.outcomes(out).values()) == {"passed"}
+    return (out / "check.log").read_text()
+
+
+def job(name: str, setting: Setting = H100) -> Job:
+    return next(job for job in all_jobs(setting) if str(job) == name)
+
+
+def test_rehearsal_of_a_smoke_case(tmp_path: Path) -> None:
+    log = rehearse(tmp_path, "portable", "-k", "gram-small-fast")
+    assert "launching gram_kernel" in log
+    assert planted.summary(tmp_path)["stages"] == {"portable": {"passed": 1}}
+
+
+def test_rehearsal_of_the_tests(tmp_path: Path) -> None:
+    log = rehearse(tmp_path, "device", "operators", "-k", "tests")
+    assert "[device/tests] tests/" in log
+    assert "[operators/tests] tests/ops/" in log
 
 
 @pytest.mark.full
-def test_rehearsal_of_the_other_stages(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setenv("CXXFLAGS", "-O0")  # these modules are never run
-    monkeypatch.delenv("FASTVRF_DATA", raising=False)
-    files = rehearse([name for name in NAMES if name not in QUICK], tmp_path)
-    assert json.loads(files["bench.json"])["passed"]
-    assert json.loads(files["summary.json"])["data"] == "synthetic"
-    assert b"agree: cuda" in files["omniglot.log"]
+@pytest.mark.parametrize(
+    ("arguments", "logged"),
+    [
+        ("build", "csrc.build"),
+        ("smoke -k info", "usable"),
+        ("operators -k random", "test_random_cases[cuda]"),
+        ("memcheck racecheck -k warp-float32", "launching solve_resident"),
+        ("training", "agree: cuda"),
+        ("bench", "fastvrf"),
+    ],
+)
+def test_rehearsal_of_the_other_stages(arguments, logged, tmp_path, monkeypatch) -> None:
+    monkeypatch.setitem(NO_GPU, "CXXFLAGS", "-O0")  # these modules are never run
+    monkeypatch.delitem(NO_GPU, "FASTVRF_DATA", raising=False)
+    assert logged in rehearse(tmp_path, *arguments.split())
+    assert planted.summary(tmp_path)["data"] == "synthetic"
+    if arguments == "bench":
+        assert json.loads((tmp_path / "bench.json").read_text())["passed"]
+
+
+def test_on_a_card_a_build_that_fails_stops_everything(tmp_path, monkeypatch, capsys) -> None:
+    card = SimpleNamespace(major=9, minor=0, total_memory=80 * 2**30)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Imaginary")
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("tests.gpu.stages.PYTHON", "false")
+    monkeypatch.setattr(sys, "argv", ["check", "--out", str(tmp_path)])
+    assert check.main() == 1
+    stages = planted.summary(tmp_path)["stages"]
+    assert list(stages) == STAGES
+    assert stages.pop("build") == {"failed": 1}
+    assert {outcome for counts in stages.values() for outcome in counts} == {"not run"}
+    assert "FAILED build: modules" in capsys.readouterr().out
+
+
+def test_a_job_brings_those_that_it_needs() -> None:
+    names = [job.name for job in choose_jobs(H100, ["training"], "agreement")]
+    assert names == ["modules", "data", "omniglot", "agreement"]
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizers_run_the_smoke_list(tool: str) -> None:
+    smoke = {job.name for job in choose_jobs(H100, ["smoke", "portable"])}
+    assert smoke == {"modules", "info", *CASES}
+    sanitized = {job.name for job in choose_jobs(H100, [tool])}
+    assert smoke - sanitized == {"info", "solve-huge-float32", "solve-huge-float64"}
+    assert f"--tool {tool}" in " ".join(job(f"{tool}/gram-small").command)
+    assert "--error-exitcode 1" in " ".join(job(f"{tool}/solve-warp-float32").command)
+
+
+def test_other_cards_do_not_run_the_portable_tiles_twice() -> None:
+    assert choose_jobs(H100._replace(architecture="8.6"), ["portable"]) == []
 
 
 def test_the_options_that_a_rehearsal_leaves_out_lack_only_a_gpu(tmp_path: Path) -> None:
-    graph = [first_command("graph")]
-    outcome = run_stage(Stage("trial", 600, graph, {"CUDA_VISIBLE_DEVICES": ""}), tmp_path)
-    assert "--device is 'cuda'; this machine has cpu" in outcome.note
-
-
-def first_command(name: str, gibibytes: float = 80) -> list[str]:
-    stages = [stage for wave in waves(Path(), "9.0", gibibytes) for stage in wave]
-    return next(stage.commands[0] for stage in stages if stage.name == name)
+    finished = run(*job("training/sine-graph", H100._replace(scratch=tmp_path)).command)
+    assert "--device is 'cuda'; this machine has cpu" in finished.stderr
 
 
 def test_the_benchmarks_take_small_and_large_cells_of_each_job() -> None:
@@ -80,7 +122,7 @@ def test_the_benchmarks_take_small_and_large_cells_of_each_job() -> None:
 
 @pytest.mark.parametrize(("gibibytes", "workers"), [(8, 1), (23.6, 1), (79.2, 3), (139, 3)])
 def test_the_workers_fit_the_card(gibibytes: float, workers: int) -> None:
-    assert f"-n{workers}" in first_command("device", gibibytes)
+    assert f"-n{workers}" in job("device/tests", H100._replace(gibibytes=gibibytes)).command
 
 
 def test_the_sanitizer_is_found_off_the_path(
@@ -90,43 +132,20 @@ def test_the_sanitizer_is_found_off_the_path(
     (program := tmp_path / "bin/compute-sanitizer").touch(0o755)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    assert first_command("memcheck")[0] == str(program)
-
-
-def test_the_time_outs_leave_half_a_minute_of_ten() -> None:
-    assert sum(max(stage.seconds for stage in wave) + 2 for wave in waves(Path(), "9.0")) < 570
-
-
-def test_it_goes_on_after_a_stage_that_fails(tmp_path: Path) -> None:
-    run = command("--rehearse", "--patience=0", "--out", tmp_path, "bench", "training")
-    assert run.returncode == 1
-    assert run.stdout.count("TIMED OUT") == 2
-
-
-def test_without_a_gpu_it_says_so() -> None:
-    run = command()
-    assert run.returncode == 2
-    assert "torch finds no GPU" in run.stderr
+    assert job("memcheck/gram-small").command[0] == str(program)
 
 
 @pytest.mark.parametrize(
-    ("failing", "note"),
-    [(["sh", "-c", "echo broken; exit 3"], "broken"), (["./absent"], "No such file")],
+    ("arguments", "error"),
+    [
+        ([], "torch finds no GPU"),
+        (["smok"], "there is no stage 'smok'"),
+        (["--rehearse", "-k", "absent"], "no job with 'absent'"),
+    ],
 )
-def test_a_stage_reports_its_first_failure(tmp_path: Path, failing: list[str], note: str) -> None:
-    outcome = run_stage(
-        Stage("trial", 60, [failing, ["sh", "-c", "echo $A"]], {"A": "on"}), tmp_path
-    )
-    assert outcome.result == "FAILED"
-    assert note in outcome.note
-    assert (tmp_path / "trial.log").read_text().endswith("\non\n")
-
-
-def test_a_time_out_ends_the_workers_too(tmp_path: Path) -> None:
-    """The worker holds a pipe open, which reads as empty only once it has ended."""
-    os.mkfifo(pipe := tmp_path / "pipe")
-    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-    stage = Stage("trial", 1, [["sh", "-c", f"sleep 100 > {pipe} & wait"]], {})
-    assert run_stage(stage, tmp_path).result == "TIMED OUT"
-    with open(reader, "rb") as stream:
-        assert select.select([stream], [], [], 20)[0]
+def test_it_says_why_it_cannot_start(arguments, error, monkeypatch, capsys) -> None:
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(sys, "argv", ["check", *arguments])
+    with pytest.raises(SystemExit):
+        check.main()
+    assert error in capsys.readouterr().err
