@@ -4,8 +4,9 @@ import argparse
 
 import torch
 
-from bench import rivals, workloads
+from bench import workloads
 from fastvrf._accuracy import error_ratio, rms
+from fastvrf.cli.checks import jobs
 
 
 def main() -> None:
@@ -19,8 +20,8 @@ def main() -> None:
         inputs = workloads.inputs(cell, device)
         doubles = {key: tensor.to(torch.float64) for key, tensor in inputs.items()}
         runs = (
-            rivals.ours(cell.job, inputs),
-            *(rivals.plain(cell.job, t) for t in (inputs, doubles)),
+            jobs.ours(cell.job, inputs),
+            *(jobs.plain(cell.job, t) for t in (inputs, doubles)),
         )
         # Of a cell's value and gradients, the one that comes nearest to breaking the rule.
         ours, plain, truth = max(

@@ -5,16 +5,68 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from bench import workloads
-from bench.rivals import RIVALS
+from bench.contenders import CONTENDERS, Contender, counterpart
+from bench.result_files import Results
 
-Results = dict[str, Any]
+RIVALS = [contender for contender in CONTENDERS.values() if not contender.is_ours]
+FLOAT32_RIVALS = [rival for rival in RIVALS if rival.precision == "full"]
+
+
+class Match(NamedTuple):
+    """One of our precisions, against the fastest of some rivals."""
+
+    precision: str
+    rivals: Sequence[Contender]
+
+
+def _compiled_in(arithmetic: str) -> list[Contender]:
+    return [CONTENDERS[f"compiled {arithmetic}"], CONTENDERS[f"compiled {arithmetic} graph"]]
+
+
+OVER_PLAIN = Match("full", [CONTENDERS["plain"]])
+OVER_FLOAT32 = Match("full", FLOAT32_RIVALS)
+FAST_OVER_TF32 = Match("fast", _compiled_in("TF32"))
+FAST_OVER_BFLOAT16 = Match("fast", _compiled_in("bfloat16"))
+FAST_OVER_ALL = Match("fast", RIVALS)
 
 
 class Comparison(NamedTuple):
     cell: workloads.Cell
     rows: dict[str, dict[str, Any]]  # by contender
-    over_plain: float
-    over_best: float
+
+    @property
+    def over_plain(self) -> float:
+        return self.speed_up(OVER_PLAIN)
+
+    @property
+    def over_best(self) -> float:
+        return self.speed_up(OVER_FLOAT32)
+
+    def speed_up(self, match: Match) -> float | None:
+        """The least of the rivals' times over ours: replay against replay, call against call."""
+        pairs = [(rival.name, counterpart(rival, match.precision)) for rival in match.rivals]
+        ratios = [
+            self.rows[rival]["seconds"] / self.rows[ours]["seconds"]
+            for rival, ours in pairs
+            if rival in self.rows and ours in self.rows
+        ]
+        return min(ratios, default=None)
+
+    def is_complete(self, match: Match, device: str) -> bool:
+        """Whether every rival that can do the cell was timed, and ours beside it."""
+        return all(
+            rival.name in self.rows and counterpart(rival, match.precision) in self.rows
+            for rival in match.rivals
+            if not rival.declines(self.cell, device)
+        )
+
+
+class SpeedUp(NamedTuple):
+    """Over the cells of one job."""
+
+    mean: float  # geometric
+    worst: float
+    complete: bool  # whether no cell and no rival is missing
 
 
 def comparisons(results: Results) -> Iterator[Comparison]:
@@ -24,33 +76,17 @@ def comparisons(results: Results) -> Iterator[Comparison]:
     ):
         rows = cases.get(str(cell), {})
         if "fastvrf" in rows and "plain" in rows:
-            times = {name: row["seconds"] for name, row in rows.items()}
-            # A graph's replay is compared with ours replayed, and a plain call with our plain call.
-            ratios = {
-                name: seconds
-                / times.get("fastvrf" + " graph" * ("graph" in name), times["fastvrf"])
-                for name, seconds in times.items()
-                if not name.startswith("fastvrf")
-            }
-            yield Comparison(cell, rows, ratios["plain"], min(ratios.values()))
+            yield Comparison(cell, rows)
 
 
-def speed_ups(job: str, compared: list[Comparison], device: str) -> tuple[list[float], bool]:
-    """Geometric means over plain and the best rival, the worst case, and whether all were timed."""
-    cases = [c for c in compared if c.cell.job == job and c.cell.in_mean]
+def speed_up(job: str, match: Match, compared: list[Comparison], device: str) -> SpeedUp | None:
+    cases = [c for c in compared if c.cell.job == job and c.cell.in_mean and c.speed_up(match)]
     if not cases:
-        return [], False
-    over_best = [c.over_best for c in cases]
-    means = geometric_mean(c.over_plain for c in cases), geometric_mean(over_best)
-    return [*means, min(over_best)], _complete(job, cases, device)
-
-
-def _complete(job: str, compared: list[Comparison], device: str) -> bool:
-    """Whether every cell of the job was timed against every rival that can do it."""
-    rivals = {name for name in RIVALS if not name.startswith("fastvrf")}
-    rivals -= {"scikit-learn"} if job == "train" or device == "cuda" else set()
+        return None
+    ratios = [c.speed_up(match) for c in cases]
     cells = {cell for cell in workloads.cells(device, False) if cell.job == job and cell.in_mean}
-    return cells == {c.cell for c in compared if rivals <= set(c.rows)}
+    complete = cells == {c.cell for c in cases if c.is_complete(match, device)}
+    return SpeedUp(geometric_mean(ratios), min(ratios), complete)
 
 
 def share_of_peak(c: Comparison, results: Results) -> float:
@@ -74,14 +110,19 @@ def by_case(results: Results, prefix: str) -> dict[str, dict[str, dict[str, Any]
     return cases
 
 
-def milliseconds(row: dict[str, Any] | None) -> str:
-    rounded = row and float(f"{1e3 * row['seconds']:.3g}")
+def milliseconds(row: dict[str, Any] | None, field: str = "seconds") -> str:
+    rounded = row and float(f"{1e3 * row[field]:.3g}")
     return f"{rounded:g}" if row else ""
 
 
 def mebibytes(row: dict[str, Any] | None, digits: int = 0) -> str:
     known = row and row.get("memory") is not None
     return f"{row['memory'] / 2**20:.{digits}f}" if row and known else ""
+
+
+def times_as_fast(ratio: float) -> str:
+    """A loss is bold."""
+    return f"{ratio:.2f}×" if ratio >= 1 else f"**{ratio:.2f}×**"
 
 
 def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import fastvrf
-from bench.rivals import Inputs, Run
+from fastvrf.cli.checks.jobs import Inputs, Run
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, SpectralMixture
 
 NOISE = 0.1
@@ -90,16 +90,18 @@ def as_run(function: Callable[[Inputs], tuple[Tensor, ...]], cell: Cell, t: Inpu
 
 
 def ours(cell: Cell, inputs: Inputs, module: object = fastvrf) -> Run:
+    """The backend is named, so that no other can run in its place."""
+    options = {"backend": inputs["x"].device.type} if module is fastvrf else {}
     make = {"cosine": Cosine, "rbf": RBF, "spectrum": GaussianSpectrum, "mixture": SpectralMixture}
     keys = [key for key in inputs if key not in ("x", "x2", "y", "grad", "scale")]
 
     def function(t: Inputs) -> tuple[Tensor, ...]:
         k, x, y = make[cell.covariance](*[t[key] for key in keys]), t["x"], t["y"]
         if cell.job == "marginal":
-            return (module.gp_log_marginal(t["scale"] * k, x, y, NOISE, check=False),)
+            return (module.gp_log_marginal(t["scale"] * k, x, y, NOISE, check=False, **options),)
         if cell.job == "posterior":
-            return module.gp_predict(k, x, y, t["x2"], NOISE, check=False)
-        return (module.gram(k, x, t.get("x2")),)
+            return module.gp_predict(k, x, y, t["x2"], NOISE, check=False, **options)
+        return (module.gram(k, x, t.get("x2"), **options),)
 
     return as_run(function, cell, inputs)
 

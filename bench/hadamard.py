@@ -12,10 +12,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import fastvrf
-from bench import machine, rivals, workloads
-from bench.rivals import Inputs, Run
+from bench import machine, workloads
+from bench.tuned import by_triangular_solves
 from bench.workloads import LARGE_D, Cell
 from fastvrf._accuracy import error_ratio, rms
+from fastvrf.cli.checks import jobs
+from fastvrf.cli.checks.jobs import Inputs, Run
 from fastvrf.cli.checks.memory import peak_memory, warm_allocator
 
 # Three rounds of signs [3, blocks, p] and H, from points [rows, p] to [rows, blocks · p].
@@ -76,7 +78,7 @@ def in_torch(transform: Transform, draws: fastvrf.HadamardDraws, job: str) -> Ca
 
     def predict(x: Tensor, y: Tensor, query: Tensor, ridge: Tensor, **rest: Tensor) -> Tensor:
         support, squared_scale = cosines(x, **rest), 2 / len(lengths)
-        alpha = rivals.by_triangular_solves(squared_scale * (support @ support.mT), y, ridge)
+        alpha = by_triangular_solves(squared_scale * (support @ support.mT), y, ridge)
         return cosines(query, **rest) @ (squared_scale * alpha.mT @ support).mT
 
     return features if job == "features" else predict
@@ -84,14 +86,14 @@ def in_torch(transform: Transform, draws: fastvrf.HadamardDraws, job: str) -> Ca
 
 def ours(job: str, inputs: dict[str, Any], backend: str | None = None) -> Run:
     if job != "features":
-        return rivals.ours(job, inputs, backend)
+        return jobs.ours(job, inputs, backend)
     bases = fastvrf.GaussianBases(inputs["mean"], inputs["std"], inputs["draws"])
     return lambda: (fastvrf.rff_features(inputs["query"], bases, inputs["bias"], backend=backend),)
 
 
 def plain(job: str, inputs: Inputs) -> Run:
     if job != "features":
-        return rivals.plain(job, inputs)
+        return jobs.plain(job, inputs)
     return ours(job, inputs, "reference")
 
 
@@ -102,9 +104,9 @@ def fastest_transform(
     runs = {}
     for transform in points_first, points_last, butterflies:
         function, name = in_torch(transform, inputs["draws"], job), transform.__name__
-        runs[name] = rivals.as_run(function, job, tensors)
+        runs[name] = jobs.as_run(function, job, tensors)
         if compiling:
-            runs[f"{name}, compiled"] = rivals.as_run(
+            runs[f"{name}, compiled"] = jobs.as_run(
                 torch.compile(function, dynamic=False), job, tensors
             )
     for run in runs.values():
@@ -142,7 +144,7 @@ def memory(device: str, bases: int) -> str:
     inputs: dict[str, Any] = workloads.inputs(Cell("predict", size), device)
     inputs["draws"] = fastvrf.HadamardDraws.sample(bases, size.d, device=device)
     inputs["bias"] = math.tau * torch.rand(bases, device=device)
-    run = rivals.ours("predict", inputs)
+    run = jobs.ours("predict", inputs)
     peak, seconds = (
         (peak_memory(run, device) or math.nan) / 2**20,
         machine.median_time(run, device),

@@ -20,11 +20,12 @@ from types import SimpleNamespace
 import torch
 from triton.backends.nvidia import driver as nvidia
 
-from bench import rivals, workloads
+from bench import workloads
 from bench.workloads import Cell, Workload
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.solver import CudaSolver
+from fastvrf.cli.checks import jobs
 from fastvrf.cli.checks.memory import warm_allocator
 from tests.triton_kernels.driver import stand_in
 from tests.triton_kernels.launching import load_libcuda
@@ -72,9 +73,9 @@ def microseconds(runs: dict[str, Callable[[], object]]) -> dict[str, float]:
 
 def measure(backend: CudaBackend, job: str, workload: Workload, misses: bool) -> dict[str, float]:
     # Two tasks keep the workload's launches, and make the arithmetic of torch's steps negligible.
-    ours = rivals.ours(job, workloads.inputs(Cell(job, workload._replace(tasks=2)), "cpu"), "cuda")
+    ours = jobs.ours(job, workloads.inputs(Cell(job, workload._replace(tasks=2)), "cpu"), "cuda")
     times = microseconds(
-        {"ours": ours, "plain": rivals.plain(job, workloads.inputs(Cell(job, TINY), "cpu"))}
+        {"ours": ours, "plain": jobs.plain(job, workloads.inputs(Cell(job, TINY), "cpu"))}
     )
     if misses:
         first = {"first": lambda: (backend.replays.clear(), ours())}

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 
+CYCLES_PER_SECOND = 3e9  # more than any card has, so that a wait is long enough
+
 
 def synchronised(run: Callable[[], object], device: str) -> Callable[[], object]:
     return run if device == "cpu" else lambda: (run(), torch.cuda.synchronize())
@@ -38,6 +40,31 @@ def in_turns(
     return [statistics.median(own[1:]) for own in times]
 
 
+def device_time(run: Callable[[], object], wall_seconds: float) -> tuple[float, bool]:
+    """The seconds that a GPU spends on one call, and whether it may have waited for the host.
+
+    The GPU is held up until the host has queued the whole call, so that it never waits for a
+    launch. A call that reads from the device defeats that, and its time is an upper bound.
+    """
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(int(CYCLES_PER_SECOND * (wall_seconds + 1e-3)))
+    start.record()
+    run()
+    end.record()
+    waited = start.query()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3, waited
+
+
+def gpu_is_lost() -> bool:
+    """Whether a kernel has crashed, after which every CUDA call of this process fails."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
 def as_graph(run: Callable[[], tuple[torch.Tensor, ...]]) -> Callable[[], tuple[torch.Tensor, ...]]:
     """The same call as the replay of a CUDA graph."""
     side = torch.cuda.Stream()
@@ -47,7 +74,8 @@ def as_graph(run: Callable[[], tuple[torch.Tensor, ...]]) -> Callable[[], tuple[
             run()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # If the capture fails, ``graph`` does not put the stream back, so the outer context does.
+    with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
         results = run()
     return lambda: (graph.replay(), results, run)[1]  # `run` keeps the inputs alive
 

@@ -4,75 +4,86 @@ import argparse
 import json
 import re
 from pathlib import Path
+from typing import Any
 
+from bench import job_tables
 from bench.comparisons import (
     Comparison,
-    Results,
     by_case,
     comparisons,
-    label,
     mebibytes,
     milliseconds,
-    share_of_peak,
-    speed_ups,
     table,
+    times_as_fast,
 )
-from bench.rivals import RIVALS
-from fastvrf.cli.checks.speed import JOBS
+from bench.result_files import Results
 
 ROOT = Path(__file__).parents[1]
 
 
 def tables(results: Results) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    compared = list(comparisons(results))
-    peak = f", with a measured peak of {results['peak_rate'] / 1e9:.0f} GFLOP/s" * bool(compared)
-    intro = f"{_hardware(results)}{peak}. {versions}; commit {results['commit']}."
-    if not results["passed"]:
-        intro += " **Some benchmarks failed or were cut short, and are missing below.**"
-    parts = [_means(compared, results), _times(compared, results), _memory(compared)]
-    parts += [_growth(results), _exact_times(results)]
-    return "\n\n".join([intro, *filter(None, parts)])
-
-
-def _means(compared: list[Comparison], results: Results) -> str:
-    rows = []
-    for job, name in JOBS.items():
-        ratios, whole = speed_ups(job, compared, results["device"])
-        if ratios:
-            rows.append([name, *(f"{r:.2f}×{'' if whole else ' (incomplete)'}" for r in ratios)])
-    head = ["job", "over plain PyTorch", "over the fastest baseline", "its worst case"]
-    return table("Speed-ups, as geometric means", head, rows)
-
-
-def _times(compared: list[Comparison], results: Results) -> str:
-    names = list(dict.fromkeys([*_columns(compared), *(n for c in compared for n in c.rows)]))
-    rows = [
-        [
-            *_name(c),
-            *(milliseconds(c.rows.get(name)) for name in names),
-            _ratio(c.over_best),
-            f"{share_of_peak(c, results):.0%}",
-        ]
-        for c in compared
+    compared, device = list(comparisons(results)), results["device"]
+    parts = [
+        _introduction(results, compared),
+        job_tables.means(compared, device),
+        job_tables.times(compared, results),
+        job_tables.fast_means(compared, device),
+        job_tables.fast_times(compared, device),
+        _device_times(results),
+        job_tables.memory(compared, device),
+        _growth(results),
+        _exact_times(results),
+        _left_out(results),
     ]
-    head = ["job", "case", *names, "speed-up", "of peak"]
-    return table("Time in milliseconds, and the speed-up over the fastest baseline", head, rows)
+    return "\n\n".join(filter(None, parts))
 
 
-def _memory(compared: list[Comparison]) -> str:
-    large = [c for c in compared if (c.rows["plain"].get("memory") or 0) > 100 << 20]
-    names = _columns(compared)
-    rows = [[*_name(c), *(mebibytes(c.rows.get(name)) for name in names)] for c in large]
-    return table(
-        "Peak memory in MiB, where plain PyTorch takes over 100", ["job", "case", *names], rows
-    )
+def _introduction(results: Results, compared: list[Comparison]) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    peak = f", with a measured peak of {results['peak_rate'] / 1e9:.0f} GFLOP/s" * bool(compared)
+    sentences = [f"{_hardware(results)}{peak}. {versions}; commit {results['commit']}."]
+    if "code" in results:
+        sentences.append(f"Sources {results['code']}; backend: {results['backend']}.")
+    if len(runs := results.get("runs", [])) > 1:
+        hosts = " and ".join(dict.fromkeys(run["host"] for run in runs))
+        sentences.append(f"Joined from {len(runs)} runs on {hosts}; each case comes from one.")
+    if results.get("smoke"):
+        sentences.append("**This is a test of the harness, and its times mean nothing.**")
+    if not results["passed"]:
+        sentences.append("**Some benchmarks failed or were cut short, and are missing below.**")
+    return " ".join(sentences)
 
 
-def _columns(compared: list[Comparison]) -> list[str]:
-    """Every rival, so that a gap shows, and those of our own entries that were timed."""
-    timed = {name for c in compared for name in c.rows}
-    return [name for name in RIVALS if name in timed or not name.startswith("fastvrf")]
+def _device_times(results: Results) -> str:
+    def figures(row: dict[str, Any] | None) -> str:
+        if not row:
+            return ""
+        bound = "≤ " if row["device_waited"] else ""
+        return f"{bound}{milliseconds(row, 'device_seconds')} of {milliseconds(row)}"
+
+    if results["device"] != "cuda":
+        return ""
+    parts = []
+    for prefix, subject in (("job ", "Random features"), ("exact ", "Exact kernel functions")):
+        cases = by_case(results, prefix)
+        names = list(dict.fromkeys(name for found in cases.values() for name in found))
+        rows = [[case, *map(figures, map(found.get, names))] for case, found in cases.items()]
+        title = f"{subject}: the GPU's milliseconds, of those on the wall clock"
+        parts.append(table(title, ["case", *names], rows))
+    return "\n\n".join(filter(None, parts))
+
+
+def _left_out(results: Results) -> str:
+    groups: dict[str, dict[str, list[str]]] = {}
+    for entry in results.get("left_out", []):
+        cases = groups.setdefault(entry["reason"], {})
+        cases.setdefault(entry["case"], []).append(entry["contender"])
+    rows = []
+    for reason, cases in groups.items():
+        contenders = dict.fromkeys(name for names in cases.values() for name in names)
+        where = ", ".join(cases) if len(cases) <= 3 else f"{len(cases)} cases"
+        rows.append([", ".join(contenders), where, reason.replace("|", "/")])
+    return table("Left out", ["contender", "case", "reason"], rows)
 
 
 def _growth(results: Results) -> str:
@@ -94,7 +105,7 @@ def _exact_times(results: Results) -> str:
         if "fastvrf" in found and "plain" in found:
             ours, plain = found["fastvrf"], found["plain"]
             times = [milliseconds(found.get(name)) for name in names]
-            ratio = _ratio(plain["seconds"] / ours["seconds"])
+            ratio = times_as_fast(plain["seconds"] / ours["seconds"])
             rows.append([cell, *times, ratio, mebibytes(ours, 1), mebibytes(plain, 1)])
     head = ["case", *names, "over plain", "MiB, fastvrf", "MiB, plain"]
     return table("Milliseconds and peak memory", head, rows)
@@ -102,14 +113,6 @@ def _exact_times(results: Results) -> str:
 
 def _hardware(results: Results) -> str:
     return results["hardware"] + f", {results['instruction_set']}" * (results["device"] == "cpu")
-
-
-def _name(c: Comparison) -> tuple[str, str]:
-    return JOBS[c.cell.job], label(c.cell)
-
-
-def _ratio(speed_up: float) -> str:
-    return f"{speed_up:.2f}×" if speed_up >= 1 else f"**{speed_up:.2f}×**"
 
 
 def write(results: Results, docs: Path) -> None:

@@ -1,70 +1,11 @@
-"""fastvrf and its rivals. Each turns a job and its inputs into a call, if it does that job."""
+"""The rivals from other libraries. Each turns a job and its inputs into a call."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bench.machine import median_time
-from fastvrf.cli.checks.jobs import Inputs, Run, as_run, by_cholesky_solve, ours, plain, system
-
-
-def by_triangular_solves(gram: Tensor, y: Tensor, ridge: Tensor) -> Tensor:
-    factor = torch.linalg.cholesky_ex(system(gram, ridge)).L
-    half = torch.linalg.solve_triangular(factor, y, upper=False)
-    return torch.linalg.solve_triangular(factor.mT, half, upper=True)
-
-
-def _by_lu(gram: Tensor, y: Tensor, ridge: Tensor) -> Tensor:
-    return torch.linalg.solve_ex(system(gram, ridge), y).result
-
-
-def _tuned_gram(x: Tensor, omega: Tensor, bias: Tensor) -> Tensor:
-    z = torch.baddbmm(bias, x, omega.mT).cos_()
-    return (z @ z.mT).mul_(2 / len(bias))
-
-
-def _tuned_predict(
-    solve: Callable[..., Tensor], x: Tensor, y: Tensor, query: Tensor, **rest: Tensor
-) -> Tensor:
-    """Shared draws in one product that also adds both shifts, and predictions through weights."""
-    mean, std, draws, bias, ridge = (rest[key] for key in ("mean", "std", "draws", "bias", "ridge"))
-    columns = torch.cat([draws, torch.ones_like(bias)[:, None]], 1)
-
-    def cosines(points: Tensor) -> Tensor:
-        rows = torch.cat([points * std[:, None], points @ mean[..., None]], 2)
-        phases = torch.addmm(bias, rows.flatten(0, 1), columns.T)
-        z = phases.cos() if phases.requires_grad else phases.cos_()
-        return z.unflatten(0, points.shape[:2])
-
-    support, squared_scale = cosines(x), 2 / len(bias)
-    alpha = solve(squared_scale * (support @ support.mT), y, ridge)
-    return cosines(query) @ (squared_scale * alpha.mT @ support).mT
-
-
-def _tuned_function(job: str, inputs: Inputs, capturable: bool) -> Callable[..., Tensor]:
-    """With whichever solver is fastest on these inputs."""
-    if job == "gram":
-        return _tuned_gram
-    # On a GPU the other two may go through MAGMA, which a CUDA graph cannot capture.
-    solvers = [by_triangular_solves, *([] if capturable else [by_cholesky_solve, _by_lu])]
-    functions = solvers if job == "solve" else [partial(_tuned_predict, s) for s in solvers]
-    device = inputs["y"].device.type
-    return min(functions, key=lambda function: median_time(as_run(function, job, inputs), device))
-
-
-def tuned(job: str, inputs: Inputs, capturable: bool = False) -> Run:
-    return as_run(_tuned_function(job, inputs, capturable), job, inputs)
-
-
-def compiled(job: str, inputs: Inputs, capturable: bool = False) -> Run:
-    torch.compiler.reset()  # or the cells would use up the limit on recompilations
-    function = torch.compile(
-        _tuned_function(job, inputs, capturable), dynamic=False, fullgraph=True
-    )
-    return as_run(function, job, inputs)
+from fastvrf.cli.checks.jobs import Inputs, Run, as_run
 
 
 def gpytorch(job: str, inputs: Inputs) -> Run:
@@ -91,14 +32,12 @@ def gpytorch(job: str, inputs: Inputs) -> Run:
     return as_run((lambda x, **_: kernel(x).to_dense()) if job == "gram" else predict, job, inputs)
 
 
-def scikit_learn(job: str, inputs: Inputs) -> Run | None:
+def scikit_learn(job: str, inputs: Inputs) -> Run:
     """One task at a time, on the CPU, with no gradients."""
     import numpy as np
     from sklearn.kernel_approximation import RBFSampler
     from sklearn.kernel_ridge import KernelRidge
 
-    if job == "train" or any(tensor.is_cuda for tensor in inputs.values()):
-        return None
     a = {key: tensor.numpy() for key, tensor in inputs.items()}
 
     def z(points: Any, omega: Any) -> Any:
@@ -121,21 +60,3 @@ def scikit_learn(job: str, inputs: Inputs) -> Run | None:
 
     tasks = len(a["y" if job == "solve" else "x"])
     return lambda: (torch.from_numpy(np.stack([one(task) for task in range(tasks)])),)
-
-
-# An entry whose name starts with "fastvrf" is timed, and is no rival.
-RIVALS: dict[str, Callable[[str, Inputs], Run | None]] = {
-    "fastvrf": ours,
-    "fastvrf torch": partial(ours, backend="torch"),
-    "plain": plain,
-    "tuned": tuned,
-    "compiled": compiled,
-    "GPyTorch": gpytorch,
-    "scikit-learn": scikit_learn,
-}
-# Those that a GPU also replays as a CUDA graph.
-GRAPHED: dict[str, Callable[[str, Inputs], Run]] = {
-    "fastvrf graph": ours,
-    "tuned graph": partial(tuned, capturable=True),
-    "compiled graph": partial(compiled, capturable=True),
-}

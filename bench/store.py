@@ -1,67 +1,120 @@
-"""The file of results, rewritten after each timing so that a run that is cut short keeps them."""
+"""Keeps a run's results, and rewrites their file as it goes so that being cut short loses none."""
 
 import datetime
-import importlib.metadata
-import json
-import platform
 import statistics
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
-import torch
-from pytest_benchmark.plugin import get_cpu_info
-from pytest_benchmark.utils import get_commit_info
 
-from bench import machine
-from fastvrf._files import write_atomically
+from bench import machine, result_files, setting
+from bench.result_files import NOT_SELECTED, Results
 
-PACKAGES = "torch", "triton", "gpytorch", "scikit-learn"
+Key = tuple[str, str]
+
+
+def key_of(item: pytest.Item) -> Key:
+    """A benchmark's case and contender."""
+    return item.callspec.params["case"], item.callspec.params["contender"]
+
+
+def ends_case(item: pytest.Item, following: pytest.Item | None) -> bool:
+    return following is None or key_of(following)[0] != key_of(item)[0]
 
 
 class Store:
     """A pytest plugin: one row for each case and contender, with the median over all its turns."""
 
-    def __init__(self, path: Path, device: str) -> None:
+    def __init__(self, path: Path, described: Results) -> None:
         self.path = path
-        self.rows: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-        self.times: dict[tuple[str, str], list[float]] = defaultdict(list)
-        self.results = _setting(device) | {"rows": []}
-        self.results |= {"peak_rate": machine.peak_rate(device), "passed": False}
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self.device = described["device"]
+        self.rows: dict[Key, dict[str, Any]] = defaultdict(dict)
+        self.times: dict[Key, list[float]] = defaultdict(list)
+        self.device_times: dict[Key, list[tuple[float, bool]]] = defaultdict(list)
+        self.left_out: dict[Key, str] = {}
+        self.outcomes: dict[str, str] = {}
+        self.started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        self.results = described | {"peak_rate": machine.peak_rate(self.device), "passed": False}
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self.left_out |= dict.fromkeys(map(key_of, items), NOT_SELECTED)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        selected = dict.fromkeys(map(key_of, session.items))
+        self.outcomes = {case: "unfinished" for case, _ in selected}
+        self.left_out = {
+            key: reason
+            for key, reason in self.left_out.items()
+            if key[0] in self.outcomes and key not in selected
+        }
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Function) -> Generator[None, None, None]:
-        yield
-        benchmark = item.funcargs["benchmark"]
-        key = benchmark.group, benchmark.extra_info["contender"]
-        self.times[key] += benchmark.stats.stats.data
-        seconds = float(f"{statistics.median(self.times[key]):.4g}")
-        self.rows[key] |= {"seconds": seconds, "case": benchmark.group, **benchmark.extra_info}
+    def pytest_runtest_makereport(
+        self, item: pytest.Function, call: pytest.CallInfo
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        key = key_of(item)
+        if report.failed:
+            first_line = call.excinfo.exconly().splitlines()[0]
+            self.left_out[key] = f"it failed: {first_line:.200}"
+            self.outcomes[key[0]] = "failed"
+            self.rows.pop(key, None)
+            self._write()
+        elif report.skipped and key not in self.rows:
+            self.left_out.setdefault(key, call.excinfo.value.msg)
+        elif report.passed and report.when == "call" and key not in self.left_out:
+            self._add_turn(key, item.funcargs["benchmark"])
+            self._write()
+        return report
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, object, object]:
+        handled = yield
+        case, _ = key_of(item)
+        if ends_case(item, nextitem) and self.outcomes[case] == "unfinished":
+            self.outcomes[case] = "finished"
+            self._write()
+        return handled
+
+    def finish(self, failed: bool) -> None:
+        if not failed:  # otherwise the GPU may be lost
+            self.results["peak_rate"] = max(
+                self.results["peak_rate"], machine.peak_rate(self.device)
+            )
+        self.results["passed"] = not failed and set(self.outcomes.values()) == {"finished"}
         self._write()
 
-    def finish(self, passed: bool) -> None:
-        peak = max(self.results["peak_rate"], machine.peak_rate(self.results["device"]))
-        self.results |= {"peak_rate": peak, "passed": passed}
-        self._write()
+    def _add_turn(self, key: Key, benchmark: Any) -> None:
+        row, found = self.rows[key], dict(benchmark.extra_info)
+        self.times[key] += benchmark.stats.stats.data
+        row |= {"seconds": _median(self.times[key]), "case": key[0], "contender": key[1]}
+        if "device" in found:
+            self.device_times[key] += found.pop("device")
+            row |= _device_figures(self.device_times[key])
+        row |= found
 
     def _write(self) -> None:
+        cases = list(dict.fromkeys(case for case, _ in self.rows))
+        self.results["runs"] = [{"started": self.started, "host": setting.host(), "cases": cases}]
+        self.results["outcomes"] = self.outcomes
         self.results["rows"] = list(self.rows.values())
-        write_atomically(self.path, f"{json.dumps(self.results, indent=1)}\n".encode())
+        self.results["left_out"] = [
+            {"case": case, "contender": contender, "reason": reason}
+            for (case, contender), reason in self.left_out.items()
+        ]
+        result_files.write(self.path, self.results)
 
 
-def _setting(device: str) -> dict[str, Any]:
-    installed = {found.name: found.version for found in importlib.metadata.distributions()}
-    threads, commit = torch.get_num_threads(), get_commit_info()
-    cpu = f"{get_cpu_info().get('brand_raw')}, {threads} thread{'s' * (threads > 1)}"
-    return {
-        "device": device,
-        "hardware": torch.cuda.get_device_name() if device == "cuda" else cpu,
-        "instruction_set": torch.backends.cpu.get_cpu_capability(),
-        "versions": {"python": platform.python_version()}
-        | {name: installed[name] for name in PACKAGES if name in installed},
-        "commit": str(commit.get("id"))[:7] + " with changes" * commit["dirty"],
-        "date": datetime.date.today().isoformat(),
-    }
+def _device_figures(samples: list[tuple[float, bool]]) -> dict[str, Any]:
+    """From the samples in which the GPU did not wait for the host, if there are any."""
+    unhindered = [seconds for seconds, waited in samples if not waited]
+    chosen = unhindered or [seconds for seconds, _ in samples]
+    return {"device_seconds": _median(chosen), "device_waited": not unhindered}
+
+
+def _median(seconds: list[float]) -> float:
+    return float(f"{statistics.median(seconds):.4g}")

@@ -3,15 +3,36 @@
 from collections.abc import Iterator
 
 from bench import exact, workloads
-from bench.comparisons import Results, by_case, comparisons, share_of_peak, speed_ups, table
+from bench.comparisons import (
+    FAST_OVER_ALL,
+    FAST_OVER_BFLOAT16,
+    FAST_OVER_TF32,
+    OVER_FLOAT32,
+    OVER_PLAIN,
+    Comparison,
+    by_case,
+    comparisons,
+    share_of_peak,
+    speed_up,
+    table,
+)
 from bench.machine import verdict
+from bench.result_files import Results
 from fastvrf.backends import BACKENDS
 from fastvrf.cli.checks.speed import JOBS
 
 PAGE = 4096  # the least memory that can be measured
-SPEED_UPS = {  # by job: over plain, over the best rival, and that in the worst case
-    "cpu": [(2, 1.5, 1), (3, 1.6, 1), (3.5, 1.6, 1), (8, 6, 1)],
-    "cuda": [(3, 2, 1), (5, 2, 1), (4, 2, 1), (4, 3, 1)],
+# The geometric means to reach in gram, predict, train and solve. A GPU's are meant for an H100.
+FULL = {
+    "cpu": {"over plain": (2, 3, 3.5, 8), "over the best rival": (1.5, 1.6, 1.6, 6)},
+    "cuda": {"over plain": (3, 5, 4, 4), "over the best rival": (2, 2, 2, 3)},
+}
+FAST = {
+    "cpu": [("over the best rival of any precision", FAST_OVER_ALL, (1.25, 1.25, 1.25))],
+    "cuda": [
+        ("over compiled TF32", FAST_OVER_TF32, (1.5, 2, 1.5)),
+        ("over compiled bfloat16", FAST_OVER_BFLOAT16, (1, 1.2, 1)),
+    ],
 }
 EXACT = [
     *((cell, "GPyTorch per class", "seconds", 5) for cell in exact.CELLS if cell.job == "marginal"),
@@ -31,15 +52,30 @@ def tables(results: Results) -> str:
 
 def _jobs(results: Results) -> Iterator[Row]:
     compared, device = list(comparisons(results)), results["device"]
-    names = "over plain", "over the best rival", "worst case"
-    for job, targets in zip(JOBS, SPEED_UPS[device], strict=True):
-        ratios, whole = speed_ups(job, compared, device)
-        for name, ratio, target in zip(names, ratios, targets, strict=False):
-            yield f"{job}, {name}", _held(ratio, target) if whole else f"{ratio:.2f}× (incomplete)"
+    yield from _full(compared, device)
+    yield from _fast(compared, device)
     for c in compared:
         if c.cell.workload.name in [size.name for size in workloads.LARGE]:
             target = 0.4 if device == "cuda" else 0.65 if c.cell.job == "gram" else 0.55
             yield f"{c.cell}, of the peak rate", _held(share_of_peak(c, results), target)
+
+
+def _full(compared: list[Comparison], device: str) -> Iterator[Row]:
+    for index, job in enumerate(JOBS):
+        if best := speed_up(job, OVER_FLOAT32, compared, device):
+            means = speed_up(job, OVER_PLAIN, compared, device).mean, best.mean
+            for (name, targets), mean in zip(FULL[device].items(), means, strict=True):
+                yield f"{job}, {name}", _held(mean, targets[index], best.complete)
+            yield f"{job}, worst case", _held(best.worst, 1, best.complete)
+
+
+def _fast(compared: list[Comparison], device: str) -> Iterator[Row]:
+    for index, job in enumerate(["gram", "predict", "train"]):
+        for name, match, targets in FAST[device]:
+            if found := speed_up(job, match, compared, device):
+                yield f"fast {job}, {name}", _held(found.mean, targets[index], found.complete)
+        if best := speed_up(job, FAST_OVER_ALL, compared, device):
+            yield f"fast {job}, worst case", _held(best.worst, 1, best.complete)
 
 
 def _scaling(results: Results) -> Iterator[Row]:
@@ -75,5 +111,7 @@ def _operators(results: Results) -> str:
     return table("Each operator over `fastvrf.reference`", ["operator", *sizes], rows)
 
 
-def _held(ratio: float, target: float) -> str:
+def _held(ratio: float, target: float, complete: bool = True) -> str:
+    if not complete:
+        return f"{ratio:.2f}× (incomplete; the aim is {target})"
     return f"{ratio:.2f}×{verdict(target, ratio >= target)}"

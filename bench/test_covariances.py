@@ -1,27 +1,25 @@
 """Exact grams and Gaussian processes, against plain torch and GPyTorch."""
 
-import time
-
 import pytest
 
 import fastvrf
 from bench import exact
-from bench.conftest import Measure, turns
+from bench.conftest import Measure, skip_if_late, turns
 from bench.exact import Cell
-from bench.rivals import Run
 from fastvrf._accuracy import error_ratio, rms
+from fastvrf.cli.checks.jobs import Run
 
 GPYTORCH = {"GPyTorch per class": "per_class", "GPyTorch batched": "batched"}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     cases = [
-        (cell, turn, contender)
+        pytest.param(f"exact {cell}", cell, turn, contender, id=f"{cell}-{turn}-{contender}")
         for cell in (exact.SMOKE if metafunc.config.getoption("smoke") else exact.CELLS)
         for turn in turns(metafunc.config)
         for contender in ["fastvrf", "plain", *(GPYTORCH if cell.job == "marginal" else ())]
     ]
-    metafunc.parametrize(("cell", "turn", "contender"), cases, ids=str)
+    metafunc.parametrize(("case", "cell", "turn", "contender"), cases)
 
 
 def checked(cell: Cell, contender: str, device: str) -> Run:
@@ -47,8 +45,8 @@ def test_covariance(
     measure: Measure, cell: Cell, contender: str, device: str, pytestconfig: pytest.Config
 ) -> None:
     def prepare() -> Run:
-        if contender in GPYTORCH and time.time() > pytestconfig.option.deadline:
-            pytest.skip("out of time")
+        if contender in GPYTORCH:
+            skip_if_late(pytestconfig)
         return checked(cell, contender, device)
 
-    measure(f"exact {cell}", contender, prepare)
+    measure(prepare)

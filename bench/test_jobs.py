@@ -1,75 +1,56 @@
 """Gram, predict, train and solve on every workload, against every rival."""
 
 import functools
-import time
+from typing import Any
 
 import pytest
-from torch import Tensor
 
-from bench import machine, workloads
-from bench.conftest import Measure, turns
-from bench.rivals import GRAPHED, RIVALS, Run, plain
+from bench import workloads
+from bench.conftest import Measure, skip_if_late, turns
+from bench.contenders import CONTENDERS, Problem, WrongAnswerError
+from bench.tuned import tf32
 from bench.workloads import Cell
-from fastvrf._accuracy import error_ratio, rms
+from fastvrf.cli.checks.jobs import Run
 
-_SLOW_TO_PREPARE = ("compiled", "GPyTorch", "scikit-learn")
-_PER_TASK = ("x", "y", "query", "omega", "mean", "std", "gram", "grad")
-_CHECKED_TASKS, _CHECKED_QUERIES = 16, 1500
+_problem = functools.lru_cache(maxsize=1)(Problem)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     device, smoke = map(metafunc.config.getoption, ("device", "smoke"))
-    contenders = [name for name in RIVALS if not (smoke and name == "compiled")]
-    if device == "cuda":
-        contenders += list(GRAPHED)
     cases = [
-        (cell, turn, contender)
+        pytest.param(f"job {cell}", cell, turn, contender, id=f"{cell}-{turn}-{contender}")
         for cell in workloads.cells(device, smoke)
         for turn in turns(metafunc.config)
-        for contender in contenders
+        for contender in CONTENDERS
     ]
-    metafunc.parametrize(("cell", "turn", "contender"), cases, ids=str)
-
-
-@functools.lru_cache(maxsize=1)
-def _problem(cell: Cell, device: str) -> tuple[dict[str, Tensor], tuple, tuple]:
-    """The inputs, and the answers of plain torch in float32 and float64 on the first of them."""
-    inputs = workloads.inputs(cell, device)
-    some = {key: t[:_CHECKED_TASKS] if key in _PER_TASK else t for key, t in inputs.items()}
-    if cell.job == "predict":
-        some["query"] = some["query"][:, :_CHECKED_QUERIES]
-    doubles = {key: tensor.double() for key, tensor in some.items()}
-    return inputs, plain(cell.job, some)(), plain(cell.job, doubles)()
-
-
-def checked(cell: Cell, contender: str, device: str) -> Run | None:
-    """A contender's call. Ours must meet the accuracy rule, and a rival must solve the same job."""
-    inputs, singles, doubles = _problem(cell, device)
-    name = contender.removesuffix(" graph")
-    if contender in GRAPHED:
-        run = machine.as_graph(GRAPHED[contender](cell.job, inputs))
-    else:
-        run = RIVALS[contender](cell.job, inputs)
-    if run is None or name == "GPyTorch":
-        return run
-    for answer, single, truth in zip(run(), singles, doubles, strict=True):
-        answer = answer[: len(truth), : truth.shape[1]]
-        if name.startswith("fastvrf"):
-            assert error_ratio(answer, single, truth) <= 1
-        else:
-            assert rms(answer - truth) <= 1e-3 * rms(truth)
-    return run
+    metafunc.parametrize(("case", "cell", "turn", "contender"), cases)
 
 
 def test_job(
-    measure: Measure, cell: Cell, contender: str, device: str, pytestconfig: pytest.Config
+    measure: Measure,
+    benchmark: Any,
+    cell: Cell,
+    contender: str,
+    device: str,
+    pytestconfig: pytest.Config,
 ) -> None:
-    def prepare() -> Run | None:
-        if contender.startswith(_SLOW_TO_PREPARE) and time.time() > pytestconfig.option.deadline:
-            pytest.skip("out of time")
-        try:
-            return checked(cell, contender, device)
-        except ModuleNotFoundError as error:
-            pytest.skip(f"{error.name} is not installed")
+    entry = CONTENDERS[contender]
+    compiler = "aot_eager" if pytestconfig.getoption("smoke") else "inductor"
 
-    measure(f"job {cell}", contender, prepare)
+    def prepare() -> Run:
+        if reason := entry.declines(cell, device):
+            pytest.skip(reason)
+        if entry.slow_to_start:
+            skip_if_late(pytestconfig)
+        with tf32(False):  # the inputs of a solve come from a product
+            problem = _problem(cell, device, compiler)
+        try:
+            run, benchmark.extra_info["error"] = problem.checked(entry)
+        except (ModuleNotFoundError, WrongAnswerError) as error:
+            if entry.is_ours or (entry.precision == "full" and isinstance(error, WrongAnswerError)):
+                raise
+            pytest.skip(str(error))
+        return run
+
+    with tf32(entry.tf32):
+        measure(prepare)

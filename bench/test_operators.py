@@ -30,14 +30,20 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     sizes = [c.workload for c in workloads.cells(device, smoke) if c.job == "train" and not smoke]
     cases = [
         pytest.param(
-            size, backward, name, turn, who, id=f"{size.name}-{backward}-{name}-{turn}-{who}"
+            f"operator {name} {size.name}{'+backward' * backward}",
+            size,
+            backward,
+            name,
+            turn,
+            who,
+            id=f"{size.name}-{backward}-{name}-{turn}-{who}",
         )
         for size, backward in [(TINY, False), (TINY, True), *((size, False) for size in sizes)]
         for name in ARGUMENTS
         for turn in turns(metafunc.config)[:3]
         for who in ("fastvrf", "reference")
     ]
-    metafunc.parametrize(("size", "backward", "name", "turn", "contender"), cases)
+    metafunc.parametrize(("case", "size", "backward", "name", "turn", "contender"), cases)
 
 
 @functools.lru_cache(maxsize=1)
@@ -54,6 +60,8 @@ def _call(module: object, name: str, t: dict[str, Tensor], backward: bool) -> Ca
     arguments = t | {"omega": fastvrf.GaussianBases(t["mean"], t["std"], t["draws"])}
     first, *rest = (arguments[key] for key in ARGUMENTS[name])
     first, function = first.detach().requires_grad_(backward), getattr(module, name)
+    if module is fastvrf:  # a backend that is named lets no other run in its place
+        function = functools.partial(function, backend=first.device.type)
 
     def value() -> Tensor:
         result = function(first, *rest)
@@ -78,4 +86,4 @@ def test_operator(
         assert error_ratio(ours(), plain(), truth()) <= 1
         return ours
 
-    measure(f"operator {name} {size.name}{'+backward' * backward}", contender, prepare)
+    measure(prepare)

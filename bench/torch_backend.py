@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 import torch
 
-from bench import machine, rivals, workloads
+from bench import machine, workloads
+from bench.tuned import Tuned
 from bench.workloads import Cell
+from fastvrf.cli.checks import jobs
 from fastvrf.cli.checks.memory import peak_memory, warm_allocator
 
 JOBS = ("gram", "predict", "train")
@@ -18,13 +20,13 @@ BASES = (65_536, 262_144)  # both past the workspace, below which memory does gr
 def times(cell: Cell, turns: int, clock: Callable[[], float]) -> list[float]:
     """The median seconds of the torch backend and of the rival, which take turns."""
     inputs = workloads.inputs(cell, "cpu")
-    runs = [rivals.ours(cell.job, inputs, "torch"), rivals.tuned(cell.job, inputs)]
+    runs = [jobs.ours(cell.job, inputs, "torch"), Tuned(cell.job, inputs).eager()]
     return machine.in_turns(runs, turns, clock)
 
 
 def mebibytes(job: str, bases: int) -> str:
     cell = Cell(job, workloads.Workload("memory", 1, n=500, m=500, d=32, D=bases, C=100))
-    peak = peak_memory(rivals.ours(job, workloads.inputs(cell, "cpu"), "torch"), "cpu")
+    peak = peak_memory(jobs.ours(job, workloads.inputs(cell, "cpu"), "torch"), "cpu")
     return "" if peak is None else f"{peak / 2**20:.0f}"
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from bench import exact, report, targets
+from bench import exact, report, targets, workloads
+from bench.contenders import CONTENDERS
 
 ROOT = Path(__file__).parents[1]
 
@@ -55,3 +56,42 @@ def test_no_speed_up_is_claimed_with_a_rival_missing(results, printer, start):
     assert "incomplete" not in rows(printer.tables(results), start)
     results["rows"] = [row for row in results["rows"] if row["contender"] != "compiled"]
     assert rows(printer.tables(results), start).count("incomplete") == 3
+
+
+@pytest.fixture
+def on_a_gpu(results):
+    """Made-up times for every contender in every cell. A graph halves a rival's, and not ours."""
+    seconds = {"fastvrf": 4, "fastvrf fast": 1, "compiled TF32": 5, "compiled bfloat16": 2.2}
+    rows = []
+    for cell in workloads.cells("cuda", smoke=False):
+        for name, contender in CONTENDERS.items():
+            if not contender.declines(cell, "cuda"):
+                time = seconds.get(name.removesuffix(" graph"), 24)
+                time /= 2 if contender.graph and not contender.is_ours else 1
+                row = {"case": f"job {cell}", "contender": name, "seconds": time, "error": 1e-3}
+                rows.append(row | {"device_seconds": time, "device_waited": False})
+    return results | {"device": "cuda", "rows": rows}
+
+
+def test_like_is_compared_with_like(on_a_gpu):
+    printed = targets.tables(on_a_gpu)
+    assert "incomplete" not in printed + report.tables(on_a_gpu)
+    assert "| predict, over plain | 6.00× (target 5) |" in printed
+    assert "| predict, over the best rival | 3.00× (target 2) |" in printed
+    assert "| fast predict, over compiled TF32 | 2.50× (target 2) |" in printed
+    assert "| fast predict, over compiled bfloat16 | 1.10× (**misses** 1.2) |" in printed
+    assert "| 1000 (1e-03) | 5000 (1e-03) | 2200 (1e-03) |" in report.tables(on_a_gpu)
+
+
+@pytest.mark.parametrize(
+    ("missing", "figure"),
+    [
+        ("compiled graph", "gram, over the best rival"),
+        ("fastvrf graph", "gram, over the best rival"),
+        ("compiled TF32 graph", "fast gram, over compiled TF32"),
+    ],
+)
+def test_no_target_is_met_with_a_graph_missing(on_a_gpu, missing, figure):
+    gap = "job gram-sine", missing
+    on_a_gpu["rows"] = [row for row in on_a_gpu["rows"] if (row["case"], row["contender"]) != gap]
+    assert "incomplete" in rows(targets.tables(on_a_gpu), figure)

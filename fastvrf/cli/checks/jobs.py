@@ -81,17 +81,19 @@ def as_run(function: Callable[..., Tensor], job: str, inputs: Inputs) -> Run:
     return step
 
 
-def ours(job: str, inputs: Inputs, backend: str | None = None) -> Run:
+def ours(job: str, inputs: Inputs, backend: str | None = None, precision: str = "full") -> Run:
     """By default, on the native backend of the inputs' device."""
     backend = backend or inputs["y" if job == "solve" else "x"].device.type
 
     def predict(mean: Tensor, std: Tensor, draws: Tensor, **rest: Any) -> Tensor:
         bases = fastvrf.GaussianBases(mean, std, draws)
-        return fastvrf.rff_krr(omega=bases, check=False, backend=backend, **rest)
+        return fastvrf.rff_krr(
+            omega=bases, check=False, backend=backend, precision=precision, **rest
+        )
 
     functions = {
-        "gram": partial(fastvrf.rff_gram, backend=backend),
-        "solve": partial(fastvrf.krr_solve, check=False, backend=backend),
+        "gram": partial(fastvrf.rff_gram, backend=backend, precision=precision),
+        "solve": partial(fastvrf.krr_solve, check=False, backend=backend, precision=precision),
     }
     return as_run(functions.get(job, predict), job, inputs)
 

@@ -1,0 +1,209 @@
+"""``python -m bench`` on small problems: on the CPU, and with stand-ins for the calls of CUDA."""
+
+import contextlib
+import json
+import os
+import sys
+from collections import defaultdict
+from unittest import mock
+
+import pytest
+import torch
+
+pytest.importorskip("pytest_benchmark")
+
+import fastvrf
+from bench import __main__ as command
+from bench import machine, merge, report, setting, workloads
+from bench.contenders import CONTENDERS, Problem
+from fastvrf.backends import BACKENDS, native
+from fastvrf.backends.cuda.solver import CudaSolver
+from fastvrf.cli.checks import jobs
+
+QUICK = "(fastvrf or plain) and not (torch or graph)"
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """Runs the command, and gives its status and what it stored."""
+    monkeypatch.chdir(tmp_path)  # where there is no git
+    monkeypatch.setattr(machine, "peak_rate", lambda device: 1e11)
+    monkeypatch.setattr(machine, "median_time", lambda run, device, seconds: 0.1)
+    monkeypatch.setattr(setting, "host", lambda: "a CPU")
+
+    def bench(*options, out="out.json"):
+        argv = ["bench", "--smoke", "--parts", "jobs", "--out", out, *options]
+        with mock.patch.dict(os.environ), mock.patch.object(sys, "argv", argv):
+            status = command.main()
+        path = tmp_path / out
+        return status, json.loads(path.read_text()) if path.exists() else None
+
+    return bench
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """An H100's name and tiles. The tensors stay on the CPU, where a capture runs the call."""
+    tiles = pytest.importorskip("fastvrf._triton.tiles")
+    card = tiles.Card("NVIDIA H100", 90, 132)
+    monkeypatch.setattr(type(BACKENDS["cuda"]), "card", lambda self, device: card)
+    monkeypatch.setattr(setting, "require_native_code", lambda device: None)
+    monkeypatch.setattr(workloads, "inputs", lambda cell, device: jobs.inputs(cell, "cpu"))
+    cuda = mock.create_autospec(torch.cuda)
+    cuda.get_device_name.return_value = card.name
+    cuda.Event.return_value.elapsed_time.return_value = 0.25
+    cuda.Event.return_value.query.return_value = False
+    cuda.stream.return_value = cuda.graph.return_value = contextlib.nullcontext()
+    for module in (machine, setting):
+        monkeypatch.setattr(
+            module, "torch", mock.Mock(wraps=torch, cuda=cuda, version=torch.version)
+        )
+    monkeypatch.setattr("bench.conftest.peak_memory", lambda run, device: 0)
+    return cuda
+
+
+def timed(results):
+    return [(row["case"], row["contender"]) for row in results["rows"]]
+
+
+def reasons(results):
+    return {entry["contender"]: entry["reason"] for entry in results["left_out"]}
+
+
+def test_a_gpu_run(bench, gpu, monkeypatch):
+    flags, checked = defaultdict(set), Problem.checked
+
+    def watched(problem, contender):
+        run, error = checked(problem, contender)
+
+        def noting_the_flag():
+            flags[contender.name].add(torch.backends.cuda.matmul.fp32_precision)
+            return run()
+
+        return noting_the_flag, error
+
+    monkeypatch.setattr(Problem, "checked", watched)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        status, results = bench("--device", "cuda", "-k", "gram and not GPyTorch")
+    assert (status, results["passed"]) == (0, True)
+    assert reasons(results) == {
+        "GPyTorch": "-k did not select it",
+        "scikit-learn": "it needs a CPU",
+    }
+    rows = {row["contender"]: row for row in results["rows"]}
+    assert set(rows) == set(CONTENDERS) - set(reasons(results))
+    assert flags == {name: {"tf32" if "TF32" in name else "ieee"} for name in rows}
+    assert not torch.backends.cuda.matmul.allow_tf32
+    assert rows["compiled"]["error"] < 1e-6 < 1e-4 < rows["compiled bfloat16 graph"]["error"]
+    assert {(row["device_seconds"], row["device_waited"]) for row in rows.values()} == {
+        (25e-5, False)
+    }
+    assert gpu.graph.call_count == sum("graph" in name for name in rows)
+    assert results["tiles"]["fast"]["gram/large"]["warps"] > 0
+    assert "solver" in results["backend"]
+    assert results["commit"] == "unknown"
+    assert "| gram-sine | 0.25 of " in report.tables(results)
+
+
+def test_a_call_that_keeps_the_gpu_waiting_has_an_upper_bound(bench, gpu):
+    gpu.Event.return_value.query.return_value = True
+    _, results = bench("--device", "cuda", "-k", f"solve and {QUICK}")
+    assert "| solve-16x5x5 | ≤ 0.25 of " in report.tables(results)
+
+
+def test_a_crashed_kernel_ends_the_run_and_the_next_goes_past_it(bench, gpu, monkeypatch):
+    def crash(*arguments, **options):
+        gpu.synchronize.side_effect = RuntimeError("CUDA error: an illegal memory access")
+        raise gpu.synchronize.side_effect
+
+    options = "--device", "cuda", "-k", f"(predict or solve) and {QUICK}"
+    monkeypatch.setattr(fastvrf, "rff_krr", crash)
+    status, results = bench(*options)
+    assert status == 1
+    assert results["outcomes"] == {"job predict-sine": "failed", "job solve-16x5x5": "unfinished"}
+    assert "illegal memory access" in reasons(results)["fastvrf"]
+    gpu.synchronize.side_effect = None
+    status, results = bench(*options, "--after", "out.json", out="next.json")
+    assert (status, results["outcomes"]) == (0, {"job solve-16x5x5": "finished"})
+
+
+def test_a_wrong_answer_is_not_timed(bench, monkeypatch):
+    def slightly_off(job, inputs, precision):
+        return lambda: (jobs.plain(job, inputs)()[0] * 1.001,)
+
+    monkeypatch.setattr(jobs, "ours", slightly_off)
+    status, results = bench("-k", f"gram and {QUICK}")
+    assert (status, results["passed"]) == (1, False)
+    assert [contender for _, contender in timed(results)] == ["plain", "fastvrf fast"]
+    assert "times what is allowed" in reasons(results)["fastvrf"]
+
+
+def test_a_run_in_parts(bench, tmp_path, monkeypatch, capsys):
+    options = "-k", f"(gram or solve) and {QUICK}", "--minutes", "1e-9"
+    status, first = bench(*options, out="1.json")
+    assert (status, first["passed"]) == (0, False)
+    assert timed(first) == [
+        ("job gram-sine", name) for name in ("fastvrf", "plain", "fastvrf fast")
+    ]
+    assert "cases left: 1" in capsys.readouterr().err
+    _, second = bench(*options, "--after", "1.json", out="2.json")
+    assert timed(second) == [("job solve-16x5x5", "fastvrf"), ("job solve-16x5x5", "plain")]
+    assert bench(*options, "--after", "1.json", "2.json", out="3.json") == (0, None)
+
+    monkeypatch.setattr(sys, "argv", ["merge", "1.json", "2.json", "--out", "all.json"])
+    merge.main()
+    merged = json.loads((tmp_path / "all.json").read_text())
+    assert (merged["passed"], merged["rows"]) == (True, first["rows"] + second["rows"])
+    assert "Joined from 2 runs" in capsys.readouterr().out
+
+    # A rival that was put off is timed beside the others, and not beside their old times.
+    _, again = bench("-k", f"solve and (tuned or {QUICK})", "--after", "all.json")
+    assert [contender for _, contender in timed(again)] == ["fastvrf", "plain", "tuned"]
+
+
+def test_a_rival_that_is_late_is_left_out(bench):
+    _, results = bench("-k", "solve and (plain or compiled)", "--seconds", "1e-9")
+    assert reasons(results)["compiled"] == "--seconds had passed"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--minutes", "0"], "--minutes is 0.0"),
+        (["--after", "out.json"], "--out would replace"),
+        (["--after", "none.json"], "none.json cannot be read"),
+        (["--after", "other.json"], "differ in their code"),
+    ],
+)
+def test_bad_options(bench, tmp_path, capsys, options, message):
+    other = setting.describe("cpu", smoke=True) | {"code": "other", "outcomes": {}}
+    (tmp_path / "other.json").write_text(json.dumps(other))
+    with pytest.raises(SystemExit):
+        bench(*options)
+    assert message in capsys.readouterr().err
+
+
+def test_torch_is_not_timed_as_our_solver(bench, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(BACKENDS["cuda"], "solver", CudaSolver())
+    monkeypatch.setattr(type(BACKENDS["cuda"]), "unavailable", lambda self: None)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(native, "load", lambda name: "fastvrf._cuda was not built")
+    with pytest.raises(SystemExit):
+        bench("--device", "cuda")
+    assert "fastvrf._cuda was not built" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_every_job_and_contender(bench, request, device):
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    status, results = bench("--device", device)
+    expected = [
+        (f"job {cell}", name)
+        for cell in workloads.cells(device, smoke=True)
+        for name, contender in CONTENDERS.items()
+        if not contender.declines(cell, device)
+    ]
+    assert (status, timed(results)) == (0, expected)
