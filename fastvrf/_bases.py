@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 
 ROUNDS = 3  # of random signs and a Hadamard transform
+# With signs alone a row's entries lie on a grid, whose step falls as 1 / √p, and some are exactly
+# 0: distant points would keep a covariance. S₃ varies in size by this over √p, which blurs it away.
+BLUR = 1.6
+SIZES = 1 << 14  # that an entry of S₃ may have
 
 
 class HadamardDraws(NamedTuple):
@@ -15,8 +19,8 @@ class HadamardDraws(NamedTuple):
     feature costs log d operations in place of d (Yu et al., Orthogonal Random Features, 2016).
     Points are padded to p, a power of two of at least 64. Each block of p rows is
     diag(lengths) H S₃ H S₂ H S₁, where H is the orthonormal Hadamard matrix and each S a diagonal
-    of signs. All tasks share them, and they are not learned. Below a width of about 64, dense
-    draws are faster, and estimate the covariance of distant points better.
+    of signs. Those of S₃ vary a little in size, which keeps a row's entries off a grid. All tasks
+    share the draws, and they are not learned. Below a width of about 64, dense draws are faster.
 
     Attributes:
         signs: the diagonals of S₁, S₂ and S₃, block after block: ``[3, D rounded up to p]``.
@@ -61,13 +65,16 @@ class HadamardDraws(NamedTuple):
         if not dtype.is_floating_point:
             raise TypeError(f"dtype is {dtype}; it must be real floating point")
         options: dict[str, Any] = {"generator": generator, "device": device}
-        bits = torch.randint(2, (ROUNDS, padded_count(count, width)), dtype=torch.int8, **options)
+        shape = ROUNDS, padded_count(count, width)
+        codes = torch.randint(2 * SIZES, shape, dtype=torch.int32, **options)  # sign, then size
         normal = torch.randn(count, dtype=torch.promote_types(dtype, torch.float32), **options)
         # Wilson and Hilferty's χ²: from 64 degrees of freedom on, its distribution is within 2e-4.
         size = block_size(width)
         variance = 2 / (9 * size)
         squares = size * (1 - variance + variance**0.5 * normal) ** 3
-        return cls((2 * bits - 1).to(dtype), squares.sqrt().to(dtype), width)
+        signs = (2 * (codes & 1) - 1).to(normal.dtype)
+        signs[-1] *= _blurred_ones((codes[-1] >> 1).to(normal.dtype) / SIZES, size)
+        return cls(signs.to(dtype), squares.sqrt().to(dtype), width)
 
     def dense(self) -> Tensor:
         """The matrix that these draws stand for, ``[D, d]``."""
@@ -135,6 +142,12 @@ def products_with(draws: HadamardDraws, points: Tensor) -> Tensor:
     for signs in draws.signs:
         blocks = _times_hadamard(blocks * signs.reshape(-1, size))
     return blocks.flatten(-2)[..., : draws.lengths.shape[0]] * size ** (-ROUNDS / 2) * draws.lengths
+
+
+def _blurred_ones(uniform: Tensor, size: int) -> Tensor:
+    """Numbers near 1, whose mean square is 1 in each block, so that rows keep their lengths."""
+    blocks = 1 + BLUR / size**0.5 * (2 * uniform.view(-1, size) - 1)
+    return (blocks * blocks.square().mean(1, keepdim=True).rsqrt()).flatten()
 
 
 def _times_hadamard(rows: Tensor) -> Tensor:

@@ -47,7 +47,8 @@ def test_the_dense_matrix_is_the_product_that_defines_it(count, width, size):
     h = torch.from_numpy(linalg.hadamard(size)).double() / math.sqrt(size)
     blocks = [(h * c) @ (h * b) @ (h * a) for a, b, c in draws.signs.view(3, -1, size).unbind(1)]
     assert_same(draws.dense(), draws.lengths[:, None] * torch.cat(blocks)[:count, :width])
-    assert draws.signs.abs().eq(1).all()
+    assert draws.signs[:2].abs().eq(1).all()
+    assert_same(torch.cat(blocks).norm(dim=1), torch.ones(len(blocks) * size).double())
     assert draws.signs.numel() + draws.lengths.numel() <= 4 * count + 3 * size
 
 
@@ -64,6 +65,16 @@ def test_the_gram_estimates_the_rbf_covariance(width):
     x, count = torch.randn(12, width).double() / math.sqrt(width), 1 << 17
     gram = fastvrf.rff_gram(x, sample(count, width), math.tau * torch.rand(count).double())
     assert (gram - fastvrf.gram(RBF(1.0), x)).abs().max() < 0.015
+
+
+@pytest.mark.parametrize("width", [1, 2, 8, 64, 256])
+def test_distant_points_have_no_covariance_along_an_axis_or_a_diagonal(width):
+    draws, distances = sample(1 << 14, width, dtype=torch.float32), torch.arange(0, 260, 0.5)
+    for moved_axes in {1, min(2, width), width}:
+        direction = (torch.arange(width) < moved_axes) / math.sqrt(moved_axes)
+        x = distances[:, None] * direction
+        gram = fastvrf.rff_gram(x[:1], draws, None, x, activation="sincos")[0]
+        assert (gram - (-0.5 * distances**2).exp()).abs().max() < 0.028  # 5 standard errors
 
 
 def test_a_generator_gives_the_same_draws_and_leaves_the_global_one():
