@@ -120,6 +120,16 @@ def read_unless_zero(tensor: Tensor) -> list[int]:
         return []  # vmap or make_fx has refused
 
 
+def may_wait_for(tensor: Tensor) -> bool:
+    """Whether a pass may read values from this device. A CUDA pass may be recorded and replayed."""
+    return not (tensor.is_cuda or tensor.is_meta)
+
+
+def surely_none(flags: Tensor) -> bool:
+    """Whether no flag is set. It is False wherever they cannot be read, or must not be."""
+    return may_wait_for(flags) and bool(read_unless_zero(~flags.any()))
+
+
 def storage_id(tensor: Tensor) -> int:
     """Only if ``CAN_RECORD``, like the next two."""
     return tensor.untyped_storage()._cdata

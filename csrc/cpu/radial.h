@@ -2,6 +2,7 @@
 // points, on one matrix product.
 #pragma once
 
+#include "cancellation.h"
 #include "exponential.h"
 #include "inner.h"
 #include "ridge.h"
@@ -195,24 +196,71 @@ class RadialGram {
     for (int k = 0; k < kRun; ++k) result[k] = sums[k];
   }
 
+  // Whether a row of inner products may hold a pair that has cancelled. In such a pair each point
+  // has over a quarter of the norms' sum, which makes a quick filter.
+  FASTVRF_INLINE bool needs_checking(Index task, Index i) const {
+    const Matrix<T> own = facts(task), gram = r_.gram[task];
+    const T norm = own(kSquare, i), reach = norm * T(4 / kMostCancellation);
+    if (!(reach > 1)) return false;
+    if (!r_.x2) gram(i, i) *= 0;  // the diagonal is set apart, and keeps only a NaN
+    const T* others = &own(kSquare, r_.x2 ? r_.x.first.rows : 0);
+    Vec<T> nearest = splat(reach);
+    for (Index j = 0; j < gram.cols; j += W) {
+      const Vec<T> square = norm + load(others + j) - 2 * load_some(&gram(i, j), gram.cols - j);
+      nearest = square < nearest ? square : nearest;
+    }
+    return any_lane<T>(nearest < reach);
+  }
+
+  // Replaces the flagged squares of wide points, from column j on, and gives those pairs' phases.
+  [[gnu::noinline]] void subtract(Index task, Index i, Index j, Bits<T> flagged, Vec<T>* squares,
+                                  Vec<T>* phases) const {
+    const Matrix<T> x = r_.x[task], x2 = r_.x2 ? r_.x2[task] : x;
+    const T *scales = centred_.scales(task).data, *frequencies = centred_.frequencies(task).data;
+    *phases = Vec<T>{};
+    for (Index lane = 0; lane < least(W, x2.rows - j); ++lane) {
+      if (!flagged[lane]) continue;
+      Vec<T> square = {}, phase = {};
+      for (Index p = 0; p < x.cols; p += W) {
+        const Vec<T> lag = coordinates(x, i, p) - coordinates(x2, j + lane, p);
+        const Vec<T> scaled = lag * load(scales + p);
+        if (r_.frequencies) phase += lag * load(frequencies + p);
+        square += scaled * scaled;
+      }
+      (*squares)[lane] = sum_lanes<T>(square);
+      if (r_.frequencies) (*phases)[lane] = sum_lanes<T>(phase);
+    }
+    checkpoint(W * x.cols);
+  }
+
   // One row of covariances, which for wide points holds their inner products until now.
   template <Formula F, bool Narrow>
   void row(Index task, Index i) const {
     const Matrix<T> own = facts(task), other = own.block(0, r_.x2 ? r_.x.first.rows : 0, 0, 0);
     const Matrix<T> gram = r_.gram[task], slopes = r_.slopes[task], turns = r_.turns[task];
     const T *scales = centred_.scales(task).data, *frequencies = centred_.frequencies(task).data;
-    const bool waves = bool(r_.frequencies);
+    const bool waves = bool(r_.frequencies), remote = !Narrow && needs_checking(task, i);
     Vec<T> squares[kRun] = {}, phases[kRun] = {};
     for (Index j = 0; j < gram.cols; j += W) {
       const Index count = gram.cols - j, k = j / W % kRun;
       Vec<T> square;
+      Bits<T> cancelled = {};
+      bool subtracted = false;
       if constexpr (Narrow) {
         if (k == 0) sum_lags<true>(own, i, &other(0, j), scales, squares);
         if (k == 0 && waves) sum_lags<false>(own, i, &other(0, j), frequencies, phases);
         square = squares[k];
       } else {
-        square = own(kSquare, i) + load(&other(kSquare, j)) - 2 * load_some(&gram(i, j), count);
+        const Vec<T> norms = own(kSquare, i) + load(&other(kSquare, j));
+        square = norms - 2 * load_some(&gram(i, j), count);
         square = square < 0 ? Vec<T>{} : square;
+        if (remote)
+          cancelled = has_cancelled<T>(square, norms), subtracted = any_lane<T>(cancelled);
+        if (subtracted) [[unlikely]] {
+          squares[0] = square;
+          subtract(task, i, j, cancelled, squares, phases);
+          square = squares[0];
+        }
       }
       auto [value, slope] = profile<F, T>(square);
       if (waves) {
@@ -222,6 +270,10 @@ class RadialGram {
         } else {                                              // of a difference of phases
           const Vec<T> cos = load(&other(kCos, j)), sin = load(&other(kSin, j));
           wave = {own(kCos, i) * cos + own(kSin, i) * sin, own(kCos, i) * sin - own(kSin, i) * cos};
+          if (subtracted) [[unlikely]] {
+            const Profile<T> direct = wave_of(phases[0]);
+            wave = {cancelled ? direct.value : wave.value, cancelled ? direct.slope : wave.slope};
+          }
         }
         if (turns) store_some(&turns(i, j), value * wave.slope, count);
         value *= wave.value, slope *= wave.value;

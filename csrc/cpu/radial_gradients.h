@@ -1,7 +1,7 @@
 // The gradients of radial.h's gram, from the slopes that it saved. See docs/architecture.md.
 #pragma once
 
-#include "radial.h"
+#include "near_pairs.h"
 
 namespace fastvrf {
 namespace {
@@ -12,10 +12,11 @@ class RadialWorker {
   static constexpr Index kRows = 8 * kTileRows;
 
  public:
-  RadialWorker(const Radial<T>& r, const Centred<T>& centred, const Terms<T>& scales,
-               const Terms<T>& frequencies, Index parts)
+  RadialWorker(const Radial<T>& r, const Centred<T>& centred, const SlopeLimits<T>& limits,
+               bool any_remote, const Terms<T>& scales, const Terms<T>& frequencies, Index parts)
       : r_(r),
         centred_(centred),
+        limits_(limits),
         scales_(scales),
         frequencies_(frequencies),
         parts_(parts),
@@ -25,7 +26,9 @@ class RadialWorker {
         pulled_(least(kRows, longer_) + 2, r.x.first.cols),
         columns_(centred.narrow() ? r.x.first.cols : 0, least(kDepth, longer_)),
         of_scales_(r.x.first.cols),
-        of_frequencies_(r.x.first.cols) {}
+        of_frequencies_(r.x.first.cols),
+        near_(r, centred, limits, any_remote ? least(kRows, longer_) : 0, of_scales_.data(),
+              of_frequencies_.data()) {}
 
   void operator()(Index item) {
     const Index part = item % parts_, d = r_.x.first.cols;
@@ -42,9 +45,11 @@ class RadialWorker {
         finish(rows.begin + some.begin, pulled, sums);
       }
     }
-    for (Index p = 0; centred_.narrow() && p < d; ++p) {  // each pair was met from both sides
-      sums(0, p) = of_scales_.data()[p] * centred_.scales(task_)(0, p);
-      sums(1, p) = of_frequencies_.data()[p] / 2;
+    if (centred_.narrow()) fill(sums, T(0));
+    const bool subtracted = centred_.narrow() || limits_.remote(task_);
+    for (Index p = 0; subtracted && p < d; ++p) {  // each pair was met from both sides
+      sums(0, p) += of_scales_.data()[p] * centred_.scales(task_)(0, p);
+      sums(1, p) += of_frequencies_.data()[p] / 2;
     }
     copy(sums.block(0, 0, 1, d), scales_.of(task_, part));
     if (r_.frequencies) copy(sums.block(1, 0, 1, d), frequencies_.of(task_, part));
@@ -63,6 +68,7 @@ class RadialWorker {
     for (Index i = 0; i < pulled.rows; ++i) weights_[i] = turns_[i] = 0;
     const bool narrow = centred_.narrow();
     if (narrow) fill(pulled, T(0));
+    if (limits_.remote(task_)) near_.begin(task_, side_, row, pulled.rows);
     for (Index col = 0; col < others.rows; col += kDepth) {
       const Index cols = least(kDepth, others.rows - col);
       const Matrix<T> grad = grad_.view(pulled.rows, cols), terms = terms_.view(pulled.rows, cols);
@@ -75,12 +81,14 @@ class RadialWorker {
                     columns_.view(others.cols, cols));
       fetch(facing(r_.grad), grad);
       if (!r_.x2) fetch(r_.grad[task_].transposed(), terms), add(terms, grad);
-      if (r_.turns) fetch(facing(r_.turns), terms), weigh(grad, terms, turns_);
-      if (r_.turns && narrow) weigh_lags<true>(terms, row, pulled);
-      fetch(facing(r_.slopes), terms), weigh(grad, terms, weights_);
+      fetch(facing(r_.slopes), terms);
+      if (limits_.remote(task_)) near_.take(col, terms, grad);
+      weigh(grad, terms, weights_);
       narrow
           ? weigh_lags<false>(terms, row, pulled)
           : multiply(terms, Panels<T>::of(others.block(col, 0, cols, 0)), pulled, set_if(col == 0));
+      if (r_.turns) fetch(facing(r_.turns), terms), weigh(grad, terms, turns_);
+      if (r_.turns && narrow) weigh_lags<true>(terms, row, pulled);
     }
   }
 
@@ -157,6 +165,11 @@ class RadialWorker {
       store(&sums(0, p), load(&sums(0, p)) + of_scale);
       store(&sums(1, p), load(&sums(1, p)) + of_frequency);
     }
+    for (Index i = 0; limits_.remote(task_) && i < pulled.rows; ++i) {
+      for (Index p = 0; p < pulled.cols; p += W) {
+        store(&pulled(i, p), load(&pulled(i, p)) + load(near_.of_point(i) + p));
+      }
+    }
     const Matrix<T> result = (side_ ? r_.x2_grad : r_.x_grad)[task_];
     copy(pulled.block(0, 0, pulled.rows, result.cols),
          result.block(row, 0, pulled.rows, result.cols));
@@ -164,10 +177,12 @@ class RadialWorker {
 
   const Radial<T>& r_;
   const Centred<T>& centred_;
+  const SlopeLimits<T>& limits_;
   const Terms<T>&scales_, &frequencies_;
   const Index parts_, longer_;
   const Scratch<T> grad_, terms_, pulled_, columns_;
-  const Buffer<double> of_scales_, of_frequencies_;  // for narrow points
+  const Buffer<double> of_scales_, of_frequencies_;  // from direct differences
+  NearPairs<T> near_;
   T weights_[kRows], turns_[kRows];  // the row sums of grad ⊙ slopes, and of grad ⊙ turns
   Index task_ = 0;
   int side_ = 0;
@@ -179,11 +194,15 @@ void radial(const Radial<T>& r, int threads) {
   const Index tasks = r.x.tasks, n = r.grad.first.rows, m = r.grad.first.cols;
   threads = threads_for(double(tasks) * n * m * (r.x.first.cols + 16), threads);
   const Centred<T> centred(r);
-  parallel_for(tasks, threads, [&] { return [&](Index task) { centred.fill_in(task); }; });
+  const SlopeLimits<T> limits(r, centred);
+  parallel_for(tasks, threads,
+               [&] { return [&](Index task) { centred.fill_in(task), limits.fill_in(task); }; });
+  const bool any_remote = limits.any_remote();
   const Index parts = least(parts_to_balance(tasks, threads), most(n, m));
   const Terms<T> scales(r.scales_grad, parts), frequencies(r.frequencies_grad, parts);
-  parallel_for(tasks * parts, threads,
-               [&] { return RadialWorker<T>(r, centred, scales, frequencies, parts); });
+  parallel_for(tasks * parts, threads, [&] {
+    return RadialWorker<T>(r, centred, limits, any_remote, scales, frequencies, parts);
+  });
   scales.add_up(threads);
   frequencies.add_up(threads);
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from fastvrf.covariances.base import Covariance
-from fastvrf.covariances.geometry import phases, squared_distances
+from fastvrf.covariances.geometry import squared_distances_and_phases
 from fastvrf.covariances.parameters import check_tensors
 
 
@@ -27,7 +27,8 @@ class GaussianSpectrum(Covariance):
         check_tensors(mean=self.mean, std=self.std)
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
-        return (-0.5 * squared_distances(x, x2, self.std)).exp() * phases(x, x2, self.mean).cos()
+        squares, phases = squared_distances_and_phases(x, x2, self.std, self.mean)
+        return (-0.5 * squares).exp() * phases.cos()
 
     def diagonal(self, x: Tensor) -> Tensor:
         return x.new_ones(x.shape[:-1])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from fastvrf._torch_compat import always, is_traced
+from fastvrf._torch_compat import always, is_traced, surely_none
 from fastvrf.covariances.parameters import per_dimension
 
 FEW_DIMENSIONS = 16
@@ -75,12 +75,58 @@ def squared_distances(x: Tensor, x2: Tensor, scales: Tensor | float) -> Tensor:
     """‖scales ⊙ (x − x′)‖², where the scales are a number, ``[..., 1]`` or ``[..., d]``."""
     if is_narrow(x):
         return squared_differences(x, x2, scales)
+    return _wide_squares(x, x2, scales)[0]
+
+
+def squared_distances_and_phases(
+    x: Tensor, x2: Tensor, scales: Tensor, frequencies: Tensor
+) -> tuple[Tensor, Tensor]:
+    """``squared_distances`` and ``phases``, both mended for the pairs that have cancelled."""
+    if is_narrow(x):
+        return squared_differences(x, x2, scales), phases(x, x2, frequencies)
+    squares, cancelled = _wide_squares(x, x2, scales)
+    waves = phases(x, x2, frequencies)
+    if cancelled is None:
+        return squares, waves
+    if x.is_mps:
+        exact = _total(_scaled_lags(x, x2, frequencies))
+    else:
+        exact = phases(*both(Tensor.double, x, x2), frequencies.double()).to(waves.dtype)
+    return squares, torch.where(cancelled, exact, waves)
+
+
+def _wide_squares(x: Tensor, x2: Tensor, scales: Tensor | float) -> tuple[Tensor, Tensor | None]:
+    """Expanded squares, with those that have cancelled taken from float64, and which those are.
+
+    Direct differences would have autograd keep n × m × d numbers, so only MPS takes them.
+    """
+    squares, norms = _expanded_squares(x, x2, scales)
+    if squares.dtype == torch.float64:
+        return squares, None
+    cancelled = has_cancelled(squares.detach(), norms.detach())
+    if x2 is x:
+        cancelled = cancelled & ~torch.eye(x.shape[-2], dtype=torch.bool, device=x.device)
+    if surely_none(cancelled):
+        return squares, None
+    if x.is_mps:
+        exact = squared_differences(x, x2, scales)
+    else:
+        # The two sides' gradients of the scales cancel, so they must meet in float64.
+        scales = scales.double() if isinstance(scales, Tensor) else scales
+        exact = _expanded_squares(*both(Tensor.double, x, x2), scales)[0].to(squares.dtype)
+    return torch.where(cancelled, exact, squares), cancelled
+
+
+def _expanded_squares(x: Tensor, x2: Tensor, scales: Tensor | float) -> tuple[Tensor, Tensor]:
+    """‖x‖² + ‖x′‖² − 2 x · x′ of the centered and scaled points, and ‖x‖² + ‖x′‖²."""
     x, x2 = both(lambda points: points * per_dimension(scales), *centred(x, x2))
-    norms, norms2 = both(lambda points: points.square().sum(-1), x, x2)
-    squares = norms[..., None] + norms2[..., None, :] - 2 * inner_products(x, x2)
+    each, each2 = both(lambda points: points.square().sum(-1), x, x2)
+    norms = each[..., None] + each2[..., None, :]
+    squares = norms - 2 * inner_products(x, x2)
     if x2 is x:  # a product, so that a point with a NaN keeps it
         squares = squares * (1 - torch.eye(x.shape[-2], dtype=x.dtype, device=x.device))
-    return squares - squares.detach().clamp(max=0)  # a plain clamp would lose second derivatives
+    # A plain clamp would lose second derivatives.
+    return squares - squares.detach().clamp(max=0), norms
 
 
 def squared_differences(x: Tensor, x2: Tensor, scales: Tensor | float) -> Tensor:

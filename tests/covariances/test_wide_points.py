@@ -1,0 +1,86 @@
+"""Wide points that span many lengthscales, where ‖x‖² + ‖x′‖² − 2 x · x′ cancels."""
+
+import pytest
+import torch
+
+import fastvrf
+from fastvrf.covariances import RBF, geometry
+from tests.ops.problems import Sizes, call, evaluate, moved, problem, transposed
+
+EXPANDED = ["gram_rbf", "gram_matern32", "gram_matern52", "gram_gaussian_spectrum"]
+
+
+@pytest.fixture(params=["reference", "torch", "cpu"])
+def backend(request, cpu):
+    return request.param
+
+
+def clustered(name, span, cross, sizes=Sizes(n=70, m=21, d=19), dtype=torch.float32):  # noqa: B008
+    """Three clusters, ``span`` apart in two coordinates. A query repeats a support point."""
+    tensors = problem(name, sizes, dtype, cross=cross)
+    for key in {"x", "x2"} & tensors.keys():
+        tensors[key][0, :, [0, -1]] += span * (torch.arange(tensors[key].shape[1])[:, None] % 3)
+    if cross:
+        tensors["x2"][:, 0] = tensors["x"][:, 0]
+    return tensors
+
+
+def assert_as_accurate_as_differences(name, tensors, ours, monkeypatch, epsilons=10):
+    with monkeypatch.context() as patch:
+        patch.setattr(geometry, "FEW_DIMENSIONS", 1000)
+        truth = evaluate(name, moved(tensors, "cpu", torch.float64), fastvrf.reference)
+    for key, value in ours.items():
+        bound = epsilons * torch.finfo(value.dtype).eps * truth[key].norm()
+        assert (value - truth[key]).norm() <= bound, key
+
+
+@pytest.mark.parametrize("name", EXPANDED)
+@pytest.mark.parametrize("cross", [False, True], ids=["self", "cross"])
+@pytest.mark.parametrize("span", [4, 30, 1000, 10_000])
+def test_values_and_gradients(backend, name, cross, span, monkeypatch):
+    tensors = clustered(name, span, cross)
+    ours = evaluate(name, tensors, backend=backend)
+    assert_as_accurate_as_differences(name, tensors, ours, monkeypatch)
+    assert cross or torch.equal(ours["output 0"], ours["output 0"].mT)
+
+
+@pytest.mark.parametrize("backend", ["torch", "cpu"])
+def test_many_points_of_any_layout_in_float64(backend, monkeypatch):
+    name = "gram_gaussian_spectrum"
+    tensors = clustered(name, 1e6, True, Sizes(n=300, m=270, d=17), torch.float64)
+    ours = evaluate(name, {key: transposed(t) for key, t in tensors.items()}, backend=backend)
+    assert_as_accurate_as_differences(name, tensors, ours, monkeypatch, epsilons=30)
+
+
+@pytest.mark.parametrize("cross", [False, True], ids=["self", "cross"])
+def test_the_torch_backend_where_it_may_not_wait(cross, monkeypatch):
+    monkeypatch.setattr("fastvrf.backends.torch.radial.may_wait_for", lambda tensor: False)
+    name = "gram_gaussian_spectrum"
+    tensors = clustered(name, 1000, cross)
+    ours = evaluate(name, tensors, backend="torch")
+    assert_as_accurate_as_differences(name, tensors, ours, monkeypatch)
+
+
+@pytest.mark.parametrize("way", ["vmap", "compile"])
+def test_the_formula_where_values_cannot_be_read(way, monkeypatch):
+    name = "gram_gaussian_spectrum"
+    tensors = clustered(name, 1000, cross=True)
+
+    def formula(given):
+        return call(name, given, fastvrf.reference)[0]
+
+    if way == "vmap":
+        gram = torch.func.vmap(formula)(tensors)
+    else:
+        gram = torch.compile(formula, fullgraph=True, backend="aot_eager")(tensors)
+    assert_as_accurate_as_differences(name, tensors, {"output 0": gram}, monkeypatch)
+
+
+def test_a_process_with_time_among_its_columns(backend):
+    generator = torch.Generator().manual_seed(0)
+    time = torch.arange(200) / 2 + torch.arange(200) // 40 * 250
+    x = torch.cat([time[:, None], torch.randn(200, 16, generator=generator) / 20], 1)
+    points = x, x[:, :1].sin(), x + 0.1 * torch.eye(17)[0]
+    ours = fastvrf.gp_predict(RBF(1.0), *points, 0.01, backend=backend)
+    truth = fastvrf.reference.gp_predict(RBF(1.0), *(t.double() for t in points), 0.01)
+    torch.testing.assert_close(ours, truth, check_dtype=False, rtol=0, atol=2e-5)
