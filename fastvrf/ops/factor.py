@@ -1,5 +1,6 @@
 """A system's Cholesky factor as a value, and the differentiable solves that use it again."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from fastvrf.ops.engine.autograd import apply, is_plain_eager
 from fastvrf.ops.engine.chunking import Call
 from fastvrf.ops.engine.operator import Operator
 from fastvrf.ops.exact.fused import LINEAR
+from fastvrf.ops.folding import by_folding, shared_axes
 from fastvrf.ops.solve import FACTOR
 
 PANELS, NARROWEST = 8, 256  # of the columns of a factor's inverse
@@ -69,6 +71,10 @@ def solve_triangular(
         columns = y.movedim(-2, 0)
         solved = solve_triangular(factor, columns.flatten(1), solving, transposed)
         return solved.reshape(columns.shape).movedim(0, -2)
+    if axes := shared_axes(y, factor):
+        return by_folding(
+            lambda rows: solve_triangular(factor, rows.mT, solving, transposed).mT, y.mT, axes
+        ).mT
     if is_plain_eager((factor, y)) and y.is_cpu and factor.dim() == 2 and len(y) > SMALL_TRIANGLE:
         return _formula(transposed, factor, y)  # what every backend would run, with less Python
     operator = _UPPER if transposed else _LOWER
@@ -76,34 +82,68 @@ def solve_triangular(
 
 
 def inverse_diagonal(factor: Tensor, solving: Solving) -> Tensor:
-    """Of (L Lᵀ)⁻¹: the squared lengths of L⁻¹'s columns. Skipping their zeros saves two thirds."""
+    """The diagonal of (L Lᵀ)⁻¹: the squared lengths of L⁻¹'s columns."""
+    return _of_inverse_columns(lambda panel: panel.square().sum(-2), factor, solving)
 
-    def lengths(tail: Tensor, count: int) -> Tensor:
+
+def inverse_excess(factor: Tensor, solving: Solving) -> Tensor:
+    """Lᵢᵢ² ((L Lᵀ)⁻¹)ᵢᵢ − 1, with all its digits however small it is."""
+
+    def excess(panel: Tensor) -> Tensor:
+        below = panel.tril(-1) / panel.diagonal(dim1=-2, dim2=-1)[..., None, :]
+        return below.square().sum(-2)
+
+    return _of_inverse_columns(excess, factor, solving)
+
+
+def earlier_squares(factor: Tensor) -> Tensor:
+    """The squared length of each row of L before its diagonal, a few rows at a time."""
+    if is_traced() or factor.shape[-1] <= BLOCK:
+        return factor.tril(-1).square().sum(-1)
+    starts = range(0, factor.shape[-1], BLOCK)
+    bands = (factor[..., i : i + BLOCK, : i + BLOCK].tril(i - 1) for i in starts)
+    return torch.cat([band.square().sum(-1) for band in bands], -1)
+
+
+def _of_inverse_columns(
+    measure: Callable[[Tensor], Tensor], factor: Tensor, solving: Solving
+) -> Tensor:
+    """A number for each column of L⁻¹, from panels that begin at the diagonal.
+
+    Skipping the zeros above it saves two thirds.
+    """
+
+    def measured(tail: Tensor, count: int) -> Tensor:
         units = torch.eye(tail.shape[-1], count, dtype=tail.dtype, device=tail.device)
-        return solve_triangular(tail, units, solving).square().sum(-2)
+        return measure(solve_triangular(tail, units, solving))
 
     n = factor.shape[-1]
     if is_traced() or n <= NARROWEST:
-        return lengths(factor, n)
+        return measured(factor, n)
     if is_plain_eager([factor]) and factor.dim() == 2 and factor.dtype == torch.float64:
-        return torch.cat([_first_lengths(factor[i:, i:]) for i in range(0, n, BLOCK)])
+        return torch.cat([measure(_first_panel(factor[i:, i:])) for i in range(0, n, BLOCK)])
     width = max(NARROWEST, -(-n // PANELS))
     starts = range(0, n, width)
-    return torch.cat([lengths(factor[..., i:, i:], min(width, n - i)) for i in starts], -1)
+    return torch.cat([measured(factor[..., i:, i:], min(width, n - i)) for i in starts], -1)
 
 
-def _first_lengths(tail: Tensor) -> Tensor:
-    """Those of the first ``BLOCK`` columns, in place: ``solve_triangular`` would copy the tail."""
+def _first_panel(tail: Tensor) -> Tensor:
+    """The inverse's first ``BLOCK`` columns, in place: ``solve_triangular`` would copy the tail."""
     panel = torch.eye(len(tail), min(BLOCK, len(tail)), dtype=tail.dtype, device=tail.device)
     for start in range(0, len(tail), BLOCK):
         rows, below = slice(start, start + BLOCK), slice(start + BLOCK, None)
         panel[rows] = _formula(False, tail[rows, rows], panel[rows])
         panel[below].addmm_(tail[below, rows], panel[rows], alpha=-1)
-    return panel.square_().sum(0)
+    return panel
 
 
 def inner(a: Tensor, b: Tensor | None, solving: Solving) -> Tensor:
     """a bᵀ, or a aᵀ. Unlike ``torch.matmul``, it ignores autocast and the TF32 flags."""
+    if b is not None and a.dim() > 2 and b.dim() > 2:  # else the operator shares the one matrix
+        if axes := shared_axes(a, b):
+            return by_folding(lambda rows: inner(rows, b, solving), a, axes)
+        if shared_axes(b, a):
+            return inner(b, a, solving).mT
     return apply(LINEAR, {"x": a} if b is None else {"x": a, "x2": b}, *solving[:2])[0]
 
 

@@ -18,6 +18,7 @@ from fastvrf.reference import KrrPath
 # From these sizes on, one eigendecomposition costs a CPU less than a factor for each ridge.
 MANY_RIDGES, MANY_POINTS = 9, 129
 WIDENED = 1024  # up to this size a factor has digits that float32 eigenvectors lack
+NEARLY_DIAGONAL = 1.1  # the most that such a gram's norm is of its diagonal's
 ROUNDING = 0.03  # the most that the eigenvalues' rounding may be of a system's least
 Tensors = dict[str, Tensor]
 
@@ -130,7 +131,7 @@ def _by_eigenvectors(
         gram = gram.where(mask[..., None] & mask[..., None, :], 0)
         gram = gram * roots * roots.mT
     finite = gram.isfinite().all()
-    wide = gram.double() if gram.shape[-1] <= WIDENED else gram
+    wide = gram.double() if gram.shape[-1] <= WIDENED or _nearly_diagonal(gram) else gram
     values, vectors = (
         t.to(gram.dtype) for t in torch.linalg.eigh(wide if finite else wide.new_zeros(wide.shape))
     )
@@ -143,7 +144,15 @@ def _by_eigenvectors(
     alpha += divided(right - inner(alpha, gram, solving) - ridges[..., None, None] * alpha)
     alpha = alpha if mask is None else alpha.where(mask[..., None, :], 0)
     shares = vectors.square_().div_(vectors.sum(-1, keepdim=True))  # each row's, 1 but for rounding
-    inverse = inner(spectra.reciprocal()[..., None, :], shares, solving) * roots.square()
+    reciprocals = spectra.reciprocal()[..., None, :]
+    least = reciprocals.amin(-1, keepdim=True)  # all rows have it whole, so no sum need round it
+    inverse = (inner(reciprocals - least, shares, solving) + least) * roots.square()
     rounding = torch.finfo(gram.dtype).eps * values.abs().amax(-1, keepdim=True)
     sound = (ROUNDING * spectra > rounding).flatten(1).all(1) & ridges.flatten().isfinite() & finite
     return (alpha * roots).mT, inverse[..., 0, :], sound
+
+
+def _nearly_diagonal(gram: Tensor) -> bool:
+    """Whether any task's is. Its leave-one-out is then a small difference, which needs digits."""
+    diagonal = torch.linalg.vector_norm(gram.diagonal(dim1=-2, dim2=-1), dim=-1)
+    return bool((torch.linalg.matrix_norm(gram) < NEARLY_DIAGONAL * diagonal).any())

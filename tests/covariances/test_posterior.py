@@ -200,11 +200,10 @@ def test_a_distant_point_spoils_no_other_sample(exact):
 
 @pytest.mark.parametrize(("noise", "exact"), [(1e-2, True), (1e-3, False)])
 def test_float32_samples_are_as_narrow_as_a_sure_posterior(noise, exact):
-    """Exact ones down to the manual's limit, which is 1e-4 of the prior's variance."""
     x, query = torch.linspace(0, 3, 1000)[:, None], torch.linspace(0, 3, 1024)[:, None]
     draws = fastvrf.gp_fit(RBF(1.0), x, x.sin(), noise).sample(query, 200, seeded(), exact=exact)
     truth = reference.gp_predict(RBF(1.0), x.double(), x.double(), query.double(), noise).variance
-    assert float(draws.std(0).mean() / truth.sqrt().mean()) == pytest.approx(1, rel=0.2)
+    assert float(draws.std(0).mean() / truth.sqrt().mean()) == pytest.approx(1, rel=0.1)
 
 
 @pytest.mark.parametrize("n", [0, 1, 4])
@@ -217,3 +216,18 @@ def test_a_path_does_not_depend_on_the_other_queries(n):
 def test_exact_samples_at_a_nan_query_fail_in_their_factor():
     with pytest.raises(torch.linalg.LinAlgError):
         fastvrf.gp_fit(RBF(1.0), X, Y, 0.1).sample(QUERY * math.nan, 2)
+
+
+@pytest.mark.parametrize("n", [40, 600])
+@pytest.mark.parametrize("tiny", [1e-6, 1e-10, 1e-30])
+def test_float32_leave_one_out_under_tiny_weights(n, tiny):
+    x, light = n / 7 * torch.rand(n, 1, generator=seeded()), torch.arange(n) % 13 == 0
+    weights = torch.where(light, tiny, 1.0)
+    mean, variance = fastvrf.gp_fit(
+        RBF(1.0), x, x.sin(), 0.1, sample_weight=weights
+    ).leave_one_out()
+    heavy = x[~light].double()
+    truth = reference.gp_predict(RBF(1.0), heavy, heavy.sin(), x[light].double(), 0.1)
+    torch.testing.assert_close(
+        (mean[light], variance[light]), tuple(truth), check_dtype=False, atol=1e-5, rtol=1e-4
+    )

@@ -104,3 +104,10 @@ def test_float32_eigenvectors_of_a_large_gram_meet_the_rule(cpu):
     gram, ridges = fastvrf.gram(RBF(1.0), tensors["x"]), torch.logspace(-2, 1, 9)
     tensors = {"gram": gram, "y": tensors["y"], "ridges": ridges}
     assert max(error_ratios("krr_path", cpu, lambda seed: tensors, [0], wrt=[]).values()) <= 1
+
+
+def test_leave_one_out_on_a_large_nearly_diagonal_gram_meets_the_rule(cpu):
+    tensors = problem("gp_fit", Sizes((), n=path.WIDENED + 1, d=16))
+    gram, ridges = fastvrf.gram(RBF(0.17), tensors["x"]), torch.logspace(-2, 1, 9)
+    tensors = weighted({"gram": gram, "y": tensors["y"], "ridges": ridges})
+    assert max(error_ratios("krr_path", cpu, lambda seed: tensors, [0], wrt=[]).values()) <= 1

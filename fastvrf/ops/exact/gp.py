@@ -5,9 +5,14 @@ from torch import Tensor
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
-from fastvrf.ops.exact import gram
+from fastvrf.ops.exact import gram, moments
 from fastvrf.ops.exact.density import LOG_DENSITY
-from fastvrf.ops.exact.posterior import GaussianProcess, condition, require_variance
+from fastvrf.ops.exact.posterior import (
+    GaussianProcess,
+    condition,
+    condition_on_copies,
+    require_variance,
+)
 from fastvrf.ops.factor import Solving
 from fastvrf.reference import Posterior, without_padding
 
@@ -27,7 +32,8 @@ def gp_fit(
 ) -> GaussianProcess:
     """Condition a Gaussian process on its support once, to predict and sample from it many times.
 
-    The posterior keeps the kernel function's own tensors: after they change, fit again.
+    The posterior keeps copies of its tensors and of the kernel function's, so an optimizer's step
+    does not change it. Gradients still reach the originals.
 
     Args:
         covariance: a kernel function from ``fastvrf.covariances``, or any callable ``k(x, x2)``
@@ -57,8 +63,7 @@ def gp_fit(
     solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
     covariance, t = _checked(covariance, {"x": x, "y": y} | system, solving)
-    t = {name: tensor.clone() for name, tensor in t.items()}  # the caller may reuse its buffers
-    return condition(covariance, t.pop("x"), t.pop("y"), t, solving)
+    return condition_on_copies(covariance, t, solving)
 
 
 def gp_log_marginal(
@@ -160,7 +165,7 @@ def gp_predict(
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
     covariance, t = _checked(covariance, {"x": x, "y": y, "query": query} | system, solving)
     x, y, query = t.pop("x"), t.pop("y"), t.pop("query")
-    return condition(covariance, x, y, t, solving)._predict(query, variance)
+    return moments.predict(condition(covariance, x, y, t, solving), query, variance)
 
 
 def _checked(

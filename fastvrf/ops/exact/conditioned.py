@@ -1,0 +1,96 @@
+"""What a posterior stores, and the grams and solves from which all its answers are made."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fastvrf._torch_compat import is_traced
+from fastvrf.covariances.base import CovarianceLike
+from fastvrf.covariances.geometry import is_narrow
+from fastvrf.ops.exact import gram
+from fastvrf.ops.exact.fingerprint import Fingerprint
+from fastvrf.ops.factor import Factored, Solving, factored, inner, solve_triangular
+from fastvrf.ops.folding import by_folding, shared_axes
+from fastvrf.reference import apart_from
+
+SHORT_ROW = 64  # of a gram
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conditioned:
+    """A support, and the factor of A = k(x, x) + diag(noise) = L Lᵀ."""
+
+    # Pickles hold these names.
+    _covariance: CovarianceLike
+    _x: Tensor  # [..., n, d], with the masked points on a real one
+    _y: Tensor  # [..., n, C]
+    _mask: Tensor | None
+    _ridge: Tensor  # [...], the noise variance at weight 1, with any jitter
+    _noise: Tensor  # [..., n]
+    _alpha: Tensor  # A⁻¹ y
+    _logdet: Tensor
+    _factor: Tensor  # L, with the tasks of the points, the covariance and the noise
+    _solving: Solving
+    _fingerprint: Fingerprint | None = None  # of a covariance with a part that the user wrote
+
+    def _cross(self, query: Tensor) -> Tensor:
+        """k(x, query), ``[..., n, m]``."""
+        if self._factor.dim() == 2 and query.dim() > 2:  # one support for all tasks
+            cross = self._cross(query.flatten(0, -2))
+            return cross.reshape(cross.shape[0], *query.shape[:-1]).movedim(0, -2)
+        if axes := shared_axes(query, self._factor):
+            return by_folding(lambda rows: self._cross(rows).mT, query, axes).mT
+        x, query = self._x, apart_from(self._x, query)
+        # Long rows are faster. But wide points are centered on the first set, which must be x.
+        turned = not is_traced() and is_narrow(x) and query.shape[-2] < min(SHORT_ROW, x.shape[-2])
+        points = {"x": query, "x2": x} if turned else {"x": x, "x2": query}
+        cross = gram.evaluate(self._covariance, points, *self._solving[:2])
+        return self._real_rows(cross.mT if turned else cross)
+
+    def _whitened(self, query: Tensor) -> Tensor:
+        """L⁻¹ k(x, query), ``[..., n, m]``: the queries' features in the span of the support."""
+        return self._solve(self._cross(query))
+
+    def _mean(self, cross: Tensor) -> Tensor:
+        return self._inner(cross.mT, self._alpha.mT)
+
+    def _prior_variances(self, points: Tensor) -> Tensor:
+        task_dims = max(points.dim(), self._factor.dim()) - 2
+        return gram.evaluate_diagonal(self._covariance, points, task_dims)
+
+    def _remainder(
+        self, prior: Tensor, white: Tensor, y: Tensor, system: dict[str, Tensor], solving: Solving
+    ) -> Factored:
+        """Factor what the support leaves of the prior gram of other points."""
+        left = prior - self._inner(white.mT)
+        if solving.jitter:  # it follows the diagonal, which must show the prior's size of rounding
+            level = _level(prior, system)
+            left = left + torch.diag_embed(noise_of(level, system, prior))
+            system = system | {"ridge": system["ridge"] - level}
+        return factored(left, y, system, solving)
+
+    def _gram(self, points: Tensor) -> Tensor:
+        return gram.evaluate(self._covariance, {"x": points}, *self._solving[:2])
+
+    def _solve(self, columns: Tensor, transposed: bool = False) -> Tensor:
+        return solve_triangular(self._factor, columns, self._solving, transposed)
+
+    def _inner(self, a: Tensor, b: Tensor | None = None) -> Tensor:
+        return inner(a, b, self._solving)
+
+    def _real_rows(self, rows: Tensor) -> Tensor:
+        return rows if self._mask is None else rows.where(self._mask[..., None], 0)
+
+
+def noise_of(ridge: Tensor, rows: dict[str, Tensor], points: Tensor) -> Tensor:
+    """Each point's noise variance, ``[..., n]``."""
+    if "sample_weight" in rows:
+        return ridge[..., None] / rows["sample_weight"]
+    return ridge[..., None].expand(*ridge.shape, points.shape[-2])
+
+
+def _level(prior: Tensor, rows: dict[str, Tensor]) -> Tensor:
+    """The mean of the weighted variances, ``[...]``; never 0."""
+    variances = prior.diagonal(dim1=-2, dim2=-1) * rows.get("sample_weight", 1)
+    return variances.detach().mean(-1).nan_to_num().clamp(min=1e-30)

@@ -1,0 +1,66 @@
+"""A posterior's means and variances: at queries, and at each support point from the others."""
+
+from functools import partial
+
+from torch import Tensor
+
+from fastvrf._torch_compat import is_traced
+from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, tasks_of
+from fastvrf.ops.exact.conditioned import Conditioned
+from fastvrf.ops.factor import earlier_squares, inverse_excess
+from fastvrf.reference import Posterior
+
+HELD = 4  # matrices of a cross gram's or a joint variance's size that exist at once
+
+
+def predict(posterior: Conditioned, query: Tensor, variance: str | None) -> Posterior:
+    """The mean and the variance at checked queries."""
+    work = partial(_task_moments, variance)
+    if is_traced() or not (tasks := tasks_of(posterior, query)):
+        mean, *spread = work(posterior, query)
+    else:
+        n, m = posterior._alpha.shape[-2], query.shape[-2]
+        numbers = m * (n + m) if variance == "full" else least_block(posterior, query)
+        mean, *spread = by_tasks(work, posterior, [query], tasks, HELD * numbers * query.itemsize)
+    if variance is None:
+        return Posterior(mean, None)
+    if variance == "full":
+        return Posterior(mean, spread[0])
+    return Posterior(mean, spread[0].squeeze(-1).clamp(min=0))
+
+
+def _task_moments(variance: str | None, posterior: Conditioned, query: Tensor) -> list[Tensor]:
+    """Each query's own variance is a column, ``[..., m, 1]``."""
+
+    def moments(query: Tensor) -> list[Tensor]:
+        cross = posterior._cross(query)
+        mean = posterior._mean(cross).contiguous()
+        if variance is None:
+            return [mean]
+        white = posterior._solve(cross)
+        if variance == "full":
+            spread = posterior._gram(query) - posterior._inner(white.mT)
+            return [mean, ((spread + spread.mT).expand(*mean.shape[:-1], -1) / 2).contiguous()]
+        spread = posterior._prior_variances(query) - white.square().sum(-2)
+        return [mean, spread.expand(mean.shape[:-1]).unsqueeze(-1).contiguous()]
+
+    return moments(query) if variance == "full" else by_queries(moments, posterior, query)
+
+
+def leave_one_out(posterior: Conditioned) -> Posterior:
+    """The mean yᵢ − αᵢ / (A⁻¹)ᵢᵢ, and the variance 1 / (A⁻¹)ᵢᵢ less the point's noise.
+
+    That difference cancels where the noise exceeds the prior variance, as under a tiny weight.
+    There the variance is the prior's, less what the earlier points and the later ones explain.
+    """
+    factor, noise = posterior._factor, posterior._noise
+    pivots = factor.diagonal(dim1=-2, dim2=-1).square()
+    excess = inverse_excess(factor, posterior._solving)
+    total = pivots / (1 + excess)  # 1 / (A⁻¹)ᵢᵢ
+    mean = posterior._real_rows(posterior._y) - posterior._alpha * total[..., None]
+
+    prior = posterior._prior_variances(posterior._x)
+    explained = earlier_squares(factor) + total * excess
+    spread = (prior - explained).where(noise > prior, total - noise)
+    spread = posterior._real_rows(spread[..., None])[..., 0]
+    return Posterior(mean.contiguous(), spread.expand(mean.shape[:-1]).clamp(min=0))

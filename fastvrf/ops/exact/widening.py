@@ -1,0 +1,66 @@
+"""A float32 posterior in float64, for samples: its variance may be below float32's rounding."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fastvrf._torch_compat import is_traced, read_unless_zero
+from fastvrf.covariances.copies import custom_parts, with_tensors
+from fastvrf.ops.exact import gram
+from fastvrf.ops.exact.conditioned import Conditioned
+from fastvrf.ops.factor import factored
+
+SOUND_NOISE = 1e-5  # times √n and the prior variance; a float32 factor errs by a hundredth of that
+JITTER = 1e-12  # for a system without noise that float32 factored by luck
+
+
+def widened(posterior: Conditioned, queries: int) -> Conditioned:
+    """The posterior in float64, or itself if its device or its kernel function has no float64."""
+    if posterior._x.dtype == torch.float64 or posterior._x.is_mps:
+        return posterior
+    names = ("_x", "_y", "_ridge", "_noise", "_alpha")
+    wide = replace(
+        posterior,
+        _covariance=with_tensors(posterior._covariance, _double),
+        **{name: getattr(posterior, name).double() for name in names},
+    )
+    if not _takes_float64(wide):
+        return posterior
+    if _factor_will_do(posterior, queries):
+        return replace(wide, _factor=posterior._factor.double())
+    system = {"ridge": wide._x.new_zeros(())}
+    if wide._mask is not None:
+        system["mask"] = wide._mask
+    noisy = wide._gram(wide._x) + torch.diag_embed(wide._noise)
+    solved = factored(noisy, wide._y, system, wide._solving._replace(jitter=JITTER))
+    return replace(wide, _alpha=solved.alpha, _factor=solved.factor)
+
+
+def _double(tensor: Tensor) -> Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _takes_float64(wide: Conditioned) -> bool:
+    """A user's function may, for example, multiply the points by a float32 matrix of its own."""
+    if not custom_parts(wide._covariance):
+        return True
+    if is_traced():  # where its error could not be caught
+        return False
+    try:
+        gram.evaluate(wide._covariance, {"x": wide._x[..., :2, :]}, *wide._solving[:2])
+    except (RuntimeError, TypeError):
+        return False
+    return True
+
+
+def _factor_will_do(posterior: Conditioned, queries: int) -> bool:
+    """Whether the noise is known to dwarf the factor's rounding, so that no new one is needed."""
+    x = posterior._x
+    n = x.shape[-2]
+    if is_traced():
+        return False
+    if not x.is_cpu and (n <= queries or not posterior._solving.check):  # not worth a wait
+        return False
+    sound = posterior._noise >= SOUND_NOISE * n**0.5 * posterior._prior_variances(x)
+    return bool(read_unless_zero(sound.all()))
