@@ -41,11 +41,9 @@ def tune(
 
 def _tune_tiles(device: torch.device, precision: str, seconds: float) -> None:
     """Print each tile once it is saved, so that a run which is cut short shows what it kept."""
-    from fastvrf._triton.tiles import table_path  # these need Triton
-    from fastvrf.backends.cuda import tuner
+    from fastvrf.backends.cuda import tuner  # it needs Triton
 
-    card = cast(CudaBackend, BACKENDS["cuda"]).card(device)
-    print(f"Saving each tile to {table_path(card, precision)}")
+    print(f"Saving each tile to {tuner.destination(device, precision)}")
     print(f"{'':15}{'tried':>6}{'before':>11}{'after':>11}  rows columns depth warps stages waves")
     failed = []
     for name, trials, best in tuner.tune(device, precision, seconds):

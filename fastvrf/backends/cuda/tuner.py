@@ -7,10 +7,12 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import torch
 
+from fastvrf._triton import tiles
 from fastvrf._triton.plan import Plan
 from fastvrf._triton.tiles import Tile, write_table
 from fastvrf.backends import BACKENDS
@@ -44,8 +46,7 @@ class Outcome(NamedTuple):
 
 def tune(device: torch.device, precision: str, seconds: float) -> Iterator[Outcome]:
     """Search for about this long. Each tile is saved and put to use before it is yielded."""
-    backend = BACKENDS["cuda"]
-    assert isinstance(backend, CudaBackend)
+    backend = cast(CudaBackend, BACKENDS["cuda"])
     plan = backend.plan(torch.empty(0, dtype=torch.float32, device=device), precision)
     end, table = time.monotonic() + seconds, dict(plan.tiles)
     workers = [Worker() for _ in range(worker_count(device))]
@@ -61,6 +62,11 @@ def tune(device: torch.device, precision: str, seconds: float) -> Iterator[Outco
     finally:
         for worker in workers:
             worker.stop()
+
+
+def destination(device: torch.device, precision: str) -> Path:
+    """The file in which ``tune`` saves the tiles."""
+    return tiles.table_path(cast(CudaBackend, BACKENDS["cuda"]).card(device), precision)
 
 
 def worker_count(device: torch.device) -> int:
