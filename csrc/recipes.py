@@ -1,6 +1,7 @@
 """What each native module is compiled from, and with which flags."""
 
 import os
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -21,7 +22,7 @@ def cpu() -> list[Step]:
     cxx = find_cxx()
     compiler = [*cxx, *HOST_FLAGS, "-ffp-contract=fast", "-fno-math-errno", *flags_from("CXXFLAGS")]
     # Of several copies of an inline function the linker keeps the first, which must run anywhere.
-    steps = [Step("module.o", [str(SOURCES / "cpu/module.cpp")], compiler + _python_headers())]
+    steps = [Step("module.o", [str(SOURCES / "cpu/module.cpp")], compiler + _binding_flags())]
     for name, flags in INSTRUCTION_SETS.items():
         if name == "baseline" or sysconfig.get_platform().endswith("x86_64"):
             command = [*compiler, f"-DFASTVRF_ISA={name}", *flags]
@@ -32,7 +33,7 @@ def cpu() -> list[Step]:
 
 def cuda() -> list[Step]:
     nvcc = find_nvcc()
-    host = [*find_cxx(), *HOST_FLAGS, *flags_from("CXXFLAGS"), *_python_headers()]
+    host = [*find_cxx(), *HOST_FLAGS, *flags_from("CXXFLAGS"), *_binding_flags()]
     threads = f"--threads={os.environ.get('MAX_JOBS') or 0}"
     device = [nvcc, *NVCC_FLAGS, threads, *architecture_flags(nvcc)]
     steps = [Step("module.o", [str(SOURCES / "cuda/module.cpp")], host)]
@@ -47,6 +48,13 @@ RECIPES = {"cpu": cpu, "cuda": cuda}
 
 def _linked(steps: list[Step], linker: list[str]) -> list[Step]:
     return [*steps, Step("module.so", [step.output for step in steps], linker)]
+
+
+def _binding_flags() -> list[str]:
+    """The headers of a ``module.cpp``, and the version by which a stale module is found."""
+    source = (SOURCES.parent / "fastvrf/__init__.py").read_text()
+    [version] = re.findall(r'^__version__ = "(.+?)"', source, re.MULTILINE)
+    return [*_python_headers(), f'-DFASTVRF_VERSION="{version}"']
 
 
 def _python_headers() -> list[str]:

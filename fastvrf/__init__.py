@@ -17,7 +17,7 @@ from fastvrf.ops.rff.predict import rff_predict
 from fastvrf.ops.rff.ridge import rff_fit, rff_krr
 from fastvrf.ops.solve import krr_solve, krr_solve_ex
 
-__version__ = "0.2.0"  # pyproject.toml reads it
+__version__ = "0.2.0"  # pyproject.toml and csrc/recipes.py read it
 
 __all__ = [
     "GaussianBases",

@@ -192,6 +192,9 @@ void whole_pass(const Kernels& kernels, Index tasks, py::dict tensors, py::dict 
 }  // namespace fastvrf
 
 PYBIND11_MODULE(_cpu, module) {
+#ifdef FASTVRF_VERSION
+  module.attr("__version__") = FASTVRF_VERSION;
+#endif
   using namespace fastvrf;
   Torch::get();
   openmp = OpenMp::of_torch();

@@ -71,6 +71,9 @@ void define(py::module_ module) {
 }  // namespace fastvrf
 
 PYBIND11_MODULE(_cuda, module) {
+#ifdef FASTVRF_VERSION
+  module.attr("__version__") = FASTVRF_VERSION;
+#endif
   fastvrf::define<float>(module.def_submodule("float32"));
   fastvrf::define<double>(module.def_submodule("float64"));
 }

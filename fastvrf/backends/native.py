@@ -12,6 +12,7 @@ from typing import Literal
 RECORD = Path(__file__).parents[1] / "_build.json"  # written by setup.py: name -> reason or null
 Name = Literal["cpu", "cuda"]
 MODULES: tuple[Name, ...] = ("cpu", "cuda")
+UNSTAMPED = "0.2.0"  # the last release whose modules do not name their version
 _WARNED: dict[str, object] = {}
 
 
@@ -20,7 +21,7 @@ class Fault(str):
 
 
 class LoadFault(Fault):
-    """A module is there, and will not load."""
+    """A module is there, and will not load or is of another version."""
 
 
 @functools.cache
@@ -30,7 +31,7 @@ def load(name: Name) -> ModuleType | str:
     if sys.platform == "win32":
         return f"{module} has no build for Windows"
     try:
-        return importlib.import_module(module)
+        return _unless_stale(name, importlib.import_module(module))
     except ModuleNotFoundError:
         reason = _recorded_reason(name)
     except ImportError as error:
@@ -41,6 +42,15 @@ def load(name: Name) -> ModuleType | str:
         return Fault(f"{module} was not built: {reason}; put that right, and {rebuild(name)}")
     cure = "run `pip install .`, or `python setup.py build_ext --inplace` in a checkout"
     return Fault(f"{module} was not built: {cure}")
+
+
+def _unless_stale(name: Name, module: ModuleType) -> ModuleType | str:
+    """Another version's functions take other arguments, or mean something else by them."""
+    version = sys.modules["fastvrf"].__version__
+    if getattr(module, "__version__", UNSTAMPED) == version:
+        return module
+    problem = f"is stale: it was built for another version of fastvrf than {version}"
+    return LoadFault(f"fastvrf._{name} {problem}; {rebuild(name)}")
 
 
 def rebuild(name: Name) -> str:

@@ -3,10 +3,12 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
+import fastvrf
 from fastvrf.backends import native
 from tests.packaging.environment import build_in_place
 
@@ -100,3 +102,27 @@ def test_the_reason_for_a_missing_module(
     monkeypatch.setattr(native, "RECORD", tmp_path / "record")
     monkeypatch.setattr(native, "importlib", Mock(**{"import_module.side_effect": error}))
     assert native.load.__wrapped__("cpu").startswith(f"fastvrf._cpu {reason}")
+
+
+@pytest.mark.parametrize("name", native.MODULES)
+@pytest.mark.parametrize("stamp", [{}, {"__version__": "8.0"}], ids=["none", "earlier"])
+def test_a_module_of_another_version_is_stale(
+    monkeypatch: pytest.MonkeyPatch, name: native.Name, stamp: dict
+) -> None:
+    module = SimpleNamespace(**stamp)
+    monkeypatch.setattr(fastvrf, "__version__", "9.0")
+    monkeypatch.setattr(native, "importlib", Mock(**{"import_module.return_value": module}))
+    reason = native.load.__wrapped__(name)
+    assert isinstance(reason, native.LoadFault)
+    assert re.search(r"is stale: .* pip install \.", reason)
+    module.__version__ = "9.0"
+    assert native.load.__wrapped__(name) is module
+
+
+def test_a_new_version_rebuilds_the_module_with_its_stamp(project: Path) -> None:
+    (project / "csrc/cpu/module.cpp").write_text('extern const char stamp[] = "v" FASTVRF_VERSION;')
+    build_in_place(project, **ONLY_CPU)
+    source = project / "fastvrf/__init__.py"
+    source.write_text(source.read_text().replace(fastvrf.__version__, "98.7.6"))
+    build_in_place(project, **ONLY_CPU)
+    assert b"v98.7.6" in next(project.glob("fastvrf/_cpu*.so")).read_bytes()
