@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -73,6 +73,13 @@ def largest(*numbers: float, device: torch.device | None = None) -> list[float]:
     tensor = torch.tensor(numbers, dtype=torch.float64, device=device)
     dist.all_reduce(tensor, dist.ReduceOp.MAX)
     return tensor.tolist()
+
+
+def gathered(numbers: Sequence[int], device: torch.device | None = None) -> list[tuple[int, ...]]:
+    """Every process's numbers, in the order of their ranks."""
+    table = torch.zeros(size(), len(numbers), dtype=torch.int64, device=device)
+    table[rank()] = table.new_tensor(numbers)
+    return [tuple(row) for row in summed(table).tolist()]
 
 
 def take_first(tensors: Iterator[Tensor]) -> None:

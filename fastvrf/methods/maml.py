@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +14,17 @@ from fastvrf.data.episodes import TaskShape
 from fastvrf.methods.data_spec import DataSpec, flat
 from fastvrf.methods.method import Method
 from fastvrf.nn.arguments import log_of_positive, require_counts
+from fastvrf.nn.settings import SavedSettings
 from fastvrf.nn.support_norm import normalise_by_support
 
 Weights = dict[str, Tensor]
 LONGEST_STEP = 0.5  # in regression, where squared error lets the inner steps of a rare task diverge
 ACTIVATIONS_PER_INPUT = 256  # what a backward pass keeps, for each number of an input
 QUERY_INPUTS = 2**20  # numbers in the queries that one pass of an evaluation takes
+DESCENT = {"steps": "inner_steps", "rate": "inner_rate"}  # attributes, and their arguments
 
 
-class MAML(Method):
+class MAML(Method, SavedSettings):
     """Backbone and linear head take a few gradient steps on each task's support.
 
     For classes the head starts each task at zero, so that it suits any way and any numbering.
@@ -35,6 +37,8 @@ class MAML(Method):
         inner_rate: their size.
     """
 
+    _checked: ClassVar = DESCENT
+
     def __init__(self, backbone: nn.Module, inner_steps: int = 5, inner_rate: float = 0.01) -> None:
         super().__init__(backbone)
         self.steps, self.rate = checked_descent(inner_steps, inner_rate)
@@ -45,6 +49,11 @@ class MAML(Method):
         self.norms = normalise_by_support(self.backbone)
         self.head = None if data.has_classes else nn.Linear(data.width, data.outputs)
         self.width, self.inputs = data.width, math.prod(data.input_shape)
+        self._own_weights = dict(self.backbone.named_parameters())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._own_weights = dict(self.backbone.named_parameters())
 
     def _options(self) -> dict[str, Any]:
         return {"inner_steps": self.steps, "inner_rate": self.rate}
@@ -62,7 +71,7 @@ class MAML(Method):
 
     def _solve(self, support: Tensor, y: Tensor, query: Tensor) -> Tensor:
         start = dict(self.backbone.named_parameters()) | self._first_head(y)
-        adapting = {name: weight for name, weight in start.items() if weight.requires_grad}
+        adapting = [name for name, weight in start.items() if self._adapts(name, weight)]
         change = {name: torch.zeros_like(start[name]) for name in (*adapting, ".weight", ".bias")}
         with torch.no_grad():  # first order: the change counts as a constant
             for _ in range(self.steps):
@@ -73,6 +82,11 @@ class MAML(Method):
         parts = [query] if together else query.split(max(len(support), QUERY_INPUTS // self.inputs))
         outputs = (self._outputs(change, start, torch.cat([support, part])) for part in parts)
         return torch.cat([part[len(support) :] for part in outputs])
+
+    def _adapts(self, name: str, weight: Tensor) -> bool:
+        """Frozen weights do not. One that ``functional_call`` lends is as frozen as our own."""
+        is_lent = not isinstance(weight, nn.Parameter)
+        return (self._own_weights.get(name, weight) if is_lent else weight).requires_grad
 
     def _rate(self, slopes: Weights) -> Tensor | float:
         if self.head is None:

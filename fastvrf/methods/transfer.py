@@ -1,7 +1,7 @@
 """What Feature Transfer and Baseline++ share: one classifier for training, a new one a task."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,20 +10,22 @@ from torch.func import grad
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.methods.data_spec import DataSpec, like_weights
-from fastvrf.methods.maml import checked_descent
+from fastvrf.methods.maml import DESCENT, checked_descent
 from fastvrf.methods.method import Method, Outcome, prediction_loss
+from fastvrf.nn.settings import SavedSettings
 
 Classifier = tuple[Tensor, Tensor]  # for each class a row, [..., C, d], and a number, [..., C]
 MOMENTUM = 0.9
 
 
-class Transfer(Method):
+class Transfer(Method, SavedSettings):
     """Trains a classifier of all base classes, then fits a head to each task's frozen features.
 
     The heads of a batch of tasks descend together, each on its whole support and from a start that
     is not random. So neither the support's order nor the classes' numbers matter.
     """
 
+    _checked: ClassVar = DESCENT
     _takes_turns = False
     _made_in_training = (*Method._made_in_training, "classifier")
 

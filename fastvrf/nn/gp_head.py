@@ -1,20 +1,21 @@
 """A Gaussian process with a learned covariance, conditioned afresh on each task."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastvrf.nn.arguments import log_of_positive
-from fastvrf.nn.learned_covariances import Choice, learned
+from fastvrf.nn.learned_covariances import Choice, learned, name_of_learned
+from fastvrf.nn.settings import SavedSettings
 from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal, gp_predict
 
 NOISE_FLOOR = 1e-4
 JITTER = 1e-6  # a learned noise can fall below the rounding of a large float32 gram
 
 
-class GPHead(nn.Module):
+class GPHead(SavedSettings):
     """Exact Gaussian-process regression on each task's features, with learned hyperparameters.
 
     One process with a mean of zero serves all C outputs. It ignores autocast.
@@ -36,6 +37,8 @@ class GPHead(nn.Module):
         >>> mean.shape, variance.shape
         (torch.Size([8, 20, 1]), torch.Size([8, 20]))
     """
+
+    _checked: ClassVar = {"covariance": "covariance", "fixed_noise": "noise_variance"}
 
     def __init__(
         self,
@@ -114,6 +117,10 @@ class GPHead(nn.Module):
         with torch.autocast(x.device.type, enabled=False):
             solving = self._solving(sample_weight)
             return gp_log_marginal(self.covariance(), _points(x, y), y, **solving)
+
+    def _checked_value(self, attribute: str) -> object:
+        value = super()._checked_value(attribute)
+        return name_of_learned(self.covariance) if attribute == "covariance" else value
 
     def _solving(self, sample_weight: Tensor | None) -> dict[str, Any]:
         return {

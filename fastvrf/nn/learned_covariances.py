@@ -69,18 +69,39 @@ def _raw(positive: Tensor) -> nn.Parameter:
     return nn.Parameter(positive.expm1().log())
 
 
+FORMULAS: dict[str, tuple[Callable[..., Covariance], dict[str, tuple[int, ...]]]] = {
+    "cossim": (Cosine, {}),
+    "linear": (Linear, {}),
+    "matern": (Matern, {"lengthscale": (1,)}),
+    "matern-0.5": (partial(Matern, nu=0.5), {"lengthscale": (1,)}),
+    "matern-1.5": (partial(Matern, nu=1.5), {"lengthscale": (1,)}),
+    "poly1": (partial(Polynomial, 1), {"offset": ()}),
+    "poly2": (partial(Polynomial, 2), {"offset": ()}),
+    "rbf": (RBF, {"lengthscale": (1,)}),
+}
+
+
+def _learned_formula(name: str, width: int) -> LearnedFormula:
+    formula, shapes = FORMULAS[name]
+    return LearnedFormula(formula, **shapes)
+
+
 COVARIANCES: dict[str, Callable[[int], nn.Module]] = {  # each is built from the points' width
-    "bncossim": lambda width: LearnedFormula(Cosine),  # the method adds the batch norm
-    "cossim": lambda width: LearnedFormula(Cosine),
-    "linear": lambda width: LearnedFormula(Linear),
-    "matern": lambda width: LearnedFormula(Matern, lengthscale=(1,)),
-    "matern-0.5": lambda width: LearnedFormula(partial(Matern, nu=0.5), lengthscale=(1,)),
-    "matern-1.5": lambda width: LearnedFormula(partial(Matern, nu=1.5), lengthscale=(1,)),
-    "poly1": lambda width: LearnedFormula(partial(Polynomial, 1), offset=()),
-    "poly2": lambda width: LearnedFormula(partial(Polynomial, 2), offset=()),
-    "rbf": lambda width: LearnedFormula(RBF, lengthscale=(1,)),
+    "bncossim": partial(_learned_formula, "cossim"),  # the method adds the batch norm
+    **{name: partial(_learned_formula, name) for name in FORMULAS},
     "spectral": LearnedMixture,
 }
+
+
+def name_of_learned(covariance: nn.Module) -> str:
+    """The name that ``learned`` made it from, or ``"custom"`` for any of a user's own."""
+    if isinstance(covariance, LearnedMixture):
+        return "spectral"
+    if isinstance(covariance, LearnedFormula):
+        for name, (formula, _) in FORMULAS.items():
+            if repr(formula) == repr(covariance.formula):  # a copy of a partial is not equal to it
+                return name
+    return "custom"
 
 
 def require_covariance(choice: Choice) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +11,14 @@ from fastvrf._activations import ACTIVATIONS, features_per_basis
 from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf.nn.arguments import log_of_positive, require_counts, require_one_of
 from fastvrf.nn.halves import narrowed, widened
+from fastvrf.nn.settings import SavedSettings
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.gram import rff_gram
 
 KINDS = ("gaussian", "orthogonal", "hadamard", "matern")
 
 
-class RandomFeatures(nn.Module):
+class RandomFeatures(SavedSettings):
     """z(x) = √(2/D) cos(x ωᵀ + bias), whose inner products estimate a kernel function.
 
     Args:
@@ -46,6 +47,7 @@ class RandomFeatures(nn.Module):
     bias: Tensor | None  # [D], for "cos" alone
     activation = "cos"  # of a layer that was pickled without one
     log_lengthscale: Tensor  # [] or [d]
+    _checked: ClassVar = {"activation": "activation"}
 
     def __init__(
         self,

@@ -1,45 +1,161 @@
-"""Numbers that are not learned, but without which a module's weights would mean something else."""
+"""Options that are not learned, but without which a module's weights would mean something else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from fastvrf.nn.halves import widened
 
+_SPELLED_OUT = {".": "_dot_", "-": "_minus_", "+": "_plus_"}  # a buffer's name is an identifier
+
 
 class SavedSettings(nn.Module):
-    """Keeps the attributes that ``_settings`` names in the ``state_dict``, as ``_name``.
+    """Keeps a module's options in its ``state_dict``, where loading restores or checks them.
 
-    The class's own value of each is what a ``state_dict`` or a pickle without it means, so it must
-    never change.
+    The attributes are what the module computes with. Each has a buffer of one number beside it,
+    because ``functional_call`` accepts no other entries.
+
+    Attributes:
+        _settings: numbers that are restored, from the entries ``_name``. The class's own value of
+            each is what a ``state_dict`` or a pickle without it means, so it must never change.
+        _checked: attributes that must agree with a ``state_dict``, and the arguments that set
+            them. The value is in the entry's name, ``_argument_is_value``, where casting or
+            averaging weights leaves it whole. A ``state_dict`` without the entry is accepted.
     """
 
-    _settings: ClassVar[tuple[str, ...]]
+    _settings: ClassVar[tuple[str, ...]] = ()
+    _checked: ClassVar[dict[str, str]] = {}
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
-        super()._save_to_state_dict(destination, prefix, *rest)
-        destination.update(self._stored_settings(prefix))
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in self._settings or name in self._checked:
+            self._renew_buffers()
 
-    def _stored_settings(self, prefix: str) -> Iterator[tuple[str, Tensor]]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._renew_buffers()
+
+    def _checked_value(self, attribute: str) -> object:
+        """The argument that would give this attribute its value."""
+        return getattr(self, attribute)
+
+    def _checked_entries(self) -> dict[str, str]:
+        """The entry of each checked argument that is set."""
+        return {
+            argument: f"_{argument}_is_{_as_name(self._checked_value(attribute))}"
+            for attribute, argument in self._checked.items()
+            if hasattr(self, attribute)
+        }
+
+    def _entries(self, like: Tensor) -> dict[str, Tensor]:
+        """What the ``state_dict`` is to hold of the options, on the device of ``like``."""
+        entries = {name: like.new_zeros(()) for name in self._checked_entries().values()}
         for name in self._settings:
             if (value := getattr(self, name)) != getattr(type(self), name):
-                like = next(chain(self.parameters(), self.buffers())).detach()
-                like = like if value == int(value) else widened(like)  # 16 bits would round it
-                yield f"{prefix}_{name}", like.new_full((), value)
+                fits_16_bits = value in range(257)
+                entries[f"_{name}"] = (like if fits_16_bits else widened(like)).new_full((), value)
+        return entries
+
+    def _is_entry(self, name: str) -> bool:
+        if name in (f"_{setting}" for setting in self._settings):
+            return True
+        return name.startswith(tuple(f"_{argument}_is_" for argument in self._checked.values()))
+
+    def _like_weights(self) -> Tensor:
+        return _like(chain(self.parameters(), self.buffers()))
+
+    @torch.inference_mode(False)  # the buffers must outlive it, to be loaded into
+    def _renew_buffers(self) -> None:
+        entries = self._entries(self._like_weights())
+        others = {name: x for name, x in self._buffers.items() if not self._is_entry(name)}
+        self._buffers.clear()
+        self._buffers.update(entries | others)  # in one order always: processes pair them by it
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars:  # a cast may have rounded the buffers
+            for name, entry in self._entries(self._like_weights()).items():
+                destination[prefix + name] = entry
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        weights = chain(self.named_parameters(), self.named_buffers())
-        is_whole = all(prefix + name in state for name, _ in weights)
-        for path, part in self.named_modules():
-            if path and isinstance(part, SavedSettings) and not is_whole:  # its share may be whole
-                for key, value in part._stored_settings(f"{prefix}{path}."):
-                    state.setdefault(key, value)
+        errors = rest[-1]
+        errors.extend(self._disagreements(state, prefix))
+        like = _like(chain(_under(prefix, state), self.parameters(), self.buffers()))
+        self._restore_settings(state, prefix, like)
+        for name, entry in self._entries(like).items():
+            state[prefix + name] = entry
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def _disagreements(self, state: dict[str, Any], prefix: str) -> list[str]:
+        """Take the checked entries out of the state, and describe those that differ from ours."""
+        ours, messages = self._checked_entries(), []
+        for argument in self._checked.values():
+            start = f"_{argument}_is_"
+            for key in [key for key in state if key.startswith(prefix + start)]:
+                del state[key]
+                if argument in ours and key != prefix + ours[argument]:
+                    saved = _as_text(key.removeprefix(prefix + start))
+                    here = _as_text(ours[argument].removeprefix(start))
+                    messages.append(
+                        f"{argument} is {saved} in the state_dict, but {here} here; build the "
+                        f"model as the saved one was, or delete the entry {key!r} to keep {here}"
+                    )
+        return messages
+
+    def _restore_settings(self, state: dict[str, Any], prefix: str, like: Tensor) -> None:
+        """Only a whole state means the class's value by naming none."""
+        parts = {
+            f"{prefix}{path}." if path else prefix: part
+            for path, part in self.named_modules()
+            if isinstance(part, SavedSettings)
+        }
+        entries = {
+            path + name: entry
+            for path, part in parts.items()
+            for name, entry in part._entries(like).items()
+        }
+        weights = {
+            prefix + name for name, _ in chain(self.named_parameters(), self.named_buffers())
+        }
+        is_whole = weights - entries.keys() <= state.keys()
+        if not is_whole:  # a part's own share may be whole, and it must keep its settings too
+            for path, part in parts.items():
+                for key in (f"{path}_{name}" for name in part._settings):
+                    if part is not self and key in entries:
+                        state.setdefault(key, entries[key])
         for name in self._settings:
             unsaid, stored = getattr(type(self), name), state.pop(f"{prefix}_{name}", None)
             if stored is None and is_whole:
                 setattr(self, name, unsaid)
             elif stored is not None and not stored.is_meta:
-                setattr(self, name, type(unsaid)(stored))
-        super()._load_from_state_dict(state, prefix, *rest)
+                number = float(stored) if isinstance(unsaid, float) else round(float(stored))
+                setattr(self, name, type(unsaid)(number))
+
+
+def _under(prefix: str, state: dict[str, Any]) -> Iterable[Tensor]:
+    return (x for key, x in state.items() if key.startswith(prefix) and isinstance(x, Tensor))
+
+
+def _like(tensors: Iterable[Tensor]) -> Tensor:
+    """An empty tensor with the device and dtype of the first that is real."""
+    first = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+    return (
+        torch.empty(0) if first is None else torch.empty(0, dtype=first.dtype, device=first.device)
+    )
+
+
+def _as_name(value: Any) -> str:
+    is_number = not (value is None or isinstance(value, str | bool))
+    text = f"{float(value):.7g}" if is_number else str(value)
+    return text.translate(str.maketrans(_SPELLED_OUT))
+
+
+def _as_text(name: str) -> str:
+    for sign, word in _SPELLED_OUT.items():
+        name = name.replace(word, sign)
+    return name

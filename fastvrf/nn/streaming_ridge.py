@@ -3,27 +3,35 @@
 import copy
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fastvrf import _distributed
+from fastvrf.nn.counted_rows import CountedRows
 from fastvrf.nn.halves import narrowed, widened
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.nn.ridge_sums import ROWS, RidgeSums
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import layout_of
-from fastvrf.ops.factor import Factored, Solving, factored, solve_triangular
+from fastvrf.ops.factor import Solving, factored, solve_triangular
 from fastvrf.ops.path import solve_path
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.predict import rff_predict
 
 
-class StreamingRidge(nn.Module):
+class _Solution(NamedTuple):
+    weights: Tensor  # [D, C]
+    factor: Tensor  # of ZᵀZ + ridge I
+    ridge: float
+
+
+class StreamingRidge(CountedRows):
     """Ridge regression on z(x) that keeps only zᵀ z and zᵀ y, and so forgets no row.
 
     In whatever order and batches the rows come, it predicts as ``rff_fit`` on all of them does.
+    Several threads may use it at once, and ``DistributedDataParallel`` leaves its rows alone.
 
     Args:
         features: the random features; their ``backend`` and ``precision`` are used. The model
@@ -39,37 +47,42 @@ class StreamingRidge(nn.Module):
         (torch.Size([30, 5]), torch.Size([30]))
     """
 
+    _ridge: Tensor
+    _solution: _Solution | None
+    _own_system: tuple[Tensor, ...]
+
     def __init__(self, features: RandomFeatures, ridge: float = 1.0) -> None:
-        super().__init__()
         if not isinstance(features, RandomFeatures):
             raise TypeError(
                 f"features is of type {type(features).__name__}; it must be a RandomFeatures"
             )
+        super().__init__(features.bases, features.draws.device)
         with torch.inference_mode(False):  # the copy must outlive it
             self.features = copy.deepcopy(features).requires_grad_(False)
-        self.own = RidgeSums(features.bases, features.draws.device)
-        self.shared = RidgeSums(0, features.draws.device)  # the rows that all processes have
-        self._solution: Factored | None = None
         self.ridge = ridge
+        self.register_load_state_dict_post_hook(_forget_solution)
 
     @property
     def ridge(self) -> float:
-        return self._ridge
+        return float(self._ridge)
 
     @ridge.setter
     def ridge(self, value: float) -> None:
         if not (ridge := arguments.number("ridge", value, signed=True)) > 0:
             raise ValueError(f"ridge is {value}; it must be above 0")
-        self._ridge, self._solution = ridge, None
+        self._change(self._set_number, "_ridge", ridge, torch.float64)
 
     @property
     def count(self) -> int:
         """The rows seen, without those of weight 0."""
-        return int(self.own.count + self.shared.count)
+        with self._lock:
+            return int(self.own.count + self.shared.count)
 
     @torch.no_grad()
     def update(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
-        """Add rows. A batch that is refused changes nothing, and no gradient reaches the rows.
+        """Add rows. No gradient reaches them.
+
+        A batch is added whole or not at all, even after Ctrl-C; ``count`` tells which.
 
         Args:
             x: points, ``[n, d]``.
@@ -78,14 +91,18 @@ class StreamingRidge(nn.Module):
             sample_weight: ``[n]``, ≥ 0. A weight of 2 equals a repeated row, and 0 an absent one.
         """
         x, y, weights = self._checked(x, y, sample_weight)
-        self._solution = None
-        self.own.grow(0, y.shape[1])
+        if len(x) <= max(ROWS, self.features.bases):  # its features are no larger than the sums
+            return self._change(self._add, self._z(x), y, weights)
+        batch = RidgeSums(self.features.bases, x.device)
         for start in range(0, len(x), ROWS):
             rows = slice(start, start + ROWS)
-            self.own.add(self._z(x[rows]), y[rows], None if weights is None else weights[rows])
+            batch.add(self._z(x[rows]), y[rows], None if weights is None else weights[rows])
+        self._change(self._absorb, batch)
 
     def merge(self, other: "StreamingRidge") -> None:
         """Add every row that another model has seen.
+
+        Rows that both have from one saved model, or from one ``all_reduce``, count once.
 
         Args:
             other: a model with equal features. Its C and device may differ.
@@ -96,36 +113,18 @@ class StreamingRidge(nn.Module):
             raise ValueError("other is this model itself, whose rows would count twice")
         if other._fingerprint() != self._fingerprint():
             raise ValueError("other has different features; build both models on the same ones")
-        self._solution = None
-        self.own.absorb(other.own)
-        self.own.absorb(other.shared)
+        theirs = other._snapshot()  # never both locks, which threads might take in opposite orders
+        self._change(self._merge, theirs)
 
     def all_reduce(self) -> None:
         """Add the rows of every process of ``torch.distributed``, all of which must call it.
 
-        Only rows that are new since the last call are sent, so none counts twice.
+        Only rows that are new since the last call are sent, so none counts twice. Nor do the
+        rows of a saved model that several processes have loaded.
         """
         _distributed.require_joined()
-        if _distributed.size() == 1:
-            return
-        facts, device = (self._fingerprint(), float(self.shared.count)), self.own.count.device
-        outputs, *extremes = _distributed.largest(
-            self.own.targets.shape[1], *facts, *(-fact for fact in facts), device=device
-        )
-        if extremes[0] != -extremes[2]:
-            raise ValueError(
-                "the processes have different features; call torch.manual_seed with one seed "
-                "before each makes its RandomFeatures"
-            )
-        if extremes[1] != -extremes[3]:
-            raise ValueError("only some processes have loaded an all-reduced model; all must")
-        self._solution = None
-        self.own.grow(0, int(outputs))
-        for sums in self.own.buffers():
-            _distributed.summed(sums)
-        self.shared.absorb(self.own)
-        for sums in self.own.buffers():
-            sums.zero_()
+        if _distributed.size() > 1:
+            self._change(self._all_reduce, self._fingerprint())
 
     def choose_ridge(self, ridges: Tensor | Sequence[float]) -> float:
         """Set and return the ridge with the least generalized cross-validation error.
@@ -135,20 +134,9 @@ class StreamingRidge(nn.Module):
         Args:
             ridges: the candidates, numbers > 0.
         """
-        sums = self._sums()
-        ridges = arguments.ridges(sums.moments, ridges).detach().to(sums.moments)
-        if not ((ridges > 0) & ridges.isfinite()).all():
-            raise ValueError(f"ridges is {ridges.tolist()}; each must be finite and above 0")
-        solving = self._solving()._replace(check=False)
-        weights, inverse = solve_path(sums.moments, sums.targets, ridges, {}, solving)
-        explained = (weights * (sums.targets + ridges[:, None, None] * weights)).sum((1, 2))
-        errors = (sums.squares - explained).clamp(min=0) + 1e-12 * sums.squares  # its rounding
-        spare = sums.count - (1 - ridges[:, None] * inverse).sum(1)
-        scores = (errors / spare.clamp(min=0).square()).nan_to_num(torch.inf, torch.inf)
-        if scores.isinf().all():
-            raise ValueError(f"ridges is {ridges.tolist()}; all are too small for these rows")
-        self.ridge = float(ridges[scores.argmin()])
-        return self.ridge
+        with self._lock:
+            self.ridge = ridge = self._best_ridge(self._sums(), ridges)
+        return ridge
 
     def forward(self, query: Tensor) -> Tensor:
         """Predictions, ``[..., m, C]``. The first call after a change solves the system.
@@ -157,7 +145,7 @@ class StreamingRidge(nn.Module):
             query: the points to predict at, ``[..., m, d]``.
         """
         features = self.features
-        weights = self._solved().alpha.to(widened(features.draws[:0]).dtype)
+        weights = self._solved().weights.to(widened(features.draws[:0]).dtype)
         fitted = rff_predict(query, weights, features.omega, features.bias, **features._options())
         return narrowed(fitted, features.draws)
 
@@ -170,10 +158,11 @@ class StreamingRidge(nn.Module):
         layout = layout_of(
             {"query": query, "omega": self.features.draws.new_empty(1, self.features.width)}, ()
         )
-        factor, spreads = self._solved().factor, []
+        _, factor, ridge = self._solved()
+        spreads = []
         for block in query.flatten(0, -2).split(ROWS):
             white = solve_triangular(factor, self._z(block).double().T, self._solving())
-            spreads.append((self.ridge * white.square().sum(0)).to(layout.dtype))
+            spreads.append((ridge * white.square().sum(0)).to(layout.dtype))
         return narrowed(torch.cat(spreads).view(query.shape[:-1]), self.features.draws)
 
     def extra_repr(self) -> str:
@@ -203,6 +192,20 @@ class StreamingRidge(nn.Module):
                 raise ValueError(f"{name} must be finite, and below 1e18; the batch was not added")
         return x, y, weights
 
+    def _best_ridge(self, sums: RidgeSums, ridges: Tensor | Sequence[float]) -> float:
+        ridges = arguments.ridges(sums.moments, ridges).detach().to(sums.moments)
+        if not ((ridges > 0) & ridges.isfinite()).all():
+            raise ValueError(f"ridges is {ridges.tolist()}; each must be finite and above 0")
+        solving = self._solving()._replace(check=False)
+        weights, inverse = solve_path(sums.moments, sums.targets, ridges, {}, solving)
+        explained = (weights * (sums.targets + ridges[:, None, None] * weights)).sum((1, 2))
+        errors = (sums.squares - explained).clamp(min=0) + 1e-12 * sums.squares  # its rounding
+        spare = sums.count - (1 - ridges[:, None] * inverse).sum(1)
+        scores = (errors / spare.clamp(min=0).square()).nan_to_num(torch.inf, torch.inf)
+        if scores.isinf().all():
+            raise ValueError(f"ridges is {ridges.tolist()}; all are too small for these rows")
+        return float(ridges[scores.argmin()])
+
     def _z(self, x: Tensor) -> Tensor:
         """Unlike the layer's own result, never in half precision."""
         features = self.features
@@ -218,39 +221,65 @@ class StreamingRidge(nn.Module):
         sums.absorb(self.own)
         return sums
 
+    def _system(self) -> tuple[Tensor, ...]:
+        """The buffers that decide the solution."""
+        own, shared = self.own, self.shared
+        return self._ridge, own.moments, own.targets, shared.moments, shared.targets
+
+    def _change(self, change: Callable[..., object], *arguments: object) -> None:
+        """Change the sums or the ridge, with other threads kept out."""
+        with self._lock:
+            self._solution = None
+            try:
+                change(*arguments)
+            finally:
+                _forget_solution(self)
+
+    def _solved(self) -> _Solution:
+        """Only the model's own solution is kept: ``functional_call`` may lend it other buffers."""
+        solution = self._solution
+        if solution is not None and (torch.compiler.is_exporting() or self._has_own_system()):
+            return solution
+        with self._lock:
+            if not self._has_own_system():
+                return self._solve()
+            if self._solution is None:  # or another thread has solved it meanwhile
+                self._solution = self._solve()
+            return self._solution
+
+    def _has_own_system(self) -> bool:
+        return all(a is b for a, b in zip(self._system(), self._own_system, strict=True))
+
     @torch.inference_mode(False)  # the solution must outlive it
-    def _solved(self) -> Factored:
-        if self._solution is None:
-            sums = self._sums()
-            system = {"ridge": sums.moments.new_tensor(self.ridge)}
-            self._solution = factored(sums.moments, sums.targets, system, self._solving())
-        return self._solution
+    def _solve(self) -> _Solution:
+        sums, ridge = self._sums(), self.ridge
+        system = {"ridge": sums.moments.new_tensor(ridge)}
+        solved = factored(sums.moments, sums.targets, system, self._solving())
+        return _Solution(solved.alpha, solved.factor, ridge)
 
     def _solving(self) -> Solving:
         return Solving(self.features.backend, self.features.precision)
 
     def _fingerprint(self) -> int:
         checksum = zlib.crc32(self.features.activation.encode())
-        for tensor in self.features.state_dict().values():
+        for _, tensor in sorted(self.features.state_dict().items()):
             checksum = zlib.crc32(tensor.cpu().double().numpy().tobytes(), checksum)
         return checksum
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self._solution = None
-        return super()._apply(fn, recurse)
+        self._change(super()._apply, fn, recurse)
+        return self
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
-        destination[f"{prefix}ridge"] = self.own.count.new_tensor(self.ridge)
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_solution": None, "_own_system": ()}
 
-    def _load_from_state_dict(
-        self,
-        state: dict[str, Any],
-        prefix: str,
-        metadata: Any,
-        strict: bool,
-        missing: list[str],
-        *rest: Any,
-    ) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if _forget_solution not in self._load_state_dict_post_hooks.values():
+            self.register_load_state_dict_post_hook(_forget_solution)
+        _forget_solution(self)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Torch would copy what fits before it refused the rest."""
         sized = self.features.state_dict(prefix="features.") | {"own.moments": self.own.moments}
         for name, ours in sized.items():
@@ -259,7 +288,10 @@ class StreamingRidge(nn.Module):
                     f"{prefix}{name} has shape {list(shape)} in the state_dict, but "
                     f"{list(ours.shape)} here; build the model on features of the same sizes"
                 )
-        if f"{prefix}ridge" not in state:
-            missing.append(f"{prefix}ridge")
-        self.ridge = float(state.pop(f"{prefix}ridge", self.ridge))
-        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
+        if problems := self.features._disagreements(dict(state), f"{prefix}features."):
+            raise RuntimeError(problems[0])
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _forget_solution(model: StreamingRidge, *_: object) -> None:
+    model._solution, model._own_system = None, model._system()

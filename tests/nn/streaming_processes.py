@@ -1,10 +1,68 @@
 """What each of the two processes of ``test_streaming_ridge.py`` runs, under torchrun."""
 
+import copy
+import gc
+import os
+from unittest.mock import patch
+
 import pytest
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from fastvrf.nn import RandomFeatures, StreamingRidge
+from tests.nn.test_counted_rows import assert_same_rows, fitted_to, loaded, rows
+
+
+def from_one_saved_model(features, rank):
+    first, second, *new = (rows(9, outputs) for outputs in (1, 2, 3, 2))
+    base, whole = fitted_to(features, first, second), fitted_to(features, first, second, *new)
+
+    def on_one_alone(model):
+        return loaded(model) if rank else fitted_to(features)
+
+    for start in (loaded, copy.deepcopy, on_one_alone):
+        model = start(base)
+        model.update(*new[rank])
+        model.all_reduce()
+        assert_same_rows(model, whole)
+    model = fitted_to(features, first, second)
+    with patch("os.getpid", return_value=os.getpid() + 1):  # as in a fork
+        model.update(*new[rank])
+        model.all_reduce()
+    assert_same_rows(model, whole)
+
+
+def from_their_own_saved_models(features, rank):
+    batches = [rows(9) for _ in range(4)]
+    model = fitted_to(features, batches[rank])
+    model = loaded(model)
+    model.all_reduce()
+    other = loaded(model)
+    other.update(*batches[2 + rank])
+    other = loaded(other)
+    other.all_reduce()
+    assert_same_rows(other, fitted_to(features, *batches))
+    model.merge(loaded(model))  # both have the same all-reduced rows
+    assert model.count == 18
+
+    model = loaded(fitted_to(features, batches[0], batches[1 + rank]))
+    with pytest.raises(ValueError, match="different states of one model"):
+        model.all_reduce()
+    assert model.count == 18
+
+
+def inside_distributed_data_parallel(features, rank):
+    batches = [rows(9, outputs) for outputs in (1, 2, 4, 3)]
+    network = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3))
+    network[0].stream = stream = fitted_to(features, batches[rank])
+    network[1].running_mean.fill_(rank)
+    parallel = DistributedDataParallel(network)
+    assert not network[1].running_mean.any()  # other buffers are still the first process's
+    stream.update(*batches[2 + rank])
+    parallel(torch.randn(4, 3)).sum().backward()
+    stream.all_reduce()
+    assert_same_rows(stream, fitted_to(features, *batches))
 
 
 def main():
@@ -26,6 +84,10 @@ def main():
         torch.testing.assert_close(model(query), whole(query))
         state, model = model.state_dict(), StreamingRidge(features)
         model.load_state_dict(state)  # as after a restart
+    from_one_saved_model(features, rank)
+    from_their_own_saved_models(features, rank)
+    inside_distributed_data_parallel(features, rank)
+    gc.collect()  # DistributedDataParallel holds the group, from within a cycle
     with pytest.raises(ValueError, match="only some processes"):
         (model if rank else whole).all_reduce()
     torch.manual_seed(rank)

@@ -79,7 +79,7 @@ def test_hadamard_draws_are_saved_and_not_learned():
     other.load_state_dict(features.state_dict())
     x = torch.randn(5, 100)
     assert torch.equal(other(x), features(x))
-    assert list(features.state_dict()) == ["log_lengthscale", "draws", "signs", "lengths", "bias"]
+    assert features.state_dict().keys() >= {"log_lengthscale", "draws", "signs", "lengths", "bias"}
     with pytest.raises(RuntimeError, match="size mismatch"):
         RandomFeatures(99, 70, kind="hadamard").load_state_dict(features.state_dict())
     assert features.bfloat16()(x).dtype == torch.bfloat16

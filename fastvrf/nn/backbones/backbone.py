@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterable
+from typing import ClassVar
 
 import torch
 from torch import nn
 
+from fastvrf.nn.settings import SavedSettings
 
-class Backbone(nn.Sequential):
+
+class Backbone(nn.Sequential, SavedSettings):
     """Maps ``[N, *input_shape]`` to ``[N, width]``.
 
     Attributes:
@@ -16,6 +19,8 @@ class Backbone(nn.Sequential):
 
     width: int
     map_shape: tuple[int, int, int] | None = None
+    _architecture: str  # set where another backbone has weights of the same shapes
+    _checked: ClassVar = {"_architecture": "backbone"}
 
 
 def image_shape(name: str, input_shape: tuple[int, ...], least: int = 1) -> tuple[int, ...]:

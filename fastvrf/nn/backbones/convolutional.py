@@ -59,7 +59,9 @@ def _pooled(
     channels, *sides = image_shape(name, input_shape, least=1 if round_up else 2**blocks)
     rows, columns = ((math.ceil if round_up else math.floor)(side / 2**blocks) for side in sides)
     layers = [_block(inputs, dropout, round_up) for inputs in [channels] + [64] * (blocks - 1)]
-    return flattening(layers, (64, rows, columns))
+    network = flattening(layers, (64, rows, columns))
+    network._architecture = name
+    return network
 
 
 def _block(inputs: int, dropout: float, round_up: bool) -> nn.Module:

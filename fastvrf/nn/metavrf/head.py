@@ -1,7 +1,7 @@
 """The head of MetaVRF: "Learning to Learn Kernels with Variational Random Features"."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -92,6 +92,7 @@ class MetaVRFHead(SpectralRidge):
 
     prototypes = False
     _settings = (*SpectralRidge._settings, "prototypes")
+    _checked: ClassVar = {"normalise": "normalize"}
 
     def __init__(
         self,
@@ -220,6 +221,9 @@ class MetaVRFHead(SpectralRidge):
             f"width={self.width}, bases={self.bases}, normalize={self.normalize}, "
             f"resample={self.resample}, logits={self.log_scale is not None}{rare}"
         )
+
+    def _checked_value(self, attribute: str) -> object:
+        return bool(super()._checked_value(attribute))
 
     def _prepare(
         self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None, weights: Tensor | None

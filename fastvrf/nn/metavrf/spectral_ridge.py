@@ -31,10 +31,12 @@ class SpectralRidge(RidgeRegression):
     bias: Tensor  # [samples · D]
     width: int
     hadamard: bool = False
+    samples: int = 1
     spectra: int = 1
     resample: bool
     backend: str | None
     precision: str
+    _settings = (*RidgeRegression._settings, "samples")
 
     @property
     def bases(self) -> int | Literal["exact"]:
@@ -82,21 +84,17 @@ class SpectralRidge(RidgeRegression):
             )
         return buffers | {"bias": uniform_biases(bases * samples)}
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
-        super()._save_to_state_dict(destination, prefix, *rest)
-        if self.samples > 1:
-            destination[f"{prefix}_samples"] = torch.tensor(self.samples, device="cpu")
-
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
     ) -> None:
         unsaid = 1 if metadata.get("version", 1) > 1 else self.samples
-        samples = int(state.pop(f"{prefix}_samples", unsaid))
+        key = f"{prefix}_samples"
+        state.setdefault(key, torch.tensor(unsaid, device="cpu"))
         sized = [name for name in ("bias", "signs") if hasattr(self, name)]  # or it will not load
-        if all(
-            getattr(state.get(prefix + n), "shape", ()) == getattr(self, n).shape for n in sized
+        if any(
+            getattr(state.get(prefix + n), "shape", ()) != getattr(self, n).shape for n in sized
         ):
-            self.samples = samples
+            state[key] = torch.tensor(self.samples, device="cpu")
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def _regress(

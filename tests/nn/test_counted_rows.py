@@ -1,0 +1,118 @@
+"""A stream counts every row once. ``streaming_processes.py`` has the cases of several processes."""
+
+import copy
+import pickle
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fastvrf.nn import RandomFeatures, StreamingRidge
+from tests.nn.test_streaming_ridge import fitted, rows
+from tests.ops.problems import assert_same
+
+
+def fitted_to(features, *batches):
+    model = StreamingRidge(features, 0.3)
+    for batch in batches:
+        model.update(*batch)
+    return model
+
+
+def assert_same_rows(model, expected):
+    query = rows(5)[0]
+    assert model.count == expected.count
+    assert_same((model(query), model.variance(query)), (expected(query), expected.variance(query)))
+
+
+def test_threads_add_predict_merge_and_save_at_once():
+    features, batch = RandomFeatures(3, 200).double(), rows(100)
+    model, one = fitted_to(features, batch), fitted_to(features, batch)
+
+    def work(turn):
+        model.merge(one) if turn % 4 == 0 else model.update(*batch)
+        if turn % 8 == 0:
+            model(batch[0])
+        return model.state_dict()
+
+    with ThreadPoolExecutor(8) as pool:
+        states = list(pool.map(work, range(64)))
+    assert_same_rows(model, fitted_to(features, *[batch] * 65))
+    for state in states:
+        assert_same(state["own.moments"], one.own.moments * state["own.count"] / 100)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
+@pytest.mark.parametrize("size", [300, 2500], ids=["one block", "several"])
+def test_an_interrupted_batch_is_added_whole_or_not_at_all(size):
+    features, batch = RandomFeatures(3, 512).double(), rows(size)
+    model, one = fitted_to(features, batch), fitted_to(features, batch)
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for milliseconds in range(1, 12):
+            with pytest.raises(KeyboardInterrupt):
+                update_until_interrupted(model, batch, milliseconds / 1000)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+    batches, rest = divmod(model.count, size)
+    assert rest == 0
+    assert_same(list(model.own.buffers()), [batches * sums for sums in one.own.buffers()])
+
+
+def update_until_interrupted(model, batch, seconds):
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    while True:
+        model.update(*batch)
+
+
+def loaded(model):
+    other = StreamingRidge(model.features)
+    other.load_state_dict(model.state_dict())
+    return other
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [loaded, copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))],
+    ids=["state_dict", "copy", "deepcopy", "pickle"],
+)
+@pytest.mark.parametrize("into", ["a copy", "the original", "an empty model"])
+def test_merging_counts_the_rows_of_a_common_start_once(duplicate, into):
+    features, batches = RandomFeatures(3, 16).double(), [rows(20, c) for c in (1, 2, 3, 2)]
+    base = fitted_to(features, *batches[:2])
+    first, second, unchanged = (duplicate(base) for _ in range(3))
+    first.update(*batches[2])
+    second.update(*batches[3])
+    assert first.state_dict().keys() == base.state_dict().keys()
+    total = {"a copy": first, "the original": base, "an empty model": fitted_to(features)}[into]
+    for other in (unchanged, first, second):
+        if other is not total:
+            total.merge(other)
+    assert_same_rows(total, fitted_to(features, *batches))
+
+
+def test_a_model_merges_copies_of_itself_round_after_round():
+    features, batches = RandomFeatures(3, 16).double(), [rows(10) for _ in range(5)]
+    total = fitted_to(features, batches[0])
+    for pair in (batches[1:3], batches[3:]):
+        for worker, batch in [(loaded(total), batch) for batch in pair]:
+            worker.update(*batch)
+            total.merge(worker)
+    assert_same_rows(total, fitted_to(features, *batches))
+
+
+def test_rows_that_cannot_be_told_apart_are_refused():
+    model = fitted()
+    earlier = loaded(model)
+    model.update(*rows())
+    with pytest.raises(ValueError, match="different states of one model"):
+        model.merge(earlier)
+    assert model.count == 120
+
+
+def test_saved_models_of_other_rows_are_merged_whole():
+    features, batches = RandomFeatures(3, 16).double(), [rows(), rows()]
+    first, second = (loaded(fitted_to(features, batch)) for batch in batches)
+    first.merge(second)
+    assert_same_rows(first, fitted_to(features, *batches))
