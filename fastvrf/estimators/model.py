@@ -56,6 +56,8 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Es
         raise InputError(f"{path} is not a file; expected a model that fastvrf fit wrote")
     try:
         tensors, header = read_tensors(path)
+        # They are mapped from the file, which may be overwritten. An encoder copies its own.
+        tensors = {k: x if k.startswith(ENCODER) else x.clone() for k, x in tensors.items()}
         record = json.loads(header[KEY])
         if record["format"] not in range(1, FORMAT + 1):
             raise InputError(

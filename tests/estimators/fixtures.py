@@ -21,6 +21,12 @@ TOPICS = {
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 
 
+def overwrite_with_zeros(path):
+    """In place, as copying another file over it does."""
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+
+
 def paint(path, colour, seed=0):
     noise = np.random.default_rng(seed).integers(-20, 20, (20, 24, 3))
     path.parent.mkdir(parents=True, exist_ok=True)

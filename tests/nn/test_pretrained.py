@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from PIL import Image
 
 from fastvrf.nn.pretrained import Pretrained
-from tests.estimators.fixtures import TINY, tiny_backbone  # noqa: F401
+from tests.estimators.fixtures import TINY, overwrite_with_zeros, tiny_backbone  # noqa: F401
 
 transformers = pytest.importorskip("transformers")
 VIT = TINY | {"intermediate_size": 8, "image_size": 16, "patch_size": 8}
@@ -35,6 +36,46 @@ def test_other_sizes_are_resized_and_gradients_flow(folder):
     assert backbone.model.embeddings.cls_token.grad.abs().sum() > 0
     with pytest.raises(ValueError, match=r"must be \[N, 3, H, W\]"):
         backbone(torch.ones(1, 1, 16, 16))
+
+
+@pytest.mark.parametrize("side", [16, 20])
+@pytest.mark.parametrize(
+    "scale", [lambda x: (x - 0.45) / 0.225, lambda x: 2 * x - 1, lambda x: 255 * x]
+)
+def test_pixels_that_are_not_in_the_unit_range_are_refused(folder, side, scale):
+    backbone, images = Pretrained(folder), torch.rand(2, 3, side, side)
+    assert backbone(1.2 * images - 0.1).isfinite().all()  # as after bicubic resizing
+    with pytest.raises(ValueError, match=r"images has pixels from .* must be in 0\.\.1"):
+        backbone(scale(images))
+
+
+def test_functional_call_takes_its_state(folder):
+    backbone, images = Pretrained(folder), torch.rand(2, 3, 16, 16)
+    blank = Pretrained.from_description(backbone.description)
+    features = torch.func.functional_call(blank, backbone.state_dict(), images, strict=True)
+    torch.testing.assert_close(features, backbone(images))
+
+
+def test_it_does_not_depend_on_its_file(folder):
+    backbone, images = Pretrained(folder), torch.rand(2, 3, 16, 16)
+    expected = backbone(images)
+    overwrite_with_zeros(folder / "model.safetensors")
+    assert torch.equal(backbone(images), expected)
+
+
+def test_threads_that_load_leave_the_process_as_it_was(folder):
+    def settings():
+        variable = os.environ.get("DISABLE_SAFETENSORS_CONVERSION")
+        return transformers.logging.get_verbosity(), variable, torch.get_rng_state().tolist()
+
+    before = settings()
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(
+                lambda _: Pretrained.from_description(Pretrained(folder).description), range(8)
+            )
+        )
+    assert settings() == before
 
 
 def resnet():
@@ -244,7 +285,9 @@ def test_with_no_class_token_the_patches_are_averaged_unless_it_was_stored_other
     torch.testing.assert_close(backbone(images), tokens.mean(1))
     released = ("name", "config", "pooled", "image_size", "mean", "std", "width")
     stored = Pretrained.from_description({key: backbone.description[key] for key in released})
-    stored.load_state_dict(backbone.state_dict())
+    with pytest.raises(RuntimeError, match=r"preprocessing is .* in the state_dict"):
+        stored.load_state_dict(backbone.state_dict())
+    stored.load_state_dict(backbone.model.state_dict(prefix="model."))
     torch.testing.assert_close(stored(images), tokens[:, 0])
 
 

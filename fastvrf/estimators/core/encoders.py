@@ -81,7 +81,7 @@ class PretrainedEncoder(Encoder):
         return self.backbone(inputs.to(self.device)).cpu().double()
 
     def state(self) -> State:
-        weights = with_hub_names(self.backbone, self.backbone.state_dict())
+        weights = with_hub_names(self.backbone, self.backbone.model.state_dict(prefix="model."))
         return {"kind": "pretrained", **self.backbone.description}, weights
 
 

@@ -1,21 +1,26 @@
 """A pretrained image model from the Hugging Face hub or a folder, as a backbone."""
 
+import json
 import os
+import zlib
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fastvrf._torch_compat import read_unless_zero
 from fastvrf.nn.pretrained.loading import build, guarded, load
 from fastvrf.nn.pretrained.weight_names import Named, to_hub, to_installed
+from fastvrf.nn.settings import SavedSettings
 
 DEFAULT = "facebook/dinov2-small"
+OVERSHOOT = 0.5  # how far outside 0..1 bicubic resizing can take a pixel
 _Rename = Callable[[nn.Module, Named], Named]
 
 
-class Pretrained(nn.Module):
+class Pretrained(SavedSettings):
     """Maps images ``[N, 3, H, W]`` in 0..1 to features ``[N, width]``.
 
     Images get the size, scale and channel order that the model's own image processor gives; they
@@ -31,8 +36,11 @@ class Pretrained(nn.Module):
         image_size: the side of the images that the model takes; the shorter, if they differ.
 
     Raises:
-        ValueError: if it cannot be loaded, or is not a model of images.
+        ValueError: if it cannot be loaded, or is not a model of images. A call raises it for pixels
+            far outside 0..1, such as those that were already normalized.
     """
+
+    _checked: ClassVar = {"description": "preprocessing"}
 
     def __init__(self, name_or_folder: str | os.PathLike[str] = DEFAULT) -> None:
         name = os.fspath(name_or_folder)
@@ -53,17 +61,33 @@ class Pretrained(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.shape[1] != 3:
             raise ValueError(f"images has shape {list(images.shape)}; it must be [N, 3, H, W]")
-        size = tuple(self.description.get("input_size", [self.image_size] * 2))
+        _require_unit_range(images)
+        steps = self._preprocessing()
+        size = tuple(steps["input_size"])
         if images.shape[2:] != size:
             shrinks = images.shape[2] > size[0] or images.shape[3] > size[1]
             images = F.interpolate(images, size, mode="bicubic", antialias=shrinks).clamp(0, 1)
-        if (channels := self.description.get("channels", [0, 1, 2])) != [0, 1, 2]:
+        if (channels := steps["channels"]) != [0, 1, 2]:
             images = torch.stack([images[:, channel] for channel in channels], 1)
         output = self.model(pixel_values=(images - self.mean) / self.std)
         if (pooled := getattr(output, "pooler_output", None)) is not None:
             return pooled.flatten(1)
         tokens = output.last_hidden_state
-        return tokens[:, 0] if self.description.get("class_token", True) else tokens.mean(1)
+        return tokens[:, 0] if steps["class_token"] else tokens.mean(1)
+
+    def _preprocessing(self) -> dict[str, Any]:
+        """All that is done around the network. Stored descriptions may lack keys with defaults."""
+        description = self.description
+        return {
+            "input_size": description.get("input_size", [description["image_size"]] * 2),
+            "channels": description.get("channels", [0, 1, 2]),
+            "mean": description["mean"],
+            "std": description["std"],
+            "class_token": description.get("class_token", True),
+        }
+
+    def _checked_value(self, attribute: str) -> object:
+        return f"{zlib.crc32(json.dumps(self._preprocessing()).encode()):08x}"
 
     @torch.no_grad()
     def _measure_width(self) -> int:
@@ -84,17 +108,30 @@ class Pretrained(nn.Module):
         self.eval()
 
     def _follow(self, description: dict[str, Any]) -> None:
-        """Preprocess and pool as it says. Stored descriptions may lack the keys with defaults."""
+        """Preprocess and pool as it says."""
         self.description = description
         self.image_size: int = description["image_size"]
-        self.mean = nn.Buffer(torch.tensor(description["mean"]).view(-1, 1, 1), persistent=False)
-        self.std = nn.Buffer(torch.tensor(description["std"]).view(-1, 1, 1), persistent=False)
+        self.mean = nn.Buffer(torch.tensor(description["mean"]).view(-1, 1, 1))
+        self.std = nn.Buffer(torch.tensor(description["std"]).view(-1, 1, 1))
 
     def _load_from_state_dict(self, state_dict: Named, prefix: str, *rest: Any) -> None:
         renamed = _renamed(self.model, f"{prefix}model.", state_dict, to_installed)
         state_dict.clear()  # torch's own copy, from which it goes on to load the children
         state_dict.update(renamed)
+        for name in ("mean", "std"):  # they follow the description, and the hub's files lack them
+            state_dict[prefix + name] = getattr(self, name)
         super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_non_persistent_buffers_set": set()})
+
+
+def _require_unit_range(images: Tensor) -> None:
+    if read_unless_zero(((images - 0.5).abs() > 0.5 + OVERSHOOT).any()):
+        raise ValueError(
+            f"images has pixels from {float(images.min()):.3g} to {float(images.max()):.3g}; they "
+            "must be in 0..1 and not normalized, since Pretrained normalizes them itself"
+        )
 
 
 def with_hub_names(module: nn.Module, tensors: Named) -> Named:

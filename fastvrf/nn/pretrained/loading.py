@@ -2,8 +2,10 @@
 
 import json
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ import torch
 from fastvrf.nn.pretrained.preprocessing import preprocessing
 
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"  # else a service is asked to convert pickles
+_ONE_AT_A_TIME = threading.RLock()  # loading changes settings of the whole process
 _CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
 _UNWANTED = (
     *("_implementation", "auto_map", "quantization_config", "checkpoint_path"),
@@ -51,6 +54,8 @@ def load_weights(name: str, takes: str, inputs: str) -> tuple[Any, dict[str, Any
         raise ValueError(f"it is a {model.config.model_type} model, which takes no {inputs}")
     if absent := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"its weights lack {absent[0]}")
+    for weight in chain(model.parameters(), model.buffers()):
+        weight.data = weight.data.clone()  # it is mapped from the file, which may be overwritten
     return model, architecture, not report["missing_keys"]
 
 
@@ -83,7 +88,16 @@ def _architecture(config: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def guarded(failure: str) -> Iterator[None]:
-    """Keeps transformers quiet, and reports whatever it raises as a ``ValueError`` of one line."""
+    """Keeps transformers quiet, and reports whatever it raises as a ``ValueError`` of one line.
+
+    Its settings and torch's generator are left as they were.
+    """
+    with _ONE_AT_A_TIME, torch.random.fork_rng(devices=[]), _quiet(failure):
+        yield
+
+
+@contextmanager
+def _quiet(failure: str) -> Iterator[None]:
     try:
         from transformers.utils import logging
     except ImportError as error:

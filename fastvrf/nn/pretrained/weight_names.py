@@ -34,7 +34,7 @@ def to_installed(model: Any, tensors: Named) -> Named:
     if tensors.keys() <= model.state_dict().keys():
         return tensors
     is_dinov2 = model.config.model_type.startswith("dinov2")
-    with guarded("the pretrained weights cannot be read"), torch.random.fork_rng(devices=[]):
+    with guarded("the pretrained weights cannot be read"):
         loaded, report = type(model).from_pretrained(
             None,
             config=model.config,
