@@ -130,6 +130,22 @@ def test_a_jpeg_of_108_megapixels_is_read_at_a_fraction(tmp_path):
         read_image(path)
 
 
+@pytest.mark.parametrize("in_archive", [False, True])
+def test_a_jpeg_of_up_to_four_times_the_limit_is_read_at_a_fraction(
+    in_archive, tmp_path, monkeypatch
+):
+    def photo(side):
+        Image.new("L", (side, side), 100).save(path := tmp_path / "phone.jpg")
+        return io.BytesIO(path.read_bytes()) if in_archive else path
+
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100**2)
+    small = decode(photo(200), "phone.jpg", 12)
+    assert (small.size, small.getpixel((0, 0))) == ((25, 25), GREY)
+    for side, wanted in [(201, 12), (200, None)]:
+        with pytest.raises(InputError, match="has more than 10,000 pixels"):
+            decode(photo(side), "phone.jpg", wanted)
+
+
 @pytest.mark.parametrize("side", [10_000, 100_000])  # Pillow only warns of the first
 def test_an_image_past_the_pixel_limit_is_refused_by_its_header(side, tmp_path):
     (tmp_path / "huge.pgm").write_text(f"P5 {side} {side} 255 ")

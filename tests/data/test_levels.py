@@ -169,3 +169,13 @@ def test_the_cache_tells_rules_apart(tmp_path):
         for levels in (None, {"integer": [0, 4095]}, {"integer": [0, 16383]})
     ]
     assert brightest == [16, 254, 64]
+
+
+@pytest.mark.parametrize(("outlier", "dtype", "shown"), [(-9999, "f4", 0), (65535, "u2", 255)])
+def test_a_lone_value_far_from_the_rest_is_left_out_of_the_range(outlier, dtype, shown, tmp_path):
+    marked, expected = RAMP.astype(dtype), RAMP.copy()
+    marked[5:8], expected[5:8] = outlier, shown
+    paths = [save(tmp_path / "a.tif", RAMP.astype(dtype)), save(tmp_path / "b.tif", marked)]
+    levels = measure_levels(paths)
+    assert np.array_equal(grey(paths[0], levels), RAMP)
+    assert np.array_equal(grey(paths[1], levels), expected)

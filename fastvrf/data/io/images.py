@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, JpegImagePlugin
 
 from fastvrf.data.io.levels import Levels, fit_levels, to_bytes
 from fastvrf.errors import InputError
@@ -25,6 +25,7 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".ras", *_HEIF),
 )
+_LARGEST_JPEG = 4  # times the limit on pixels; a progressive one is held whole as it is decoded
 _UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error)
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's raw modes, with their byte order
 _TO_UPRIGHT = {  # by the EXIF orientation
@@ -132,7 +133,7 @@ def _opened(file: Path | io.BytesIO, name: str, side: int | None) -> Iterator[Im
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # of damaged tags, which viewers pass over
-            Image.open(file, formats=_formats()) as image,
+            _open(file) as image,
         ):
             if side is not None:
                 image.draft(None, (2 * side, 2 * side))
@@ -150,6 +151,23 @@ def _opened(file: Path | io.BytesIO, name: str, side: int | None) -> Iterator[Im
         if name.lower().endswith(_HEIF) and "HEIF" not in _formats():
             reason = "for HEIC, run pip install pillow-heif, or export it as JPEG"
         raise InputError(f"{name} is not a readable image: {reason}") from error
+
+
+def _open(file: Path | io.BytesIO) -> Image.Image:
+    """Pillow refuses a large JPEG by its whole size, though only a fraction may be decoded."""
+    try:
+        return Image.open(file, formats=_formats())
+    except Image.DecompressionBombError as error:
+        if isinstance(file, io.BytesIO):
+            file.seek(0)
+        try:
+            image = JpegImagePlugin.JpegImageFile(file)
+        except SyntaxError:  # it is of another format
+            raise error from None
+        if image.width * image.height > _LARGEST_JPEG * (Image.MAX_IMAGE_PIXELS or 0):
+            image.close()
+            raise
+        return image
 
 
 def _in_bytes(

@@ -17,6 +17,7 @@ Levels = dict[str, list[float]] | None
 BYTES = "byte"  # this kind says that some images had 8 bits, and the others must look like those
 _USUAL_WHITES = {"integer": (255, 1023, 4095, 65535), "float": (1, 255)}
 _NO_DATA = 1e30  # maps mark gaps with float32's extremes
+_FAR = 16  # an end value this many spreads from all others would leave them under 16 gray levels
 
 
 def fit_levels(images: Iterable[np.ndarray | None]) -> dict[str, list[float]]:
@@ -27,10 +28,9 @@ def fit_levels(images: Iterable[np.ndarray | None]) -> dict[str, list[float]]:
             extremes[BYTES] = [0, 255]
             continue
         known = samples[np.abs(samples) < _NO_DATA]
-        ends = [float(known.min()), float(known.max())] if known.size else []
-        extremes.setdefault(_kind(samples), []).extend(ends)
+        extremes.setdefault(_kind(samples), []).extend(_outermost(known))
     return {
-        kind: _range(kind, min(ends, default=0), max(ends, default=0), BYTES in extremes)
+        kind: _range(kind, *_span(ends), BYTES in extremes)
         for kind, ends in sorted(extremes.items())
     }
 
@@ -61,6 +61,26 @@ def require_levels(levels: Any) -> Levels:
 
 def _kind(samples: np.ndarray) -> str:
     return "float" if samples.dtype.kind == "f" else "integer"
+
+
+def _outermost(samples: np.ndarray) -> list[float]:
+    """The two least and the two largest distinct values, or as many as there are."""
+    values: list[float] = []
+    while samples.size and len(values) < 4:
+        least, most = samples.min(), samples.max()
+        values += [float(least), float(most)]
+        samples = samples[(samples > least) & (samples < most)]
+    return values
+
+
+def _span(ends: list[float]) -> tuple[float, float]:
+    """The least and the largest value, but for one far from the rest, such as −9999 for a gap."""
+    values = sorted(set(ends)) or [0.0]
+    if len(values) < 4:
+        return values[0], values[-1]
+    least, low, *_, high, most = values
+    reach = _FAR * (high - low)
+    return low if low - least > reach else least, high if most - high > reach else most
 
 
 def _range(kind: str, least: float, most: float, beside_bytes: bool) -> list[float]:
