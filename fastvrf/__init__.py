@@ -1,6 +1,7 @@
 """Fast kernel methods for few-shot learning."""
 
 from fastvrf import (
+    _as_command,  # noqa: F401  (before anything imports torch)
     _checkout,  # noqa: F401  (before anything imports the kernels)
     covariances,
     nn,
