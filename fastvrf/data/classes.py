@@ -1,28 +1,43 @@
 """Tasks drawn from stored examples: chosen on the host, and gathered where the inputs lie."""
 
 import copy
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fastvrf.data import choice
 from fastvrf.data.augment import Augmentation
 from fastvrf.data.episodes import (
     SPLITS,
     Embed,
     Episode,
+    Tasks,
     TaskShape,
     floats,
     require_one_way,
     send,
     uniforms,
 )
-from fastvrf.data.inputs import Inputs, as_inputs, as_targets, embed_all, group_rows
+from fastvrf.data.inputs import Inputs, as_inputs, as_targets, count_inputs, embed_all, group_rows
 from fastvrf.errors import InputError, named
 
 # The first random stream of each; a split adds its own number.
 _CHOICE, _AUGMENT, _LABELLED = range(0, 3 * len(SPLITS), len(SPLITS))
+# Up to this many groups, a task draws a key for each. That covers every benchmark, and their
+# published scores are of those episodes, so it must never change.
+MOST_KEYS = 4200
+KEYS_AT_ONCE = 2**16
+
+
+class _Extent(NamedTuple):
+    """What follows from the groups' sizes, so that no draw has to go through them all."""
+
+    smallest: int
+    largest: int
+    starts: Tensor  # each group's first place in the order
+    ends: Tensor
 
 
 class _GroupedTasks:
@@ -36,13 +51,14 @@ class _GroupedTasks:
     order: Tensor | None = None  # their rows, group after group; None if they lie so already
     augmentation: Augmentation | None = None
     test_queries = 15
+    _always_by_keys = False
 
     def __repr__(self) -> str:
         sizes = f"{len(self.inputs):,} examples of shape {list(self.inputs.shape[1:])}"
         return f"<{type(self).__name__}: {sizes}, with {len(self.names):,} {self._kind} names>"
 
     def most_queries(self, shot: int) -> int:
-        return int(self.counts.min()) - shot
+        return self._extent.smallest - shot
 
     def check(self, shape: TaskShape) -> None:
         if shape.queries > self.most_queries(shape.shot):
@@ -80,24 +96,43 @@ class _GroupedTasks:
     def _rows(self, places: Tensor) -> Tensor:
         return places if self.order is None else self.order[places]
 
+    @cached_property
+    def _extent(self) -> _Extent:
+        ends = self.counts.cumsum(0)
+        return _Extent(int(self.counts.min()), int(self.counts.max()), ends - self.counts, ends)
+
     def _choose(self, shape: TaskShape, seed: int, indices: range) -> Tensor:
         """Places in the order, ``[T, (shot + queries) · way]``; the p-th is of group p mod way."""
-        groups, largest = len(self.names), int(self.counts.max())
-        needed = shape.shot + shape.queries
+        largest, needed = self._extent.largest, shape.shot + shape.queries
         by_keys = largest <= max(32, needed**2 // 8)  # keys cost `largest`, and ranks `needed`²
         each = largest if by_keys else needed
-        numbers = self._uniforms(_CHOICE, seed, indices, groups + shape.way * each)
-        # The smallest few of uniform keys are a uniform choice without replacement.
-        chosen = numbers[:, :groups].topk(shape.way, largest=False).indices  # [T, way]
-        numbers = numbers[:, groups:].unflatten(1, (shape.way, each))
+        chosen, numbers = self._choose_groups(shape.way, shape.way * each, seed, indices)
+        numbers = numbers.unflatten(1, (shape.way, each))
         counts = self.counts[chosen, None]
         if by_keys:
             absent = torch.arange(largest) >= counts
-            examples = (numbers + absent).topk(needed, largest=False).indices
+            examples = choice.by_keys(numbers + absent, needed)
         else:
-            examples = _places((numbers * (counts - torch.arange(needed))).long())
-        starts = self.counts.cumsum(0) - self.counts
-        return (starts[chosen, None] + examples).mT.flatten(1)
+            examples = choice.by_ranks(numbers, counts)
+        return (self._extent.starts[chosen, None] + examples).mT.flatten(1)
+
+    def _choose_groups(
+        self, way: int, spare: int, seed: int, indices: range
+    ) -> tuple[Tensor, Tensor]:
+        """Each task's groups, ``[T, way]``, and the next numbers of its stream, ``[T, spare]``."""
+        groups = len(self.names)
+        if groups > MOST_KEYS and not self._always_by_keys:
+            numbers = self._uniforms(_CHOICE, seed, indices, way + spare)
+            return choice.by_swaps(numbers[:, :way], groups), numbers[:, way:]
+        chosen = torch.empty(len(indices), way, dtype=torch.int64)
+        rest = torch.empty(len(indices), spare, dtype=torch.float64)
+        batch = max(1, KEYS_AT_ONCE // groups)
+        for first in range(0, len(indices), batch):
+            part = slice(first, first + batch)
+            numbers = self._uniforms(_CHOICE, seed, indices[part], groups + spare)
+            chosen[part] = choice.by_keys(numbers[:, :groups], way)
+            rest[part] = numbers[:, groups:]
+        return chosen, rest
 
 
 class ClassTasks(_GroupedTasks):
@@ -115,10 +150,12 @@ class ClassTasks(_GroupedTasks):
     """
 
     _kind = "class"
+    _numbered_by_split = False  # a class number may mean another class in another split
 
     def __init__(self, inputs: Any, labels: Any) -> None:
+        count = count_inputs(inputs)
         self.inputs = as_inputs(inputs)
-        self.names, self.counts, self.order = group_rows("labels", labels, len(self.inputs))
+        self.names, self.counts, self.order = group_rows("labels", labels, count)
 
     @classmethod
     def _in_order(
@@ -160,7 +197,7 @@ class ClassTasks(_GroupedTasks):
     ) -> tuple[Tensor, Tensor]:
         """Examples drawn uniformly, ``[T, count, *input]``, and their classes' places in names."""
         places = (len(self.inputs) * self._uniforms(_LABELLED, seed, indices, count)).long()
-        labels = torch.bucketize(places, self.counts.cumsum(0), right=True)
+        labels = torch.bucketize(places, self._extent.ends, right=True)
         return self._gather(places, seed, indices, augment), send(labels, self.inputs.device)
 
 
@@ -182,8 +219,8 @@ class RegressionTasks(_GroupedTasks):
     _kind = "group"
 
     def __init__(self, inputs: Any, targets: Any, groups: Any) -> None:
-        self.inputs = as_inputs(inputs)
-        self.targets = as_targets(targets, len(self.inputs))
+        self.targets = as_targets(targets, count_inputs(inputs))
+        self.inputs = as_inputs(inputs, label_size=self.targets.shape[1])
         self.names, self.counts, self.order = group_rows("groups", groups, len(self.inputs))
 
     def check(self, shape: TaskShape) -> None:
@@ -204,9 +241,9 @@ class RegressionTasks(_GroupedTasks):
         return *super()._identity, self.targets
 
 
-def _places(ranks: Tensor) -> Tensor:
-    """Distinct places, from each draw's rank among those that the earlier draws left."""
-    places = np.moveaxis(ranks.numpy(), -1, 0).copy()
-    for draw in reversed(range(len(places) - 1)):
-        places[draw + 1 :] += places[draw + 1 :] >= places[draw]
-    return torch.from_numpy(places).movedim(0, -1)
+def drawn_by_keys(tasks: Tasks) -> Tasks:
+    """The same tasks, which draw a key for each group however many there are."""
+    if isinstance(tasks, _GroupedTasks):
+        tasks = copy.copy(tasks)
+        tasks._always_by_keys = True
+    return tasks

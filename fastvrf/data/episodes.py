@@ -21,7 +21,8 @@ class Episode(NamedTuple):
         support_x: ``[T, n, *input]``.
         support_y: one-hot or real targets, ``[T, n, C]``.
         query_x: ``[T, m, *input]``.
-        query_y: class numbers, ``[T, m]`` and int64, or real targets, ``[T, m, C]``.
+        query_y: class numbers, ``[T, m]`` and int64, or real targets, ``[T, m, C]``. If it is
+            one-hot, as ``support_y`` is, it stands for class numbers.
     """
 
     support_x: Tensor
@@ -74,6 +75,8 @@ def require_episode(name: str, parts: Any) -> Episode:
     ):
         raise TypeError(f"{name} is not an Episode of four tensors")
     x, y, query, targets = parts
+    if not targets.is_floating_point() and is_one_hot(targets) and targets.shape[2:] == y.shape[2:]:
+        targets = class_numbers(targets)
     wanted = (*query.shape[:2], *(y.shape[2:] if targets.is_floating_point() else ()))
     fits = y.ndim == 3 and y.is_floating_point() and x.shape[:2] == y.shape[:2]
     if not fits or targets.shape != wanted or not (targets.numel() and y.numel()):
@@ -87,6 +90,25 @@ def require_episode(name: str, parts: Any) -> Episode:
     if not targets.is_floating_point() and not 0 <= targets.min() <= targets.max() < y.shape[2]:
         raise InputError(f"query_y of {name} must number its classes from 0 to {y.shape[2] - 1}")
     return Episode(floats(read_vectors(x, 2)), y, floats(read_vectors(query, 2)), targets)
+
+
+def is_one_hot(y: Tensor) -> bool:
+    """Whether targets ``[T, n, C]`` each mark one of several classes. It waits for the device."""
+    if y.ndim != 3 or y.shape[2] < 2:
+        return False
+    return bool(((y == 0) | (y == 1)).all() & (y.sum(-1) == 1).all())
+
+
+def class_numbers(one_hot: Tensor) -> Tensor:
+    return one_hot.byte().argmax(-1)
+
+
+def holds_classes(episode: Episode) -> bool:
+    """Whether its queries have class numbers, or all of its targets are one-hot."""
+    _, support_y, _, query_y = episode
+    if query_y is not None and not query_y.is_floating_point():
+        return True
+    return is_one_hot(support_y) and (query_y is None or is_one_hot(query_y))
 
 
 def read_vectors(inputs: Tensor, leading: int = 1) -> Tensor:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,64 +10,39 @@ import torch
 from torch import Tensor
 
 from fastvrf.data.episodes import Embed, floats, read_vectors
+from fastvrf.data.items import DatasetInputs
+from fastvrf.data.numbers import as_tensor, reals_in_float32, require_float32_holds
 from fastvrf.errors import InputError
-
-
-class DatasetInputs:
-    """A map-style ``Dataset``, with the few methods of a tensor that tasks call."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-        first = self._item(0)
-        self.shape, self.device = torch.Size([len(dataset), *first.shape]), first.device
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def index_select(self, dim: int, rows: Tensor) -> Tensor:
-        items = {row: self._item(row) for row in rows.unique().tolist()}
-        for row, item in items.items():
-            if item.shape != self.shape[1:]:
-                raise InputError(
-                    f"inputs[{row}] has shape {list(item.shape)}, but inputs[0] has "
-                    f"{list(self.shape[1:])}; all must have one shape"
-                )
-        return torch.stack([items[row] for row in rows.tolist()])
-
-    def split(self, size: int) -> Iterator[Tensor]:
-        return (self.index_select(0, rows) for rows in torch.arange(len(self)).split(size))
-
-    def _item(self, row: int) -> Tensor:
-        item = self.dataset[row]
-        if isinstance(item, tuple | list) and item:
-            pair = isinstance(item, tuple) and len(item) == 2
-            if np.ndim(item[0]) or (pair and isinstance(item[0], Tensor)):
-                item = item[0]  # without its label
-            elif pair:
-                raise InputError(f"inputs[{row}] may be a point or a pair; make it a tensor")
-        return read_vectors(torch.atleast_1d(_numbers(f"inputs[{row}]", item))[None])[0]
-
 
 Inputs = Tensor | DatasetInputs
 
 
-def as_inputs(inputs: Any) -> Inputs:
+def count_inputs(inputs: Any) -> int:
     if not hasattr(inputs, "__getitem__") or not hasattr(inputs, "__len__") or not len(inputs):
         raise InputError("inputs must be a tensor, an array or a map-style Dataset, and not empty")
+    return len(inputs)
+
+
+def as_inputs(inputs: Any, label_size: int = 1) -> Inputs:
+    """A tensor, or a reader of items, which may come with labels of this many numbers."""
     if not hasattr(inputs, "__array__"):
-        return DatasetInputs(inputs)
-    tensor = _numbers("inputs", inputs)
+        return DatasetInputs(inputs, label_size)
+    given = as_tensor("inputs", inputs)
+    tensor = reals_in_float32("inputs", given)
+    require_float32_holds("inputs", given)
     return read_vectors(tensor[:, None] if tensor.ndim == 1 else tensor)
 
 
 def as_targets(targets: Any, count: int) -> Tensor:
     """``[count, C]``, in float32 on the host."""
-    tensor = _numbers("targets", targets).to("cpu", torch.float32)
-    if tensor.ndim not in (1, 2) or len(tensor) != count or not tensor.numel():
+    given = as_tensor("targets", targets).cpu().double()
+    if given.ndim not in (1, 2) or len(given) != count or not given.numel():
         raise InputError(
-            f"targets has shape {list(tensor.shape)}; it must be [{count}] or [{count}, C], with a "
+            f"targets has shape {list(given.shape)}; it must be [{count}] or [{count}, C], with a "
             "row for each input"
         )
+    tensor = reals_in_float32("targets", given)
+    require_float32_holds("targets", given)
     return tensor.reshape(count, -1)
 
 
@@ -104,7 +79,7 @@ def digest(*parts: Any) -> str:
     total = 0
     for part in parts:
         if isinstance(part, Tensor):
-            for rows in part.detach().split(256):
+            for rows in torch.atleast_1d(part.detach()).split(256):
                 values = rows.float() if rows.is_floating_point() else rows  # NumPy lacks bfloat16
                 total = zlib.crc32(values.cpu().numpy().tobytes(), total)
         else:
@@ -121,19 +96,9 @@ def embed_all(embed: Embed, inputs: Inputs) -> Tensor:
     """In batches whose activations stay in a CPU's cache, or in a small GPU's memory."""
     most, values = (32, 2**19) if inputs.device.type == "cpu" else (1024, 2**24)
     batch = max(1, min(most, values // inputs.shape[1:].numel()))
-    return torch.cat([embed(floats(part)) for part in inputs.split(batch)])
-
-
-def _numbers(name: str, values: Any) -> Tensor:
-    """Reals become float32. Integers stay, since they may be pixels or tokens."""
-    if not isinstance(values, Tensor):
-        array = np.asarray(values)
-        if array.dtype.kind not in "biuf" or hasattr(values, "getbands"):  # or a PIL image
-            raise InputError(f"{name} is a {type(values).__name__}; it must be a tensor of numbers")
-        values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
-    if values.dtype == torch.bool or values.is_floating_point():
-        values = values.detach().float()
-        if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
-            place = (~values.isfinite()).nonzero()[0].tolist()
-            raise InputError(f"{name} holds NaN or infinity at {place}, in float32")
-    return values
+    parts = (embed(floats(part)) for part in inputs.split(batch))
+    first = next(parts)
+    features = first.new_empty(len(inputs), *first.shape[1:])
+    for start, part in zip(range(0, len(inputs), batch), chain([first], parts), strict=True):
+        features[start : start + batch] = part
+    return features

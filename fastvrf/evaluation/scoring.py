@@ -11,8 +11,18 @@ from torch import Tensor
 
 from fastvrf import _distributed as distributed
 from fastvrf.data.classes import ClassTasks
-from fastvrf.data.episodes import Episode, Tasks, TaskShape, require_episode, require_tasks
+from fastvrf.data.episodes import (
+    Episode,
+    Tasks,
+    TaskShape,
+    holds_classes,
+    require_episode,
+    require_tasks,
+)
+from fastvrf.data.generators import seeded
 from fastvrf.data.inputs import digest, digest_of
+from fastvrf.data.numbers import require_float32_holds
+from fastvrf.data.trained_classes import require_untrained
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import evaluating, first_weight, for_module
 from fastvrf.methods.method import Method, require_method
@@ -92,7 +102,10 @@ def evaluate(
             and 5 for regression.
         queries: the queries of each class; by default up to 15.
         episodes: how many tasks to draw.
-        seed: decides which.
+        seed: decides which, and any random distortions of a ``Dataset``.
+
+    Raises:
+        ValueError: for a test or validation split with classes that the model was trained on.
 
     Example:
         >>> from fastvrf.data import ClassTasks
@@ -110,6 +123,8 @@ def evaluate(
             raise InputError("fixed episodes have their own way, shot and queries; leave those out")
         return _score_fixed(model, [tasks] if isinstance(tasks, Episode) else tasks, seed)
     require_tasks("tasks", tasks)
+    if origin := getattr(tasks, "origin", None):
+        require_untrained(model._trained_on, tasks, origin.dataset)
     _prepare(model, tasks, seed)
     classes = len(tasks.names) if isinstance(tasks, ClassTasks) else 1
     usual = model._task_shape or (TaskShape(5, 1, 0) if classes > 1 else TaskShape(1, 5, 0))
@@ -121,8 +136,7 @@ def evaluate(
 
 
 def _prepare(model: Method, tasks: Tasks | Episode, seed: int) -> None:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         model._prepare_for(tasks)
 
 
@@ -131,11 +145,15 @@ def _score_fixed(model: Method, episodes: Sequence[Any], seed: int) -> Score:
     if not episodes:
         raise InputError("the list of episodes is empty")
     checked = [require_episode(f"episode {place}", one) for place, one in enumerate(episodes)]
+    if all(map(holds_classes, checked)):
+        checked = [model._with_class_numbers(episode) for episode in checked]
     if len({episode.query_y.is_floating_point() for episode in checked}) > 1:
         raise InputError("some of the episodes are classification, and some regression")
-    _prepare(model, checked[0], seed)
+    if first_weight(model).dtype != torch.float64:
+        _require_float32_holds(checked)
+    _prepare(model, next((one for one in checked if not holds_classes(one)), checked[0]), seed)
     start, scores = _clock(model), []
-    with evaluating(model):
+    with evaluating(model), seeded(seed, first_weight(model).device):
         for x, y, query, targets in checked:
             task = (for_module(model, part) for part in (x, y, query))
             scores.append(_task_scores(model.predict(*task), for_module(model, targets)))
@@ -143,6 +161,14 @@ def _score_fixed(model: Method, episodes: Sequence[Any], seed: int) -> Score:
     metric = "mse" if checked[0].query_y.is_floating_point() else "accuracy"
     rate, parts = len(each) / (_clock(model) - start), chain.from_iterable(checked)
     return Score(metric, *mean_and_ci95(each), rate, each, f"fixed ones, {digest(*parts)}")
+
+
+def _require_float32_holds(episodes: list[Episode]) -> None:
+    for place, (x, y, query, _) in enumerate(episodes):
+        if x.dtype == torch.float64 and x.shape[2:] == query.shape[2:]:
+            points = torch.cat([x.flatten(0, 1), query.flatten(0, 1)])
+            require_float32_holds(f"the inputs of episode {place}", points)
+        require_float32_holds(f"support_y of episode {place}", y.flatten(0, 1))
 
 
 def evaluation_shape(tasks: Tasks, way: int, shot: int, queries: int | None = None) -> TaskShape:
@@ -164,7 +190,8 @@ def score_tasks(
     report: Report = lambda done: None,
 ) -> Score:
     """The mean score of episodes 0 to ``episodes - 1``. Leaves the model in evaluation mode."""
-    return score(model, embed(model, tasks), shape, episodes, seed, report)
+    with seeded(seed, first_weight(model).device):
+        return score(model, embed(model, tasks), shape, episodes, seed, report)
 
 
 @torch.no_grad()

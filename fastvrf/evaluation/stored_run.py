@@ -7,8 +7,11 @@ from pathlib import Path
 
 import torch
 
-from fastvrf.data.datasets import find_dataset, locate
+from fastvrf._progress import note
+from fastvrf.data.datasets import find_columns, find_dataset
 from fastvrf.data.episodes import SPLITS, Tasks, TaskShape
+from fastvrf.data.generators import seeded
+from fastvrf.data.trained_classes import class_marks, require_untrained
 from fastvrf.errors import InputError, named
 from fastvrf.evaluation import scoring
 from fastvrf.methods.metavrf import MetaVRF
@@ -45,13 +48,14 @@ class Trial:
         self.tasks = self.load(protocol.split)
 
     def load(self, split: str) -> Tasks:
-        config, data = self.config, self.protocol.data
+        """One split of the data set. Only the train split may hold classes of the training."""
+        config = self.config
         if not self.dataset:
             raise InputError(
                 f"the run's tasks were made in Python; name some with {named('dataset')}"
             )
         grouped = Path(self.dataset).is_file() and not config.has_classes
-        columns = (config.columns or locate(self.dataset).columns) if grouped else None
+        columns = (config.columns or find_columns(self.dataset)) if grouped else None
         source = find_dataset(self.dataset, levels=config.levels, columns=columns)
         if source.resized is not None and len(config.input_shape) == 3:
             source = source.resized(config.input_shape[-1])
@@ -61,9 +65,34 @@ class Trial:
                 f"{named('dataset', self.dataset)} has other inputs or targets than "
                 f"{config.dataset or 'the run'} had"
             )
-        if data is None and config.data is not None and Path(config.data).is_dir():
-            data = Path(config.data)
-        return source.load(data, split, self.protocol.device)
+        if self.dataset != config.dataset:  # the run's own was checked when it began
+            source.require_precision()
+        tasks = source.load(self._data_folder, split, self.protocol.device)
+        if split != "train":
+            require_untrained(self._trained_on, tasks, self.dataset)
+        return tasks
+
+    @property
+    def _data_folder(self) -> Path | None:
+        own = self.config.data
+        if self.protocol.data is None and own is not None and Path(own).is_dir():
+            return Path(own)
+        return self.protocol.data
+
+    @cached_property
+    def _trained_on(self) -> str:
+        """The run's marks. If it stored none, they are those of its train split as that is now."""
+        config = self.config
+        if config.trained_on is not None or not config.dataset:
+            return config.trained_on or ""
+        if self.dataset == config.dataset:  # its splits were made apart
+            return ""
+        try:
+            tasks = config.origin.find().load(self._data_folder, "train", torch.device("cpu"))
+        except InputError:
+            note(f"Without {config.dataset}, it is not checked that these classes are new.")
+            return ""
+        return class_marks(tasks, config.dataset)
 
     @cached_property
     def embedded(self) -> Tasks:
@@ -90,10 +119,8 @@ class Trial:
         if (bases, samples) == (self.bases, 1) and hadamard in (None, self.config.hadamard):
             return self.model
         model = copy.deepcopy(self.model)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(
-                self.config.seed
-            )  # so that the protocol's seed changes only the episodes
+        # The run's seed, so that the protocol's changes only the episodes.
+        with seeded(self.config.seed, self.protocol.device):
             model._redraw(bases or 1, samples, hadamard)
         return model
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf.data.classes import ClassTasks, RegressionTasks
-from fastvrf.data.episodes import Episode, Tasks, TaskShape, floats
+from fastvrf.data.episodes import Episode, Tasks, TaskShape, floats, holds_classes
 from fastvrf.errors import InputError
 
 SAMPLED_TASKS = 512  # whose targets stand for all, where tasks are drawn and not listed
@@ -40,17 +40,19 @@ class DataSpec(NamedTuple):
         return math.prod(self.feature_shape)
 
 
-def describe(backbone: nn.Module, tasks: Tasks | Episode) -> DataSpec:
+def describe(
+    backbone: nn.Module, tasks: Tasks | Episode, one_hot_is_real: bool = False
+) -> DataSpec:
+    """The shapes of the tasks. An episode's one-hot targets mean classes, unless told not to."""
     classes = len(tasks.names) if isinstance(tasks, ClassTasks) else None
-    if not isinstance(tasks, Episode):
+    if isinstance(tasks, Episode):
+        has_classes = not one_hot_is_real and holds_classes(tasks)
+    else:
         shape = TaskShape(2 if classes else 1, 1, 0 if classes else 1)
         tasks.check(shape)
         tasks = tasks.sample(shape, 0, range(1))
-    _, y, _, query_y = tasks
-    if query_y is None:
-        has_classes = y.shape[-1] > 1 and bool(((y == 0) | (y == 1)).all() & (y.sum(-1) == 1).all())
-    else:
-        has_classes = not query_y.is_floating_point()
+        has_classes = not tasks.query_y.is_floating_point()
+    y = tasks.support_y
     examples = torch.cat([tasks.support_x[0], tasks.query_x[0]])[:2]
     features, outputs = feature_shape(backbone, examples), 1 if has_classes else y.shape[-1]
     classes = classes or (y.shape[-1] if has_classes else None)

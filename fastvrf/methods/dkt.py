@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastvrf.data.episodes import Episode, TaskShape
+from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import DataSpec, like_weights
 from fastvrf.methods.method import BayesianMethod, Outcome, one_hot
@@ -45,6 +45,7 @@ class DKT(BayesianMethod):
 
     _takes_turns = False
     _adapt_variance: bool | None = None
+    _stored = True  # its weights were loaded; if they were trained without units, they stay so
 
     def __init__(
         self,
@@ -59,6 +60,7 @@ class DKT(BayesianMethod):
             require_covariance(covariance)
         self._choices = (covariance, backend)  # in a tuple, so that a module is not yet a child
         self._adapt_variance = adapt_variance
+        self._stored = False
 
     def build(self, data: DataSpec) -> None:
         if self._adapt_variance and data.has_classes:
@@ -71,7 +73,6 @@ class DKT(BayesianMethod):
         self.head = GPHead(covariance, noise, backend, width=self.width)
         self.mean = None if data.has_classes else nn.Parameter(torch.zeros(()))
         if not data.has_classes:
-            self._awaits_units = True
             nn.init.constant_(self.head.raw_noise, math.log(math.expm1(FIRST_NOISE)))
             if self._adapt_variance is not False:
                 self.task_scale = TaskScale()
@@ -157,6 +158,24 @@ class DKT(BayesianMethod):
         mean = 2 / y.shape[-1] - 1
         return 2 * y - 1 - mean, mean
 
+    def _scales_targets(self) -> bool:
+        return self.mean is not None and (not self._stored or self._is_untrained())
+
+    def _is_untrained(self) -> bool:
+        """The prior mean starts at 0, and any step of an optimizer moves it."""
+        mean = getattr(self, "mean", None)  # absent until it is built
+        return mean is not None and (mean.is_meta or (mean.requires_grad and bool(mean == 0)))
+
+    def _meet_targets(self, tasks: Tasks) -> None:
+        if self.mean is None or not (self._scales_targets() or self._standardizer()):
+            return
+        units = self._standardizer() or self._standardize()
+        if not units.fitted and self.mean.requires_grad:
+            nn.init.zeros_(self.mean)  # whatever it has learned is in the raw units
+        if self._is_untrained():
+            units.fitted.fill_(False)
+        units.fit_targets(tasks)
+
     def learning_rate_factor(self, parameter: str) -> float:
         if self.has_classes:
             return CLASS_RATE if parameter.startswith("head.") else 1.0
@@ -177,11 +196,18 @@ class DKT(BayesianMethod):
         if "task_scale" in parts and self._built and not self._task_scale():
             with like_weights(self):
                 self.task_scale = TaskScale()
+        untrained = self._is_untrained()
         super()._load_from_state_dict(state, prefix, metadata, *rest)
-        if "mean" in parts and (self._awaits_units or metadata):
-            self._awaits_units = False
+        if "mean" in parts and (untrained or metadata):
+            self._stored = True
             for absent in {"standardizer", "task_scale"} - parts:
                 self._modules.pop(absent, None)
+
+    def _given_state(self) -> dict[str, Any]:
+        state = super()._given_state()
+        if not self._built and isinstance(covariance := self._choices[0], nn.Module):
+            state |= covariance.state_dict(prefix="covariance.", keep_vars=True)
+        return state
 
     def _options(self) -> dict[str, Any] | None:
         if not hasattr(self, "_choices"):  # as release 0.1.0 pickled it

@@ -10,10 +10,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastvrf._torch_compat import BatchNorm
-from fastvrf.data.episodes import Episode, Tasks, TaskShape
+from fastvrf.data.episodes import (
+    Episode,
+    Tasks,
+    TaskShape,
+    class_numbers,
+    holds_classes,
+    is_one_hot,
+)
 from fastvrf.data.preprocessing import Preprocessing
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import DataSpec, Standardizer, describe, flat, like_weights
+from fastvrf.methods.frozen import hold_frozen_buffers
 from fastvrf.methods.spec import FeatureCount, ModelSpec
 
 TASK_FLOATS = 2**28  # above this, evaluation takes a task's queries in parts
@@ -59,8 +67,8 @@ class Method(nn.Module, ABC):
     preprocessing: Preprocessing | None = None
     _image_shape: tuple[int, ...] | None = None  # that it was trained on, where that is known
     _task_shape: TaskShape | None = None  # likewise
+    _trained_on = ""  # the marks of the classes or groups, where they are known
     _data: DataSpec | None = None
-    _awaits_units = False  # it is untrained, and its first tasks are to set its targets' units
     _built = True  # as a model is that an earlier release pickled
 
     def __init__(self, backbone: nn.Module) -> None:
@@ -114,15 +122,25 @@ class Method(nn.Module, ABC):
         Call it with the training tasks, before you give ``parameters()`` to your own optimizer.
         """
         self._prepare_for(tasks)
-        if not isinstance(tasks, Episode):
+        if not isinstance(tasks, Episode) and (self._is_untrained() or self._standardizer()):
             self._meet_targets(tasks)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Set the mode as any module does, but let frozen parts of the backbone keep their buffers.
+
+        Args:
+            mode: True for training, and False for evaluation.
+        """
+        super().train(mode)
+        if mode:
+            hold_frozen_buffers(self.backbone)
         return self
 
     def forward(self, episode: Episode) -> Outcome:
         """The predictions for a batch of tasks, and the losses to train on."""
+        episode = self._with_class_numbers(episode)
         support, query = self._embed(*episode)
-        if self._awaits_units and self.training:
-            self._awaits_units = False
         turns = self._turns if self.training else 1
         embedded = episode._replace(support_x=support, query_x=query)
         if units := self._standardizer():
@@ -140,7 +158,30 @@ class Method(nn.Module, ABC):
 
     def _prepare_for(self, tasks: Tasks | Episode) -> None:
         """It learns their shapes alone, so they may be held out."""
-        self._prepare(describe(self.backbone, tasks))
+        regression = isinstance(tasks, Episode) and self._reads_as_regression(tasks)
+        self._prepare(describe(self.backbone, tasks, one_hot_is_real=regression))
+
+    def _reads_as_regression(self, episode: Episode) -> bool:
+        """A model that was built for regression takes any real targets as such, even one-hot."""
+        real = episode.query_y is None or episode.query_y.is_floating_point()
+        return real and self._data is not None and not self._data.has_classes
+
+    def _with_class_numbers(self, episode: Episode) -> Episode:
+        """The episode, with class numbers in place of one-hot labels of the queries."""
+        _, support_y, _, query_y = episode
+        if query_y.ndim != 3 or query_y.shape[2:] != support_y.shape[2:]:
+            return episode
+        if self._reads_as_regression(episode):
+            return episode
+        if holds_classes(episode) and is_one_hot(query_y):
+            return episode._replace(query_y=class_numbers(query_y))
+        if self._data and self._data.has_classes:
+            raise InputError(
+                f"query_y is {query_y.dtype} {list(query_y.shape)}, but this {type(self).__name__} "
+                "was built for classification; it must be class numbers, torch.int64 "
+                f"{list(query_y.shape[:2])}, or one-hot as support_y must be"
+            )
+        return episode
 
     def _prepare(self, data: DataSpec) -> None:
         name, task = type(self).__name__, ("regression", "classification")
@@ -154,24 +195,21 @@ class Method(nn.Module, ABC):
                 self.build(data)
         self._built, self._data = True, self._data or data
 
-    def _enter_training(self) -> None:
-        """Training mode, in which a frozen backbone also keeps its batch norms' statistics."""
-        self.train()
-        weights = list(self.backbone.parameters())
-        if weights and not any(weight.requires_grad for weight in weights):
-            for part in self.backbone.modules():
-                if isinstance(part, BatchNorm):
-                    part.eval()
-
     def _meet_classes(self, count: int) -> None:
         """It is about to be trained on this many."""
 
     def _meet_targets(self, tasks: Tasks) -> None:
-        """It is about to be trained on these."""
-        if self._awaits_units and not self._standardizer():
-            self._standardize()
+        """Take the targets' units from these training tasks, if it uses units and has none yet."""
         if units := self._standardizer():
             units.fit_targets(tasks)
+
+    def _scales_targets(self) -> bool:
+        """Whether training puts the targets in units of their spread, without being asked to."""
+        return False
+
+    def _is_untrained(self) -> bool:
+        """Whether it is known that no weight depends on the targets' units yet."""
+        return False
 
     def _standardize(self) -> Standardizer:
         """From now on the hooks see standardized regression data, and callers their own units."""
@@ -191,6 +229,10 @@ class Method(nn.Module, ABC):
         if units := self._standardizer():
             return units.restore(self.predict_embedded(support, units.targets(support_y), query))
         return self.predict_embedded(support, support_y, query)
+
+    def _given_state(self) -> dict[str, Any]:
+        """The ``state_dict``, with that of any part that it was given and has not yet built in."""
+        return self.state_dict(keep_vars=True)
 
     def _options(self) -> dict[str, Any] | None:
         """The fields of a ``ModelSpec`` that would make this model again, if there are such."""

@@ -4,16 +4,17 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from fastvrf.data.io.files import read_tensors, write_tensors
 from fastvrf.errors import InputError, named
+from fastvrf.runs.extra_state import packed, unpacked
 from fastvrf.runs.folder import KeptWeights, Progress
 from fastvrf.runs.metrics import Record, best_validation
 
-Weights = dict[str, Tensor]
+Weights = dict[str, Any]  # a state_dict: tensors, and any module's extra state
 
 
 class StepState(NamedTuple):
@@ -59,12 +60,11 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         "best": checkpoint.best,
         "moments": checkpoint.step.moments,
     }
-    tensors = {
-        f"{group}/{name}": tensor
-        for group, named in groups.items()
-        for name, tensor in named.items()
+    state = {
+        f"{group}/{name}": value for group, named in groups.items() for name, value in named.items()
     }
-    header = {
+    tensors, header = packed(state)
+    header |= {
         "progress": json.dumps(checkpoint.progress._asdict()),
         "losses": json.dumps({"totals": checkpoint.step.totals, "calls": checkpoint.step.calls}),
         "metrics": json.dumps(checkpoint.records),
@@ -77,9 +77,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         tensors, texts = read_tensors(path)
         header = {key: json.loads(text) for key, text in texts.items()}
-        for key, tensor in tensors.items():
+        tensors = {key: tensor.clone() for key, tensor in tensors.items()}  # the file is replaced
+        for key, value in unpacked(tensors, texts).items():
             group, name = key.split("/", 1)
-            groups[group][name] = tensor.clone()  # the file is to be replaced
+            groups[group][name] = value
         if any(path.rsplit("/", 1)[0] not in groups["weights"] for path in groups["moments"]):
             raise ValueError("a moment has no weight")
         step = StepState(groups["moments"], **header["losses"])

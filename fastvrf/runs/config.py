@@ -29,6 +29,8 @@ CHOICES: dict[str, Collection[str]] = {
     "schedule": ("one-cycle", "constant"),
 }
 OWN_PARTS = ("method", "backbone", "covariance")  # which may be module:Name
+# The fields that a run notes of itself. No call gives them, and their values tell a user nothing.
+NOTED = ("digests", "input_digests", "weight_digests", "always_by_keys", "trained_on")
 MAX_SEED = 2**63 - 1
 MAX_COUNT = 10**9  # so that a product of two sizes fits in 64 bits
 HUGE = 1e30  # within float32
@@ -41,6 +43,9 @@ class Config(ModelSpec):
     levels: dict | None = field(default=None, hash=False)  # of images with more than 8 bits
     columns: dict | None = field(default=None, hash=False)  # of a file of regression tasks
     digests: dict | None = field(default=None, hash=False)  # of what `train` was given in Python
+    input_digests: dict | None = field(default=None, hash=False)  # of the data that it began with
+    weight_digests: list | None = field(default=None, hash=False)  # of its first weights
+    always_by_keys: bool = False  # a task draws a key for each group, however many there are
     image_size: int | None = option(
         "Tasks", "The side to resize photographs to; by default the data set's, or 84.", None
     )
@@ -65,6 +70,7 @@ class Config(ModelSpec):
     validations: int = option("Optimization", "Times to validate; the best weights are kept.", 1)
     bf16: bool
     seed: int
+    trained_on: str | None = None  # the marks of its classes or groups, and of earlier trainings'
 
     def __post_init__(self) -> None:
         self._require_types()

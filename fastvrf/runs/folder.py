@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from fastvrf._files import write_atomically
+from fastvrf._legacy.runs import upgraded_config
+from fastvrf.data.generators import seeded
 from fastvrf.data.io.files import read_tensors, write_tensors
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import feature_shape
@@ -19,10 +20,11 @@ from fastvrf.methods.method import Method, require_method
 from fastvrf.methods.own_parts import allowing, is_own
 from fastvrf.methods.registry import METHODS, NAMES, set_up
 from fastvrf.runs.config import Config
+from fastvrf.runs.extra_state import packed, unpacked
 from fastvrf.runs.metrics import METRICS
 from fastvrf.runs.pretrained import assemble
 
-FORMAT = 5
+FORMAT = 6
 RECORD, WEIGHTS, CHECKPOINT = "run.json", "weights.safetensors", "checkpoint.safetensors"
 
 
@@ -33,7 +35,7 @@ class Progress(NamedTuple):
 
 
 class KeptWeights(NamedTuple):
-    weights: dict[str, Tensor]
+    weights: dict[str, Any]
     progress: Progress
 
 
@@ -63,8 +65,15 @@ def create_run(folder: Path, config: Config) -> None:
 
 def save_weights(folder: Path, kept: KeptWeights) -> None:
     """The progress goes in the weights' own header, so that the two cannot disagree."""
-    header = {"progress": json.dumps(kept.progress._asdict())}
-    write_tensors(folder / WEIGHTS, kept.weights, header)
+    tensors, header = packed(kept.weights)
+    header["progress"] = json.dumps(kept.progress._asdict())
+    write_tensors(folder / WEIGHTS, tensors, header)
+
+
+def read_weights(folder: Path) -> KeptWeights:
+    with _reading_weights(folder):
+        tensors, header = read_tensors(folder / WEIGHTS)
+        return KeptWeights(unpacked(tensors, header), Progress(**json.loads(header["progress"])))
 
 
 def load_run(folder: Path, backend: str | None = None, model: Method | None = None) -> Run:
@@ -72,20 +81,21 @@ def load_run(folder: Path, backend: str | None = None, model: Method | None = No
         if not (folder / name).is_file():
             raise InputError(f"{folder} is not a run of fastvrf train: expected {folder / name}")
     config = read_config(folder / RECORD)
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+    with seeded(config.seed):  # loading leaves the caller's random numbers alone
         if model is None:
             model = assemble(config, backend, blank=True)
         else:
             _set_up_given(model, config, folder)
+    weights, progress = read_weights(folder)
     with _reading_weights(folder):
-        weights, header = read_tensors(folder / WEIGHTS)
         model.load_state_dict(weights)
-        return Run(config, adopt(model, config), _progress(header))
+    return Run(config, adopt(model, config), progress)
 
 
 def adopt(model: Method, config: Config) -> Method:
     """Put the model in evaluation mode, and let it carry what its run knows of the data."""
     model.preprocessing, model._task_shape = config.preprocessing, config.shape
+    model._trained_on = config.trained_on or ""
     if len(config.input_shape) == 3 and config.pretrained is None:  # which would resize them
         model._image_shape = tuple(config.input_shape)
     return model.eval()
@@ -114,8 +124,7 @@ def _may_be_one_part(given: str, stored: str, by_command: bool) -> bool:
 
 def read_progress(folder: Path) -> Progress:
     """The run's status, with the steps and seconds at which its kept weights were reached."""
-    with _reading_weights(folder):
-        return _progress(read_tensors(folder / WEIGHTS)[1])
+    return read_weights(folder).progress
 
 
 def load_model(
@@ -151,7 +160,7 @@ def read_config(path: Path) -> Config:
     try:
         record = json.loads(path.read_bytes())
         if record["format"] in range(1, FORMAT + 1):
-            return Config.from_record(record["config"])
+            return Config.from_record(upgraded_config(record))
     except (LookupError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is not a run's record: {reason}") from error
@@ -169,7 +178,3 @@ def _reading_weights(folder: Path) -> Iterator[None]:
         raise InputError(
             f"{folder / WEIGHTS} is damaged, or is not of the model that {RECORD} describes"
         ) from error
-
-
-def _progress(header: dict[str, str]) -> Progress:
-    return Progress(**json.loads(header["progress"]))

@@ -10,6 +10,7 @@ import torch
 
 from fastvrf import _distributed as distributed
 from fastvrf.data.episodes import Tasks, uniforms
+from fastvrf.data.generators import seed_generators, seeded
 from fastvrf.methods.method import Method
 from fastvrf.runs.checkpoint import Checkpoint, Weights
 from fastvrf.runs.config import Config
@@ -23,6 +24,7 @@ WARM_UP = 0.05  # of the run
 STEPS_PER_READ = 50  # between reads of the loss from the device
 SECONDS_PER_SAVE = 30.0
 DRAWS = 2**32  # the random stream that seeds each step; the data sets' streams are small numbers
+ITEMS = 2**33  # among several processes, the one that seeds a Dataset's own distortions
 
 Report = Callable[["Clock", Callable[[], dict[str, float]]], None]  # that reads the latest figures
 Callback = Callable[[Record], object]
@@ -78,11 +80,12 @@ def train(
     In each case ``save`` is given the last good state, and ``model`` is left with its kept weights.
     ``save`` is also called after the first step, after each validation, and at intervals.
     """
-    model._enter_training()
+    model.train()
     step = Step(model, config, CudaGraph if graph else None)
     loop = _Loop(step, tasks, config, validation, start, log)
     try:
-        status = loop.run(save, report, stop)
+        with seeded(config.seed, step.device):
+            status = loop.run(save, report, stop)
     except KeyboardInterrupt:
         status = "interrupted"
     last = loop.good._replace(progress=loop.good.progress._replace(status=status))
@@ -142,10 +145,13 @@ class _Loop:
     def _advance(self) -> float:
         """Take the next step, and give its learning rate."""
         config, steps, device = self.config, self.clock.steps, self.step.device
-        _seed_step(config, steps, device)
+        shared = distributed.size() > 1
+        _seed_step(config, steps, ITEMS + distributed.rank() if shared else DRAWS, device)
         indices = own_tasks(range(steps * config.tasks, (steps + 1) * config.tasks))
         model, seed = self.step.model, config.seed
         episode = model._batch(self.tasks, config.shape, seed, indices, config.augment)
+        if shared:  # processes share their draws, as one process's tasks do, but not dropout's
+            _seed_step(config, steps, DRAWS + (distributed.rank() if config.dropout else 0), device)
         share = 1 if config.schedule == "constant" else one_cycle(self.clock.done())
         self.step(episode, config.learning_rate * share)
         if steps + 1 == config.steps and device.type != "cpu":
@@ -186,10 +192,6 @@ class _Loop:
         return int(self.clock.done(self.config.validations)) if self.validation else 0
 
 
-def _seed_step(config: Config, step: int, device: torch.device) -> None:
-    """Processes share their draws, as the tasks of one process do, but not masks of dropout."""
-    stream = DRAWS + (distributed.rank() if config.dropout else 0)
+def _seed_step(config: Config, step: int, stream: int, device: torch.device) -> None:
     seed = int(2**53 * uniforms(config.seed, stream, range(step, step + 1), 1))
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
+    seed_generators(seed, device)

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from fastvrf import _distributed as distributed
-from fastvrf.data.datasets import DATASETS, locate
+from fastvrf.data.datasets import DATASETS, find_columns
 from fastvrf.errors import InputError, named
 from fastvrf.methods.registry import method_class
 from fastvrf.runs.checkpoint import Checkpoint, read_checkpoint
-from fastvrf.runs.config import Config, require_bases
+from fastvrf.runs.config import NOTED, Config, require_bases
 from fastvrf.runs.folder import CHECKPOINT, RECORD, WEIGHTS, read_config, read_progress
 from fastvrf.training.recipes import COLUMNS, recipe_for
 
-_NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained", "levels", "digests")
+_NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained", "levels", *NOTED)
 # An earlier run of the default preset may have other values of these.
 _CHANGED = ("spectra", "adapt_variance", "prototypes", "focus", "backbone")
 
@@ -77,7 +77,7 @@ def starting_point(folder: Path) -> Checkpoint | None:
 def _require_columns(stored: Config, dataset: str, chosen: dict[str, Any]) -> None:
     had: dict[str, Any] = stored.columns or {}
     asked: dict[str, Any] = {name: had.get(name) for name in ("group", "label")} | chosen
-    found = locate(dataset, **asked).columns
+    found = find_columns(dataset, **asked)
     for name in chosen:
         key = "features" if name == "ignore" else name
         if (found or {}).get(key) != had.get(key):

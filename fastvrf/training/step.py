@@ -1,6 +1,8 @@
 """One optimizer step. It works on fixed buffers and reads nothing back, so it can be captured."""
 
+import copy
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +11,7 @@ from fastvrf import _distributed as distributed
 from fastvrf.data import Episode
 from fastvrf.methods.data_spec import for_module
 from fastvrf.methods.method import Method
-from fastvrf.runs.checkpoint import StepState
+from fastvrf.runs.checkpoint import StepState, Weights
 from fastvrf.runs.config import Config
 from fastvrf.training.optimizers import build_optimizers
 from fastvrf.training.sharded import sharded
@@ -64,14 +66,15 @@ class Step:
 
     def is_finite(self) -> bool:
         """Whether the weights are, and the losses since the last mean. It waits for the device."""
-        changing = [w for w in self.model.state_dict(keep_vars=True).values() if not _frozen(w)]
+        state = self.model.state_dict(keep_vars=True).values()
+        changing = [w for w in state if isinstance(w, Tensor) and not _frozen(w)]
         finite = torch.stack([part.isfinite().all() for part in [*self.totals.values(), *changing]])
         return not distributed.largest(not finite.all())[0]
 
-    def weights(self) -> dict[str, Tensor]:
+    def weights(self) -> Weights:
         """The ``state_dict``, with a copy of whatever a step can change."""
         named = self.model.state_dict(keep_vars=True)
-        return {k: w.detach() if _frozen(w) else w.detach().clone() for k, w in named.items()}
+        return {name: _kept(value) for name, value in named.items()}
 
     def state(self) -> StepState:
         """A copy of all but the weights. It waits for the device."""
@@ -85,7 +88,7 @@ class Step:
         totals = {name: total.item() for name, total in self.totals.items()}
         return StepState(moments, totals, self.calls)
 
-    def restore(self, weights: dict[str, Tensor], state: StepState) -> None:
+    def restore(self, weights: Weights, state: StepState) -> None:
         """Call it before the first step."""
         self.model.load_state_dict(weights)
         owners = {
@@ -116,6 +119,13 @@ class Step:
             if name not in self.totals:
                 self.totals[name] = torch.zeros_like(loss)
             self.totals[name] += distributed.mean(loss.detach())
+
+
+def _kept(value: Any) -> Any:
+    """An entry of a ``state_dict`` that later steps leave alone. Extra state may be any object."""
+    if not isinstance(value, Tensor):
+        return copy.deepcopy(value)
+    return value.detach() if _frozen(value) else value.detach().clone()
 
 
 def _frozen(weight: Tensor) -> bool:

@@ -15,7 +15,8 @@ from torch import nn
 from fastvrf._progress import note
 from fastvrf.data.classes import ClassTasks, RegressionTasks
 from fastvrf.data.episodes import Tasks, require_tasks
-from fastvrf.data.inputs import digest, digest_of
+from fastvrf.data.generators import seeded
+from fastvrf.data.trained_classes import class_marks
 from fastvrf.errors import InputError
 from fastvrf.evaluation.scoring import describe_figures
 from fastvrf.methods.data_spec import DataSpec, describe, first_weight
@@ -23,9 +24,10 @@ from fastvrf.methods.method import Method, require_method
 from fastvrf.methods.own_parts import name_of
 from fastvrf.methods.registry import NAMES, OPTIONS, build_model, set_up
 from fastvrf.nn.backbones import BACKBONES, Backbone
-from fastvrf.runs.config import MAX_SEED, Config, require_range
+from fastvrf.runs.config import MAX_SEED, NOTED, Config, require_range
 from fastvrf.runs.folder import adopt, load_model
 from fastvrf.runs.metrics import best_validation
+from fastvrf.training import digests
 from fastvrf.training.display import describe_length, training_display
 from fastvrf.training.loop import Callback
 from fastvrf.training.recipes import recipe_for, require_heeded, within
@@ -75,10 +77,12 @@ def train(
         shot: the support points of each class, or of a regression task.
         queries: the queries of each class, or of a regression task.
         validation: other classes or groups. The weights that score best on them are kept.
-        out: a run folder to write, with checkpoints. The same call again goes on from the last.
+        out: a run folder to write, with checkpoints. The same call again goes on from the last;
+            one with other settings, inputs or starting weights is refused.
         callbacks: each is called with every record of the metrics: ``step``, ``seconds``, and
             either ``losses`` and ``learning_rate`` or ``validation``. Returning True stops.
-        seed: decides the tasks, the random draws, and the parameters that are not yet made.
+        seed: decides the tasks, the random draws, and the parameters that are not yet made. It
+            covers torch's, NumPy's and Python's generators, which are left as they were.
         preset: the recipe to start from, ``"default"`` or ``"paper"``.
         resume: True takes what is not given from the run in ``out``; False never resumes.
         overwrite: replace the run in ``out``.
@@ -111,23 +115,31 @@ def train(
     given |= _typed({"seed": seed}) | ({"validations": 0} if validation is None else {})
     require_range("seed", seed, 0, MAX_SEED)
     where = first_weight(model.to(device) if device is not None else model).device
-    with torch.random.fork_rng([] if where.type == "cpu" else [where], device_type=where.type):
-        torch.manual_seed(seed)
+    with seeded(seed, where):
         folder = None if out is None else Path(out)
         stored = stored_config(folder) if folder and not overwrite and resume is not False else None
         if stored:
             model._default_as_in(stored)
+        given_weights = digests.weights_digest(model) if folder else None
         data = describe(model.backbone, tasks)
         model._prepare(data)
         if validation is not None:
             model._prepare_for(validation)  # which refuses tasks of the other kind
         config, facts = _config(model, data, tasks, preset, given)
         _warn_of(model, tasks, config, given)
-        if folder:
-            config = replace(config, digests=_digests(model, tasks, validation))
-        if folder and stored:
+        if stored:
             require_values(stored, {**facts, **given} if resume else _comparable(config), "")
-            _require_same(stored, config, folder, bool(resume))
+        if folder:
+            config = replace(
+                config,
+                digests=digests.call_digests(model, tasks, validation),
+                input_digests=digests.input_digests(tasks, validation),
+                # As it was given and as it is built, since a refused call leaves it built.
+                weight_digests=[given_weights, digests.weights_digest(model)],
+            )
+        config = replace(config, trained_on=_trained_on(model, tasks, config, bool(folder)))
+        if folder and stored:
+            digests.require_same_start(model, stored, config, folder, bool(resume))
             config = stored
             if is_finished(folder):
                 warnings.warn(f"{out} has finished, so its weights are loaded", stacklevel=2)
@@ -209,41 +221,23 @@ def _our_backbone(model: Method, config: Config) -> str | None:
     return None
 
 
+def _trained_on(model: Method, tasks: Tasks, config: Config, stores: bool) -> str:
+    """Tasks that were made in Python get marks only for a run, as they take a pass to make."""
+    if config.dataset or stores:
+        return class_marks(tasks, config.dataset, model._trained_on)
+    return model._trained_on
+
+
 def _comparable(config: Config) -> dict[str, Any]:
-    """All but where the data lay, and the digests, whose values would tell a user nothing."""
-    return {
-        f.name: getattr(config, f.name) for f in fields(config) if f.name not in ("data", "digests")
-    }
-
-
-def _digests(model: Method, tasks: Tasks, validation: Tasks | None) -> dict[str, str]:
-    """Of what the config cannot tell: the data, the layers, what is frozen, and any numbers."""
-    public = {k: x for k, x in vars(model).items() if k[0] != "_" and k != "training"}
-    numbers: dict[str, Any] = {k: float(x) for k, x in public.items() if isinstance(x, Real)}
-    numbers |= {k: x for k, x in public.items() if isinstance(x, str)}
-    layers = [part for name, part in model.named_children() if name not in model._made_in_training]
-    frozen = [name for name, x in model.backbone.named_parameters() if not x.requires_grad]
-    return {
-        "tasks": digest_of(tasks),
-        "validation": digest_of(validation),
-        "model": digest(layers, frozen, sorted(numbers.items())),
-    }
-
-
-def _require_same(stored: Config, config: Config, folder: Path, insisted: bool) -> None:
-    """A user may insist, since a new torch may print a layer otherwise."""
-    for name, value in (config.digests or {}).items():
-        if (stored.digests or {}).get(name, value) != value:
-            problem = f"{name} is not as it was for the run in {folder}"
-            if not insisted:
-                raise InputError(f"{problem}; choose another out, or go on with resume=True")
-            warnings.warn(problem, stacklevel=3)
+    """All but where the data lay, and what a run notes of itself."""
+    names = [field.name for field in fields(config) if field.name not in ("data", *NOTED)]
+    return {name: getattr(config, name) for name in names}
 
 
 def _warn_of(model: Method, tasks: Tasks, config: Config, given: dict[str, Any]) -> None:
     if config.dataset and (split := getattr(tasks, "split", "train")) != "train":
         warnings.warn(f"training on the {split} split spoils its scores", stacklevel=3)
-    has_units = config.standardize or model._awaits_units or model._standardizer()
+    has_units = config.standardize or model._scales_targets() or model._standardizer()
     if isinstance(tasks, RegressionTasks) and not has_units and "standardize" not in given:
         size = float(tasks.targets.square().mean().sqrt())
         if not 0.05 < size < 20:

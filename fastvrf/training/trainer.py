@@ -10,8 +10,12 @@ from typing import NamedTuple, Self
 import torch
 
 from fastvrf import _distributed as distributed
-from fastvrf.data.classes import ClassTasks, RegressionTasks
+from fastvrf.data.classes import ClassTasks, RegressionTasks, drawn_by_keys
+from fastvrf.data.datasets import DATASETS
 from fastvrf.data.episodes import Tasks
+from fastvrf.data.generators import seeded
+from fastvrf.data.inputs import digest
+from fastvrf.data.trained_classes import class_marks
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import first_weight
 from fastvrf.methods.method import Method
@@ -22,7 +26,7 @@ from fastvrf.runs.folder import CHECKPOINT, RECORD, Progress, read_progress, req
 from fastvrf.runs.metrics import METRICS, Record, best_validation, read_metrics
 from fastvrf.runs.pretrained import assemble, embedded_if_frozen
 from fastvrf.runs.writer import RunWriter, reserved
-from fastvrf.training import loop
+from fastvrf.training import digests, loop
 from fastvrf.training.recipes import Options, within
 from fastvrf.training.resume import is_finished, starting_point, stored_config
 from fastvrf.training.validation import Validation
@@ -57,11 +61,8 @@ class Trainer:
         self.validation = None
         if held_out is not None and config.validations:
             self.validation = Validation.plan(model, held_out, config)
-        if config.standardize and (units := model._standardizer()):
-            if not isinstance(tasks, RegressionTasks):
-                raise InputError(f"{named('standardize')} is for regression tasks of your own")
-            units.fit_inputs(tasks)
-        model._meet_targets(tasks)
+        if config.standardize and not isinstance(tasks, RegressionTasks):
+            raise InputError(f"{named('standardize')} is for regression tasks of your own")
         self.start: Checkpoint | None = None
         self.writer: RunWriter | None = None
         self.stopped_by_callback = False
@@ -80,7 +81,7 @@ class Trainer:
 
         Args:
             blank: the weights will all come from a checkpoint.
-            given: for a new run on a user's groups, the options that must not give way to them.
+            given: for a new run, its options, which must not give way to a user's groups.
         """
         if data is None and config.data is not None:
             data = Path(config.data)
@@ -96,8 +97,9 @@ class Trainer:
         tasks.check(config.shape)
         if isinstance(tasks, ClassTasks):
             config = _with_classes(config, len(tasks.names))
-        torch.manual_seed(config.seed)
-        trainer = cls(assemble(config, backend, blank=blank).to(device), tasks, config, None)
+        with seeded(config.seed):
+            model = assemble(config, backend, blank=blank)
+        trainer = cls(model.to(device), tasks, config, None)
         if config.validations:
             try:
                 held_out = source.load(data, "val", device)
@@ -106,7 +108,32 @@ class Trainer:
                 raise InputError(
                     f"{error}; {named('validate', False)} needs no val split"
                 ) from error
+        if given is None:
+            trainer._require_same_data()
+        else:
+            trainer._note_start()
         return trainer
+
+    def _input_digests(self) -> dict[str, str]:
+        """A benchmark's classes alone, as its copies may differ in how the images were saved."""
+        if self.config.dataset in DATASETS:
+            return {"classes": digest(getattr(self.tasks, "names", None))}
+        return digests.input_digests(self.tasks, self.validation.tasks if self.validation else None)
+
+    def _note_start(self) -> None:
+        self.config = replace(
+            self.config,
+            input_digests=self._input_digests(),
+            weight_digests=[digests.weights_digest(self.model)],
+            trained_on=class_marks(self.tasks, self.config.dataset),
+        )
+
+    def _require_same_data(self) -> None:
+        if digests.differing(self.config.input_digests, self._input_digests()):
+            raise InputError(
+                f"{self.config.dataset} has changed since the run began; restore it, or choose "
+                f"another {named('out')}"
+            )
 
     @contextmanager
     def writing(self, folder: Path, stored: Config | None, overwrite: bool) -> Iterator[None]:
@@ -136,6 +163,8 @@ class Trainer:
         """Gives the last good state, which has been saved. Raises if the training diverged."""
         if graph and (self.device.type != "cuda" or distributed.size() > 1):
             raise InputError(f"{named('graph')} needs a CUDA device, and one process")
+        if self.start is None:  # a checkpoint has its units, or was trained without any
+            self._measure_units()
         callbacks = list(callbacks)
         saved: list[Checkpoint] = []
 
@@ -148,11 +177,15 @@ class Trainer:
             if self.writer:
                 self.writer.save(checkpoint.renamed(partial(with_hub_names, self.model)))
 
+        tasks, validation = self.tasks, self.validation
+        if self.config.always_by_keys:
+            tasks = drawn_by_keys(tasks)
+            validation = validation and validation._replace(tasks=drawn_by_keys(validation.tasks))
         loop.train(
             self.model,
-            self.tasks,
+            tasks,
             self.config,
-            validation=self.validation,
+            validation=validation,
             start=self.start,
             save=save,
             report=report,
@@ -169,6 +202,12 @@ class Trainer:
                 f"{last.kept.progress.steps:,}. Try a lower {named('learning_rate')}"
             )
         return last
+
+    def _measure_units(self) -> None:
+        units = self.model._standardizer()
+        if self.config.standardize and units and isinstance(self.tasks, RegressionTasks):
+            units.fit_inputs(self.tasks)
+        self.model._meet_targets(self.tasks)
 
     def embed_once(self) -> None:
         """Spare a frozen backbone every later sight of an image that is not distorted."""

@@ -36,5 +36,5 @@ class Validation(NamedTuple):
         except NotFiniteError:
             return None
         finally:
-            model._enter_training()
+            model.train()
         return {score.metric: score.mean, "ci95": score.ci95}

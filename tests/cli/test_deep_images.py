@@ -72,7 +72,7 @@ def test_a_run_keeps_its_rule_for_training_and_scoring(fastvrf):
     assert fastvrf("fit dark --backbone run --out model").status == 0
     assert '"levels": {"integer": [0.0, 4095.0]}' in read_tensors(Path("model"))[1]["fastvrf-model"]
     record = json.loads(Path("run/run.json").read_text())
-    del record["config"]["levels"]
+    del record["config"]["levels"], record["config"]["input_digests"]
     Path("run/run.json").write_text(json.dumps(record | {"format": 2}))
     assert brightest() == [round(top / 257) for top in tops]
     for levels in ({"integer": [1, 1]}, {"integer": 3}, {"integer": "ab"}, [0, 1]):

@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 from torch.utils.data import DataLoader
 
-from fastvrf.data import augment
+from fastvrf.data import augment, choice, classes
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.datasets import periodic, sine
 from fastvrf.data.datasets.qmul import PoseTasks
@@ -107,6 +107,43 @@ def test_the_work_of_sampling_does_not_grow_with_the_classes_sizes():
     huge = torch.full([1000], 10**9)
     tasks = ClassTasks._in_order("train", [""] * 1000, huge, torch.zeros(1, 1).expand(10**12, 1))
     assert tasks._choose(TaskShape(1000, 5, 15), 0, range(2)).unique().shape == (40_000,)
+
+
+def pairs_of(groups):
+    return ClassTasks(torch.arange(2.0 * groups), torch.arange(2 * groups) // 2)
+
+
+def test_the_work_of_sampling_does_not_grow_with_the_number_of_classes(monkeypatch):
+    tasks, counts = pairs_of(20_000), []
+
+    def counted(seed, stream, indices, count):
+        counts.append(len(indices) * count)
+        return uniforms(seed, stream, indices, count)
+
+    monkeypatch.setattr(classes, "uniforms", counted)
+    batch = tasks.sample(TaskShape(5, 1, 1), 0, range(10))
+    assert sum(counts) == 10 * 5 * 3
+    assert torch.equal(batch.support_x // 2, batch.query_x // 2)
+    assert torch.equal(
+        tasks.sample(TaskShape(5, 1, 1), 0, range(7, 8)).query_x[0], batch.query_x[7]
+    )
+
+
+def test_episodes_of_many_classes_are_the_same_in_every_release():
+    """Omniglot's 4,112 draw as they did for the published scores, in whichever batch."""
+    rows = [
+        pairs_of(groups).sample(TaskShape(2, 1, 1), 3, range(40)).query_x[-1, :, 0].tolist()
+        for groups in (4112, 5000)
+    ]
+    assert rows == [[2275, 2776], [493, 8936]]
+
+
+def test_every_ordered_choice_by_swaps_is_equally_likely():
+    chosen = choice.by_swaps(uniforms(0, 0, range(12_000), 3), 5)
+    assert chosen.sort().values.diff().gt(0).all()
+    _, counts = chosen.unique(dim=0, return_counts=True)
+    assert len(counts) == 5 * 4 * 3
+    assert stats.chisquare(counts).pvalue > 1e-3
 
 
 def test_labelled_examples_are_uniform_and_carry_their_classes():

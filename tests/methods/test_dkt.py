@@ -97,12 +97,35 @@ def test_only_the_first_training_tasks_set_the_units():
     assert drawn.standardizer.target_std.item() == pytest.approx(2.06, abs=0.15)  # √(E A² / 2)
 
 
+def step_on(model, episode):
+    sum(model(episode).losses.values()).backward()
+    torch.optim.SGD(model.parameters(), 1e-3).step()
+
+
 def test_a_model_that_was_trained_in_a_loop_of_ones_own_keeps_the_raw_units():
     episode = lines().sample(TaskShape(1, 5, 3), 0, range(2))
     model = DKT(network(), "rbf").prepare(episode)
-    model(episode)
+    step_on(model, episode)
     before = model.eval().predict(*episode[:3])
     assert torch.equal(model.prepare(lines(unit=50)).predict(*episode[:3]), before)
+
+
+@pytest.mark.filterwarnings("ignore:DKT has only now made")
+@pytest.mark.parametrize(
+    "first",
+    [
+        lambda model, episode: model(episode),
+        lambda model, episode: model.load_state_dict(model.prepare(episode).state_dict()),
+        lambda model, episode: model.prepare(lines(unit=7)),
+        lambda model, episode: step_on(model.prepare(episode), episode),
+    ],
+    ids=["a forward pass", "an untrained state_dict", "other tasks", "a step"],
+)
+def test_train_scales_the_targets_whatever_was_called_before(first):
+    model, tasks = DKT(network(), "rbf"), lines(unit=50)
+    first(model, tasks.sample(TaskShape(1, 5, 3), 0, range(2)))
+    train(model, tasks, steps=1)
+    torch.testing.assert_close(model.standardizer.target_std, tasks.targets.std(0, correction=0))
 
 
 def test_a_model_of_one_target_predicts_several():

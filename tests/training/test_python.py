@@ -43,6 +43,7 @@ def test_metavrf_has_prototypes_on_images_unless_its_run_had_none(kind, tmp_path
     images = ClassTasks(torch.rand(60, 1, 4, 4), torch.arange(60) % 6)
 
     def make(**options):
+        torch.manual_seed(0)
         return kind(nn.Sequential(nn.Flatten(), nn.Linear(16, 4)), **options)
 
     assert make().prepare(images).head.prototypes

@@ -1,5 +1,6 @@
 """The same call of ``train`` goes on with its run, and another call is refused."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,11 +8,14 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import TensorDataset
 
+from fastvrf.cli import main
 from fastvrf.covariances import RBF, Matern
 from fastvrf.data import ClassTasks, RegressionTasks, load_dataset
 from fastvrf.data.inputs import digest_of
 from fastvrf.methods import DKT, R2D2, ProtoNet
+from fastvrf.nn.backbones import BACKBONES
 from fastvrf.training import load_model, train
 from tests.training.toys import NINE, assert_same, blobs, lines, network
 
@@ -40,12 +44,12 @@ def test_the_same_call_goes_on_to_the_same_weights(stop, tmp_path):
         train(DKT(network().append(nn.ReLU()), "rbf"), lines(), out=tmp_path, **options)
     seen = []
     resumed = train(
-        DKT(network(1), "rbf"), lines(), out=tmp_path, callbacks=[seen.append], **options
+        DKT(network(), "rbf"), lines(), out=tmp_path, callbacks=[seen.append], **options
     )
     assert_same(resumed, whole)
     assert seen[0]["step"] >= 50
     with pytest.warns(UserWarning, match="has finished"):
-        assert_same(train(DKT(network(2), "rbf"), lines(), out=tmp_path, **options), whole)
+        assert_same(train(DKT(network(), "rbf"), lines(), out=tmp_path, **options), whole)
     with pytest.raises(ValueError, match="already holds a run; choose another out, or add overw"):
         train(DKT(network(), "rbf"), lines(), out=tmp_path, resume=False, **options)
     with pytest.raises(ValueError, match="covariance is 'matern', but 'rbf'"):
@@ -111,3 +115,92 @@ def test_a_stored_run_knows_its_tasks_and_goes_on(tmp_path):
     seen = []
     stored_call(run, callbacks=[seen.append])
     assert [record["step"] for record in seen] == [3]
+
+
+def stop(record):
+    return True
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("callbacks", [[], [stop]], ids=["finished", "stopped"])
+def test_other_starting_weights_are_refused_and_left_alone(frozen, callbacks, tmp_path):
+    def model(seed):
+        return ProtoNet(network(seed).requires_grad_(not frozen))
+
+    train(model(0), blobs(), steps=4, out=tmp_path, callbacks=callbacks)
+    other = model(1)
+    with pytest.raises(ValueError, match=r"^the starting weights are not.*resume=True"):
+        train(other, blobs(), steps=4, out=tmp_path)
+    assert_same(other.backbone, network(1))
+    with pytest.warns(UserWarning, match="starting weights|has finished"):
+        train(other, blobs(), out=tmp_path, resume=True)
+    assert_same(other, train(model(0), blobs(), steps=4))
+
+
+class Scaled(nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor(scale))
+
+    def forward(self, x, x2):
+        return self.scale.exp() * x @ x2.mT
+
+
+def test_the_weights_of_a_kernel_function_count_too(tmp_path):
+    train(DKT(network(), Scaled(0.0)), blobs(), steps=1, out=tmp_path)
+    with pytest.raises(ValueError, match=r"^the starting weights"):
+        train(DKT(network(), Scaled(1.0)), blobs(), steps=1, out=tmp_path)
+
+
+def test_the_model_of_a_stopped_or_refused_call_goes_on(tmp_path):
+    whole = train(R2D2(network()), blobs(), steps=6)
+    stopped = train(R2D2(network()), blobs(), steps=6, out=tmp_path / "a", callbacks=[stop])
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    assert_same(train(stopped, blobs(), steps=6, out=tmp_path / "a"), whole)
+    refused = R2D2(network())
+    with pytest.raises(ValueError, match=r"^steps is 7"):
+        train(refused, blobs(), steps=7, out=tmp_path / "b")
+    assert_same(train(refused, blobs(), steps=6, out=tmp_path / "b"), whole)
+
+
+@pytest.mark.parametrize("kind", [TensorDataset, list])
+def test_one_changed_item_of_a_dataset_is_refused(kind, tmp_path):
+    x, labels = blobs().inputs, torch.arange(240) % 6
+    train(ProtoNet(network()), ClassTasks(kind(x), labels), steps=1, out=tmp_path)
+    other = ClassTasks(kind(x.index_fill(0, torch.tensor(101), 0)), labels)
+    with pytest.raises(ValueError, match=r"^the inputs of tasks are not as they were"):
+        train(ProtoNet(network()), other, steps=1, out=tmp_path)
+
+
+def test_the_command_refuses_a_file_that_has_changed(tmp_path, capsys):
+    x, labels, file = blobs().inputs.numpy(), np.arange(240) % 12, tmp_path / "classes.npz"
+    np.savez(file, features=x, labels=labels)
+    model = ProtoNet(BACKBONES["linear"]((8,), 0.0))
+    train(model, load_dataset(file), steps=4, out=tmp_path / "run", callbacks=[stop])
+    command = ["train", str(file), "--out", str(tmp_path / "run"), "--resume"]
+    np.savez(file, features=x + 1, labels=labels)
+    assert main(command) == 1
+    assert "has changed since the run began" in capsys.readouterr().err
+    np.savez(file, features=x, labels=labels)
+    assert main(command) == 0
+
+
+def many_groups(out, seed=0, **options):
+    """What wrote ``format-5/many-groups``, until a callback stopped it with three steps to go."""
+    rows = torch.arange(15_000)
+    tasks = RegressionTasks(rows % 11 / 8, rows % 7 / 4, rows // 3)
+    backbone = nn.Linear(1, 2).requires_grad_(False)
+    backbone.weight.fill_(1.0), backbone.bias.fill_(seed)
+    options |= {"validation": tasks, "validations": 1}
+    return train(R2D2(backbone), tasks, steps=5, shot=2, out=out, **options)
+
+
+def test_a_stored_run_of_many_groups_goes_on_with_its_own_episodes(tmp_path):
+    stored = Path(__file__).parent / "format-5/many-groups"
+    run = shutil.copytree(stored, tmp_path / "run")
+    with pytest.raises(ValueError, match=r"^the starting weights"):
+        many_groups(run, seed=1)
+    seen = []
+    many_groups(run, callbacks=[seen.append])
+    figures = seen[0]["losses"] | seen[1]["validation"]
+    assert figures == pytest.approx(json.loads(stored.with_suffix(".json").read_text()), rel=1e-4)

@@ -20,8 +20,8 @@ from fastvrf.training import load_model
 from fastvrf.training.recipes import recipe
 
 # Never regenerate these: released runs look like them.
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = (
-    Path(__file__).parent / f"format-{number}" for number in (1, 2, 3, 4, 5)
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6 = (
+    Path(__file__).parent / f"format-{number}" for number in (1, 2, 3, 4, 5, 6)
 )
 
 
@@ -29,7 +29,7 @@ FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = (
     "run",
     [
         *(folder / "sine" for folder in (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5)),
-        *(FORMAT_3 / "hadamard", FORMAT_3 / "dkt", FORMAT_4 / "dkt"),
+        *(FORMAT_3 / "hadamard", FORMAT_3 / "dkt", FORMAT_4 / "dkt", FORMAT_6 / "groups"),
     ],
     ids=lambda path: f"{path.parent.name}/{path.name}",
 )
@@ -125,7 +125,7 @@ def test_a_write_that_fails_leaves_the_last_checkpoint(run, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 6', "has format 6, .* upgrade fastvrf"),
+        ('"format": 1', '"format": 7', "has format 7, .* upgrade fastvrf"),
         ('"shot": 5', '"shot": true', "shot is True; it must be of type int"),
         ('"format"', '"version"', "it lacks 'format'"),
         ('"config": {', '"config": [', "is not a run's record"),

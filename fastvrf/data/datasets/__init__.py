@@ -38,6 +38,7 @@ class Dataset(NamedTuple):
     has_classes: bool
     resized: "Callable[[int], Dataset] | None" = None  # the same photographs with another side
     outputs: int = 1  # regression targets
+    require_precision: Callable[[], None] = lambda: None  # that float32 can hold a user's file
 
 
 def _photos(classes: Callable[[Path | None, str], dict[str, list[Picture]]], side: int) -> Dataset:
@@ -124,18 +125,29 @@ def locate(
     decimal: str | None = None,
 ) -> Origin:
     """Settle what depends on a user's files: the columns to use, and the range of deep images."""
+    columns = find_columns(name, group, label, ignore, decimal)
+    if name in DATASETS:
+        return Origin(name, levels={})
+    find_dataset(name, columns=columns).require_precision()  # or names what is wrong with the path
+    path = Path(name).absolute()
+    levels = folders.folder_levels(path) if path.is_dir() else {}
+    return Origin(str(path), levels=levels, columns=columns)
+
+
+def find_columns(
+    name: str,
+    group: str | None = None,
+    label: str | None = None,
+    ignore: Sequence[str] = (),
+    decimal: str | None = None,
+) -> dict[str, Any] | None:
+    """The columns to use, from a file's header; None unless it holds regression tasks."""
     if decimal not in (None, "point", "comma"):
         raise InputError(f"{named('decimal')} is {decimal!r}; it must be point or comma")
     mark = {"point": ".", "comma": ","}.get(decimal or "")
     ignore = [ignore] if isinstance(ignore, str) else ignore
     chosen = groups.choose_columns(Path(name), group, label, ignore, mark)
-    columns = chosen._asdict() if chosen else None
-    if name in DATASETS:
-        return Origin(name, levels={})
-    find_dataset(name, columns=columns)  # names what is wrong with the path
-    path = Path(name).absolute()
-    levels = folders.folder_levels(path) if path.is_dir() else {}
-    return Origin(str(path), levels=levels, columns=columns)
+    return chosen._asdict() if chosen else None
 
 
 def find_dataset(
@@ -166,10 +178,19 @@ def _at_path(name: str, levels: Levels, columns: dict[str, Any] | None) -> Datas
     if columns is not None:
         chosen = groups.Columns(**columns)
         width, outputs = groups.sizes(path, chosen)
-        return Dataset(partial(groups.load, path, chosen), (width,), False, outputs=outputs)
+        return Dataset(
+            partial(groups.load, path, chosen),
+            (width,),
+            has_classes=False,
+            outputs=outputs,
+            require_precision=partial(groups.require_precision, path, chosen),
+        )
     if path.suffix.lower() in arrays.SUFFIXES:
         return Dataset(
-            partial(embeddings.load, path), embeddings.input_shape(path), has_classes=True
+            partial(embeddings.load, path),
+            embeddings.input_shape(path),
+            has_classes=True,
+            require_precision=partial(embeddings.require_precision, path),
         )
     raise InputError(
         f"the data set is {name!r}; it must be one of {', '.join(DATASETS)}, an .npz or "

@@ -11,6 +11,7 @@ from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import SPLITS
 from fastvrf.data.inputs import label_names
 from fastvrf.data.io.arrays import read_arrays, stored_shapes
+from fastvrf.data.numbers import require_float32_holds
 from fastvrf.data.splits import require_disjoint, split_classes
 from fastvrf.errors import InputError
 
@@ -54,7 +55,21 @@ def load(path: Path, data: Path | None, split: str, device: torch.device) -> Cla
     inputs = _features(arrays[f"{prefix}features"], f"{prefix}features in {path}")[rows]
     counts = torch.tensor([len(members[name]) for name in names])
     augmentation = PHOTOGRAPHS if inputs.shape[1:2] == (3,) and inputs.ndim == 4 else None
-    return ClassTasks._in_order(split, names, counts, inputs.to(device), augmentation)
+    tasks = ClassTasks._in_order(split, names, counts, inputs.to(device), augmentation)
+    tasks._numbered_by_split = bool(prefix)
+    return tasks
+
+
+def require_precision(path: Path) -> None:
+    """Refuse a feature that ``load`` would spoil by rounding it to float32."""
+    if len(input_shape(path)) > 1:  # images, which are bytes
+        return
+    arrays = read_arrays(path)
+    for prefix in _prefixes(arrays, path):
+        features = arrays[f"{prefix}features"]
+        if features.dtype.kind in "iuf" and not np.can_cast(features.dtype, np.float32):
+            rows = torch.from_numpy(features.astype(np.float64, copy=False))
+            require_float32_holds(f"{prefix}features in {path}", rows)
 
 
 def _prefixes(names: Collection[str], path: Path) -> list[str]:

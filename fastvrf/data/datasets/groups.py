@@ -12,6 +12,7 @@ import torch
 from fastvrf.data.classes import RegressionTasks
 from fastvrf.data.inputs import label_names
 from fastvrf.data.io import arrays
+from fastvrf.data.numbers import require_float32_holds
 from fastvrf.data.splits import split_classes
 from fastvrf.errors import InputError, named
 
@@ -73,10 +74,20 @@ def load(
     if not len(features) == len(targets) == len(groups):
         raise InputError(f"the features, targets and groups of {path} must have as many rows")
     own = np.isin(groups, split_classes(set(groups), split, path, "groups"))
-    tasks = RegressionTasks(features[own], targets[own], np.array(groups)[own])
+    x, y = (torch.from_numpy(part[own]).float() for part in (features, targets))
+    tasks = RegressionTasks(x, y, np.array(groups)[own])
     assert isinstance(tasks.inputs, torch.Tensor)
     tasks.split, tasks.inputs = split, tasks.inputs.to(device)
     return tasks
+
+
+def require_precision(path: Path, columns: Columns) -> None:
+    """Refuse a feature or a target that ``load`` would spoil by rounding it to float32."""
+    read = _read_arrays if columns.features is None else _read_table
+    features, targets, _ = read(path, columns)
+    require_float32_holds(f"the features in {path}", torch.from_numpy(features), columns.features)
+    names = [columns.label] if targets.shape[1] == 1 else None
+    require_float32_holds(f"the targets in {path}", torch.from_numpy(targets), names)
 
 
 def _read_arrays(path: Path, columns: Columns) -> tuple[np.ndarray, np.ndarray, list[str]]:

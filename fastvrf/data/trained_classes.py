@@ -1,0 +1,95 @@
+"""Which classes or groups a model was trained on, so that none is scored as if it were new.
+
+A class is known by its name and by its examples. Each gives a mark, which is a short hash. Runs
+store their marks, so the way in which they are made must never change.
+"""
+
+import hashlib
+import unicodedata
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fastvrf.data.classes import ClassTasks, RegressionTasks
+from fastvrf.data.datasets import DATASETS
+from fastvrf.data.episodes import Tasks
+from fastvrf.errors import InputError, named
+
+EMNIST_LOWERCASE = range(36, 62)  # a to z, which are Omniglot's Latin alphabet
+
+
+def class_marks(tasks: Tasks, dataset: str, earlier: str = "") -> str:
+    """The marks of these training tasks and the ``earlier`` ones, with spaces between them.
+
+    Args:
+        tasks: those to be trained on.
+        dataset: their name or path; empty if they were made in Python.
+        earlier: the marks of what the model was trained on before.
+    """
+    marks = {*earlier.split(), *_name_marks(tasks, dataset)}
+    if dataset not in DATASETS:  # a benchmark's classes keep their names
+        marks.update(_example_marks(tasks))
+    return " ".join(sorted(marks - {""}))
+
+
+def require_untrained(marks: str, tasks: Tasks, dataset: str) -> None:
+    """Refuse a test or validation split that holds any class with one of these marks."""
+    split, names = getattr(tasks, "split", "train"), getattr(tasks, "names", [])
+    if split == "train" or not marks:
+        return
+    trained = set(marks.split())
+    pairs = zip(names, _name_marks(tasks, dataset), _example_marks(tasks), strict=True)
+    if shared := [name for name, *own in pairs if trained.intersection(own)]:
+        kind = "classes" if isinstance(tasks, ClassTasks) else "groups"
+        raise InputError(
+            f"the model was trained on {len(shared):,} of the {len(names):,} {kind} in the {split} "
+            f"split of {dataset}, such as {shared[0]!r}, so its score would be too good; score new "
+            f"{kind} under names of their own, or {named('split', 'train')} for known ones"
+        )
+
+
+def _name_marks(tasks: Tasks, dataset: str) -> list[str]:
+    # A word means the same class anywhere, and a number only where it was given out.
+    place = dataset if dataset in ("", *DATASETS) else str(Path(dataset).resolve())
+    if isinstance(tasks, ClassTasks) and tasks._numbered_by_split:
+        place += f"/{tasks.split}"
+    names = [_shared_name(name, dataset) for name in getattr(tasks, "names", [])]
+    return [_mark(f"{place}/{name}" if _is_number(name) else name) for name in names]
+
+
+def _shared_name(name: str, dataset: str) -> str:
+    """The name that the class has in every data set that holds it."""
+    if dataset == "omniglot":
+        return name.rpartition("/rot")[0]
+    if dataset == "omniglot-emnist" and name.isdecimal() and int(name) in EMNIST_LOWERCASE:
+        return f"Latin/character{EMNIST_LOWERCASE.index(int(name)) + 1:02}"
+    return unicodedata.normalize("NFC", name)
+
+
+def _is_number(name: str) -> bool:
+    return name.removeprefix("-").isdecimal()
+
+
+def _example_marks(tasks: Tasks) -> list[str]:
+    """A mark of each class's examples, in any order; empty where they cannot tell it apart."""
+    if not isinstance(tasks, ClassTasks | RegressionTasks) or not isinstance(tasks.inputs, Tensor):
+        return [""] * len(getattr(tasks, "names", []))
+    inputs, marks = tasks.inputs.flatten(1), []
+    members = tasks._rows(torch.arange(len(inputs))).split(tasks.counts.tolist())
+    for name, rows in zip(tasks.names, members, strict=True):
+        examples = inputs[rows].cpu()
+        if isinstance(tasks, RegressionTasks):
+            examples = torch.cat([examples, tasks.targets[rows]], 1)
+        distinct = sorted({example.tobytes() for example in examples.numpy()})
+        # Two groups may well have the same outcomes on one grid, so their names count too.
+        prefix = name if isinstance(tasks, RegressionTasks) else ""
+        marks.append(_mark(prefix, *distinct) if len(distinct) > 1 else "")
+    return marks
+
+
+def _mark(text: str, *examples: bytes) -> str:
+    total = hashlib.sha256(text.encode(errors="surrogatepass"))
+    for example in examples:
+        total.update(example)
+    return total.hexdigest()[:16]
