@@ -71,7 +71,7 @@ def solve_triangular(
         columns = y.movedim(-2, 0)
         solved = solve_triangular(factor, columns.flatten(1), solving, transposed)
         return solved.reshape(columns.shape).movedim(0, -2)
-    if axes := shared_axes(y, factor):
+    if y.dim() > 2 and (axes := shared_axes(y, factor)):
         return by_folding(
             lambda rows: solve_triangular(factor, rows.mT, solving, transposed).mT, y.mT, axes
         ).mT
@@ -90,8 +90,11 @@ def inverse_excess(factor: Tensor, solving: Solving) -> Tensor:
     """Lᵢᵢ² ((L Lᵀ)⁻¹)ᵢᵢ − 1, with all its digits however small it is."""
 
     def excess(panel: Tensor) -> Tensor:
-        below = panel.tril(-1) / panel.diagonal(dim1=-2, dim2=-1)[..., None, :]
-        return below.square().sum(-2)
+        first = panel.diagonal(dim1=-2, dim2=-1)[..., None, :]
+        if not is_plain_eager([panel]):
+            return (panel.tril(-1) / first).square().sum(-2)
+        panel.mul_(first.reciprocal()).diagonal(dim1=-2, dim2=-1).zero_()
+        return panel.square_().sum(-2)
 
     return _of_inverse_columns(excess, factor, solving)
 

@@ -38,7 +38,7 @@ def by_tasks(
     """``work(posterior, *matrices)``, on as many tasks at a time as fit the workspace.
 
     Args:
-        work: gives matrices, with all the ``tasks``.
+        work: gives a matrix with all the ``tasks``, and perhaps more results with the same tasks.
         posterior: cut along with the matrices.
         matrices: tensors with two dimensions after their tasks.
         tasks: the shape to cut. Along a dimension of size 1, or one that it lacks, nothing is cut.
@@ -68,7 +68,7 @@ def by_tasks(
 def by_queries(
     work: Callable[[Tensor], list[Tensor]], posterior: Conditioned, query: Tensor
 ) -> list[Tensor]:
-    """``work(query)``, which gives matrices with a row for each query, a block at a time."""
+    """``work(query)``, whose results have a row or a number for each query, a block at a time."""
     n, m = posterior._alpha.shape[-2], query.shape[-2]
     if is_traced() or m <= min(n, FEWEST_QUERIES):
         return work(query)
@@ -116,14 +116,17 @@ def _sliced(posterior: Conditioned, cut: Callable[[Tensor, int], Tensor]) -> Con
 
 
 def _gathered(parts: Iterable[list[Tensor]], axis: int, total: int) -> list[Tensor]:
-    """Like ``torch.cat``, for which small results among freed grams would keep those in use."""
+    """Like ``torch.cat``, for which small results among freed grams would keep those in use.
+
+    The axis counts from the end of a part's first result. The others have it as far from the start.
+    """
     results: list[Tensor] = []
     start = 0
     for part in parts:
+        dim, length = part[0].dim() + axis, part[0].shape[axis]
         if not results:
-            results = [t.new_empty(*t.shape[:axis], total, *t.shape[axis:][1:]) for t in part]
-        length = part[0].shape[axis]
+            results = [t.new_empty(*t.shape[:dim], total, *t.shape[dim + 1 :]) for t in part]
         for result, tensor in zip(results, part, strict=True):
-            result.narrow(axis, start, length).copy_(tensor)
+            result.narrow(dim, start, length).copy_(tensor)
         start += length
     return results

@@ -39,7 +39,7 @@ class Conditioned:
         if self._factor.dim() == 2 and query.dim() > 2:  # one support for all tasks
             cross = self._cross(query.flatten(0, -2))
             return cross.reshape(cross.shape[0], *query.shape[:-1]).movedim(0, -2)
-        if axes := shared_axes(query, self._factor):
+        if query.dim() > 2 and (axes := shared_axes(query, self._factor)):
             return by_folding(lambda rows: self._cross(rows).mT, query, axes).mT
         x, query = self._x, apart_from(self._x, query)
         # Long rows are faster. But wide points are centered on the first set, which must be x.

@@ -4,7 +4,7 @@ from functools import partial
 
 from torch import Tensor
 
-from fastvrf._torch_compat import is_traced
+from fastvrf._torch_compat import is_traced, surely_none
 from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, tasks_of
 from fastvrf.ops.exact.conditioned import Conditioned
 from fastvrf.ops.factor import earlier_squares, inverse_excess
@@ -15,23 +15,17 @@ HELD = 4  # matrices of a cross gram's or a joint variance's size that exist at 
 
 def predict(posterior: Conditioned, query: Tensor, variance: str | None) -> Posterior:
     """The mean and the variance at checked queries."""
-    work = partial(_task_moments, variance)
     if is_traced() or not (tasks := tasks_of(posterior, query)):
-        mean, *spread = work(posterior, query)
+        parts = _moments(variance, posterior, query)
     else:
         n, m = posterior._alpha.shape[-2], query.shape[-2]
         numbers = m * (n + m) if variance == "full" else least_block(posterior, query)
-        mean, *spread = by_tasks(work, posterior, [query], tasks, HELD * numbers * query.itemsize)
-    if variance is None:
-        return Posterior(mean, None)
-    if variance == "full":
-        return Posterior(mean, spread[0])
-    return Posterior(mean, spread[0].squeeze(-1).clamp(min=0))
+        each = HELD * numbers * query.itemsize
+        parts = by_tasks(partial(_moments, variance), posterior, [query], tasks, each)
+    return Posterior(parts[0], parts[1] if variance else None)
 
 
-def _task_moments(variance: str | None, posterior: Conditioned, query: Tensor) -> list[Tensor]:
-    """Each query's own variance is a column, ``[..., m, 1]``."""
-
+def _moments(variance: str | None, posterior: Conditioned, query: Tensor) -> list[Tensor]:
     def moments(query: Tensor) -> list[Tensor]:
         cross = posterior._cross(query)
         mean = posterior._mean(cross).contiguous()
@@ -42,7 +36,7 @@ def _task_moments(variance: str | None, posterior: Conditioned, query: Tensor) -
             spread = posterior._gram(query) - posterior._inner(white.mT)
             return [mean, ((spread + spread.mT).expand(*mean.shape[:-1], -1) / 2).contiguous()]
         spread = posterior._prior_variances(query) - white.square().sum(-2)
-        return [mean, spread.expand(mean.shape[:-1]).unsqueeze(-1).contiguous()]
+        return [mean, spread.expand(mean.shape[:-1]).clamp(min=0).contiguous()]
 
     return moments(query) if variance == "full" else by_queries(moments, posterior, query)
 
@@ -53,14 +47,12 @@ def leave_one_out(posterior: Conditioned) -> Posterior:
     That difference cancels where the noise exceeds the prior variance, as under a tiny weight.
     There the variance is the prior's, less what the earlier points and the later ones explain.
     """
-    factor, noise = posterior._factor, posterior._noise
-    pivots = factor.diagonal(dim1=-2, dim2=-1).square()
+    factor, noise, alpha = posterior._factor, posterior._noise, posterior._alpha
     excess = inverse_excess(factor, posterior._solving)
-    total = pivots / (1 + excess)  # 1 / (A⁻¹)ᵢᵢ
-    mean = posterior._real_rows(posterior._y) - posterior._alpha * total[..., None]
-
-    prior = posterior._prior_variances(posterior._x)
-    explained = earlier_squares(factor) + total * excess
-    spread = (prior - explained).where(noise > prior, total - noise)
+    total = factor.diagonal(dim1=-2, dim2=-1).square() / (1 + excess)  # 1 / (A⁻¹)ᵢᵢ
+    spread, prior = total - noise, posterior._prior_variances(posterior._x)
+    if not surely_none(noisy := noise > prior):
+        spread = (prior - earlier_squares(factor) - total * excess).where(noisy, spread)
+    mean = posterior._real_rows(posterior._y) - alpha * total[..., None]
     spread = posterior._real_rows(spread[..., None])[..., 0]
     return Posterior(mean.contiguous(), spread.expand(mean.shape[:-1]).clamp(min=0))
