@@ -101,6 +101,16 @@ def test_a_function_whose_surroundings_have_changed_is_refused(ask):
         ask(posterior)
 
 
+def test_a_module_that_updates_itself_in_training_is_not_refused():
+    torch.manual_seed(0)
+    module = Deep(1.0)
+    normalized = nn.utils.parametrizations.spectral_norm(nn.Linear(32, 32))
+    module.layers = nn.Sequential(nn.Linear(2, 32), normalized).double()
+    mean = fastvrf.gp_fit(module, X, Y, 0.1).predict(QUERY).mean
+    expected = fastvrf.gp_predict(module.eval(), X, Y, QUERY, 0.1).mean
+    torch.testing.assert_close(mean, expected, atol=0.02, rtol=0)
+
+
 @pytest.mark.parametrize("name", ["composite", "module"])
 def test_compiled_and_transformed(name):
     def mean(covariance, x):

@@ -111,6 +111,7 @@ def test_a_users_kernel_function(kind):
     assert_spread(draws, RBF(1.0), x, y, QUERY, noise)
 
 
+@pytest.mark.full
 def test_they_have_gradients_under_transforms_and_compile(route):
     def total(lengthscale, x):
         torch.manual_seed(0)

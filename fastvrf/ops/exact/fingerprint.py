@@ -18,12 +18,13 @@ class Fingerprint(NamedTuple):
     """A corner of the support's gram, as it was at the fit."""
 
     points: Tensor
-    values: Tensor
+    values: Tensor  # NaN where they differ from call to call, as under dropout
 
 
 def fingerprint(covariance: CovarianceLike, x: Tensor, solving: Solving) -> Fingerprint:
     points = x.detach()[..., :COLUMNS, :]
-    return Fingerprint(points, _corner(covariance, points, solving))
+    values, again = _corner(covariance, points, solving), _corner(covariance, points, solving)
+    return Fingerprint(points, values.where((values == again).all(), torch.nan))
 
 
 def require_unchanged(covariance: CovarianceLike, fitted: Fingerprint, solving: Solving) -> None:
@@ -34,8 +35,8 @@ def require_unchanged(covariance: CovarianceLike, fitted: Fingerprint, solving: 
     allowed = TOLERANCE[errors.dtype] * fitted.values.abs().amax(-1, keepdim=True)
     if read_unless_zero((errors > allowed).any()):
         raise ValueError(
-            "covariance no longer gives the values that this posterior was fitted with: it is "
-            "random, or something that it reads has changed. Call gp_fit again, or make it a "
+            "covariance no longer gives the values that this posterior was fitted with: "
+            "something that it reads has changed. Call gp_fit again, or make it a "
             "torch.nn.Module that owns its parameters, of which a posterior keeps a copy"
         )
 
