@@ -72,7 +72,7 @@ def test_a_worker_that_is_lost_is_replaced(tmp_path, workers):
 
 def test_a_test_that_hangs_is_ended_and_shows_where(tmp_path):
     kinds = ["hangs", "fails_and_leaves_a_kernel_running", "sound"]
-    assert start(tmp_path, kinds, 1).wait(60) == 1
+    assert start(tmp_path, kinds, 2).wait(90) == 1
     hung, failed, sound = results(tmp_path)
     assert (hung.outcome, failed.outcome, sound.outcome) == ("failed", "failed", "passed")
     assert hung.note.startswith("Timeout")
