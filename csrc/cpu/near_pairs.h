@@ -28,19 +28,16 @@ class SlopeLimits {
     const Matrix<T> points = centred_.points(task);
     const T* scales = centred_.scales(task).data;
     T* limits = of(task, 0);
-    for (Index i = 0; i < count_; ++i) {
-      Vec<T> square = {};
-      for (Index p = 0; p < points.cols; p += W) {
-        const Vec<T> scaled = load(&points(i, p)) * load(scales + p);
-        square += scaled * scaled;
-      }
-      limits[i] = sum_lanes<T>(square) * T(2 / kMostCancellation);
-      remote_.data()[task] |= limits[i] > 1;
+    Bits<T> remote = {};
+    for (Index i = 0; i < count_; i += W) {
+      const Vec<T> reach = squared_norms(points, i, scales) * T(2 / kMostCancellation);
+      store(limits + i, reach);
+      remote |= reach > 1;
     }
+    if (!any_lane<T>(remote)) return;
+    remote_.data()[task] = true;
     store(limits + count_, Vec<T>{});
-    for (Index i = 0; remote(task) && i < count_; i += W) {
-      store(limits + i, limit_at(load(limits + i)));
-    }
+    for (Index i = 0; i < count_; i += W) store(limits + i, limit_at(load(limits + i)));
   }
 
   // Whether the task has a point with a finite limit. Otherwise its limits are not filled in.
@@ -58,6 +55,22 @@ class SlopeLimits {
   }
 
  private:
+  // Of a vector of scaled points from i on, whose sums advance side by side. The last one repeats.
+  static Vec<T> squared_norms(const Matrix<T> points, Index i, const T* scales) {
+    Vec<T> sums[W] = {}, total = {};
+    for (Index p = 0; p < points.cols; p += W) {
+      const Vec<T> scale = load(scales + p);
+#pragma GCC unroll 16
+      for (int k = 0; k < W; ++k) {
+        const Vec<T> scaled = load(&points(least(i + k, points.rows - 1), p)) * scale;
+        sums[k] += scaled * scaled;
+      }
+    }
+    transpose<T>(sums);
+    for (int k = 0; k < W; ++k) total += sums[k];
+    return total;
+  }
+
   Vec<T> limit_at(Vec<T> reach) const {
     const Vec<T> square = reach < T(kVanishingSquare) ? reach : splat<T>(kVanishingSquare);
     const Profile<T> edge = r_.formula == Formula::kRbf ? profile<Formula::kRbf, T>(square)

@@ -233,13 +233,17 @@ class RadialGram {
     checkpoint(W * x.cols);
   }
 
-  // One row of covariances, which for wide points holds their inner products until now.
-  template <Formula F, bool Narrow>
+  // One row of covariances, which for wide points holds their inner products until now. The check
+  // for pairs that have cancelled is compiled apart, so that other rows do not pay for it.
+  template <Formula F, bool Narrow, bool Checked = false>
   void row(Index task, Index i) const {
+    if constexpr (!Narrow && !Checked) {
+      if (needs_checking(task, i)) return row<F, false, true>(task, i);
+    }
     const Matrix<T> own = facts(task), other = own.block(0, r_.x2 ? r_.x.first.rows : 0, 0, 0);
     const Matrix<T> gram = r_.gram[task], slopes = r_.slopes[task], turns = r_.turns[task];
     const T *scales = centred_.scales(task).data, *frequencies = centred_.frequencies(task).data;
-    const bool waves = bool(r_.frequencies), remote = !Narrow && needs_checking(task, i);
+    const bool waves = bool(r_.frequencies);
     Vec<T> squares[kRun] = {}, phases[kRun] = {};
     for (Index j = 0; j < gram.cols; j += W) {
       const Index count = gram.cols - j, k = j / W % kRun;
@@ -254,8 +258,10 @@ class RadialGram {
         const Vec<T> norms = own(kSquare, i) + load(&other(kSquare, j));
         square = norms - 2 * load_some(&gram(i, j), count);
         square = square < 0 ? Vec<T>{} : square;
-        if (remote)
-          cancelled = has_cancelled<T>(square, norms), subtracted = any_lane<T>(cancelled);
+        if constexpr (Checked) {
+          cancelled = has_cancelled<T>(square, norms);
+          subtracted = any_lane<T>(cancelled);
+        }
         if (subtracted) [[unlikely]] {
           squares[0] = square;
           subtract(task, i, j, cancelled, squares, phases);
