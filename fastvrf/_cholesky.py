@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastvrf._torch_compat import always, in_forward_mode, read_unless_zero
+from fastvrf._zero_weights import is_differentiated
 
 JITTER_RETRIES = 5
 JITTER_GROWTH = 10.0
@@ -32,14 +33,30 @@ def without_absent(
 ) -> tuple[Tensor | None, Tensor | None]:
     """The mask without the rows of weight 0, and the weights with 1 for every masked row.
 
-    A weight that is negative or infinite becomes NaN, and so does the gradient of a weight of 0.
+    A weight that is negative or infinite becomes NaN. A weight of 0 gets no gradient from here:
+    ``_zero_weights.py`` supplies it.
     """
     if sample_weight is None:
         return mask, None
     weights = sample_weight if mask is None else torch.where(mask, sample_weight, 1)
     present = weights != 0
-    weights = torch.where(present, weights, 1) + 0 * weights.sqrt()
-    return present if mask is None else mask & present, weights
+    positive = torch.where(present, weights, 1)
+    # A program that was traced without that term gives NaN for this gradient, and not a false 0.
+    checked = positive if is_differentiated(sample_weight) else weights
+    return present if mask is None else mask & present, positive + 0 * checked.sqrt()
+
+
+def all_longer_than(mask: Tensor, count: int) -> bool:
+    """Whether every task has more real rows than this. It reads a CPU mask, in little time."""
+    flags = mask.numpy()
+    if flags.size - np.count_nonzero(flags) < flags.shape[-1] - count:  # too little padding in all
+        return True
+    return min(np.add.reduce(flags, -1).flat) > count
+
+
+def real_rows_first(mask: Tensor, count: int) -> Tensor:
+    """The indices ``[..., count]`` of the real rows, in their order, and then of masked ones."""
+    return (~mask).to(torch.uint8).argsort(dim=-1, stable=True)[..., :count]
 
 
 def factorise(

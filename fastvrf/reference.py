@@ -12,7 +12,15 @@ import torch
 from torch import Tensor
 
 from fastvrf._bases import Bases, GaussianBases, HadamardDraws, products_with
-from fastvrf._cholesky import Factorisation, factorise, raise_if_failed, without_absent
+from fastvrf._cholesky import (
+    Factorisation,
+    factorise,
+    raise_if_failed,
+    real_rows_first,
+    without_absent,
+)
+from fastvrf._torch_compat import surely_none
+from fastvrf._zero_weights import InverseChange, fit_change, inverse_change, zero_rows
 from fastvrf.covariances.base import CovarianceLike, diagonal
 
 __all__ = [
@@ -115,9 +123,7 @@ def krr_factor(
     check: bool = True,
 ) -> tuple[Tensor, ...]:
     """The results of ``krr_solve_ex``, with the Cholesky factor in third place."""
-    mask, weights = without_absent(mask, sample_weight)
-    system = _factorise(gram, ridge, mask, weights, jitter, check)
-    alpha = torch.cholesky_solve(_real_rows(y, mask), system.factor)
+    alpha, system, _ = _solve(gram, y, ridge, mask, sample_weight, jitter, check)
     tasks = alpha.shape[:-2]
     logdet, info, added = (t.expand(tasks) for t in (system.logdet(), system.info, system.jitter))
     return alpha, logdet, system.factor.expand(*tasks, -1, -1), info, added
@@ -134,9 +140,7 @@ def krr_solve(
     check: bool = True,
 ) -> Tensor:
     """(gram + ridge I)⁻¹ y."""
-    mask, weights = without_absent(mask, sample_weight)
-    system = _factorise(gram, ridge, mask, weights, jitter, check)
-    return torch.cholesky_solve(_real_rows(y, mask), system.factor)
+    return _solve(gram, y, ridge, mask, sample_weight, jitter, check)[0]
 
 
 def krr_path(
@@ -150,12 +154,12 @@ def krr_path(
     check: bool = True,
 ) -> KrrPath:
     """For A = gram + ridge I at each ridge: α = A⁻¹ y, and yᵢ − αᵢ / (A⁻¹)ᵢᵢ."""
-    mask, weights = without_absent(mask, sample_weight)
     ridges = ridges if isinstance(ridges, Tensor) else gram.new_tensor(ridges)
     ridges = ridges[(..., *[None] * (max(gram.dim(), y.dim()) - 2))]
-    factor = _factorise(gram, ridges, mask, weights, jitter, check).factor
-    alpha = torch.cholesky_solve(_real_rows(y, mask), factor)
-    return KrrPath(alpha, _real_rows(y, mask) - alpha / _inverse_diagonal(factor)[..., None])
+    alpha, system, change = _solve(gram, y, ridges, mask, sample_weight, jitter, check)
+    inverse = _inverse_diagonal(system.factor, change)
+    present, _ = without_absent(mask, sample_weight)
+    return KrrPath(alpha, _real_rows(y, present) - _real_rows(alpha, present) / inverse[..., None])
 
 
 def rff_fit(
@@ -173,7 +177,7 @@ def rff_fit(
     check: bool = True,
 ) -> Tensor:
     """zᵀ (z zᵀ + ridge I)⁻¹ y, which equals (zᵀ z + ridge I)⁻¹ zᵀ y: the smaller is solved."""
-    mask, weights = without_absent(mask, sample_weight)
+    mask, weights = usable_rows(mask, sample_weight, x, y)
     z = rff_features(_real_rows(x, mask), omega, bias, activation=activation, scale=scale)
     if z.shape[-1] < z.shape[-2]:
         return _primal_weights(z, y, ridge, mask, weights, jitter, check)
@@ -212,7 +216,7 @@ def rff_krr(
     check: bool = True,
 ) -> Tensor:
     """z(query) z(x)ᵀ (z(x) z(x)ᵀ + ridge I)⁻¹ y."""
-    omega, (mask, weights) = _built(omega), without_absent(mask, sample_weight)
+    omega, (mask, weights) = _built(omega), usable_rows(mask, sample_weight, x, y)
     z = rff_features(_real_rows(x, mask), omega, bias, activation=activation, scale=scale)
     queries = rff_features(query, omega, bias, activation=activation, scale=scale)
     if z.shape[-1] < z.shape[-2]:
@@ -279,19 +283,25 @@ def gp_predict(
     check: bool = True,
 ) -> Posterior:
     """k(query, x) A⁻¹ y and k(query, query) − k(query, x) A⁻¹ k(x, query), for A = K + noise I."""
-    mask, weights = without_absent(mask, sample_weight)
+    mask, weights = usable_rows(mask, sample_weight, x, y)
     x = without_padding(x, mask)
-    system = _factorise(gram(covariance, x), noise_variance, mask, weights, jitter, check)
+    prior = gram(covariance, x)
+    alpha, system, change = _solve(prior, y, noise_variance, mask, weights, jitter, check)
     cross = _real_rows(gram(covariance, x, apart_from(x, query)), mask)
-    mean = cross.mT @ torch.cholesky_solve(_real_rows(y, mask), system.factor)
+    mean = cross.mT @ alpha
     if variance is None:
         return Posterior(mean, None)
-    white = torch.linalg.solve_triangular(system.factor, cross, upper=False)
+    seen = _real_rows(cross, without_absent(mask, weights)[0])
+    white = torch.linalg.solve_triangular(system.factor, seen, upper=False)
     if variance == "full":
         spread = gram(covariance, query) - white.mT @ white
+        if change is not None:
+            spread = spread - cross.mT @ change.inverse @ cross
         return Posterior(mean, spread.expand(*mean.shape[:-1], -1))
-    spread = (diagonal(covariance, query) - white.square().sum(-2)).clamp(min=0)
-    return Posterior(mean, spread.expand(mean.shape[:-1]))
+    spread = diagonal(covariance, query) - white.square().sum(-2)
+    if change is not None:
+        spread = spread - (cross * (change.inverse @ cross)).sum(-2)
+    return Posterior(mean, spread.clamp(min=0).expand(mean.shape[:-1]))
 
 
 class Refitting(NamedTuple):
@@ -317,13 +327,16 @@ class Refitting(NamedTuple):
     def leave_one_out(self) -> Posterior:
         """yᵢ − αᵢ / (A⁻¹)ᵢᵢ, and 1 / (A⁻¹)ᵢᵢ less the point's noise."""
         covariance, x, y, noise, options = self
-        mask, weights = without_absent(options["mask"], options["sample_weight"])
-        prior = gram(covariance, without_padding(x, mask))
-        alpha, _, factor, _, added = krr_factor(prior, y, noise, **options)
-        inverse, noises = _inverse_diagonal(factor), (noise + added)[..., None]
+        rows = usable_rows(options["mask"], options["sample_weight"], x, y)
+        prior = gram(covariance, without_padding(x, rows[0]))
+        alpha, system, change = _solve(prior, y, noise, *rows, options["jitter"], options["check"])
+        mask, weights = without_absent(*rows)
+        alpha, inverse = _real_rows(alpha, mask), _inverse_diagonal(system.factor, change)
+        noises = (noise + system.jitter)[..., None]
         spread = (1 / inverse - (noises if weights is None else noises / weights)).clamp(min=0)
         spread = _real_rows(spread[..., None], mask)[..., 0]
-        return Posterior(_real_rows(y, mask) - alpha / inverse[..., None], spread)
+        mean = _real_rows(y, mask) - alpha / inverse[..., None]
+        return Posterior(mean, spread.expand(mean.shape[:-1]))
 
     def log_marginal(self) -> Tensor:
         return gp_log_marginal(*self[:4], **self.options)
@@ -387,6 +400,41 @@ def without_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     return torch.where(mask[..., None], x, _real_rows(real, chosen).sum(-2, keepdim=True))
 
 
+def usable_rows(
+    mask: Tensor | None, sample_weight: Tensor | None, *values: Tensor
+) -> tuple[Tensor | None, Tensor | None]:
+    """``without_absent``, but the rows of weight 0 stay, with that weight, if it is differentiated.
+
+    Those that hold padding in one of the values, ``[..., n, k]``, are masked all the same.
+    """
+    present, weights = without_absent(mask, sample_weight)
+    zero = zero_rows(mask, sample_weight, *values)
+    if zero is None or present is None or weights is None or sample_weight is None:
+        return present, weights
+    return present | zero, torch.where(zero, sample_weight, weights)
+
+
+def _solve(
+    gram: Tensor,
+    y: Tensor,
+    ridge: Tensor | float,
+    mask: Tensor | None,
+    sample_weight: Tensor | None,
+    jitter: float,
+    check: bool,
+) -> tuple[Tensor, Factorisation, InverseChange | None]:
+    """α, the system without its rows of weight 0, and what those add. α has its share already."""
+    present, weights = without_absent(mask, sample_weight)
+    system = _factorise(gram, ridge, present, weights, jitter, check)
+    alpha = torch.cholesky_solve(_real_rows(y, present), system.factor)
+    zero = zero_rows(mask, sample_weight, y)
+    if zero is None or present is None or sample_weight is None:
+        return alpha, system, None
+    ridge = ridge + system.jitter
+    change = inverse_change(gram, y, system.factor, ridge, present, zero, sample_weight)
+    return alpha + change.alpha, system, change
+
+
 def _factorise(
     gram: Tensor,
     ridge: Tensor | float,
@@ -401,9 +449,10 @@ def _factorise(
     return system
 
 
-def _inverse_diagonal(factor: Tensor) -> Tensor:
+def _inverse_diagonal(factor: Tensor, change: InverseChange | None) -> Tensor:
     eye = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
-    return torch.linalg.solve_triangular(factor, eye, upper=False).square().sum(-2)
+    inverse = torch.linalg.solve_triangular(factor, eye, upper=False).square().sum(-2)
+    return inverse if change is None else inverse + change.inverse.diagonal(dim1=-2, dim2=-1)
 
 
 def _primal_weights(
@@ -415,11 +464,53 @@ def _primal_weights(
     jitter: float,
     check: bool,
 ) -> Tensor:
-    z = _real_rows(z, mask)
+    """For more rows than features. A task with no more real rows takes the dual route on those."""
+    z, y = _real_rows(z, mask), _real_rows(y, mask)
+    by_dual = None
+    if (present := without_absent(mask, weights)[0]) is not None:
+        short = present.sum(-1, keepdim=True) <= z.shape[-1]
+        if not surely_none(short):  # each route gets the other's tasks as empty ones
+            ridge = ridge if isinstance(ridge, Tensor) else z.new_ones(()) * ridge
+            by_dual = _short_weights(z, y, ridge, short, present, weights, jitter, check)
+            z, ridge = _real_rows(z, ~short), torch.where(short[..., 0], 1, ridge)
     weighted = z.mT if weights is None else z.mT * weights[..., None, :]
-    return krr_solve(
-        weighted @ z, weighted @ _real_rows(y, mask), ridge, jitter=jitter, check=check
-    )
+    fitted = krr_solve(weighted @ z, weighted @ y, ridge, jitter=jitter, check=check)
+    return fitted if by_dual is None else fitted + by_dual
+
+
+def _short_weights(
+    z: Tensor,
+    y: Tensor,
+    ridge: Tensor,
+    short: Tensor,
+    present: Tensor,
+    weights: Tensor | None,
+    jitter: float,
+    check: bool,
+) -> Tensor:
+    """zᵀ α for the tasks that are ``short``, ``[..., 1]``, and 0 for the others."""
+    order = real_rows_first(present, z.shape[-1])[..., None]
+    real = _gathered(present[..., None], order)[..., 0] & short
+    kept = None if weights is None else _gathered(weights[..., None], order)[..., 0]
+    mask, kept = without_absent(real, kept)
+    few = _real_rows(_gathered(z, order), mask)
+    targets = _gathered(y, order)
+    alpha, system, _ = _solve(few @ few.mT, targets, ridge, mask, kept, jitter, check)
+    fitted = few.mT @ alpha
+    if weights is None or (zero := zero_rows(None, weights)) is None:
+        return fitted
+    ridge = (ridge + system.jitter)[..., None]
+    white = torch.linalg.solve_triangular(system.factor, few, upper=False)
+    identity = torch.eye(z.shape[-1], dtype=z.dtype, device=z.device)
+    inverse = (identity - white.mT @ white) / torch.where(ridge > 0, ridge, 1)[..., None]
+    zeros = torch.where(zero & short & (ridge > 0), weights, 0)
+    return fitted + fit_change(z, y - z @ fitted, inverse, zeros)
+
+
+def _gathered(rows: Tensor, order: Tensor) -> Tensor:
+    """The rows that ``order``, ``[..., k, 1]``, names. The tasks of both broadcast."""
+    tasks = torch.broadcast_shapes(rows.shape[:-2], order.shape[:-2])
+    return rows.expand(*tasks, -1, -1).gather(-2, order.expand(*tasks, -1, rows.shape[-1]))
 
 
 def _built(omega: Bases) -> Bases:

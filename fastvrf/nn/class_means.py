@@ -20,6 +20,11 @@ def class_means(x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
     return y.mT @ x / y.sum(-2)[..., None].clamp(min=1)
 
 
+def present_classes(y: Tensor, weights: Tensor | None) -> Tensor:
+    """``[..., C]``, true for a class that has a point of some weight."""
+    return (y if weights is None else y * (weights != 0)[..., None]).sum(-2) > 0
+
+
 def attend(query: Tensor, keys: Tensor, present: Tensor | None) -> Tensor:
     """For each query, the keys' mean under softmax(−‖query − key‖₁ / √d): ``[..., m, d]``."""
     scores = -torch.cdist(widened(query), widened(keys), p=1) / math.sqrt(keys.shape[-1])
@@ -32,7 +37,8 @@ def span_factors(
     x: Tensor, y: Tensor, weights: Tensor | None, backend: str | None
 ) -> tuple[Tensor, Tensor]:
     """A, ``[..., d, C]``, and B, ``[..., C, d]``: A B projects on the class means' differences."""
-    means, present = class_means(widened(x), widened(y), weights), (y.sum(-2) > 0)[..., None]
+    means = class_means(widened(x), widened(y), weights)
+    present = present_classes(y, weights)[..., None]
     classes = present.sum(-2, keepdim=True).clamp(min=1)
     centred = (means - means.sum(-2, keepdim=True) / classes) * present
     ridge = SPAN_RIDGE * centred.square().sum((-2, -1)) / classes[..., 0, 0] + 1e-12

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fastvrf._cholesky import raise_if_failed
 from fastvrf._torch_compat import is_traced
+from fastvrf._zero_weights import inverse_change, zero_rows
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.torch.products import mirrored
 from fastvrf.ops.engine import arguments
@@ -66,11 +67,16 @@ def krr_path(
     layout = layout_of(tensors, ())
     arguments.options(backend, precision, layout.device)
     tensors = {name: t if name == "mask" else t.to(layout.dtype) for name, t in tensors.items()}
-    rows = arguments.absent_rows_masked(tensors, check)
+    raw = {} if sample_weight is None else arguments.raw_weight(tensors)
+    rows = arguments.absent_rows_masked(tensors, check) | raw
     gram, y, ridges = rows.pop("gram"), rows.pop("y"), rows.pop("ridges")
-    y = y.where(rows["mask"][..., None], 0) if "mask" in rows else y
-    alpha, inverse = solve_path(gram, y, ridges, rows, solving)
-    return KrrPath(alpha.contiguous(), (y - alpha / inverse[..., None]).contiguous())
+
+    def real_rows(values: Tensor) -> Tensor:
+        return values.where(rows["mask"][..., None], 0) if "mask" in rows else values
+
+    alpha, inverse = solve_path(gram, y if raw else real_rows(y), ridges, rows, solving)
+    left_out = real_rows(y - alpha / inverse[..., None])
+    return KrrPath(alpha.contiguous(), left_out.contiguous())
 
 
 def solve_path(
@@ -95,10 +101,18 @@ def _by_factors(
     gram: Tensor, y: Tensor, ridges: Tensor, rows: Tensors, solving: Solving
 ) -> tuple[Tensor, ...]:
     """The ridges are tasks, as many at a time as fit the workspace. Gives ``info`` too."""
+    rows = dict(rows)
+    raw = rows.pop("raw_weight", None)
+    zero = zero_rows(None, raw, y)
 
     def solve(some: Tensor) -> tuple[Tensor, ...]:
         system = factored(gram, y, {"ridge": some} | rows, solving._replace(check=False))
-        return system.alpha, inverse_diagonal(system.factor, solving), system.info
+        alpha, inverse = system.alpha, inverse_diagonal(system.factor, solving)
+        if raw is not None and zero is not None:
+            ridge = some + system.jitter
+            change = inverse_change(gram, y, system.factor, ridge, rows["mask"], zero, raw)
+            alpha, inverse = alpha + change.alpha, inverse + change.inverse.diagonal(0, -2, -1)
+        return alpha, inverse, system.info
 
     if is_traced():
         return solve(ridges)

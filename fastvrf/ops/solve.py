@@ -5,6 +5,7 @@ from torch import Tensor
 
 from fastvrf import reference
 from fastvrf.backends.interface import Solution
+from fastvrf.backends.torch.products import mirrored
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
 from fastvrf.ops.engine.chunking import Call
@@ -134,6 +135,12 @@ def add_noise_grad(call: Call, left: Tensor, right: Tensor | None = None) -> Non
     call.add("ridge", diagonal.sum(1))
 
 
+def add_zero_weight_grad(call: Call, residuals: Tensor, pulls: Tensor) -> None:
+    """Add ⟨residual, pull⟩ for each row of weight 0, or 0 for one that holds no numbers."""
+    zero = (call["raw_weight"] == 0) & ~call["mask"]
+    call.add("raw_weight", torch.where(zero, (residuals * pulls).sum(2).nan_to_num_(0, 0, 0), 0))
+
+
 def _forward(call: Call) -> None:
     solve(call, call["gram"])
 
@@ -155,9 +162,19 @@ def _backward(call: Call) -> None:
             add_noise_grad(call, -beta, alpha)
         if "gram" in call.needs:
             terms.append(call.inner(-beta, alpha))
+        if "raw_weight" in call.needs:
+            _through_zero_weights(call, beta)
     if "gram" in call.needs:
         total = sum(terms[1:], terms[0])
         call.add("gram", (total + total.mT).mul_(0.5))
+
+
+def _through_zero_weights(call: Call, beta: Tensor) -> None:
+    """A row of weight 0 has the residual y − gram α, and the pull (α′ − gram β) / ridge."""
+    gram = torch.where(call["mask"][:, None], mirrored(call["gram"]), 0)
+    fitted, taken = (call.inner(gram, columns.mT) for columns in (call["alpha"], beta))
+    ridge = (call["ridge"] + call["jitter"])[:, None, None]
+    add_zero_weight_grad(call, call["y"] - fitted, (call["alpha.grad"] - taken).div_(ridge))
 
 
 def _through_factor(call: Call) -> Tensor:
@@ -179,6 +196,7 @@ _SOLVE = Operator(
     reports=("info",),
     saved=("alpha", "factor", "jitter"),
     rewriter=folding(y="C"),
+    takes_raw_weight=True,
 )
 _SOLVE_EX = Operator(
     "krr_solve_ex",
@@ -190,6 +208,7 @@ _SOLVE_EX = Operator(
     reports=("info", "jitter"),
     saved=("alpha", "factor", "jitter"),
     rewriter=folding(y="C"),
+    takes_raw_weight=True,
 )
 FACTOR = Operator(
     "krr_factor",

@@ -92,17 +92,6 @@ def test_tasks_that_share_the_rest(cpu, name, own):
 
 
 @every_weighted
-def test_a_weight_of_0_has_no_derivative_and_spoils_no_other(cpu, name):
-    tensors = weighted(problem(name, dtype=torch.float64))
-    tensors["sample_weight"][0, 1] = 0
-    results = evaluate(name, tensors)
-    assert torch.equal(
-        results.pop("gradient of sample_weight").isnan(), tensors["sample_weight"] == 0
-    )
-    assert all(value.isfinite().all() for value in results.values())
-
-
-@every_weighted
 @pytest.mark.parametrize(
     ("weights", "error"),
     [

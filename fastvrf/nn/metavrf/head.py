@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fastvrf._cholesky import without_absent
 from fastvrf.nn.arguments import (
     log_of_positive,
     require_counts,
@@ -14,7 +15,7 @@ from fastvrf.nn.arguments import (
     require_one_of,
     require_tasks,
 )
-from fastvrf.nn.class_means import attend, class_means, span_factors
+from fastvrf.nn.class_means import attend, class_means, present_classes, span_factors
 from fastvrf.nn.halves import widened
 from fastvrf.nn.metavrf.context import CONTEXTS
 from fastvrf.nn.metavrf.posterior import (
@@ -28,7 +29,7 @@ from fastvrf.nn.metavrf.spectral_ridge import SpectralRidge
 from fastvrf.nn.ridge_head import RIDGE_FLOOR
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import layout_of
-from fastvrf.reference import _real_rows
+from fastvrf.reference import _real_rows, usable_rows
 
 PRIORS = ("concat", "attention")
 
@@ -235,8 +236,10 @@ class MetaVRFHead(SpectralRidge):
         if weights is not None:
             rows = {"x": x, "y": y.to(x.dtype), "query": query} | arguments.rows(x, mask, weights)
             layout_of(rows, ())
-            rows = arguments.absent_rows_masked(rows, check=not self.training)
-            mask, weights = rows["mask"], rows["sample_weight"].to(self.draws.dtype)
+            arguments.absent_rows_masked(rows, check=not self.training)  # for its check
+            mask, weights = usable_rows(mask, rows["sample_weight"], x, y)
+            assert weights is not None
+            weights = weights.to(self.draws.dtype)
         x, y, query = (
             part.to(self.draws.dtype) for part in (_real_rows(x, mask), _real_rows(y, mask), query)
         )
@@ -267,8 +270,9 @@ class MetaVRFHead(SpectralRidge):
         if not self.attends:
             return task.pooled[..., None, :]
         if self.log_scale is None:  # regression has no classes: each point stands for itself
-            return attend(task.query, task.x, task.mask)
-        return attend(task.query, class_means(task.x, task.y, task.weights), task.y.sum(-2) > 0)
+            return attend(task.query, task.x, without_absent(task.mask, task.weights)[0])
+        means = class_means(task.x, task.y, task.weights)
+        return attend(task.query, means, present_classes(task.y, task.weights))
 
     def _predict(self, task: _Task, posterior: Gaussian) -> Tensor:
         # Bandwidth and focus map posterior and prior alike, so they do not enter their KL.
@@ -279,7 +283,7 @@ class MetaVRFHead(SpectralRidge):
             onto, back = span_factors(x, y, weights, self.backend)
             x, query = (torch.lerp(p @ onto @ back, p, self.log_off_span.exp()) for p in (x, query))
         if self.prototypes:
-            means, present = class_means(x, y, weights), y.sum(-2) > 0
+            means, present = class_means(x, y, weights), present_classes(y, weights)
             labels = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
             fitted = widened(self._regress(means, labels, query, present, None, mean, std))
             shared = fitted.sum(-1, keepdim=True) / present.sum(-1).clamp(min=1)[..., None, None]

@@ -12,6 +12,7 @@ from fastvrf._activations import ACTIVATIONS
 from fastvrf._bases import Bases, GaussianBases, HadamardDraws
 from fastvrf._cholesky import without_absent
 from fastvrf._torch_compat import read_unless_zero
+from fastvrf._zero_weights import zero_rows
 from fastvrf.backends import select
 from fastvrf.ops.engine.gpu import BY_DEFAULT
 
@@ -102,6 +103,14 @@ def absent_rows_masked(tensors: dict[str, Tensor], check: bool) -> dict[str, Ten
             "sample_weight has a negative or non-finite entry; each must be finite and ≥ 0"
         )
     return tensors | {"mask": mask, "sample_weight": weights}
+
+
+def raw_weight(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The weights with their zeros, as one more tensor, if a gradient by a zero may be needed."""
+    mask, weights = tensors.get("mask"), tensors["sample_weight"]
+    if "raw_weight" in tensors or zero_rows(mask, weights) is None:
+        return {}
+    return {"raw_weight": weights if mask is None else torch.where(mask, weights, 1)}
 
 
 def constant(like: Any, value: float, *shape: int) -> Any:

@@ -48,7 +48,8 @@ def apply(
     if layout.half:
         tensors = {name: t if name == "mask" else t.float() for name, t in tensors.items()}
     if "sample_weight" in tensors:
-        tensors = arguments.absent_rows_masked(tensors, check)
+        raw = arguments.raw_weight(tensors) if operator.takes_raw_weight else {}
+        tensors = arguments.absent_rows_masked(tensors, check) | raw
         layout = layout_of(tensors, (), activation)
     if route == "formula" or options.backend == "reference" or layout.empty:
         return operator.run_formula(tensors, options, check)

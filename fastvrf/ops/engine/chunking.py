@@ -142,8 +142,8 @@ class Call:
         rows, weights = self.real_rows(rows), self.get("sample_weight")
         return rows if weights is None else rows.mul_(weights.to(rows.dtype).sqrt()[..., None])
 
-    def features(self, points: str, passes: int = 1) -> Features:
-        x = self.real_rows(self["x"]) if points == "x" else self[points]
+    def features(self, points: str, passes: int = 1, masked: bool = True) -> Features:
+        x = self.real_rows(self["x"]) if points == "x" and masked else self[points]
         scale, activation = self.options.scale_for(self.layout), self.options.activation
         feature_map = FeatureMap(
             self._draws(), self["bias"], self.get("mean"), self.get("std"), scale, activation

@@ -37,6 +37,7 @@ class Operator:
     saved: tuple[str, ...] = ()  # the results that the backward pass reads
     shown_as: str = ""  # in grad_fn and the profiler, if not by the name that programs store
     rewriter: Rewriter | None = None  # which may replace an eager call by cheaper ones
+    takes_raw_weight: bool = False  # whether its backward pass has the gradient of a weight of 0
 
     def __post_init__(self) -> None:
         OPERATORS[self.name] = self
@@ -79,6 +80,10 @@ class Operator:
         if "mean" in arguments:
             mean, std = arguments.pop("mean"), arguments.pop("std")
             arguments["omega"] = GaussianBases(mean, std, arguments["omega"])
+        if (raw := arguments.pop("raw_weight", None)) is not None:
+            zero = (raw == 0) & ~arguments["mask"]
+            arguments["sample_weight"] = torch.where(zero, raw, arguments["sample_weight"])
+            arguments["mask"] = arguments["mask"] | zero
         keywords = {
             "activation": options.activation,
             "scale": options.scale,

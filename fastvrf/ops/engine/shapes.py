@@ -33,6 +33,7 @@ INPUTS = {
     "ridges": "R",
     "mask": "n",
     "sample_weight": "n",
+    "raw_weight": "n",  # with its zeros, which the passes' mask and sample_weight hide
     "covariance.scale": "",
     "covariance.offset": "",
     "covariance.constant": "",
@@ -72,7 +73,7 @@ _COMPUTED_IN = {
     torch.float32: torch.float32,
     torch.float64: torch.float64,
 }
-_PER_TASK = ("ridge", "noise_variance", "mask", "sample_weight")
+_PER_TASK = ("ridge", "noise_variance", "mask", "sample_weight", "raw_weight")
 describe = attrgetter("shape", "dtype", "device")
 _LAYOUTS: dict[tuple[Any, ...], "Layout"] = {}
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 import torch
 from torch import Tensor
 
-from fastvrf._cholesky import needs_float64
+from fastvrf._cholesky import all_longer_than, needs_float64
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cpu import CpuBackend
 from fastvrf.ops.engine.chunking import (
@@ -40,6 +40,10 @@ def forward(
     backend = _backend(tensors, options, layout)
     if backend is None:
         return None
+    sizes = layout.sizes
+    masked_primal = "mask" in tensors and "x" in tensors and sizes["F"] < sizes["n"]
+    if masked_primal and not all_longer_than(tensors["mask"], sizes["F"]):
+        return None  # see rff/padding.py
     saves = gradients and "omega" in tensors and _has_backward(backend, tensors, layout, gradients)
     if saves and _fits(backend, layout, point_count(layout) * layout.sizes["D"]):
         results += tuple([f"{name}.phases" for name in POINTS if name in tensors])

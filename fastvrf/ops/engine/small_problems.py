@@ -186,6 +186,8 @@ def draw(name: str, shape: torch.Size, generator: torch.Generator) -> Tensor:
             return normal.tril(-1) / (2 * math.sqrt(shape[-1])) + torch.eye(shape[-1], device="cpu")
         case "mask":
             return normal < 1
+        case "raw_weight":
+            return normal.relu()
         case "signs":
             return normal.sign()
         case "lengths":

@@ -5,14 +5,16 @@ from torch import Tensor
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import apply
-from fastvrf.ops.exact import gram, moments
+from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.density import LOG_DENSITY
 from fastvrf.ops.exact.posterior import (
     GaussianProcess,
     condition,
     condition_on_copies,
     require_variance,
+    with_zero_rows,
 )
+from fastvrf.ops.exact.zero_weights import ZeroRows
 from fastvrf.ops.factor import Solving
 from fastvrf.reference import Posterior, without_padding
 
@@ -62,8 +64,9 @@ def gp_fit(
     """
     solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
-    covariance, t = _checked(covariance, {"x": x, "y": y} | system, solving)
-    return condition_on_copies(covariance, t, solving)
+    covariance, t = gram.checked(covariance, {"x": x, "y": y} | system, backend, precision)
+    posterior = condition_on_copies(covariance, _for_solver(t, check), solving)
+    return with_zero_rows(posterior, ZeroRows.among(t))
 
 
 def gp_log_marginal(
@@ -107,7 +110,8 @@ def gp_log_marginal(
     """
     solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
-    covariance, t = _checked(covariance, {"x": x, "y": y} | system, solving)
+    covariance, t = gram.checked(covariance, {"x": x, "y": y} | system, backend, precision)
+    t = _for_solver(t, check)
     prior = gram.evaluate(covariance, {"x": t.pop("x")}, backend, precision)
     return apply(LOG_DENSITY, {"gram": prior} | t, backend, precision, None, *solving[2:])[0]
 
@@ -163,18 +167,16 @@ def gp_predict(
     require_variance(variance)
     solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
-    covariance, t = _checked(covariance, {"x": x, "y": y, "query": query} | system, solving)
+    given = {"x": x, "y": y, "query": query} | system
+    covariance, given = gram.checked(covariance, given, backend, precision)
+    t = _for_solver(given, check)
     x, y, query = t.pop("x"), t.pop("y"), t.pop("query")
-    return moments.predict(condition(covariance, x, y, t, solving), query, variance)
+    posterior = with_zero_rows(condition(covariance, x, y, t, solving), ZeroRows.among(given))
+    return posterior._predict(query, variance)
 
 
-def _checked(
-    covariance: CovarianceLike, tensors: dict[str, Tensor], solving: Solving
-) -> tuple[CovarianceLike, dict[str, Tensor]]:
-    """The tensors as the solver takes them, with the noise variance as ``ridge``."""
-    covariance, tensors = gram.checked(covariance, tensors, solving.backend, solving.precision)
-    tensors = arguments.absent_rows_masked(tensors, solving.check)
-    tensors["x"] = without_padding(tensors["x"], tensors.get("mask"))
-    return covariance, {
-        "ridge" if name == "noise_variance" else name: t for name, t in tensors.items()
-    }
+def _for_solver(tensors: dict[str, Tensor], check: bool) -> dict[str, Tensor]:
+    """Checked tensors as the solver takes them, with the noise variance as ``ridge``."""
+    tensors = arguments.absent_rows_masked(tensors, check)
+    tensors = tensors | {"x": without_padding(tensors["x"], tensors.get("mask"))}
+    return {"ridge" if name == "noise_variance" else name: t for name, t in tensors.items()}

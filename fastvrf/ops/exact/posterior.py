@@ -1,6 +1,6 @@
 """A Gaussian process that has been conditioned on its support, and keeps the factor."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import torch
@@ -15,12 +15,16 @@ from fastvrf.ops.exact.conditioned import Conditioned, noise_of
 from fastvrf.ops.exact.density import density
 from fastvrf.ops.exact.fingerprint import fingerprint, require_unchanged
 from fastvrf.ops.exact.spectra import Normal
+from fastvrf.ops.exact.zero_weights import Observed, ZeroRows, joined_rows
 from fastvrf.ops.factor import Solving, factored
 from fastvrf.reference import Posterior, joined, without_padding
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class GaussianProcess(Conditioned):
     """The posterior that ``gp_fit`` returns. It never changes: ``update`` gives a new one."""
+
+    _zero_rows: ZeroRows | None = None  # only if a derivative by a weight of 0 may be taken
 
     def __repr__(self) -> str:
         *tasks, n, outputs = self._alpha.shape
@@ -35,7 +39,7 @@ class GaussianProcess(Conditioned):
                 covariance between queries, ``[..., m, m]``; or None, which is cheapest.
         """
         require_variance(variance)
-        return moments.predict(self, self._checked(query), variance)
+        return self._predict(self._checked(query), variance)
 
     def sample(
         self,
@@ -59,8 +63,11 @@ class GaussianProcess(Conditioned):
         if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
             raise ValueError(f"count is {count!r}; it must be a whole number ≥ 1")
         query, outputs = self._checked(query), self._alpha.shape[-1]
-        columns = samples.sample(self, query, int(count), Normal(generator, query), exact)
-        return columns.unflatten(-1, (count, outputs)).movedim(-2, 0).contiguous()
+        rows = self._zero_rows
+        points = query if rows is None else joined([query, rows.x], -2)
+        columns = samples.sample(self, points, int(count), Normal(generator, query), exact)
+        draws = columns.unflatten(-1, (count, outputs)).movedim(-2, 0).contiguous()
+        return draws if rows is None else Observed(self, rows).samples(draws, query)
 
     def leave_one_out(self) -> Posterior:
         """At each support point, the latent mean ``[..., n, C]`` and variance that the others give.
@@ -68,7 +75,8 @@ class GaussianProcess(Conditioned):
         A point is left out whole, whatever its weight. Both are 0 at the masked points.
         """
         self._require_same_covariance()
-        return moments.leave_one_out(self)
+        left_out, rows = moments.leave_one_out(self), self._zero_rows
+        return left_out if rows is None else Observed(self, rows).leave_one_out(left_out)
 
     def log_marginal(self) -> Tensor:
         """The log marginal likelihood of the support's targets, summed over outputs: ``[...]``."""
@@ -90,7 +98,7 @@ class GaussianProcess(Conditioned):
             mask: ``[..., k]``, true for real points. Padding may hold anything.
             sample_weight: ``[..., k]``, ≥ 0. It divides a point's noise; 0 masks the point.
         """
-        x, y, rows = self._checked_support(x, y, arguments.rows(x, mask, sample_weight))
+        x, y, rows, zero_rows = self._checked_support(x, y, arguments.rows(x, mask, sample_weight))
         mask, cross = rows.get("mask"), self._cross(x)
         cross = cross if mask is None else cross.where(mask[..., None, :], 0)
         white = self._solve(cross)  # [..., n, k]
@@ -110,7 +118,12 @@ class GaussianProcess(Conditioned):
             _alpha=joined([alpha, new.alpha], -2),
             _logdet=self._logdet + new.logdet,
             _factor=joined([above, joined([white.mT, new.factor], -1)], -2),
+            _zero_rows=joined_rows(self._zero_rows, zero_rows),
         )
+
+    def _predict(self, query: Tensor, variance: str | None) -> Posterior:
+        found, rows = moments.predict(self, query, variance), self._zero_rows
+        return found if rows is None else Observed(self, rows).moments(found, query, variance)
 
     def _for_means(self) -> "GaussianProcess":
         """Without the factor's memory. Only ``predict(query, None)`` means anything then."""
@@ -131,7 +144,7 @@ class GaussianProcess(Conditioned):
 
     def _checked_support(
         self, x: Tensor, y: Tensor, rows: dict[str, Tensor]
-    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor], ZeroRows | None]:
         rows = {"x": x, "y": y} | rows
         layout = layout_of(rows, tuple(self._alpha.shape[:-2]))
         for name, old in (("x", self._x), ("y", self._y)):
@@ -143,8 +156,9 @@ class GaussianProcess(Conditioned):
                 )
         self._require_same_covariance()
         rows = {name: t if name == "mask" else t.to(layout.dtype) for name, t in rows.items()}
+        zero_rows = ZeroRows.among(rows)
         rows = arguments.absent_rows_masked(rows, self._solving.check)
-        return without_padding(rows.pop("x"), rows.get("mask")), rows.pop("y"), rows
+        return without_padding(rows.pop("x"), rows.get("mask")), rows.pop("y"), rows, zero_rows
 
 
 def condition(
@@ -170,6 +184,10 @@ def condition_on_copies(
     posterior = condition(covariance, x, y, system, solving)
     kept = with_tensors(covariance, torch.clone)
     return replace(posterior, _covariance=kept, _fingerprint=fingerprint(kept, x, solving))
+
+
+def with_zero_rows(posterior: GaussianProcess, rows: ZeroRows | None) -> GaussianProcess:
+    return posterior if rows is None else replace(posterior, _zero_rows=rows)
 
 
 def require_variance(variance: object) -> None:

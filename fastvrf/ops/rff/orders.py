@@ -25,6 +25,8 @@ def cheapest(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | 
     if few_outputs and (not own or ("x" in own and "query" in own)):
         return None
     costs = _costs(layout, "mask" in tensors)
+    if "raw_weight" in tensors:  # that order drops the points of weight 0, which the gradient needs
+        costs.pop(_by_grams, None)
     best = min(costs, key=costs.__getitem__)
     return best if best is _by_grams else _fold(operator, tensors, layout) or best
 
@@ -73,7 +75,7 @@ def _system(tensors: Tensors) -> Tensors:
     per_task = [ridge[..., None, None]] if ridge.dim() else []
     per_task += [tensors["mask"][..., None]] if "mask" in tensors else []
     return {"y": torch.broadcast_tensors(y, *per_task)[0]} | _only(
-        tensors, "ridge", "mask", "sample_weight"
+        tensors, "ridge", "mask", "sample_weight", "raw_weight"
     )
 
 

@@ -5,6 +5,8 @@ Both find weights W, which ``rff_fit`` returns and ``rff_krr`` multiplies by z(q
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -20,7 +22,8 @@ from fastvrf.ops.engine.operator import Operator
 from fastvrf.ops.engine.rewrites import Rewriter, folding
 from fastvrf.ops.rff import orders
 from fastvrf.ops.rff.least_squares import solve_by_qr
-from fastvrf.ops.solve import add_noise_grad, add_solution, solve, wants_noise
+from fastvrf.ops.rff.padding import by_real_size
+from fastvrf.ops.solve import add_noise_grad, add_solution, add_zero_weight_grad, solve, wants_noise
 
 
 def rff_fit(
@@ -140,31 +143,46 @@ def _forward(call: Call) -> None:
     if features < n:
         dtype = torch.float64 if needs_float64(call["x"], features) else call.layout.dtype
         words = dtype.itemsize // call.layout.dtype.itemsize
-        for group in call.cut("T", words * features * (3 * features + 2 * n + 3 * outputs)):
-            if words == 1 or call.backend.has_float64:
-                _primal_forward(group, dtype, words)
-            else:
-                _use_weights(group, add_solution(group, solve_by_qr(group)))
+        each = words * features * (3 * features + 2 * n + 3 * outputs)
+        for group in call.cut("T", each + _gathered_numbers(call)):
+            by_real_size(group, _dual_forward, partial(_primal_forward, dtype=dtype, words=words))
     else:
-        width = n * call.backend.keeps_features + 2 * outputs  # z(x), and W in two layouts
-        for group in call.cut("T", features * width + 3 * n * n):
-            _dual_forward(group, group.cut("D", width, call.backend.workspace // 2))
+        for group in call.cut("T", features * _forward_width(call) + 3 * n * n):
+            _dual_forward(group)
 
 
 def _backward(call: Call) -> None:
-    n, features, outputs = call.size("n"), call.size("F"), call.size("C")
-    kept = 2 * n * call.backend.keeps_features  # cosines and sines
-    each = kept + 6 * outputs  # and W and its kin
-    for group in call.cut("T", features * (each + call.gradient_width()) + call.point_numbers()):
-        if features < n:
-            _primal_backward(group)
+    features = call.size("F")
+    each = features * _backward_width(call) + call.point_numbers() + _gathered_numbers(call)
+    for group in call.cut("T", each):
+        if features < call.size("n"):
+            by_real_size(group, partial(_dual_backward, whole=group), _primal_backward)
         else:
-            width = each + group.gradient_width()
-            _dual_backward(group, group.cut("D", width, call.backend.workspace // 2))
+            _dual_backward(group, whole=group)
 
 
-def _dual_forward(call: Call, parts: list[Call]) -> None:
+def _forward_width(call: Call) -> int:
+    """The numbers that a feature takes on the dual route: z(x), and W in two layouts."""
+    return call.size("n") * call.backend.keeps_features + 2 * call.size("C")
+
+
+def _backward_width(call: Call) -> int:
+    """The numbers that a feature takes: cosines and sines, W and its kin, and its own gradient."""
+    kept = 2 * call.size("n") * call.backend.keeps_features
+    return kept + 6 * call.size("C") + call.gradient_width()
+
+
+def _gathered_numbers(call: Call) -> int:
+    """What ``by_real_size`` copies of one task: its real rows, and its factor."""
+    features = call.size("F")
+    if "mask" not in call.tensors or features >= call.size("n"):
+        return 0
+    return features * (call.size("d") + call.size("C") + features)
+
+
+def _dual_forward(call: Call) -> None:
     """α = (z zᵀ + ridge I)⁻¹ y, and W = zᵀ α."""
+    parts = call.cut("D", _forward_width(call), call.backend.workspace // 2)
     support = _support(parts, passes=2)
     gram = _total(parts, lambda part: support(part).gram(None))
     alpha = solve(call, gram).alpha
@@ -174,8 +192,12 @@ def _dual_forward(call: Call, parts: list[Call]) -> None:
         del z
 
 
-def _dual_backward(call: Call, parts: list[Call]) -> None:
-    """With β the gradient of y, that of z is α (W' − zᵀ β)ᵀ − β Wᵀ, where W' is that of W."""
+def _dual_backward(call: Call, whole: Call) -> None:
+    """With β the gradient of y, that of z is α (W' − zᵀ β)ᵀ − β Wᵀ, where W' is that of W.
+
+    ``whole`` has the same tasks with all their rows, of which ``call`` may have the real ones only.
+    """
+    parts = call.cut("D", _backward_width(call), call.backend.workspace // 2)
     alpha, support = call["alpha"], _support(parts, passes=3)
     through_support = any(call.wants("x"))
     alpha_grad = None
@@ -192,6 +214,11 @@ def _dual_backward(call: Call, parts: list[Call]) -> None:
     call.add("y", beta)
     if wants_noise(call):
         add_noise_grad(call, -beta, alpha)
+    if "raw_weight" in call.needs:
+        both = _total(parts, lambda part: _at_every_row(part, support(part), beta, whole))
+        fitted, pulls = both.split(call.size("C"), 2)
+        ridge = (call["ridge"] + call["jitter"])[:, None, None]
+        add_zero_weight_grad(whole, whole["y"] - fitted, pulls / ridge)
     if not through_support:
         return
     left = torch.cat([alpha, beta], 2).neg_()
@@ -205,11 +232,23 @@ def _dual_backward(call: Call, parts: list[Call]) -> None:
         part.pull_back("x", z, left, z.project(torch.cat([beta, alpha], 2)))
 
 
+def _at_every_row(part: Call, z: Features, beta: Tensor, whole: Call) -> Tensor:
+    """These features' share of z W and of z (W' − zᵀ β), at the masked rows too."""
+    weights = z.project(part["alpha"])
+    weights_grad = _weights_grad(replace(part, needs=()), weights, z)
+    both = torch.cat([weights, weights_grad - z.project(beta)], 2)
+    bases = {"D": part.window["D"]} if "D" in part.window else {}
+    rows = replace(whole, needs=(), window=whole.window | bases)
+    return rows.features("x", masked=False).predict(both)
+
+
 def _primal_forward(call: Call, dtype: torch.dtype, words: int) -> None:
     """W = (zᵀ z + ridge I)⁻¹ zᵀ y, streaming over the rows.
 
     The sums and the solve are in ``dtype``, whose numbers take the room of ``words`` of the call's.
     """
+    if words > 1 and not call.backend.has_float64:
+        return _use_weights(call, add_solution(call, solve_by_qr(call)))
     features = call.size("F")
     moments = call["y"].new_zeros(call.size("T"), features, features, dtype=dtype)
     targets = call["y"].new_zeros(call.size("T"), features, call.size("C"), dtype=dtype)
@@ -233,10 +272,14 @@ def _primal_backward(call: Call) -> None:
     adjoint = call.backend.substitute(call["factor"], _weights_grad(call, weights))
     if "ridge" in call.needs:
         call.add("ridge", (weights * adjoint).sum((1, 2)).neg_())
-    if not (any(call.wants("x")) or "y" in call.needs or "sample_weight" in call.needs):
+    by_rows = any(name in call.needs for name in ("y", "sample_weight", "raw_weight"))
+    if not (by_rows or any(call.wants("x"))):
         return
     both, right = torch.cat([weights, adjoint], 2), torch.cat([adjoint, -weights], 2)
     for part in call.cut("n", 2 * call.size("F") + 3 * call.size("d") + 6 * outputs):
+        if "raw_weight" in call.needs:
+            fitted, pulls = part.features("x", masked=False).predict(both).split(outputs, 2)
+            add_zero_weight_grad(part, part["y"] - fitted, pulls)
         z = part.features("x", passes=3)
         fitted, y_grad = part.real_rows(z.predict(both)).split(outputs, 2)
         residuals = part.real_rows(part["y"]) - fitted
@@ -287,6 +330,7 @@ def _operator(formula: Callable[..., Tensor], output: str, rewriter: Rewriter) -
         reports=("info",),
         saved=("alpha", "factor", "jitter"),
         rewriter=rewriter,
+        takes_raw_weight=True,
     )
 
 

@@ -1,0 +1,99 @@
+"""A posterior's derivatives by sample weights of exactly 0.
+
+The posterior masks those rows. What they would add as more observations is exactly 0, and has the
+derivatives: see ``fastvrf/_zero_weights.py``.
+"""
+
+from typing import NamedTuple, Self
+
+from torch import Tensor
+
+from fastvrf._zero_weights import gain, in_float64, zero_rows
+from fastvrf.ops.exact import gram
+from fastvrf.ops.exact.conditioned import Conditioned
+from fastvrf.ops.factor import inverse_diagonal
+from fastvrf.reference import Posterior, apart_from, joined, without_padding
+
+
+class ZeroRows(NamedTuple):
+    """Rows of a support, among which some have a weight of 0 that is differentiated."""
+
+    x: Tensor  # [..., k, d]
+    y: Tensor  # [..., k, C]
+    weights: Tensor  # [..., k], zeros that have the derivatives of those rows
+
+    @classmethod
+    def among(cls, tensors: dict[str, Tensor]) -> Self | None:
+        """From a support's checked tensors, before any is masked. None if there are none."""
+        x, y, weights = tensors["x"], tensors["y"], tensors.get("sample_weight")
+        mask = tensors.get("mask")
+        zero = zero_rows(mask, weights, x, y)
+        if zero is None or weights is None:
+            return None
+        real = zero | (weights != 0 if mask is None else mask & (weights != 0))
+        return cls(without_padding(x, real), y.where(zero[..., None], 0), weights.where(zero, 0))
+
+
+def joined_rows(old: ZeroRows | None, new: ZeroRows | None) -> ZeroRows | None:
+    if old is None or new is None:
+        return new if old is None else old
+    weights = joined([old.weights, new.weights], -1, 1)
+    return ZeroRows(joined([old.x, new.x], -2), joined([old.y, new.y], -2), weights)
+
+
+class Observed:
+    """What observing the rows adds to each of a posterior's answers."""
+
+    def __init__(self, posterior: Conditioned, rows: ZeroRows) -> None:
+        self.posterior, self.x = posterior, rows.x
+        cross = posterior._cross(rows.x)
+        self.white, self.means = posterior._solve(cross), posterior._mean(cross)
+        self.residuals = _finite(rows.y - self.means)
+        spread = posterior._gram(rows.x) - posterior._inner(self.white.mT)
+        self.gain = gain(*map(_finite, (spread, rows.weights, posterior._ridge)))
+
+    def moments(self, before: Posterior, query: Tensor, variance: str | None) -> Posterior:
+        """The mean gains cᵀ gain residuals, and the variance loses cᵀ gain c."""
+        covariances = self._covariances(query)
+        mean = _plus(before.mean, covariances.mT @ (self.gain @ self.residuals))
+        if before.variance is None:
+            return Posterior(mean, None)
+        gained = self.gain @ covariances
+        lost = covariances.mT @ gained if variance == "full" else (covariances * gained).sum(-2)
+        return Posterior(mean, _plus(before.variance, -lost))
+
+    def samples(self, draws: Tensor, query: Tensor) -> Tensor:
+        """From joint draws ``[count, ..., m + k, C]`` at the queries and then at the rows.
+
+        Half of the rows' deviations is taken off, which changes the covariance as observing does.
+        """
+        at_query, at_rows = draws.split([query.shape[-2], self.x.shape[-2]], -2)
+        surprises = self.residuals - _finite(at_rows - self.means) / 2
+        return _plus(at_query, self._covariances(query).mT @ (self.gain @ surprises))
+
+    def leave_one_out(self, before: Posterior) -> Posterior:
+        """With G = A⁻¹ k(x, rows), α loses G gain residuals, and A⁻¹ gains G gain Gᵀ."""
+        posterior = self.posterior
+        reach = _finite(posterior._solve(self.white, transposed=True))
+        inverse = in_float64(inverse_diagonal(posterior._factor, posterior._solving))[..., None]
+        more = (reach @ self.gain * reach).sum(-1, keepdim=True)
+        lost = reach @ (self.gain @ self.residuals)
+        mean = _plus(before.mean, (lost + posterior._alpha / inverse * more) / (inverse + more))
+        assert before.variance is not None
+        return Posterior(mean, _plus(before.variance, (-more / inverse / (inverse + more))[..., 0]))
+
+    def _covariances(self, query: Tensor) -> Tensor:
+        """c, the posterior's between the rows and the queries: ``[..., k, m]``."""
+        posterior = self.posterior
+        points = {"x": self.x, "x2": apart_from(self.x, query)}
+        prior = gram.evaluate(posterior._covariance, points, *posterior._solving[:2])
+        return _finite(prior - posterior._inner(self.white.mT, posterior._whitened(query).mT))
+
+
+def _finite(values: Tensor) -> Tensor:
+    """In float64, and 0 where a kernel function overflows on a row, which must change nothing."""
+    return in_float64(values).nan_to_num(0, 0, 0)
+
+
+def _plus(value: Tensor, change: Tensor) -> Tensor:
+    return value + change.to(value.dtype)
