@@ -333,7 +333,12 @@ class Refitting(NamedTuple):
         mask, weights = without_absent(*rows)
         alpha, inverse = _real_rows(alpha, mask), _inverse_diagonal(system.factor, change)
         noises = (noise + system.jitter)[..., None]
-        spread = (1 / inverse - (noises if weights is None else noises / weights)).clamp(min=0)
+        noises = noises if weights is None else noises / weights
+        noisy = noises > prior.diagonal(dim1=-2, dim2=-1)  # there the difference would cancel
+        gains = torch.cholesky_solve(_real_rows(prior, mask), system.factor)  # A⁻¹ K
+        gains = gains if change is None else gains + change.inverse @ prior
+        spread = gains.diagonal(dim1=-2, dim2=-1) / inverse
+        spread = spread.where(noisy, 1 / inverse - noises).clamp(min=0)
         spread = _real_rows(spread[..., None], mask)[..., 0]
         mean = _real_rows(y, mask) - alpha / inverse[..., None]
         return Posterior(mean, spread.expand(mean.shape[:-1]))

@@ -220,12 +220,11 @@ def test_exact_samples_at_a_nan_query_fail_in_their_factor():
 
 @pytest.mark.parametrize("n", [40, 600])
 @pytest.mark.parametrize("tiny", [1e-6, 1e-10, 1e-30])
-def test_float32_leave_one_out_under_tiny_weights(n, tiny):
+@pytest.mark.parametrize("module", [fastvrf, reference], ids=["native", "reference"])
+def test_float32_leave_one_out_under_tiny_weights(module, n, tiny):
     x, light = n / 7 * torch.rand(n, 1, generator=seeded()), torch.arange(n) % 13 == 0
     weights = torch.where(light, tiny, 1.0)
-    mean, variance = fastvrf.gp_fit(
-        RBF(1.0), x, x.sin(), 0.1, sample_weight=weights
-    ).leave_one_out()
+    mean, variance = module.gp_fit(RBF(1.0), x, x.sin(), 0.1, sample_weight=weights).leave_one_out()
     heavy = x[~light].double()
     truth = reference.gp_predict(RBF(1.0), heavy, heavy.sin(), x[light].double(), 0.1)
     torch.testing.assert_close(
