@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fastvrf.backends import BACKENDS
+from fastvrf.ops.engine import small_problems
 from tests.ops.problems import COVARIANCES
 
 
@@ -37,14 +38,30 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.full)
 
 
-def _target(name, monkeypatch):
+def _simulated_cache(request):
+    """The cache folder of the simulated card, or None if its kernels go unchecked.
+
+    A run with ``full`` tests meets the real check at first use. Its workers share the verdicts.
+    """
+    if not any(item.get_closest_marker("full") for item in request.session.items):
+        return None
+    own = request.getfixturevalue("tmp_path_factory").getbasetemp()
+    return (own.parent if hasattr(request.config, "workerinput") else own) / "simulated-card"
+
+
+def _target(name, request):
+    monkeypatch = request.getfixturevalue("monkeypatch")
     if name == "cuda":
         pytest.importorskip("triton")
         monkeypatch.setattr("fastvrf.backends.cuda.features.LITTLE_WORK", 0)  # to reach the pairs
     if name == "cuda" and not torch.cuda.is_available():
         from tests.triton_kernels.simulated import simulated_backend
 
-        monkeypatch.setitem(BACKENDS, "cuda", simulated_backend())
+        if cache := _simulated_cache(request):
+            monkeypatch.setenv("FASTVRF_CACHE", str(cache))
+            shortest = dict.fromkeys(small_problems.SIZES, (16,))  # test_first_use.py has the usual
+            monkeypatch.setattr(small_problems, "SIZES", shortest)
+        monkeypatch.setitem(BACKENDS, "cuda", simulated_backend(checked=bool(cache)))
         return Target(name, simulated=True)
     if name != "reference" and (reason := BACKENDS[name].unavailable()):
         pytest.skip(reason)
@@ -53,18 +70,18 @@ def _target(name, monkeypatch):
 
 
 @pytest.fixture(params=["reference", "torch", "cpu", "cuda"])
-def target(request, monkeypatch):
-    return _target(request.param, monkeypatch)
+def target(request):
+    return _target(request.param, request)
 
 
 @pytest.fixture(params=["torch", "cpu", "cuda"])
-def native(request, monkeypatch):
-    return _target(request.param, monkeypatch)
+def native(request):
+    return _target(request.param, request)
 
 
 @pytest.fixture
-def cpu(monkeypatch):
-    return _target("cpu", monkeypatch)
+def cpu(request):
+    return _target("cpu", request)
 
 
 @pytest.fixture
