@@ -48,7 +48,7 @@ def krr_path(
         jitter: if positive, retry a system that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a system fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"`` or ``"fast"``, which differ only for random features.
 
     Returns:
         A named tuple of ``alpha``, (gram + ridge I)⁻¹ y, and ``leave_one_out``, what the other

@@ -40,7 +40,7 @@ def krr_solve(
         check: raise if a task fails. Otherwise its results are NaN, and nothing is read from the
             device. Left out under ``torch.compile``, ``vmap`` and graph capture.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"`` or ``"fast"``, which differ only for random features.
 
     Returns:
         ``[..., n, C]``.
@@ -79,7 +79,7 @@ def krr_solve_ex(
             0 a masked one.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"`` or ``"fast"``, which differ only for random features.
 
     Returns:
         A named tuple of ``alpha`` ``[..., n, C]`` and, each ``[...]``: ``logdet``, the system's

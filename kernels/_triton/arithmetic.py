@@ -5,34 +5,52 @@ import triton.language as tl
 
 
 @triton.jit
-def split(x: tl.tensor, PRECISION: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """x as high + low, in a format that the tensor cores take: TF32, or bfloat16 for "fast"."""
-    if PRECISION == "fast":
-        high = x.to(tl.bfloat16)
-        low = (x - high.to(tl.float32)).to(tl.bfloat16)
-    else:
-        bits = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000  # to nearest, at 10 bits
-        high = bits.to(tl.float32, bitcast=True)
-        low = x - high
-    return high, low
+def rounded(x: tl.tensor) -> tl.tensor:
+    """The nearest number of 11 bits, which TF32 holds exactly. A NaN may become 0."""
+    bits = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return bits.to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def split(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """x as high + low, for the tensor cores' TF32."""
+    high = rounded(x)
+    return high, x - high
+
+
+@triton.jit
+def high_half(x: tl.tensor) -> tl.tensor:
+    """``rounded``, for a product that has no low half to carry a NaN."""
+    return tl.fma(x, 0.0, rounded(x))
+
+
+@triton.jit
+def from_zero(product: tl.tensor) -> tl.tensor:
+    """Keep Triton from folding the caller's sum into a product's own chain of roundings."""
+    return tl.fma(product, 1.0, 0.0)
 
 
 @triton.jit
 def dot(a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
     """a b, from zero: tensor cores round towards zero, so long sums must be kept outside them.
 
-    This is Triton's "tf32x3" or "bf16x3" without its repair of infinities, which costs two
-    instructions for each element of the result. An infinite operand gives NaN.
+    "full" is Triton's "tf32x3" without its repair of infinities, which costs two instructions for
+    each element of the result. An infinite operand gives NaN. "fast" rounds a to 11 bits, and
+    keeps the digits of b, whose terms may cancel.
     """
     if PRECISION == "ieee":
         total = tl.dot(a, b, input_precision="ieee", out_dtype=a.dtype)
-        if a.dtype == tl.float32:  # else Triton folds the caller's sum into one chain of roundings
-            total = tl.fma(total, 1.0, 0.0)
+        if a.dtype == tl.float32:
+            total = from_zero(total)
     else:
-        a_high, a_low = split(a, PRECISION)
-        b_high, b_low = split(b, PRECISION)
-        total = tl.dot(a_low, b_high, input_precision="tf32")
-        total = tl.dot(a_high, b_low, total, input_precision="tf32")
+        b_high, b_low = split(b)
+        if PRECISION == "fast":
+            a_high = high_half(a)
+            total = tl.dot(a_high, b_low, input_precision="tf32")
+        else:
+            a_high, a_low = split(a)
+            total = tl.dot(a_low, b_high, input_precision="tf32")
+            total = tl.dot(a_high, b_low, total, input_precision="tf32")
         total = tl.dot(a_high, b_high, total, input_precision="tf32")
     return total
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from fastvrf._activations import features_per_basis
 from fastvrf._triton.activations import activate, by_basis, by_feature, pull_back, ready, rows_for
 from fastvrf._triton.backward_products import add_incoming, add_projection, add_to_points, rows_of
+from fastvrf._triton.inputs import AnyInputs, Inputs, SplitInputs, can_stack, sizes
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
@@ -29,7 +30,7 @@ from fastvrf._triton.matrix import (
     store,
     transposed,
 )
-from fastvrf._triton.phases import AnyInputs, Inputs, can_stack, phases, place_in_stacks, sizes
+from fastvrf._triton.phases import phases, place_in_stacks
 from fastvrf._triton.plan import LONGEST_SUM, Plan, ceil_div, work
 from fastvrf._triton.sums import share, sum_parts
 from fastvrf._triton.tiles import Tile
@@ -134,7 +135,7 @@ def backward(
     stackable = can_stack(inputs) and left is not None and is_stacked(left)
     highest = plan.highest_stack(tasks, count, min(HIGHEST_STACK, LONGEST_SUM // n) * stackable)
     # A large tile leaves no registers for these, nor for splitting the draws.
-    general = left is None or keep_slopes or isinstance(inputs, Inputs)
+    general = left is None or keep_slopes or not isinstance(inputs, SplitInputs)
     part_bytes = [tasks * numbers * like.itemsize for numbers in (n * width, outputs * count)]
     grids = (_grid(plan, inputs, k, general, *part_bytes) for k in range(1, highest + 1))
     stack, tile, programs, by_bases, by_points = min(grids, key=lambda grid: grid.cost(plan))

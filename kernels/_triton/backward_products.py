@@ -4,17 +4,11 @@ import triton
 import triton.language as tl
 
 from fastvrf._triton.activations import dot_features
-from fastvrf._triton.arithmetic import dot
-from fastvrf._triton.halves import (
-    PEAK,
-    dot_halves,
-    halve_columns,
-    load_halves,
-    paired,
-    term,
-)
+from fastvrf._triton.arithmetic import dot, high_half
+from fastvrf._triton.halves import PEAK, dot_halves, halve_columns, load_halves, load_highs, paired
+from fastvrf._triton.inputs import SplitInputs
 from fastvrf._triton.matrix import View, add_to, aligned, contiguous, load, load_row, transposed
-from fastvrf._triton.phases import SplitInputs
+from fastvrf._triton.split import FACTOR, term
 
 OUTPUTS = tl.constexpr(16)  # columns of left at a time: more do not fit in registers
 
@@ -79,18 +73,25 @@ def add_to_points(
     """Add drawsᵀ slopes, as many dimensions at a time as the tile has bases."""
     SIDE: tl.constexpr = slopes.shape[0]
     if inputs.x.start.dtype.element_ty == tl.float16:
-        sizes = term(contiguous(inputs.draws_terms, task), base, SIDE, 0) * 2**PEAK
+        sizes = term(contiguous(inputs.draws_terms, task), base, SIDE, FACTOR) * 2**PEAK
         slopes *= sizes[:, None]
         high, low, factor = halve_columns(slopes)
         factor *= 1 / 2**PEAK
         pairs = paired(inputs.draws, task)
         for k in tl.range(0, total.columns, SIDE, num_stages=2, disable_licm=True):
-            draws = load_halves(pairs, base, k, SIDE, SIDE)
-            part = dot_halves(tl.trans(draws[0]), tl.trans(draws[1]), high, low) * factor
+            if PRECISION == "fast":
+                part = tl.dot(tl.trans(load_highs(pairs, base, k, SIDE, SIDE)), high) * factor
+            else:
+                draws = load_halves(pairs, base, k, SIDE, SIDE)
+                part = dot_halves(tl.trans(draws[0]), tl.trans(draws[1]), high, low) * factor
             balance = load_row(contiguous(inputs.balance, task), k, SIDE)
             add_to(total, point, k, tl.trans(part * balance[:, None]), started)
     else:
         columns = transposed(aligned(inputs.draws, task))
         for k in tl.range(0, total.columns, SIDE, num_stages=1, disable_licm=True):
-            part = dot(load(columns, k, base, SIDE, SIDE), slopes, PRECISION)
+            draws = load(columns, k, base, SIDE, SIDE)
+            if PRECISION == "fast":
+                part = tl.dot(high_half(draws), high_half(slopes), input_precision="tf32")
+            else:
+                part = dot(draws, slopes, PRECISION)
             add_to(total, point, k, tl.trans(part), started)

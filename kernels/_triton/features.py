@@ -7,7 +7,8 @@ from torch import Tensor
 
 from fastvrf._activations import features_per_basis
 from fastvrf._triton.activations import activate, by_feature, ready, rows_for
-from fastvrf._triton.halves import empty_pairs, padded, paired, store_halves
+from fastvrf._triton.halves import halve, paired, store_halves
+from fastvrf._triton.inputs import AnyInputs, Inputs, can_stack, sizes
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
@@ -19,8 +20,9 @@ from fastvrf._triton.matrix import (
     store,
     transposed,
 )
-from fastvrf._triton.phases import AnyInputs, Inputs, can_stack, phases, sizes
+from fastvrf._triton.phases import phases
 from fastvrf._triton.plan import Plan, ceil_div
+from fastvrf._triton.split import empty_pairs, padded
 
 
 @triton.jit(do_not_specialize=["stack", "base_tiles", "point_tiles"])
@@ -47,8 +49,11 @@ def features_kernel(
         if z.start.dtype.element_ty == tl.float16:  # the padding will be summed over
             real = base + tl.arange(0, COLUMNS)[:, None] < inputs.draws.rows >> 4
             rows = stacked(rows_for(paired(z, task), ACTIVATION, which), stack)
-            store_halves(rows, point, base, tl.trans(tl.where(real, value, 0.0)))
+            high, low = halve(tl.trans(tl.where(real, value, 0.0)))
+            store_halves(rows, point, base, high, None if PRECISION == "fast" else low)
         else:
+            if PRECISION == "fast":  # as every other kernel has them
+                value = value.to(tl.float16).to(tl.float32)
             rows = stacked(rows_for(aligned(z, task), ACTIVATION, which), stack)
             store(transposed(rows), base, point, value * tl.full((), scale, value.dtype))
 
@@ -61,7 +66,10 @@ def features(plan: Plan, inputs: AnyInputs, scale: float) -> Tensor:
 
 
 def cosine_pairs(plan: Plan, inputs: AnyInputs) -> Tensor:
-    """As ``Halves.pairs``, with no factors. Any sines follow the padding of the cosines."""
+    """As ``Halves.pairs``, with no factors. Any sines follow the padding of the cosines.
+
+    With "fast" the low halves are left unwritten.
+    """
     tasks, n, count = sizes(inputs)
     z = empty_pairs(inputs.bias.start, tasks, n * features_per_basis(plan.activation), count)
     return by_feature(_fill(plan, inputs, z, 1.0), plan.activation)

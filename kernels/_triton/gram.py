@@ -5,11 +5,12 @@ import triton.language as tl
 from torch import Tensor
 
 from fastvrf._triton.activations import activate, ready
-from fastvrf._triton.arithmetic import dot
+from fastvrf._triton.arithmetic import dot, from_zero
 from fastvrf._triton.halves import dot_halves, halve
+from fastvrf._triton.inputs import AnyInputs, Inputs, can_stack, sizes
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import Matrix, contiguous, matrix, store_block
-from fastvrf._triton.phases import AnyInputs, Inputs, can_stack, phases, place_in_stacks, sizes
+from fastvrf._triton.phases import phases, place_in_stacks
 from fastvrf._triton.plan import Plan, ceil_div
 from fastvrf._triton.sums import share, sum_parts
 
@@ -46,6 +47,9 @@ def gram_kernel(
             z = tl.where(tl.arange(0, COLUMNS)[None, :] < bases - base, z, 0.0)
             if PRECISION == "ieee" or ACTIVATION == "relu":  # which float16 would not hold
                 total += dot(z, tl.trans(z), PRECISION)
+            elif PRECISION == "fast":
+                high = z.to(tl.float16)
+                total += from_zero(tl.dot(high, tl.trans(high)))
             else:
                 high, low = halve(z)
                 total += dot_halves(high, low, tl.trans(high), tl.trans(low))

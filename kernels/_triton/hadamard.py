@@ -12,6 +12,7 @@ from torch import Tensor
 from fastvrf._activations import features_per_basis
 from fastvrf._bases import ROUNDS, HadamardDraws, block_size
 from fastvrf._triton.activations import activate, by_basis, by_feature, pull_back, ready, rows_for
+from fastvrf._triton.inputs import row
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
@@ -26,7 +27,6 @@ from fastvrf._triton.matrix import (
     optional,
     store,
 )
-from fastvrf._triton.phases import row
 from fastvrf._triton.plan import Plan, activation_options, ceil_div
 from fastvrf._triton.sums import share, sum_parts
 

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastvrf._triton.halves import multiply, paired, term
+from fastvrf._triton.halves import multiply, paired
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
@@ -17,6 +17,7 @@ from fastvrf._triton.matrix import (
     store,
 )
 from fastvrf._triton.plan import Plan, ceil_div
+from fastvrf._triton.split import FACTOR, term
 from fastvrf._triton.sums import share, sum_parts
 
 
@@ -35,6 +36,7 @@ def pair_product_kernel(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
 ) -> None:
     index, row_tile, column_tile = coordinates(row_tiles, column_tiles)
     row, column = row_tile * ROWS, column_tile * COLUMNS
@@ -42,11 +44,12 @@ def pair_product_kernel(
         return
     task = index // splits
     left, right = paired(a, task), paired(b, task)
-    STEP: tl.constexpr = 2 * DEPTH
+    STEP: tl.constexpr = 4 * DEPTH if PRECISION == "fast" else 2 * DEPTH  # the same bytes
     first, last = share(index % splits, steps, left.columns, STEP)
     first, last = first.to(left.columns.dtype) * STEP, last.to(left.columns.dtype) * STEP
-    total = multiply(left, right, row, column, first, last, ROWS, COLUMNS, STEP)
-    factors = tl.where(b_terms.rows > 0, term(contiguous(b_terms, task), column, COLUMNS, 0), 1.0)
+    total = multiply(left, right, row, column, first, last, ROWS, COLUMNS, STEP, PRECISION)
+    factors = term(contiguous(b_terms, task), column, COLUMNS, FACTOR)
+    factors = tl.where(b_terms.rows > 0, factors, 1.0)
     total = total * tl.full((), scale, tl.float32) * factors[None, :]
     store(aligned(parts, index), row, column, total)
 
@@ -55,13 +58,22 @@ def pair_product(
     plan: Plan, a: Tensor, b: Tensor, scale: float, b_terms: Tensor | None = None
 ) -> Tensor:
     """scale · a bᵀ, ``[T, n, m]``. If b is a, it takes half the work and is exactly symmetric."""
+    parts = partial_products(plan, a, b, scale, b_terms)
+    return sum_parts(parts, len(a), b.shape[1], symmetric=b is a)
+
+
+def partial_products(
+    plan: Plan, a: Tensor, b: Tensor, scale: float, b_terms: Tensor | None = None
+) -> Tensor:
+    """The parts of that sum, ``[T · splits, n, m or more]``. If b is a, their lower triangles."""
     (tasks, n, width), m, tile = a.shape, b.shape[1], plan.tiles["pair_product"]
     tiles, symmetric = (ceil_div(n, tile.rows), ceil_div(m, tile.columns)), b is a
     busy = tiles[0] * (tiles[1] + 1) // 2 if symmetric else tiles[0] * tiles[1]
-    splits, steps = plan.split(tile, tasks * busy, width // 2, 2 * tile.depth, 4 * tasks * n * m)
+    step = (4 if plan.precision == "fast" else 2) * tile.depth
+    splits, steps = plan.split(tile, tasks * busy, width // 2, step, 4 * tasks * n * m)
     parts = a.new_empty(tasks * splits, n, 4 * ceil_div(m, 4), dtype=torch.float32)
     matrices = matrix(a), matrix(b), optional(b_terms, parts), matrix(parts)
     arguments = *matrices, scale, *tiles, splits, steps, int(symmetric)
     programs = tasks * splits * tiles[0] * tiles[1]
-    launch(pair_product_kernel, programs, parts, *arguments, **tile.options())
-    return sum_parts(parts, tasks, m, symmetric)
+    launch(pair_product_kernel, programs, parts, *arguments, **plan.options(tile))
+    return parts

@@ -66,9 +66,9 @@ class Plan(NamedTuple):
         """
         return self if d > FEW_TERMS else self._replace(tiles=PLAIN, precision="ieee")
 
-    def for_pairs(self) -> "Plan":
-        """Float16 pairs run at the rate of "fast" already, so the precisions share kernels."""
-        return self._replace(precision="full")
+    def at_full_precision(self) -> "Plan":
+        """The plan for a product that "fast" leaves as it is."""
+        return self._replace(precision="full") if self.precision == "fast" else self
 
     def for_activation(self, activation: str) -> "Plan":
         """The largest tiles have just enough registers for cosines, so the others halve them."""
@@ -78,7 +78,9 @@ class Plan(NamedTuple):
         for name in "features/large", "gram/large", "backward/large":
             if tiles[name].rows * tiles[name].columns >= CROWDED:
                 tiles[name] = tiles[name]._replace(columns=tiles[name].columns // 2)
-        return self._replace(tiles=tiles, activation=activation)
+        plan = self._replace(tiles=tiles, activation=activation)
+        # A rounded phase may cross a ReLU's kink, which changes that feature's whole gradient.
+        return plan.at_full_precision() if activation == "relu" else plan
 
     def options(self, tile: Tile) -> dict[str, Any]:
         """The compile-time arguments of a kernel that multiplies."""

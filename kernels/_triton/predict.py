@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastvrf._triton.activations import activate, by_basis, dot_features, ready, rows_for
+from fastvrf._triton.inputs import AnyInputs, Inputs, can_stack, sizes
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
@@ -18,7 +19,7 @@ from fastvrf._triton.matrix import (
     store_block,
     transposed,
 )
-from fastvrf._triton.phases import AnyInputs, Inputs, can_stack, phases, place_in_stacks, sizes
+from fastvrf._triton.phases import phases, place_in_stacks
 from fastvrf._triton.plan import Plan, ceil_div
 from fastvrf._triton.sums import share, sum_parts
 

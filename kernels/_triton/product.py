@@ -101,7 +101,7 @@ def _multiply(plan: Plan, a: Tensor, b: Tensor, symmetric: bool) -> Tensor:
     matrices = matrix(a), matrix(b), matrix(parts)
     arguments = *matrices, *tiles, splits, steps, int(symmetric), a_layout, b_layout
     programs = tasks * splits * tiles[0] * tiles[1]
-    launch(product_kernel, programs, parts, *arguments, **plan.options(tile))
+    launch(product_kernel, programs, parts, *arguments, **plan.at_full_precision().options(tile))
     total = sum_parts(parts, tasks, columns, symmetric)
     return total.mT if narrow else total
 

@@ -1,65 +1,45 @@
 """The gram of a covariance that depends on distance, with its formula a compile-time argument."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastvrf._triton.arithmetic import cos, dot, shrink, sin
-from fastvrf._triton.centre import centre
+from fastvrf._triton.arithmetic import cos, shrink, sin
+from fastvrf._triton.distances import (
+    Points,
+    SplitPoints,
+    by_differences,
+    by_pairs,
+    by_products,
+    has_cancelled,
+)
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
     View,
-    adjacent,
-    align,
-    aligned,
     contiguous,
     coordinates,
-    load,
-    load_row,
     locate,
-    matrix,
     optional,
+    store,
     transposed,
 )
 from fastvrf._triton.plan import Plan, ceil_div
 from fastvrf._triton.tiles import Tile
 
-SPLIT_TILE, PLAIN_TILE = Tile(64, 32, 32, 4, 2), Tile(32, 32, 16, 4, 2)
+PLAIN_TILE = Tile(32, 32, 16, 4, 2)  # for direct differences, and for float64
+DIRECT_SIDE = tl.constexpr(32)
+CROWDED_TILE = tl.constexpr(8192)  # pairs, whose addresses would not fit in registers all at once
 
 
-class Points(NamedTuple):
-    """Both sets of points, aligned, and three rows ``[T, 1, d]`` that say how to measure them."""
+class Results(NamedTuple):
+    """The gram and its derivatives, each ``[T, n, m]``."""
 
-    x: Matrix
-    x2: Matrix
-    centre: Matrix  # or no columns, for narrow points, whose differences are taken directly
-    scales: Matrix
-    frequencies: Matrix  # or no columns
-
-    @classmethod
-    def of(
-        cls, x: Tensor, x2: Tensor | None, scales: Tensor, frequencies: Tensor | None, narrow: bool
-    ) -> Self:
-        x, row = align(x), matrix(adjacent(scales[:, None]))
-        x2 = x if x2 is None else align(x2)
-        return cls(
-            matrix(x),
-            matrix(x2),
-            optional(None if narrow else centre(x, x2), x),
-            row,
-            row._replace(columns=0)
-            if frequencies is None
-            else matrix(adjacent(frequencies[:, None])),
-        )
-
-    def narrow(self) -> bool:
-        return self.centre.columns == 0
-
-    def swapped(self) -> Self:
-        return self._replace(x=self.x2, x2=self.x)
+    gram: Matrix
+    slopes: Matrix  # by the squared distance, or left out
+    turns: Matrix  # by the phase, or left out
 
 
 @triton.jit
@@ -100,111 +80,120 @@ def store_pairs(
     SIGN: tl.constexpr,
 ) -> None:
     """If the matrix is symmetric up to SIGN, the tile's lower part is stored on both sides."""
-    below = height(row, column, tile, symmetric)
-    addresses, inside = locate(view, row, column, tile.shape[0], tile.shape[1])
-    tl.store(addresses, tile, inside & (below >= 0))
-    if symmetric != 0:
-        mirror, _ = locate(transposed(view), row, column, tile.shape[0], tile.shape[1])
+    ROWS: tl.constexpr = tile.shape[0]
+    COLUMNS: tl.constexpr = tile.shape[1]
+    if (symmetric != 0) & (column + COLUMNS > row):  # the tile reaches the diagonal
+        below = height(row, column, tile, symmetric)
+        addresses, inside = locate(view, row, column, ROWS, COLUMNS)
+        tl.store(addresses, tile, inside & (below >= 0))
+        mirror, _ = locate(transposed(view), row, column, ROWS, COLUMNS)
         tl.store(mirror, SIGN * tile, inside & (below > 0))
+    else:
+        store(view, row, column, tile)
+        if symmetric != 0:
+            store(transposed(view), row, column, SIGN * tile)
 
 
 @triton.jit
-def by_differences(
-    points: Points,
+def store_covariances(
+    results: Results,
     task: tl.tensor,
     row: tl.tensor,
     column: tl.tensor,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """The squared distance and the phase of each pair."""
-    x, x2 = aligned(points.x, task), transposed(aligned(points.x2, task))
-    scales, frequencies = contiguous(points.scales, task), contiguous(points.frequencies, task)
-    square = tl.zeros((ROWS, COLUMNS), x.start.dtype.element_ty)
-    phase = tl.zeros((ROWS, COLUMNS), square.dtype)
-    for p in range(0, scales.columns):
-        lag = load(x, row, p, ROWS, 1) - load(x2, p, column, 1, COLUMNS)
-        scaled = lag * load(scales, 0, p, 1, 1)
-        square += scaled * scaled
-        phase += lag * load(frequencies, 0, p, 1, 1)
-    return square, phase
+    square: tl.tensor,
+    phase: tl.tensor,
+    symmetric: tl.tensor,
+    FORMULA: tl.constexpr,
+) -> None:
+    """Apply the formula to a tile of squared distances and phases, and store what is wanted."""
+    same = height(row, column, square, symmetric) == 0
+    square = tl.where(same | (square < 0.0), 0.0 * square, square)  # NaN stays
+    value, slope = profile(square, FORMULA)
+    if FORMULA == "spectrum":
+        phase = shrink(phase)
+        if results.turns.rows > 0:
+            turn = -value * sin(phase)
+            store_pairs(contiguous(results.turns, task), row, column, turn, symmetric, -1.0)
+        value, slope = value * cos(phase), slope * cos(phase)
+    store_pairs(contiguous(results.gram, task), row, column, value, symmetric, 1.0)
+    if results.slopes.rows > 0:
+        slope = tl.where(same, 0.0 * slope, slope)
+        store_pairs(contiguous(results.slopes, task), row, column, slope, symmetric, 1.0)
 
 
 @triton.jit
-def by_products(
+def store_by_differences(
     points: Points,
+    results: Results,
     task: tl.tensor,
     row: tl.tensor,
     column: tl.tensor,
+    symmetric: tl.tensor,
     FORMULA: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    PRECISION: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The squared distance of each pair, and the phases of both sides' points."""
-    x, x2 = aligned(points.x, task), aligned(points.x2, task)
-    square = tl.zeros((ROWS, COLUMNS), x.start.dtype.element_ty)
-    phase, phase2 = tl.zeros((ROWS,), square.dtype), tl.zeros((COLUMNS,), square.dtype)
-    for p in range(0, x.columns, DEPTH):
-        middle = load_row(contiguous(points.centre, task), p, DEPTH)[None, :]
-        a, b = load(x, row, p, ROWS, DEPTH) - middle, load(x2, column, p, COLUMNS, DEPTH) - middle
-        if FORMULA == "spectrum":
-            frequencies = load_row(contiguous(points.frequencies, task), p, DEPTH)[None, :]
-            phase += tl.sum(a * frequencies, 1)
-            phase2 += tl.sum(b * frequencies, 1)
-        scales = load_row(contiguous(points.scales, task), p, DEPTH)[None, :]
-        a, b = a * scales, b * scales
-        # Each step's terms cancel before they are added, which keeps the sum small for near points.
-        norms = tl.sum(a * a, 1)[:, None] + tl.sum(b * b, 1)[None, :]
-        square += tl.fma(dot(a, tl.trans(b), PRECISION), -2.0, norms)
-    return square, phase, phase2
+) -> None:
+    """A tile from direct differences, in parts whose addresses fit in registers."""
+    HEIGHT: tl.constexpr = min(ROWS, DIRECT_SIDE)
+    WIDTH: tl.constexpr = min(COLUMNS, DIRECT_SIDE)
+    for down in tl.range(0, ROWS, HEIGHT, disable_licm=True):
+        for across in tl.range(0, COLUMNS, WIDTH, disable_licm=True):
+            i, j = row + down, column + across
+            square, phase = by_differences(points, task, i, j, HEIGHT, WIDTH)
+            store_covariances(results, task, i, j, square, phase, symmetric, FORMULA)
 
 
-@triton.jit(do_not_specialize=["row_tiles", "column_tiles", "symmetric"])
+@triton.jit
+def column_halves(tile: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The left and the right half of a tile."""
+    return tl.split(tl.permute(tl.reshape(tile, tile.shape[0], 2, tile.shape[1] // 2), 0, 2, 1))
+
+
+@triton.jit(do_not_specialize=["row_tiles", "column_tiles", "splits", "symmetric"])
 def radial_kernel(
     points: Points,
-    values: Matrix,  # [T, n, m]
-    slopes: Matrix,  # the same, or no rows
-    turns: Matrix,
+    split: SplitPoints,  # left out for narrow points and for float64
+    results: Results,
     row_tiles: tl.int32,
     column_tiles: tl.int32,
+    splits: tl.int32,
     symmetric: tl.int32,
     FORMULA: tl.constexpr,
     NARROW: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    PRECISION: tl.constexpr,
 ) -> None:
     task, row_tile, column_tile = coordinates(row_tiles, column_tiles)
     row, column = row_tile * ROWS, column_tile * COLUMNS
     if (symmetric != 0) & (column >= row + ROWS):
         return
     if NARROW:
-        square, phase = by_differences(points, task, row, column, ROWS, COLUMNS)
+        store_by_differences(points, results, task, row, column, symmetric, FORMULA, ROWS, COLUMNS)
     else:
-        square, phase, phase2 = by_products(
-            points, task, row, column, FORMULA, ROWS, COLUMNS, DEPTH, PRECISION
-        )
-    same = height(row, column, square, symmetric) == 0
-    square = tl.where(same | (square < 0.0), 0.0 * square, square)  # NaN stays
-    value, slope = profile(square, FORMULA)
-    if FORMULA == "spectrum":
-        if NARROW:  # each pair has a phase of its own
-            phase, phase2 = shrink(phase), tl.zeros((1, COLUMNS), square.dtype)
+        if split.x.start.dtype.element_ty == tl.float16:
+            products, norms, phase = by_pairs(
+                split, task, row, column, splits, ROWS, COLUMNS, 2 * DEPTH
+            )
         else:
-            phase, phase2 = shrink(phase)[:, None], shrink(phase2)[None, :]
-        if turns.rows > 0:
-            turn = value * (cos(phase) * sin(phase2) - sin(phase) * cos(phase2))
-            store_pairs(contiguous(turns, task), row, column, turn, symmetric, -1.0)
-        wave = cos(phase) * cos(phase2) + sin(phase) * sin(phase2)
-        wave = tl.where(same, 0.0 * wave + 1.0, wave)
-        value, slope = value * wave, slope * wave
-    store_pairs(contiguous(values, task), row, column, value, symmetric, 1.0)
-    if slopes.rows > 0:
-        slope = tl.where(same, 0.0 * slope, slope)
-        store_pairs(contiguous(slopes, task), row, column, slope, symmetric, 1.0)
+            products, norms, phase = by_products(points, task, row, column, ROWS, COLUMNS, DEPTH)
+        square = tl.fma(products, -2.0, norms)
+        cancelled = has_cancelled(square, norms) & (height(row, column, square, symmetric) > 0)
+        if tl.max(cancelled.to(tl.int32)) > 0:
+            store_by_differences(
+                points, results, task, row, column, symmetric, FORMULA, ROWS, COLUMNS
+            )
+        elif ROWS * COLUMNS < CROWDED_TILE:
+            store_covariances(results, task, row, column, square, phase, symmetric, FORMULA)
+        else:
+            squares, phases = column_halves(square), column_halves(phase)
+            for half in tl.range(2, disable_licm=True):
+                own_square = tl.where(half == 0, squares[0], squares[1])
+                own_phase = tl.where(half == 0, phases[0], phases[1])
+                first = column + half * (COLUMNS // 2)
+                store_covariances(
+                    results, task, row, first, own_square, own_phase, symmetric, FORMULA
+                )
 
 
 def gram(
@@ -216,21 +205,17 @@ def gram(
     values = x.new_empty(tasks, n, m)
     slopes = x.new_empty(tasks, n, m) if keep else None
     turns = x.new_empty(tasks, n, m) if keep and waves else None
-    results = [optional(tensor, values) for tensor in (values, slopes, turns)]
-    plan = plan._replace(precision="ieee") if points.narrow() else plan
-    tile = tile_for(plan)
+    results = Results(*(optional(tensor, values) for tensor in (values, slopes, turns)))
+
+    tile = plan.tile("radial", n) if points.takes_pairs() else PLAIN_TILE
     tiles = ceil_div(n, tile.rows), ceil_div(m, tile.columns)
-    arguments = (
-        points,
-        *results,
-        *tiles,
-        int(symmetric),
-        "spectrum" if waves else formula,
-        points.narrow(),
-    )
-    launch(radial_kernel, tasks * tiles[0] * tiles[1], values, *arguments, **plan.options(tile))
+    programs = tasks * tiles[0] * tiles[1]
+    if points.takes_pairs():
+        split = SplitPoints.of(plan, points, symmetric, programs)
+    else:
+        split = SplitPoints.left_out(x)
+    counts = *tiles, split.splits(), int(symmetric)
+    options = {"FORMULA": "spectrum" if waves else formula, "NARROW": points.narrow()}
+    options |= tile.options()
+    launch(radial_kernel, programs, values, points, split, results, *counts, **options)
     return values, slopes, turns
-
-
-def tile_for(plan: Plan) -> Tile:
-    return PLAIN_TILE if plan.precision == "ieee" else SPLIT_TILE

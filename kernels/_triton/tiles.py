@@ -11,8 +11,8 @@ import triton
 from fastvrf._files import cache_folder, usual_cache_folder, write_atomically
 
 FORMAT = 2  # raise it whenever a stored tile could stop suiting its kernel
+OPTIONAL = {"radial/small", "radial/large"}  # a stored table may lack these
 SIDES = 16, 32, 64, 128, 256
-FAST_ERROR = 32  # "fast" may err by this many times what the accuracy rule allows "full"
 
 
 class Card(NamedTuple):
@@ -63,6 +63,8 @@ HOPPER: TileTable = {
     "product/small": Tile(128, 32, 32, 4, 3, waves=2),
     "product/large": Tile(128, 128, 32, 8, 3),
     "pair_product": Tile(128, 128, 32, 8, 3),
+    "radial/small": Tile(64, 32, 32, 4, 3),
+    "radial/large": Tile(128, 64, 32, 8, 3),
 }
 
 # Without Hopper's instructions both operands sit in registers, and some cards have only 99 KB of
@@ -79,6 +81,8 @@ PORTABLE: TileTable = {
     "product/small": Tile(64, 32, 32, 4, 3, waves=2),
     "product/large": Tile(64, 64, 16, 4, 4, waves=2),
     "pair_product": Tile(64, 64, 16, 4, 3, waves=2),
+    "radial/small": Tile(32, 32, 16, 4, 3),
+    "radial/large": Tile(64, 32, 16, 4, 3),
 }
 
 # For products that are not split: in float64, or of a few terms.
@@ -114,7 +118,8 @@ def read_table(card: Card, precision: str) -> TileTable:
         stored = json.loads(path.read_text())
         if stored["format"] not in (1, FORMAT):
             raise ValueError(f"its format is {stored['format']}, not {FORMAT}")
-        names = list(defaults(card))
+        absent = OPTIONAL - set(stored["tiles"])
+        names = [name for name in defaults(card) if name not in absent]
         if stored["format"] == 1:  # its other tiles could need twice the shared memory
             names = ["product/small", "product/large"]
             warnings.warn(f"{path} is partly out of date; run `fastvrf tune` again", stacklevel=2)

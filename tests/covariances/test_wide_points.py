@@ -8,6 +8,7 @@ from fastvrf.covariances import RBF, geometry
 from tests.ops.problems import Sizes, call, evaluate, moved, problem, transposed
 
 EXPANDED = ["gram_rbf", "gram_matern32", "gram_matern52", "gram_gaussian_spectrum"]
+FURTHER_ON_A_GPU = [(False, 4), (True, 4), (False, 30), (True, 30), (False, 10_000)]
 
 
 @pytest.fixture(params=["reference", "torch", "cpu"])
@@ -42,6 +43,18 @@ def test_values_and_gradients(backend, name, cross, span, monkeypatch):
     ours = evaluate(name, tensors, backend=backend)
     assert_as_accurate_as_differences(name, tensors, ours, monkeypatch)
     assert cross or torch.equal(ours["output 0"], ours["output 0"].mT)
+
+
+@pytest.mark.parametrize("name", EXPANDED)
+@pytest.mark.parametrize(
+    ("cross", "span"),
+    [(True, 1000), *(pytest.param(*c, marks=pytest.mark.full) for c in FURTHER_ON_A_GPU)],
+)
+@pytest.mark.parametrize("native", ["cuda"], indirect=True)
+def test_values_and_gradients_on_a_gpu(native, name, cross, span, monkeypatch):
+    tensors = clustered(name, span, cross)
+    ours = evaluate(name, moved(tensors, native.device), backend="cuda")
+    assert_as_accurate_as_differences(name, tensors, moved(ours, "cpu"), monkeypatch)
 
 
 @pytest.mark.parametrize("backend", ["torch", "cpu"])

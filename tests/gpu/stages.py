@@ -28,10 +28,13 @@ BUILD = "build/modules"
 DEVICE_TESTS = [
     "tests/triton_kernels/test_values.py",
     "tests/triton_kernels/test_pairs.py",
+    "tests/triton_kernels/test_fast.py",
+    "tests/triton_kernels/test_radial.py",
     "tests/triton_kernels/test_sharing.py",
     "tests/triton_kernels/test_layouts.py",
     "tests/cuda_solver/test_values.py",
     "tests/covariances/test_hard_inputs.py",
+    "tests/covariances/test_wide_points.py",
     "tests/covariances/test_contract.py::test_values_and_gradients_are_the_references",
     "tests/gpu/test_streams.py",
     "tests/gpu/test_scale.py",

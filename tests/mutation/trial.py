@@ -13,12 +13,13 @@ from tests.mutation.mutants import Mutant
 SOLVER = "fastvrf/backends/cuda/solver.py"  # a test that runs any of this may run the C++
 # Words of a mutant's path, and of the tests that were written for that code.
 HOMES = {
-    "radial|centre|mixture|cuda_pairs": r"past_a_tile.*cuda",
+    "radial|distances|near_pairs|centre|mixture|cuda_pairs": r"test_radial|past_a_tile.*cuda",
     "first_use|small_problems|verdicts|launch.py": "test_first_use|test_verdicts",
     "gpu.py|shapes|cuda.py|cuda_re|watch": "test_replay|test_backend",
     "tuner|probes|tiles": "test_tuner",
     "timings": "test_timings",
-    "halves": "test_pairs",
+    "halves|split|balance": "test_pairs",
+    "one_pass": "test_fast",
     "plan.py|matrix": "test_backend",
     "_triton|cuda_features": "test_sharing",
 }

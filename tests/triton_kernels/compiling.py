@@ -47,6 +47,7 @@ def every_tile(backend, dtype: torch.dtype, precision: str) -> None:
                 backend.inner(t["left"], other, precision)
     run(backend, problem(Sizes(1, 7, 100, 2100, 100), dtype), precision)  # long rows of weights
     run(backend, problem(Sizes(1, 7, 20, 260, 5), dtype), precision)  # narrow gradients of draws
+    run_exact(backend, problem(Sizes(1, 7, 600, 20, 1), dtype), precision)  # split over d
     run_hadamard(backend, problem(Sizes(2, 7, 200, 520, 5), dtype), precision)
 
 
@@ -74,14 +75,14 @@ def odd_addresses(backend) -> None:
 
 def every_formula(backend) -> None:
     """``run`` takes the one with most to do, since each is another compilation."""
-    for dtype, precision, d in [
-        (torch.float32, "full", 100),
-        (torch.float32, "full", 3),
-        (torch.float32, "fast", 100),
-        (torch.float64, "full", 100),
+    for dtype, n, d in [
+        (torch.float32, 7, 100),
+        (torch.float32, 128, 100),
+        (torch.float32, 7, 3),
+        (torch.float64, 7, 100),
     ]:
-        t = problem(Sizes(2, 7, d, 20, 1), dtype)
-        run_exact(backend, t, precision, ("rbf", "matern12", "matern32", "matern52"))
+        t = problem(Sizes(2, n, d, 20, 1), dtype)
+        run_exact(backend, t, "full", ("rbf", "matern12", "matern32", "matern52"))
 
 
 def every_block(backend) -> None:
@@ -103,7 +104,7 @@ def every_tile_with(backend, activation: str) -> None:
 
 def main(architecture: int, variant: str) -> dict:
     cuda_features.LITTLE_WORK = 0  # so that small problems reach the pairs
-    driver = stand_in(architecture, disassemble=(architecture, variant) == (90, "full"))
+    driver = stand_in(architecture, disassemble=architecture == 90 and variant != "float64")
     backend = ImaginaryBackend(architecture, PROCESSORS[architecture])
     dtype = torch.float64 if variant == "float64" else torch.float32
     precision = "fast" if variant == "fast" else "full"

@@ -12,7 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.cache import get_cache_manager
 
 from tests.cuda_solver.host import SHARED_KIB
-from tests.triton_kernels import sass
+from tests.triton_kernels import sass, wgmma
 
 TOOLS = Path(triton.__file__).parent / "backends" / "nvidia" / "bin"
 
@@ -31,9 +31,12 @@ class Binary(NamedTuple):
     instructions: dict[str, int]
     loops: list[dict[str, int]]  # those of each innermost loop that multiplies
     folded_sums: int  # float32 products that add to a running sum, term by term
+    races: list[str]  # instructions that touch a register of an unfinished product
 
     def takes_pairs(self) -> bool:
-        return "fp16" in str(self.types.get("inputs", self.types.get("a")))
+        """Whether its main loop has only to multiply, as both operands are float16 already."""
+        operands = (self.types.get(name) for name in ("inputs", "a", "b", "split"))
+        return str(list(operands)).count("fp16") == 2
 
 
 class StandInDriver:
@@ -89,6 +92,7 @@ class StandInDriver:
                 sass.counts(code),
                 sass.product_loops(code),
                 folded_sums(stage(metadata, "ttir")),
+                wgmma.races(code),
             )
         )
         return object(), object(), registers, stack // 4, 65536 // max(registers, 64)

@@ -69,9 +69,7 @@ def _atomic(original: Any, *arguments: Any) -> None:
 
 
 def _dot(original: Any, self: Any, a: Any, b: Any, total: Any, precision: Any, *rest: Any) -> Any:
-    if a.dtype == tl.bfloat16:
-        convert, step = numerics.from_bfloat16, 16
-    elif a.dtype == tl.float16:
+    if a.dtype == tl.float16:
         convert, step = np.asarray, 16
     elif a.dtype == tl.float32 and precision.name == "TF32":
         convert, step = numerics.to_tf32, 8
@@ -81,14 +79,6 @@ def _dot(original: Any, self: Any, a: Any, b: Any, total: Any, precision: Any, *
         raise NotImplementedError(f"no model of a {precision.name} product of {a.dtype}")
     result = numerics.tensor_core(convert(a.data), convert(b.data), total.data, step)
     return Handle(result, tl.float32)
-
-
-def _cast(original: Any, self: Any, source: Any, target: Any) -> Any:
-    if (source.dtype.scalar, target.scalar) == (tl.float32, tl.bfloat16):
-        return Handle(numerics.to_bfloat16(source.data), tl.bfloat16)
-    if (source.dtype.scalar, target.scalar) == (tl.bfloat16, tl.float32):
-        return Handle(numerics.from_bfloat16(source.data), tl.float32)
-    return original(self, source, target)
 
 
 def _fma(original: Any, self: Any, x: Any, y: Any, z: Any) -> Any:
@@ -167,7 +157,6 @@ def harden() -> None:
         (Builder, "create_atomic_rmw", _atomic),
         (Builder, "create_barrier", _barrier),
         (Builder, "create_dot", _dot),
-        (Builder, "cast_impl", _cast),
         (Builder, "create_fma", _fma),
         (stock.InterpretedFunction, "run", _run),
         (stock.InterpretedFunction, "__call__", _call),

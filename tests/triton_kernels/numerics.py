@@ -5,17 +5,6 @@ import numpy as np
 DOUBLE_TO_SINGLE = np.uint64(~(2**29 - 1) % 2**64)  # the bits of a float64 that a float32 has
 
 
-def to_bfloat16(x: np.ndarray) -> np.ndarray:
-    """The bits of the nearest bfloat16, ties to even."""
-    bits = x.view(np.uint32)
-    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-    return np.where(np.isnan(x), 0x7FFF, rounded).astype(np.uint16)
-
-
-def from_bfloat16(bits: np.ndarray) -> np.ndarray:
-    return (bits.astype(np.uint32) << 16).view(np.float32)
-
-
 def to_tf32(x: np.ndarray) -> np.ndarray:
     """What a tensor core reads of a float32: it ignores the last 13 bits."""
     return (x.view(np.uint32) & 0xFFFFE000).view(np.float32)

@@ -105,17 +105,19 @@ def plain(t: Tensors) -> Tensors:
     return values | {name: tensor.grad for name, tensor in t.items()}
 
 
-def ratios(ours: Tensors, t: Tensors) -> dict[str, float]:
+def ratios(ours: Tensors, t: Tensors, precision: str = "full") -> dict[str, float]:
     """Each result's error over what the accuracy rule allows."""
     same, truth = plain(t), plain({name: tensor.double() for name, tensor in t.items()})
-    return {name: error_ratio(value, same[name], truth[name]) for name, value in ours.items()}
+    return {
+        name: error_ratio(value, same[name], truth[name], precision) for name, value in ours.items()
+    }
 
 
-def check(backend, t: Tensors, methods=METHODS) -> None:
-    z = features(backend, t)
+def check(backend, t: Tensors, methods=METHODS, precision: str = "full") -> None:
+    z = features(backend, t, precision)
     for method in methods:
         ours = METHODS[method](z, t)
-        found = ratios(ours, t)
+        found = ratios(ours, t, precision)
         assert max(found.values()) <= 1, f"{method} is inaccurate: {found}"
         if method == "gram":
             assert torch.equal(ours["gram"], ours["gram"].mT), "the gram is not symmetric"

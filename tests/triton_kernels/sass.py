@@ -4,17 +4,21 @@ import collections
 import re
 from typing import NamedTuple
 
-LINE = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)([^;]*);")
+LINE = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@!?U?P\w+\s+)?([A-Z][\w.]*)([^;]*);")
 
 
 class Instruction(NamedTuple):
     address: int
     name: str
     operands: str
+    predicated: bool = False
 
 
 def parse(text: str) -> list[Instruction]:
-    return [Instruction(int(at, 16), name, rest) for at, name, rest in LINE.findall(text)]
+    return [
+        Instruction(int(at, 16), name, rest, bool(predicate))
+        for at, predicate, name, rest in LINE.findall(text)
+    ]
 
 
 def counts(code: list[Instruction]) -> dict[str, int]:

@@ -19,7 +19,7 @@ from tests.triton_kernels.driver import Binary
 from tests.triton_kernels.problems import Sizes, check, problem, run_exact, run_hadamard
 
 EVERYDAY = (86, "full")
-MOST_COMPILATIONS = {"full": 46, "fast": 39, "float64": 21}  # one radial formula and block size
+MOST_COMPILATIONS = {"full": 48, "fast": 41, "float64": 21}  # one radial formula and block size
 LONGEST_LOOP = 250  # instructions
 PAIRS_ONLY = {"balance_kernel", "halves_kernel", "pair_product_kernel"}
 
@@ -61,6 +61,11 @@ def label(binary: Binary) -> str:
     return f"{binary.kernel} {binary.constants}"
 
 
+def one_pass_loops(binary: Binary) -> int:
+    """Only the phases of "fast" may be summed within the tensor cores."""
+    return int(binary.constants.get("PRECISION") == "fast" and "inputs" in binary.types)
+
+
 def count(binary: Binary, pattern: str) -> int:
     return sum(n for name, n in binary.instructions.items() if re.fullmatch(pattern, name))
 
@@ -76,26 +81,29 @@ def count(binary: Binary, pattern: str) -> int:
 def test_budgets(architecture, variant, tmp_path):
     report = compiled(architecture, variant, tmp_path)
     binaries = report["binaries"]
-    unused = {"float64": PAIRS_ONLY, "fast": {"narrow_gradients_kernel"}}.get(variant, set())
+    unused = PAIRS_ONLY if variant == "float64" else set()
     assert {binary.kernel for binary in binaries} == kernels() - unused
     assert not report["unforeseen"]
     assert len(binaries) <= MOST_COMPILATIONS[variant]
     assert report["largest grid"] >= 70_000
     assert max(binary.shared_bytes for binary in binaries) <= 1024 * SHARED_KIB[architecture]
     assert all(binary.types.get("scale", "fp64") == "fp64" for binary in binaries)
-    assert not [label(binary) for binary in binaries if binary.folded_sums]
+    assert not [label(b) for b in binaries if b.folded_sums > one_pass_loops(b)]
+    assert not {label(binary): binary.races for binary in binaries if binary.races}
     if variant != "float64":  # its library cosine keeps an array on the stack
         assert {
             label(binary): binary.stack_bytes for binary in binaries if binary.stack_bytes
         } == {}
     if (architecture, variant) == (90, "full"):
         check_hopper_instructions(binaries)
+    if (architecture, variant) == (90, "fast"):
+        check_one_pass(binaries)
 
 
 def check_hopper_instructions(binaries: list[Binary]) -> None:
     pairs = [binary for binary in binaries if binary.takes_pairs()]
     floats = [b for b in binaries if b.constants.get("PRECISION") == "full" and b not in pairs]
-    assert (len(pairs), len(floats)) == (12, 15)
+    assert (len(pairs), len(floats)) == (14, 14)
     for binary in pairs + floats:
         assert count(binary, r"HGMMA.*x16.F32" if binary in pairs else r"HGMMA.*TF32")
         # Only the small gram's second product has fewer than the 64 rows that HGMMA needs.
@@ -114,12 +122,26 @@ def check_hopper_instructions(binaries: list[Binary]) -> None:
         assert sum(binary.loops[0].values()) <= LONGEST_LOOP, label(binary)
 
 
+def check_one_pass(binaries: list[Binary]) -> None:
+    """The main loop takes 64 terms in four float16 instructions, where three passes take twelve."""
+    fused = list(filter(one_pass_loops, binaries))
+    assert {b.kernel for b in fused} == {
+        f"{n}_kernel" for n in ("features", "gram", "predict", "backward")
+    }
+    for binary in fused:
+        loop = binary.loops[0]
+        [(name, products)] = [item for item in loop.items() if "MMA" in item[0]]
+        assert (products, bool(re.fullmatch(r"HGMMA.*x16.F32", name))) == (4, True), label(binary)
+        assert not binary.takes_pairs() or sum(loop.values()) <= LONGEST_LOOP / 2, label(binary)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("architecture", [86, 90])
 def test_every_radial_formula_compiles(architecture, tmp_path):
     binaries = compiled(architecture, "formulas", tmp_path)["binaries"]
     radial = [binary for binary in binaries if binary.kernel == "radial_kernel"]
     assert len(radial) == 3 * 4 + 2  # Matérn 1/2 takes direct differences: one for each dtype
+    assert not [label(binary) for binary in radial if binary.races]
     assert not [label(b) for b in radial if b.stack_bytes and "fp64" not in str(b.types)]
 
 
@@ -142,7 +164,7 @@ def test_the_other_activations_stay_in_registers(architecture, activation, tmp_p
     names = "features", "gram", "predict", "backward", "hadamard_features", "hadamard_backward"
     assert {binary.kernel for binary in ours} == {f"{name}_kernel" for name in names}
     assert {label(binary): binary.stack_bytes for binary in ours if binary.stack_bytes} == {}
-    assert not [label(binary) for binary in ours if binary.folded_sums]
+    assert not [label(b) for b in ours if b.folded_sums > one_pass_loops(b) or b.races]
     assert max(binary.shared_bytes for binary in ours) <= 1024 * SHARED_KIB[architecture]
 
 

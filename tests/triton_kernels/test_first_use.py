@@ -545,7 +545,7 @@ def test_kernels_that_take_the_same_arguments_have_their_own_names(simulated):
 )
 def test_how_many_draws_a_verdict_takes(start, monkeypatch, ratios, right):
     left = list(ratios)
-    monkeypatch.setattr(first_use, "_ratio", lambda draws: left.pop(0))
+    monkeypatch.setattr(first_use, "_ratio", lambda draws, precision: left.pop(0))
     start()
     with warns(0 if right else 1):
         call("rff_features", problem("rff_features", SIZES._replace(tasks=())))

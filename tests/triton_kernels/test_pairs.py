@@ -6,7 +6,9 @@ import pytest
 import torch
 
 from fastvrf._accuracy import error_ratio
-from fastvrf._triton.halves import RUN, balance, halves
+from fastvrf._triton.balance import balance
+from fastvrf._triton.halves import RUN
+from fastvrf._triton.split import halves
 from tests.triton_kernels.problems import METHODS, Sizes, features, on, plain
 
 pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
@@ -55,6 +57,15 @@ def test_a_column_is_balanced_between_its_finite_peak_and_its_mean(backend):
     powers, inverses = balance(draws).unbind(1)
     assert powers[1].tolist() == [2] * 19 + [2**87]
     assert (powers * inverses == 1).all()
+
+
+def test_many_draws_are_balanced_in_parts_as_they_are_whole(backend, monkeypatch):
+    draws = on(backend, Sizes(2, 1, 20, 300, 1))["draws"]
+    draws *= decades(20, draws)
+    draws[1, 290, 3] *= 1e6
+    whole = balance(draws)
+    monkeypatch.setattr("fastvrf._triton.balance.PART_ROWS", 128)
+    assert torch.equal(balance(draws), whole)
 
 
 @pytest.mark.parametrize("idle", ["weight", "column of x"])

@@ -8,10 +8,10 @@ import torch
 from fastvrf._triton import watch
 from fastvrf._triton.backward import backward
 from fastvrf._triton.gram import gram
-from fastvrf._triton.halves import empty_pairs
 from fastvrf._triton.pair_product import pair_product
 from fastvrf._triton.predict import predict
 from fastvrf._triton.product import product
+from fastvrf._triton.split import empty_pairs
 from fastvrf._triton.tiles import HOPPER, Tile
 from fastvrf.backends.cuda import features as cuda_features
 from tests.triton_kernels.problems import METHODS, Sizes, check, features, on

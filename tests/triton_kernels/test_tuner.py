@@ -291,4 +291,5 @@ def test_a_table_of_format_1_keeps_the_tiles_that_still_suit():
 
 def test_a_table_of_format_2_is_read_whole():
     table = tiles.read_table(stored(2), "full")
-    assert {name: tile.stages for name, tile in table.items()} == dict.fromkeys(tiles.HOPPER, 2)
+    stages = dict.fromkeys(tiles.HOPPER, 2) | {"radial/small": 3, "radial/large": 3}  # it has none
+    assert {name: tile.stages for name, tile in table.items()} == stages

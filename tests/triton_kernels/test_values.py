@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from fastvrf._accuracy import error_ratio
-from fastvrf._triton.tiles import FAST_ERROR
 from fastvrf.backends.cuda.features import LITTLE_WORK
 from fastvrf.backends.interface import FeatureMap, Wanted
 from tests.triton_kernels.problems import (
@@ -170,12 +169,3 @@ def test_a_bad_point_spoils_only_itself(backend, poison):
         clean, ours = (METHODS[method](features(backend, u), u)[name] for u in (t, spoiled))
         clean[0, 3] = math.nan
         torch.testing.assert_close(ours, clean, rtol=0, atol=0, equal_nan=True)
-
-
-@pytest.mark.parametrize("n", [40, 129], ids=["bfloat16", "float16 pairs"])
-def test_fast_is_within_its_bound_and_looser_only_on_few_points(backend, n):
-    t = on(backend, Sizes(1, n, 40, 70, 33))
-    z = features(backend, t, "fast")
-    found = {name: max(ratios(method(z, t), t).values()) for name, method in METHODS.items()}
-    assert max(found.values()) <= FAST_ERROR
-    assert (found["dense"] > 1) == (n == 40)

@@ -106,12 +106,6 @@ class CudaBackend:
             self._verdicts.setdefault(key, Verdicts(path))
         return self._verdicts[key]
 
-    def allowed_error(self, precision: str) -> float:
-        """As a multiple of what the accuracy rule allows."""
-        from fastvrf._triton.tiles import FAST_ERROR
-
-        return FAST_ERROR if precision == "fast" else 1
-
     def capturing(self, device: torch.device) -> bool:
         """Whether a CUDA graph is capturing the device's current stream."""
         with torch.cuda.device(device):

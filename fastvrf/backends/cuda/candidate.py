@@ -9,7 +9,7 @@ import triton.testing
 from triton.errors import TritonError
 
 from fastvrf._triton.plan import Plan
-from fastvrf._triton.tiles import FAST_ERROR, Tile
+from fastvrf._triton.tiles import Tile
 from fastvrf._triton.watch import watching
 from fastvrf.backends.cuda import probes
 from fastvrf.backends.cuda.worker import failure
@@ -39,15 +39,15 @@ class Candidate(NamedTuple):
             ArithmeticError: its answers are wrong, and so it may have overwritten the probe.
         """
         probe, plan = _probe(self.name, self.sizes, self.device), self._plan()
-        worst = probe.error(probe.run(plan))
-        if worst > (FAST_ERROR if plan.precision == "fast" else 1):
+        worst = probe.error(probe.run(plan), plan.precision)
+        if worst > 1:
             raise ArithmeticError(f"it errs by {worst:.3g} times what the accuracy rule allows")
         return measure(lambda: probe.run(plan))
 
     def _plan(self) -> Plan:
         kernel = self.name.split("/")[0]
         # A launcher that picks between two tiles by their padding must have no choice.
-        picks = kernel in ("features", "predict", "backward")
+        picks = kernel in ("features", "predict", "backward", "radial")
         names = [f"{kernel}/small", f"{kernel}/large"] if picks else [self.name]
         return self.plan._replace(tiles=self.plan.tiles | dict.fromkeys(names, self.tile))
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from fastvrf._triton.backward import backward, can_fuse
 from fastvrf._triton.features import cosine_pairs, features, like_pairs
 from fastvrf._triton.gram import fits_one_tile, gram
-from fastvrf._triton.halves import halves
+from fastvrf._triton.inputs import AnyInputs, Inputs, RoundedInputs, SplitDraws, SplitInputs
 from fastvrf._triton.matrix import align
 from fastvrf._triton.pair_product import pair_product
-from fastvrf._triton.phases import AnyInputs, Inputs, SplitDraws, SplitInputs
 from fastvrf._triton.plan import Plan
 from fastvrf._triton.predict import OUTPUTS, predict
 from fastvrf._triton.product import product
+from fastvrf._triton.split import halves
 from fastvrf.backends.cuda.pieces import FeaturesInPieces, Results, Window
 from fastvrf.backends.interface import FeatureMap, Wanted
 
@@ -51,11 +51,11 @@ class CudaFeatures(FeaturesInPieces):
         super().__init__(plan, x, feature_map)
         assert isinstance(feature_map.draws, Tensor)
         self.values, self.draws = feature_map.draws, draws or Draws(feature_map.draws)
-        self.shared, self.fused = self.draws.shared, plan.for_width(x.shape[2])
+        self.shared = self.draws.shared
+        self.fused = plan.for_width(x.shape[2]).for_activation(self.activation)
         self.splits = self._splits(x.shape[1])
-        if self.splits:
-            self.fused = plan.for_pairs()
-        self.fused = self.fused.for_activation(self.activation)
+        # Stored features are multiplied at 11 bits only if the fused kernels round them too.
+        self.of_stored = plan if self.fused.precision == "fast" else plan.at_full_precision()
         # Whether a z that is stored is float16 pairs, which hold only what lies within ±1.
         self.as_pairs = plan.precision != "ieee" and self.activation != "relu"
 
@@ -81,13 +81,17 @@ class CudaFeatures(FeaturesInPieces):
         pays = points > FEW_POINTS and terms > LITTLE_WORK * self.plan.processors
         return pays and self.fused.precision != "ieee"
 
+    def _splits_points(self, n: int) -> bool:
+        return self._splits(n) or self.fused.precision == "fast"
+
     @cached_property
     def inputs(self) -> AnyInputs:
         bias, mean, std = self.map[1:4]
         if self.splits:
             return SplitInputs.of(self.points, self.draws.split, bias, mean, std)
         draws = self.draws.aligned.expand(len(self.x), -1, -1)
-        return Inputs.of(self.points, draws, bias, mean, std)
+        kind = RoundedInputs if self.fused.precision == "fast" else Inputs
+        return kind.of(self.points, draws, bias, mean, std)
 
     def _stored(self) -> Tensor:
         return features(self.fused, self.inputs, self.scale)
@@ -97,7 +101,7 @@ class CudaFeatures(FeaturesInPieces):
             return super()._stored_gram(other)
         z = cosine_pairs(self.fused, self.inputs)
         second = cosine_pairs(other.fused, other.inputs) if other else z
-        return pair_product(self.plan, z, second, self.scale * self.scale)
+        return pair_product(self.of_stored, z, second, self.scale * self.scale)
 
     def _predict(self, weights: Tensor) -> Tensor:
         if not self._stores_for(weights):
@@ -106,7 +110,7 @@ class CudaFeatures(FeaturesInPieces):
             return super()._predict(weights)
         pairs, terms = halves(align(like_pairs(self.fused, weights.mT)))
         z = cosine_pairs(self.fused, self.inputs)
-        return pair_product(self.plan, z, pairs, self.scale, terms)
+        return pair_product(self.of_stored, z, pairs, self.scale, terms)
 
     def _project(self, values: Tensor) -> Tensor:
         if self._stores_for(values):

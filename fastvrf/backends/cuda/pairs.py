@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from fastvrf._triton import mixture, mixture_gradients, radial, radial_gradients
+from fastvrf._triton.distances import Points
+from fastvrf._triton.near_pairs import near_pairs
 from fastvrf._triton.plan import Plan
-from fastvrf._triton.radial import Points
 from fastvrf.backends.interface import (
     Mixture,
     MixtureGradients,
@@ -27,12 +28,13 @@ class CudaPairs:
     ) -> RadialGradients:
         points = self._points(covariance)
         side, of_x2 = radial_gradients.one_side, None
+        near = None if points.narrow() else near_pairs(points, covariance.formula, slopes, turns)
         if self.x2 is None:
             grad = grad + grad.mT
-        of_x, sums = side(self.plan, points, grad, slopes, turns)
+        of_x, sums = side(self.plan, points, grad, slopes, turns, near)
         if self.x2 is not None:
             turned = None if turns is None else turns.mT
-            of_x2, more = side(self.plan, points.swapped(), grad.mT, slopes.mT, turned, sign=-1)
+            of_x2, more = side(self.plan, points.swapped(), grad.mT, slopes.mT, turned, near, -1)
             sums += more
         return RadialGradients(of_x, of_x2, sums[0], None if turns is None else sums[1])
 

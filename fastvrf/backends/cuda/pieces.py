@@ -10,10 +10,10 @@ from torch import Tensor
 from fastvrf._activations import add_to_features, features_of, features_per_basis
 from fastvrf._bases import HadamardDraws
 from fastvrf._triton.gaussian import gaussian_gradients
-from fastvrf._triton.halves import padded
 from fastvrf._triton.matrix import align
 from fastvrf._triton.plan import Plan
 from fastvrf._triton.product import product
+from fastvrf._triton.split import padded
 from fastvrf.backends.interface import FeatureMap, Gradients, Wanted
 from fastvrf.backends.torch.tiles import even_slices, row_groups
 
@@ -96,6 +96,10 @@ class FeaturesInPieces(ABC):
         """Whether, for n points in each task, they and the draws are made into float16 pairs."""
         return False
 
+    def _splits_points(self, n: int) -> bool:
+        """Whether the points are, with the draws or without."""
+        return False
+
     @cached_property
     def points(self) -> Tensor:
         return align(self.x)
@@ -176,10 +180,12 @@ class FeaturesInPieces(ABC):
         """
         (count, n, d), room = self.x.shape, self.plan.scratch // self.x.itemsize
         total, paired = self.map.bias.shape[1], padded(d) * self._splits(max(n, together))
+        paired_points = padded(d) * self._splits_points(max(n, together))
         stored = stores * features_per_basis(self.activation)
         for bases in even_slices(total, room // max(paired, together * stored, 1), self.grain):
             length = padded(bases.stop - bases.start)
-            rows = room // max(paired, length * stored) if paired or stores else count * n
+            each_row = max(paired_points, length * stored)
+            rows = room // each_row if each_row else count * n
             if together:
                 rows = max(rows // together, 1) * n
             if paired and not self.shared:

@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 
 from fastvrf._accuracy import error_ratio
+from fastvrf._triton import radial
 from fastvrf._triton.backward import backward
+from fastvrf._triton.distances import Points
 from fastvrf._triton.features import cosine_pairs, features
 from fastvrf._triton.gram import gram
-from fastvrf._triton.halves import RUN, halves
+from fastvrf._triton.halves import RUN
+from fastvrf._triton.inputs import AnyInputs, Inputs, RoundedInputs, SplitDraws, SplitInputs
 from fastvrf._triton.pair_product import pair_product
-from fastvrf._triton.phases import AnyInputs, Inputs, SplitDraws, SplitInputs
 from fastvrf._triton.plan import Plan
 from fastvrf._triton.predict import predict
 from fastvrf._triton.product import product
+from fastvrf._triton.split import halves
 
 
 class Sizes(NamedTuple):
@@ -39,6 +42,8 @@ SIZES = {
     "product/small": Sizes(32, 100, 256, 8192, 20),
     "product/large": Sizes(16, 500, 256, 2048, 100),
     "pair_product": Sizes(16, 500, 256, 2048, 500),
+    "radial/small": Sizes(512, 25, 256, 75, 1),  # here the bases are the other points
+    "radial/large": Sizes(16, 500, 256, 1500, 1),
 }
 
 
@@ -46,15 +51,17 @@ class Probe(NamedTuple):
     run: Callable[[Plan], list[Tensor]]  # launches the tile in every form that it serves
     plain: list[Tensor]  # the results in float32, on the CPU, where no TF32 flag reaches
     truth: list[Tensor]
+    always_full: bool  # whether "fast" leaves its kernel as it is
 
-    def error(self, results: list[Tensor]) -> float:
-        """The worst, as a multiple of what the accuracy rule allows."""
-        worst = 0.0
+    def error(self, results: list[Tensor], precision: str) -> float:
+        """The worst, as a multiple of what the precision's bound allows."""
+        worst, precision = 0.0, "full" if self.always_full else precision
         for result, plain, truth in zip(results, self.plain, self.truth, strict=True):
             last = result[-1]
             if last.dtype == torch.float16:
-                last = last.float().view(len(last), -1, 2, RUN.value).sum(2).flatten(1)
-            worst = max(worst, error_ratio(last[:, : plain.shape[1]], plain, truth))
+                pairs = last.float().view(len(last), -1, 2, RUN.value)
+                last = (pairs[:, :, 0] if precision == "fast" else pairs.sum(2)).flatten(1)
+            worst = max(worst, error_ratio(last[:, : plain.shape[1]], plain, truth, precision))
         return worst
 
 
@@ -67,20 +74,23 @@ def probe(name: str, sizes: Sizes, device: torch.device) -> Probe:
     tensors[0] *= d**-0.5
     last = [tensor[-1].cpu() for tensor in tensors]
     plain, truth = _expected(name, *last), _expected(name, *(tensor.double() for tensor in last))
-    return Probe(_launcher(name, *tensors), plain, truth)
+    return Probe(_launcher(name, *tensors), plain, truth, name.startswith(("product", "radial")))
 
 
 def _launcher(name: str, *tensors: Tensor) -> Callable[[Plan], list[Tensor]]:
     """Operands are split beforehand, since no tile has a part in that."""
     x, omega, bias, left, right, z = tensors
-    raw = Inputs.of(x, omega, bias, None, None)
+    raw: dict[str, AnyInputs] = {
+        "full": Inputs.of(x, omega, bias, None, None),
+        "fast": RoundedInputs.of(x, omega, bias, None, None),
+    }
     split = SplitInputs.of(x, SplitDraws.of(omega), bias, None, None)
 
     def both(run: Callable[[Plan, AnyInputs], Tensor]) -> Callable[[Plan], list[Tensor]]:
-        return lambda plan: [run(plan, raw), run(plan.for_pairs(), split)]
+        return lambda plan: [run(plan, raw[plan.precision]), run(plan, split)]
 
-    def sweep(plan: Plan, inputs: AnyInputs, keep_slopes: bool) -> list[Tensor]:
-        plan = plan if inputs is raw else plan.for_pairs()
+    def sweep(plan: Plan, as_pairs: bool, keep_slopes: bool) -> list[Tensor]:
+        inputs = split if as_pairs else raw[plan.precision]
         totals = backward(plan, inputs, 1.0, left, right.mT, x.shape[2], True, keep_slopes)
         return [total for total in totals._replace(sums=None) if total is not None]
 
@@ -93,13 +103,17 @@ def _launcher(name: str, *tensors: Tensor) -> Callable[[Plan], list[Tensor]]:
         case "predict", _:
             return both(lambda plan, inputs: predict(plan, inputs, 1.0, right.mT))
         case "backward", size:
-            forms = [(split, False)] + [(raw, True), (split, True)] * (size == "small")
+            forms = [(True, False)] + [(False, True), (True, True)] * (size == "small")
             return lambda plan: [total for form in forms for total in sweep(plan, *form)]
         case "product", "small":
             return lambda plan: [product(plan, z, right.mT), product(plan, left.mT, z)]
         case "product", "large":
             operands = (z, z.mT, True), (z, omega, False), (z.mT, x, False)
             return lambda plan: [product(plan, *each) for each in operands]
+        case "radial", _:
+            others = omega * x.shape[2] ** -0.5
+            points = Points.of(x, others, torch.ones_like(x[:, 0]), None, narrow=False)
+            return lambda plan: [radial.gram(plan, points, "rbf", symmetric=False, keep=False)[0]]
     (a, a_terms), (b, b_terms) = halves(z), halves(right)
     return lambda plan: [pair_product(plan, a, b, 1.0, b_terms) * a_terms[..., :1]]
 
@@ -123,4 +137,8 @@ def _expected(name: str, *tensors: Tensor) -> list[Tensor]:
             return [z @ right.mT, left.mT @ z]
         case "product", "large":
             return [z @ z.mT, z @ omega, z.mT @ x]
+        case "radial", _:
+            others = omega * x.shape[1] ** -0.5
+            squares = x.square().sum(1, keepdim=True) + others.square().sum(1) - 2 * x @ others.mT
+            return [(-squares / 2).exp()]
     return [z @ right.mT]

@@ -98,7 +98,7 @@ def search(
 
 def neighbours(name: str, tile: Tile) -> Iterator[Tile]:
     """The tiles one step away. ``waves`` comes first, since it needs no compilation."""
-    splits = not name.startswith("features")
+    splits = not name.startswith(("features", "radial"))
     moves = [{"waves": tile.waves + step} for step in (1, -1) if splits]
     moves += [{"stages": tile.stages + step} for step in (1, -1)]
     for fields in (

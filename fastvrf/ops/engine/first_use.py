@@ -104,13 +104,13 @@ def _judge(problem: Problem, verdicts: Verdicts, wanted: set[str], binaries: set
     reached = set(survey(work, tensors))
     if not wanted <= reached:
         raise KernelError(f"no test problem reaches {kernel_names(wanted - reached)}")
-    allowed = problem.backend.allowed_error(job.options.precision)
+    precision = job.options.precision if "omega" in tensors else "full"  # the rest has no "fast"
     draws = []
     for seed in range(DRAWS):
         given = _fill(job, tensors, torch.Generator().manual_seed(seed))
         made = dict(zip(job.names, verdicts.try_out(work, tensors), strict=True))
         draws.append(_compared(job, given, {name: t.cpu() for name, t in made.items()}))
-        worst = max(_ratio([each[name] for each in draws]) for name in draws[0]) / allowed
+        worst = max(_ratio([each[name] for each in draws], precision) for name in draws[0])
         if worst <= 1 or (seed > 0 and worst > GROSS):
             break
     if worst <= MARGIN:
@@ -199,10 +199,10 @@ def _widened(tensors: Tensors) -> Tensors:
     return {name: t.double() if t.is_floating_point() else t for name, t in tensors.items()}
 
 
-def _ratio(draws: list[tuple[Tensor, ...]]) -> float:
+def _ratio(draws: list[tuple[Tensor, ...]], precision: str) -> float:
     ours, plain, truth = map(torch.stack, zip(*draws, strict=True))
     if not plain.isfinite().all():
         raise KernelError("the reference fails on the test problem for this layout")
     if rms(truth) < 1e-12 and ours.isfinite().all():  # zero but for rounding: no relative error
         return rms(ours) / torch.finfo(ours.dtype).eps ** 0.5
-    return error_ratio(ours, plain, truth)
+    return error_ratio(ours, plain, truth, precision)

@@ -48,7 +48,7 @@ def gp_fit(
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"`` or ``"fast"``, which differ only for random features.
 
     Returns:
         A posterior with the methods ``predict``, ``sample``, ``leave_one_out``, ``log_marginal``
@@ -98,7 +98,7 @@ def gp_log_marginal(
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"`` or ``"fast"``, which differ only for random features.
 
     Returns:
         ``[...]``.
@@ -151,7 +151,7 @@ def gp_predict(
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"`` or ``"fast"``, which differ only for random features.
 
     Returns:
         A named tuple of ``mean`` ``[..., m, C]`` and ``variance``: ``[..., m]``, ``[..., m, m]`` or

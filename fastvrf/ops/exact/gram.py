@@ -35,7 +35,7 @@ def gram(
         x2: other points, ``[..., m, d]``. By default x, which takes half the work, and gives an
             exactly symmetric Gram matrix.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"`` or ``"fast"``, which differ only for random features.
 
     Returns:
         ``[..., n, m]``.
