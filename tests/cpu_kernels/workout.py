@@ -13,6 +13,7 @@ import torch
 from fastvrf._activations import ACTIVATIONS
 from fastvrf.backends import BACKENDS, native
 from fastvrf.ops.engine import single_call
+from tests.covariances.test_wide_points import clustered
 from tests.cpu_kernels import elementary
 from tests.ops import random_cases
 from tests.ops.conftest import Target
@@ -69,6 +70,14 @@ def check(name, sizes, dtype, draws=lambda tensors, seed: tensors, **options):
     assert_accurate(name, CPU, make, wrt=[k for k in wrt if k not in ("omega", "bias")], **options)
 
 
+def near_pairs():
+    """Wide points in clusters, whose pairs take direct differences."""
+    for dtype, cross in itertools.product(DTYPES, (False, True)):
+        name = "gram_gaussian_spectrum"
+        tensors = clustered(name, 30, cross, Sizes((2,), 53, 259, 17), dtype)
+        assert_accurate(name, CPU, lambda seed, tensors=tensors: tensors)
+
+
 def workout(cases):
     for dtype, sizes, name in itertools.product(
         DTYPES, SHAPES.values(), ("rff_krr", "krr_solve_ex")
@@ -95,6 +104,7 @@ def workout(cases):
     ):
         make = functools.partial(problem, name, sizes, dtype, cross=cross)
         assert_accurate(name, CPU, lambda seed, make=make: make(seed=seed))
+    near_pairs()
     random_cases.run(CPU, cases, largest=150)
 
 

@@ -128,6 +128,19 @@ def test_other_routes_are_checked_and_replayed(start, checks, name, sizes, share
 
 
 @pytest.mark.full
+def test_a_replay_follows_which_tasks_are_short_and_which_weights_are_0(start, checks):
+    backend = start()
+    with warns(0):
+        for counts in ([12, 11], [3, 11], [11, 5]):
+            weights = (torch.arange(12) < torch.tensor(counts)[:, None]).float()
+            assert_right(
+                "rff_krr", problem("rff_krr", Sizes(n=12, D=8)) | {"sample_weight": weights}
+            )
+    assert len(checks) == 2
+    assert not any(isinstance(replay, int) for replay in backend.replays.values())
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("tasks", [(), (2,)])
 def test_hadamard_kernels_are_checked_and_replayed(start, checks, tasks):
     backend = start()

@@ -185,6 +185,8 @@ def draw(name: str, shape: torch.Size, generator: torch.Generator) -> Tensor:
         case "triangle":
             return normal.tril(-1) / (2 * math.sqrt(shape[-1])) + torch.eye(shape[-1], device="cpu")
         case "mask":
+            if len(shape) > 1 and shape[0] > 1:  # a short task, which may take another route
+                normal[-1, ..., 8:] = 1
             return normal < 1
         case "raw_weight":
             return normal.relu()
