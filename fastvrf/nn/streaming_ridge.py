@@ -253,7 +253,7 @@ class StreamingRidge(CountedRows):
     @torch.inference_mode(False)  # the solution must outlive it
     def _solve(self) -> _Solution:
         sums, ridge = self._sums(), self.ridge
-        system = {"ridge": sums.moments.new_tensor(ridge)}
+        system = {"ridge": sums.moments.new_full((), ridge)}
         solved = factored(sums.moments, sums.targets, system, self._solving())
         return _Solution(solved.alpha, solved.factor, ridge)
 
