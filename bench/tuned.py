@@ -48,8 +48,11 @@ class Variant(NamedTuple):
     padded: bool  # whether the inner size of d + 1 is filled up with zeros
 
 
-def _gram(x: Tensor, omega: Tensor, bias: Tensor) -> Tensor:
-    z = torch.baddbmm(bias, x, omega.mT).cos_()
+def _gram(on_gpu: bool, x: Tensor, omega: Tensor, bias: Tensor) -> Tensor:
+    # Inductor folds a plain sum into the cosine. In torch 2.11 it keeps baddbmm, which writes the
+    # bias into the phases and reads it back.
+    phases = (x @ omega.mT).add_(bias) if on_gpu else torch.baddbmm(bias, x, omega.mT)
+    z = phases.cos_()
     return (z @ z.mT).float().mul_(2 / len(bias))
 
 
@@ -102,7 +105,7 @@ class Tuned:
 
     def _function(self, variant: Variant | None) -> Function:
         if variant is None:
-            return _gram
+            return partial(_gram, self.device == "cuda")
         return variant.solve if self.job == "solve" else partial(_predict, variant)
 
     def _compile(self, variant: Variant | None, arithmetic: Arithmetic) -> Function:

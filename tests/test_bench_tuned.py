@@ -42,6 +42,16 @@ def test_padding(monkeypatch, device, faster, in_float32, in_tf32):
         torch.testing.assert_close(run(), jobs.plain("train", inputs)(), atol=1e-4, rtol=1e-4)
 
 
+def test_on_a_gpu_the_compiler_is_free_to_fuse_the_bias_of_a_gram():
+    graphs = []
+    inputs = workloads.inputs(Cell("gram", Workload("tiny", 2, 5, 4, 8, 32)), "cpu")
+    rival = tuned.Tuned("gram", inputs, lambda graph, _: graphs.append(graph.code) or graph)
+    rival.device = "cuda"
+    torch.testing.assert_close(rival.compiled("float32")(), jobs.plain("gram", inputs)())
+    (code,) = graphs
+    assert "baddbmm" not in code
+
+
 def test_the_tf32_flag_is_put_back_after_an_error():
     with pytest.raises(RuntimeError, match="tf32"), tuned.tf32(True):
         raise RuntimeError(torch.backends.cuda.matmul.fp32_precision)
