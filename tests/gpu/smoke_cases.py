@@ -1,7 +1,7 @@
 """The smoke list: small calls that together reach every tile and every route of the solver.
 
-``test_smoke.py`` shows that they do. The sizes suit a card of ``PROCESSORS`` multiprocessors, and
-a larger card gets as many times the tasks. Few of them are multiples of a tile.
+``test_smoke_cases.py`` shows that they do. The sizes suit a card of ``PROCESSORS`` multiprocessors,
+and a larger card gets as many times the tasks. Few of them are multiples of a tile.
 """
 
 from collections.abc import Callable

@@ -36,6 +36,8 @@ DEVICE_TESTS = [
     "tests/covariances/test_hard_inputs.py",
     "tests/covariances/test_wide_points.py",
     "tests/covariances/test_contract.py::test_values_and_gradients_are_the_references",
+    "tests/covariances/test_posterior.py::test_it_agrees_with_scikit_learn_after_updates",
+    "tests/covariances/test_posterior.py::test_samples_are_repeatable_batched_and_differentiable",
     "tests/gpu/test_streams.py",
     "tests/gpu/test_scale.py",
     "tests/training/test_step.py::test_a_cuda_graph_trains_as_eager_steps_do",
@@ -136,6 +138,7 @@ def _tests(setting: Setting) -> list[Job]:
     def pytest(stage: str, name: str, workers: int, seconds: float, *tests: str) -> Job:
         limit = seconds * setting.patience
         arguments = watched_pytest(stage, setting.out / RESULTS, setting.scratch, limit)
+        arguments += ["-m", ""]  # those marked `full` too: most are slow only in the simulator
         # A rehearsal only collects the tests, since the ordinary suite runs them on the CPU.
         arguments += [f"-n{workers}", *tests, *([] if setting.real else ["--collect-only"])]
         return Job(stage, name, [PYTHON, *arguments], cores=workers)

@@ -48,6 +48,7 @@ def test_rehearsal_of_the_tests(tmp_path: Path) -> None:
     log = rehearse(tmp_path, "device", "operators", "-k", "tests")
     assert "[device/tests] tests/" in log
     assert "[operators/tests] tests/ops/" in log
+    assert "test_a_long_stored_product_keeps_its_accuracy" in log  # which is marked `full`
 
 
 @pytest.mark.full
