@@ -1,127 +1,107 @@
 """The bookkeeping by which a stream counts every row once, among threads, copies and processes."""
 
 import os
+import secrets
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 
 from fastvrf import _distributed
 from fastvrf._legacy import streams as legacy
-from fastvrf.nn.ridge_sums import RidgeSums, at_once
+from fastvrf.nn.process_local import ProcessLocal
+from fastvrf.nn.ridge_sums import RidgeSums, Step, at_once
+from fastvrf.nn.tallies import Tally, as_table, from_table, new_parts
 
-
-class Lineage(NamedTuple):
-    """What tells whether two models hold the same rows."""
-
-    origin: int  # a digest of the first batch, which copies keep; 0 with no rows
-    start: int  # a digest of the rows that it was copied with; of all, if it is no copy
-    is_copy: int
+MERGE_REFUSAL = (
+    "other has some of this model's rows, summed with new ones, so they cannot count once; merge "
+    "each model once, before it is saved, or give new rows to a model that begins with none"
+)
+ALL_REDUCE_REFUSAL = (
+    "the processes began with different states of one model, and cannot count its rows once; "
+    "load one state into all, or into one while the others begin with no rows"
+)
 
 
 class Snapshot(NamedTuple):
     """A model's rows at one moment."""
 
-    own: RidgeSums
     shared: RidgeSums
-    start: RidgeSums | None
-    lineage: Lineage
+    start: RidgeSums  # the part of `own` that the model was copied with
+    own: RidgeSums
+    stages: list[Tally]  # of `shared`, of that and `start`, and of all rows
 
 
-class CountedRows(nn.Module):
+class CountedRows(ProcessLocal):
     """The sums of a stream. Whatever reads or changes them holds ``_lock``.
 
     Copies of a model begin with the same rows. So a copy (a model that was loaded, unpickled or
     forked) remembers the sums that it began with, and they are taken off again when it meets
-    another that began with the same.
+    another that has those rows.
 
     Attributes:
         own: the rows that ``all_reduce`` has not yet sent.
         shared: the rows that all processes have.
     """
 
-    _origin: Tensor  # of the Lineage; set when `own` changes for the second time
+    _tallies: Tensor  # of `shared`, and of all rows; on the CPU, where reading waits for no device
 
     def __init__(self, features: int, device: torch.device) -> None:
         super().__init__()
         self.own, self.shared = RidgeSums(features, device), RidgeSums(0, device)
-        self._set_number("_origin", 0, torch.int64)
-        self._begin(is_copy=False)
+        self.register_buffer("_tallies", as_table(Tally(), Tally()))
+        self._lock = threading.RLock()
+        self._begin()
 
-    def _begin(self, is_copy: bool) -> None:
-        _hide_streams_from_ddp()
-        self._lock, self._process = threading.RLock(), os.getpid()
-        self._is_copy = is_copy
-        self._start: RidgeSums | None = None  # what `own` was in a copy, once that has changed
-
-    @torch.inference_mode(False)  # the buffer must outlive it
-    def _set_number(self, name: str, value: float, dtype: torch.dtype) -> None:
-        """A buffer that stays on the CPU, where reading it waits for no device."""
-        self.register_buffer(name, torch.tensor(value, dtype=dtype, device="cpu"))
-
-    def _note_start(self) -> None:
-        """Call before ``own`` changes."""
-        self._notice_fork()
-        if not self._origin:
-            self._set_number("_origin", self.own.digest(), torch.int64)
-        if self._is_copy and self._start is None:
-            if self._origin:
-                vars(self)["_start"] = self.own.copy("cpu")  # not a child, which is saved
-            else:
-                self._is_copy = False  # of a model with no rows
+    def _begin(self) -> None:
+        """Take the present rows as the start, and add further ones under a new name."""
+        self._start: tuple[RidgeSums, Tally] | None = None  # until `own` changes
+        self._name, self._process = secrets.randbits(48), os.getpid()
 
     def _notice_fork(self) -> None:
         if self._process != os.getpid():
-            self._process, self._is_copy = os.getpid(), True
+            self._begin()
 
-    def _lineage(self) -> Lineage:
+    def _counting(self, rows: int, others: Tally) -> Step:
+        """Call before ``own`` changes. The step tallies rows of this model's, and the others."""
         self._notice_fork()
-        start = self._first_rows().digest()
-        return Lineage(int(self._origin) or start, start, self._is_copy)
-
-    def _first_rows(self) -> RidgeSums:
-        return self.own if self._start is None else self._start
+        shared, held = from_table(self._tallies)
+        if self._start is None:
+            self._start = self.own.copy("cpu") if self.own.count else RidgeSums(0), held
+        tally = (held | others) + Tally({self._name: rows})
+        return partial(self._buffers.update, _tallies=as_table(shared, tally))
 
     def _add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> None:
-        self._note_start()
-        self.own.add(z, y, weights)
+        at_once([self._counting(len(y), Tally()), *self.own.adding(z, y, weights)])
 
-    def _absorb(self, rows: RidgeSums) -> None:
-        self._note_start()
-        self.own.absorb(rows)
+    def _absorb(self, batch: RidgeSums) -> None:
+        at_once([self._counting(int(batch.count), Tally()), *self.own.absorbing(batch)])
 
     def _snapshot(self) -> Snapshot:
         with self._lock:
-            return Snapshot(self.own.copy(), self.shared.copy(), self._start, self._lineage())
+            self._notice_fork()
+            own, (shared, held) = self.own.copy(), from_table(self._tallies)
+            start, at_start = self._start or (own, held)
+            return Snapshot(self.shared.copy(), start, own, [shared, at_start, held])
 
     def _merge(self, other: Snapshot) -> None:
-        if not self.own.count + self.shared.count:
-            return self._become(other)
-        new = other.own
-        if other.lineage.is_copy and other.lineage.start == self.own.digest():
-            self._is_copy, self._start = True, None  # other was copied from these very rows
-        if _repeats(other.lineage, [self._lineage()], "the two models"):
-            at_once(new.absorbing(new if other.start is None else other.start, sign=-1))
-        if other.shared.digest() != self.shared.digest():
+        _, held = from_table(self._tallies)
+        shared_is_new, *own_is_new = new_parts([Tally(), *other.stages], held, MERGE_REFUSAL)
+        new = _own_rows(other, *own_is_new)
+        if shared_is_new:
             new.absorb(other.shared)
-        self._absorb(new)
-
-    def _become(self, other: Snapshot) -> None:
-        """Take the other's rows and their lineage, as a model that has none."""
-        began = {"_is_copy": other.lineage.is_copy, "_start": other.start, "_process": os.getpid()}
-        steps = self.own.absorbing(other.own) + self.shared.absorbing(other.shared)
-        steps.append(partial(self._origin.fill_, other.lineage.origin))
-        at_once([*steps, partial(vars(self).update, began)])
+        at_once([self._counting(0, other.stages[-1]), *self.own.absorbing(new)])
 
     def _all_reduce(self, features_digest: int) -> None:
         """The sums change only once every process's have arrived."""
-        facts = features_digest, self.shared.digest(), self.own.targets.shape[1], *self._lineage()
-        everyone = _distributed.gathered(facts, device=self.own.count.device)
-        features, shared, outputs, *_ = zip(*everyone, strict=True)
+        ours, device = self._snapshot(), self.own.count.device
+        held, table = ours.stages[0], as_table(*ours.stages[1:])
+        facts = features_digest, hash(frozenset(held.items())), self.own.targets.shape[1]
+        everyone = _distributed.gathered([*facts, len(table)], device)
+        features, shared, outputs, lengths = zip(*everyone, strict=True)
         if len(set(features)) > 1:
             raise ValueError(
                 "the processes have different features; call torch.manual_seed with one seed "
@@ -129,20 +109,21 @@ class CountedRows(nn.Module):
             )
         if len(set(shared)) > 1:
             raise ValueError("only some processes have loaded an all-reduced model; all must")
-        lineages = [Lineage(*theirs[3:]) for theirs in everyone]
-        repeats = [  # of every process, so that all refuse alike
-            _repeats(lineage, lineages[:rank], "the processes")
-            for rank, lineage in enumerate(lineages)
-        ]
-        new = self.own.copy()
+        padding = [0, 0, 0] * (max(lengths) - len(table))
+        tables = _distributed.gathered(table.flatten().tolist() + padding, device)
+        stages = [[held, *from_table(table.new_tensor(row).view(-1, 3))] for row in tables]
+        is_new = {}  # of every process, so that all refuse alike
+        # An original comes before its copies, since only they can take their start off.
+        for rank in sorted(range(len(stages)), key=lambda rank: stages[rank][1].total()):
+            is_new[rank] = new_parts(stages[rank], held, ALL_REDUCE_REFUSAL)
+            held = held | stages[rank][-1]
+        new = _own_rows(ours, *is_new[_distributed.rank()])
         new.grow(0, max(outputs))
-        if repeats[_distributed.rank()]:
-            at_once(new.absorbing(self._first_rows(), sign=-1))
         for sums in new.buffers():
             _distributed.summed(sums)
-        steps = self.shared.absorbing(new)
-        steps += [tensor.zero_ for tensor in (*self.own.buffers(), self._origin)]
-        at_once([*steps, partial(vars(self).update, _is_copy=False, _start=None)])
+        steps = self.shared.absorbing(new) + [sums.zero_ for sums in self.own.buffers()]
+        steps.append(partial(self._buffers.update, _tallies=as_table(held, held)))
+        at_once([*steps, partial(vars(self).update, _start=None)])
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """The module's state, with copies of the sums, taken while no thread changes them.
@@ -154,10 +135,12 @@ class CountedRows(nn.Module):
         with self._lock:
             return super().state_dict(*args, **kwargs)
 
+    @torch.inference_mode(False)  # the buffer must outlive it
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         legacy.upgrade_state_dict(state, prefix)
-        if f"{prefix}own.count" in state:
-            self._is_copy, self._start = True, None
+        if (tallies := state.get(f"{prefix}_tallies")) is not None:
+            self._tallies = torch.zeros(len(tallies), 3, dtype=torch.int64, device="cpu")
+            self._begin()
         super()._load_from_state_dict(state, prefix, *rest)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -169,16 +152,17 @@ class CountedRows(nn.Module):
                 "shared": self.shared.copy(),
             }
             state["_buffers"] = {name: x.clone() for name, x in self.named_buffers(recurse=False)}
-        for name in ("_lock", "_process", "_is_copy", "_start"):
+        for name in ("_lock", "_process", "_name", "_start"):
             del state[name]
         return state
 
     @torch.inference_mode(False)
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(legacy.upgraded_pickle(state))
-        for name, number in list(self.named_buffers(recurse=False)):
-            self._set_number(name, number.item(), number.dtype)
-        self._begin(is_copy=True)
+        for name, numbers in list(self.named_buffers(recurse=False)):
+            setattr(self, name, numbers.to("cpu", copy=True))
+        self._lock = threading.RLock()
+        self._begin()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """``to`` leaves this module's own numbers as they are."""
@@ -188,32 +172,11 @@ class CountedRows(nn.Module):
         return self
 
 
-def _repeats(model: Lineage, earlier: list[Lineage], who: str) -> bool:
-    """Whether one of the earlier models began with the rows that this one began with."""
-    related = [
-        other
-        for other in earlier
-        if model.origin and other.origin == model.origin and (model.is_copy or other.is_copy)
-    ]
-    if any(other.start != model.start for other in related):
-        raise ValueError(
-            f"{who} began with different states of one model, and cannot count its rows once; "
-            "load one state into all, or into one while the others begin with no rows"
-        )
-    return bool(related)
-
-
-@cache
-def _hide_streams_from_ddp() -> None:
-    """``DistributedDataParallel`` overwrites buffers with the first process's at every step.
-
-    It asks only the outermost module which to spare, so we tell it when it takes that module.
-    """
-    nn.modules.module.register_module_module_registration_hook(_spare_streams)
-
-
-def _spare_streams(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    if isinstance(parent, DistributedDataParallel) and name == "module" and child is not None:
-        for path, part in child.named_modules():
-            if isinstance(part, CountedRows):
-                parent.parameters_to_ignore.update(key for key, _ in part.named_buffers(path))
+def _own_rows(model: Snapshot, with_start: bool, with_later: bool) -> RidgeSums:
+    """The sums of its start, of its later rows, of both or of neither. The snapshot is used up."""
+    rows = model.own
+    if with_start and not with_later:
+        at_once([sums.zero_ for sums in rows.buffers()] + rows.absorbing(model.start))
+    elif not with_start:
+        at_once(rows.absorbing(model.start if with_later else rows, sign=-1))
+    return rows

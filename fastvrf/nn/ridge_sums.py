@@ -1,6 +1,5 @@
 """All that ridge regression needs of its rows, in a size that does not depend on their number."""
 
-import hashlib
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -40,8 +39,8 @@ class RidgeSums(nn.Module):
         for name, shape in (shapes | {"squares": (), "count": ()}).items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64, device=device))
 
-    def add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> None:
-        """Rows ``[n, D]`` and ``[n, C]``, in place and in half the work of a full product."""
+    def adding(self, z: Tensor, y: Tensor, weights: Tensor | None) -> list[Step]:
+        """The steps that add rows ``[n, D]`` and ``[n, C]``, in half the work of a full product."""
         z, y = z.double(), y.double()
         if weights is not None:
             roots = weights.double().sqrt()[:, None]
@@ -57,7 +56,7 @@ class RidgeSums(nn.Module):
             stop = start + band
             moments = self.moments[start:stop, :stop]
             steps.append(partial(moments.addmm_, z[:, start:stop].T, z[:, :stop]))
-        at_once(steps)
+        return steps
 
     def absorb(self, other: "RidgeSums") -> None:
         """Add the other's rows."""
@@ -90,14 +89,6 @@ class RidgeSums(nn.Module):
         for name, sums in self.named_buffers():
             setattr(other, name, sums.to(device or sums.device, copy=True))
         return other
-
-    def digest(self) -> int:
-        """48 bits that tell these rows from others. With no rows it is 0."""
-        if not self.count:
-            return 0
-        parts = self.count, self.squares, self.moments.diagonal(), self.targets[self.targets != 0]
-        numbers = torch.cat([part.flatten() for part in parts]).cpu().numpy()
-        return int.from_bytes(hashlib.blake2b(numbers.tobytes(), digest_size=6).digest())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """``to`` moves the sums, and leaves their dtype."""

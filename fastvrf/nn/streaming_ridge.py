@@ -12,7 +12,7 @@ from fastvrf import _distributed
 from fastvrf.nn.counted_rows import CountedRows
 from fastvrf.nn.halves import narrowed, widened
 from fastvrf.nn.random_features import RandomFeatures
-from fastvrf.nn.ridge_sums import ROWS, RidgeSums
+from fastvrf.nn.ridge_sums import ROWS, RidgeSums, at_once
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.ops.factor import Solving, factored, solve_triangular
@@ -70,7 +70,9 @@ class StreamingRidge(CountedRows):
     def ridge(self, value: float) -> None:
         if not (ridge := arguments.number("ridge", value, signed=True)) > 0:
             raise ValueError(f"ridge is {value}; it must be above 0")
-        self._change(self._set_number, "_ridge", ridge, torch.float64)
+        with torch.inference_mode(False):  # the buffer must outlive it
+            number = torch.tensor(ridge, dtype=torch.float64, device="cpu")
+        self._change(self.register_buffer, "_ridge", number)
 
     @property
     def count(self) -> int:
@@ -96,16 +98,20 @@ class StreamingRidge(CountedRows):
         batch = RidgeSums(self.features.bases, x.device)
         for start in range(0, len(x), ROWS):
             rows = slice(start, start + ROWS)
-            batch.add(self._z(x[rows]), y[rows], None if weights is None else weights[rows])
+            block_weights = None if weights is None else weights[rows]
+            at_once(batch.adding(self._z(x[rows]), y[rows], block_weights))
         self._change(self._absorb, batch)
 
     def merge(self, other: "StreamingRidge") -> None:
-        """Add every row that another model has seen.
+        """Add the rows of another model that this one lacks.
 
-        Rows that both have from one saved model, or from one ``all_reduce``, count once.
+        Rows that both have, from a saved model, a ``merge`` or an ``all_reduce``, count once.
 
         Args:
             other: a model with equal features. Its C and device may differ.
+
+        Raises:
+            ValueError: if its sums mix such rows with new ones. Nothing then changes.
         """
         if not isinstance(other, StreamingRidge):
             raise TypeError(f"other is of type {type(other).__name__}; it must be a StreamingRidge")

@@ -2,8 +2,6 @@
 
 import copy
 import gc
-import os
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -14,9 +12,17 @@ from fastvrf.nn import RandomFeatures, StreamingRidge
 from tests.nn.test_counted_rows import assert_same_rows, fitted_to, loaded, rows
 
 
+def the_first_ones(model):
+    """The first process's model, as if all had read its file. That process keeps the original."""
+    models = [model]
+    dist.broadcast_object_list(models)
+    return models[0] if dist.get_rank() else model
+
+
 def from_one_saved_model(features, rank):
     first, second, *new = (rows(9, outputs) for outputs in (1, 2, 3, 2))
-    base, whole = fitted_to(features, first, second), fitted_to(features, first, second, *new)
+    base = the_first_ones(fitted_to(features, first, second))
+    whole = fitted_to(features, first, second, *new)
 
     def on_one_alone(model):
         return loaded(model) if rank else fitted_to(features)
@@ -26,11 +32,9 @@ def from_one_saved_model(features, rank):
         model.update(*new[rank])
         model.all_reduce()
         assert_same_rows(model, whole)
-    model = fitted_to(features, first, second)
-    with patch("os.getpid", return_value=os.getpid() + 1):  # as in a fork
-        model.update(*new[rank])
-        model.all_reduce()
-    assert_same_rows(model, whole)
+    base.update(*new[rank])  # the original goes on beside a copy
+    base.all_reduce()
+    assert_same_rows(base, whole)
 
 
 def from_their_own_saved_models(features, rank):
@@ -46,7 +50,14 @@ def from_their_own_saved_models(features, rank):
     model.merge(loaded(model))  # both have the same all-reduced rows
     assert model.count == 18
 
-    model = loaded(fitted_to(features, batches[0], batches[1 + rank]))
+    with pytest.raises(ValueError, match="cannot count once"):
+        model.merge(other)  # of a later call of all_reduce
+    other.merge(model)
+    assert_same_rows(other, fitted_to(features, *batches))
+
+    model = the_first_ones(fitted_to(features, batches[0]))
+    model.update(*batches[1 + rank])
+    model = loaded(model)
     with pytest.raises(ValueError, match="different states of one model"):
         model.all_reduce()
     assert model.count == 18
@@ -60,9 +71,11 @@ def inside_distributed_data_parallel(features, rank):
     parallel = DistributedDataParallel(network)
     assert not network[1].running_mean.any()  # other buffers are still the first process's
     stream.update(*batches[2 + rank])
+    network[1].late = torch.nn.ModuleList([fitted_to(features, batches[rank], batches[2 + rank])])
     parallel(torch.randn(4, 3)).sum().backward()
-    stream.all_reduce()
-    assert_same_rows(stream, fitted_to(features, *batches))
+    for model in (stream, network[1].late[0]):
+        model.all_reduce()
+        assert_same_rows(model, fitted_to(features, *batches))
 
 
 def main():

@@ -1,15 +1,19 @@
 """A stream counts every row once. ``streaming_processes.py`` has the cases of several processes."""
 
 import copy
+import os
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
+import torch
 
 from fastvrf.nn import RandomFeatures, StreamingRidge
-from tests.nn.test_streaming_ridge import fitted, rows
+from tests.nn.test_streaming_ridge import rows
 from tests.ops.problems import assert_same
+from tests.releases.second import FOLDER
 
 
 def fitted_to(features, *batches):
@@ -30,7 +34,7 @@ def test_threads_add_predict_merge_and_save_at_once():
     model, one = fitted_to(features, batch), fitted_to(features, batch)
 
     def work(turn):
-        model.merge(one) if turn % 4 == 0 else model.update(*batch)
+        model.merge(fitted_to(features, batch)) if turn % 4 == 0 else model.update(*batch)
         if turn % 8 == 0:
             model(batch[0])
         return model.state_dict()
@@ -103,12 +107,59 @@ def test_a_model_merges_copies_of_itself_round_after_round():
 
 
 def test_rows_that_cannot_be_told_apart_are_refused():
-    model = fitted()
-    earlier = loaded(model)
-    model.update(*rows())
-    with pytest.raises(ValueError, match="different states of one model"):
-        model.merge(earlier)
-    assert model.count == 120
+    features, batches = RandomFeatures(3, 16).double(), [rows(10) for _ in range(3)]
+    total, worker = (fitted_to(features, batch) for batch in batches[:2])
+    total.merge(worker)
+    worker.update(*batches[2])
+    for model in (total, loaded(total)):
+        with pytest.raises(ValueError, match="cannot count once"):
+            model.merge(worker)
+        assert_same_rows(model, fitted_to(features, *batches[:2]))
+
+
+def test_merging_a_model_again_adds_nothing():
+    features, batches = RandomFeatures(3, 16).double(), [rows(10) for _ in range(3)]
+    total, worker = (fitted_to(features, batch) for batch in batches[:2])
+    earlier = loaded(total)
+    total.merge(worker)
+    total.update(*batches[2])
+    for model in (total, loaded(total)):
+        for other in (worker, loaded(worker), earlier):
+            model.merge(other)
+        assert_same_rows(model, fitted_to(features, *batches))
+
+
+def test_a_common_start_counts_once_in_a_model_of_other_rows():
+    features, batches = RandomFeatures(3, 16).double(), [rows(10) for _ in range(4)]
+    total, base = (fitted_to(features, batch) for batch in batches[:2])
+    for batch in batches[2:]:
+        worker = loaded(base)
+        worker.update(*batch)
+        total.merge(worker)
+    assert_same_rows(total, fitted_to(features, *batches))
+
+
+def test_a_loaded_model_that_is_updated_and_then_forked_counts_those_rows_once():
+    features, batches = RandomFeatures(3, 16).double(), [rows(10) for _ in range(3)]
+    model = loaded(fitted_to(features, batches[0]))
+    model.update(*batches[1])
+    total = loaded(model)
+    with patch("os.getpid", return_value=os.getpid() + 1):
+        model.update(*batches[2])
+        total.merge(model)
+    assert_same_rows(total, fitted_to(features, *batches))
+
+
+def test_the_rows_of_a_model_that_0_2_0_saved_count_once():
+    modules = torch.load(FOLDER / "objects/whole.pt", weights_only=False)
+    states = torch.load(FOLDER / "objects/state.pt")
+    name = next(name for name, module in modules.items() if isinstance(module, StreamingRidge))
+    model, other = modules[name], StreamingRidge(modules[name].features)
+    other.load_state_dict(states[name])
+    count = model.count
+    other.update(torch.randn(5, 4), torch.randn(5, 1))
+    model.merge(other)
+    assert model.count == count + 5
 
 
 def test_saved_models_of_other_rows_are_merged_whole():
