@@ -38,7 +38,10 @@ class GPHead(SavedSettings):
         (torch.Size([8, 20, 1]), torch.Size([8, 20]))
     """
 
-    _checked: ClassVar = {"covariance": "covariance", "fixed_noise": "noise_variance"}
+    _checked: ClassVar[dict[str, str]] = {
+        "covariance": "covariance",
+        "fixed_noise": "noise_variance",
+    }
 
     def __init__(
         self,

@@ -47,7 +47,7 @@ class RandomFeatures(SavedSettings):
     bias: Tensor | None  # [D], for "cos" alone
     activation = "cos"  # of a layer that was pickled without one
     log_lengthscale: Tensor  # [] or [d]
-    _checked: ClassVar = {"activation": "activation"}
+    _checked: ClassVar[dict[str, str]] = {"activation": "activation"}
 
     def __init__(
         self,

@@ -25,6 +25,7 @@ class _Solution(NamedTuple):
     weights: Tensor  # [D, C]
     factor: Tensor  # of ZᵀZ + ridge I
     ridge: float
+    versions: list[int]  # of the buffers that it was solved from
 
 
 class StreamingRidge(CountedRows):
@@ -164,7 +165,7 @@ class StreamingRidge(CountedRows):
         layout = layout_of(
             {"query": query, "omega": self.features.draws.new_empty(1, self.features.width)}, ()
         )
-        _, factor, ridge = self._solved()
+        _, factor, ridge, _ = self._solved()
         spreads = []
         for block in query.flatten(0, -2).split(ROWS):
             white = solve_triangular(factor, self._z(block).double().T, self._solving())
@@ -244,14 +245,25 @@ class StreamingRidge(CountedRows):
     def _solved(self) -> _Solution:
         """Only the model's own solution is kept: ``functional_call`` may lend it other buffers."""
         solution = self._solution
-        if solution is not None and (torch.compiler.is_exporting() or self._has_own_system()):
+        if solution is not None and (torch.compiler.is_exporting() or self._is_current(solution)):
             return solution
         with self._lock:
             if not self._has_own_system():
                 return self._solve()
-            if self._solution is None:  # or another thread has solved it meanwhile
-                self._solution = self._solve()
+            if self._solution is None or not self._is_current(self._solution):
+                self._solution = self._solve()  # unless another thread has, meanwhile
             return self._solution
+
+    def _is_current(self, solution: _Solution) -> bool:
+        """Weight averaging writes into the buffers, which only their versions show."""
+        if not self._has_own_system():
+            return False
+        return torch.compiler.is_compiling() or solution.versions == self._versions()
+
+    def _versions(self) -> list[int]:
+        if torch.compiler.is_compiling():
+            return []
+        return [buffer._version for buffer in self._system() if not buffer.is_inference()]
 
     def _has_own_system(self) -> bool:
         return all(a is b for a, b in zip(self._system(), self._own_system, strict=True))
@@ -261,7 +273,7 @@ class StreamingRidge(CountedRows):
         sums, ridge = self._sums(), self.ridge
         system = {"ridge": sums.moments.new_full((), ridge)}
         solved = factored(sums.moments, sums.targets, system, self._solving())
-        return _Solution(solved.alpha, solved.factor, ridge)
+        return _Solution(solved.alpha, solved.factor, ridge, self._versions())
 
     def _solving(self) -> Solving:
         return Solving(self.features.backend, self.features.precision)

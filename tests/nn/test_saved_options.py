@@ -137,3 +137,19 @@ def test_a_stream_answers_for_the_state_that_it_is_lent_and_then_for_its_own():
         torch.testing.assert_close(functional_call(own, state, QUERY, strict=True), other(QUERY))
         other.update(X[0], Y[0])
     assert torch.equal(own(QUERY), expected)
+
+
+def test_an_averaged_model_predicts_from_the_sums_that_were_copied_into_it():
+    model = StreamingRidge(RandomFeatures(4, 8))
+    model.update(X[0], Y[0])
+    averaged = torch.optim.swa_utils.AveragedModel(model)
+    averaged(QUERY)
+    model.update(X[1], -Y[1])
+    averaged.update_parameters(model)
+    torch.testing.assert_close(averaged(QUERY), model(QUERY))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_backbone_with_a_checked_option_can_be_scripted():
+    backbone, images = backbones.conv4((1, 28, 28)).eval(), torch.rand(2, 1, 28, 28)
+    torch.testing.assert_close(torch.jit.script(backbone)(images), backbone(images))

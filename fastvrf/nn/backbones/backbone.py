@@ -20,7 +20,7 @@ class Backbone(nn.Sequential, SavedSettings):
     width: int
     map_shape: tuple[int, int, int] | None = None
     _architecture: str  # set where another backbone has weights of the same shapes
-    _checked: ClassVar = {"_architecture": "backbone"}
+    _checked: ClassVar[dict[str, str]] = {"_architecture": "backbone"}
 
 
 def image_shape(name: str, input_shape: tuple[int, ...], least: int = 1) -> tuple[int, ...]:

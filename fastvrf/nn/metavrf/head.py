@@ -93,7 +93,7 @@ class MetaVRFHead(SpectralRidge):
 
     prototypes = False
     _settings = (*SpectralRidge._settings, "prototypes")
-    _checked: ClassVar = {"normalise": "normalize"}
+    _checked: ClassVar[dict[str, str]] = {"normalise": "normalize"}
 
     def __init__(
         self,

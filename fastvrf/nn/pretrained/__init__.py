@@ -40,7 +40,7 @@ class Pretrained(SavedSettings):
             far outside 0..1, such as those that were already normalized.
     """
 
-    _checked: ClassVar = {"description": "preprocessing"}
+    _checked: ClassVar[dict[str, str]] = {"description": "preprocessing"}
 
     def __init__(self, name_or_folder: str | os.PathLike[str] = DEFAULT) -> None:
         name = os.fspath(name_or_folder)
