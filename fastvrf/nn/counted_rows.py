@@ -3,12 +3,13 @@
 import os
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fastvrf import _distributed
 from fastvrf._legacy import streams as legacy
@@ -40,7 +41,8 @@ class CountedRows(ProcessLocal):
 
     Copies of a model begin with the same rows. So a copy (a model that was loaded, unpickled or
     forked) remembers the sums that it began with, and they are taken off again when it meets
-    another that has those rows.
+    another that has those rows. Their tallies tell that, or else the starts' equal sums do:
+    each process may have made the common start for itself.
 
     Attributes:
         own: the rows that ``all_reduce`` has not yet sent.
@@ -89,9 +91,13 @@ class CountedRows(ProcessLocal):
 
     def _merge(self, other: Snapshot) -> None:
         _, held = from_table(self._tallies)
-        shared_is_new, *own_is_new = new_parts([Tally(), *other.stages], held, MERGE_REFUSAL)
-        new = _own_rows(other, *own_is_new)
-        if shared_is_new:
+        stages = [Tally(), *other.stages]
+        with_shared, with_start, with_later = new_parts(stages, held, MERGE_REFUSAL)
+        ours = [self.own, self._start[0]] if self._start else [self.own]
+        if other.start.digest() in (sums.digest() for sums in ours):
+            with_start = False
+        new = _own_rows(other, with_start, with_later)
+        if with_shared:
             new.absorb(other.shared)
         at_once([self._counting(0, other.stages[-1]), *self.own.absorbing(new)])
 
@@ -100,8 +106,8 @@ class CountedRows(ProcessLocal):
         ours, device = self._snapshot(), self.own.count.device
         held, table = ours.stages[0], as_table(*ours.stages[1:])
         facts = features_digest, hash(frozenset(held.items())), self.own.targets.shape[1]
-        everyone = _distributed.gathered([*facts, len(table)], device)
-        features, shared, outputs, lengths = zip(*everyone, strict=True)
+        everyone = _distributed.gathered([*facts, ours.start.digest(), len(table)], device)
+        features, shared, outputs, starts, lengths = zip(*everyone, strict=True)
         if len(set(features)) > 1:
             raise ValueError(
                 "the processes have different features; call torch.manual_seed with one seed "
@@ -109,14 +115,8 @@ class CountedRows(ProcessLocal):
             )
         if len(set(shared)) > 1:
             raise ValueError("only some processes have loaded an all-reduced model; all must")
-        padding = [0, 0, 0] * (max(lengths) - len(table))
-        tables = _distributed.gathered(table.flatten().tolist() + padding, device)
-        stages = [[held, *from_table(table.new_tensor(row).view(-1, 3))] for row in tables]
-        is_new = {}  # of every process, so that all refuse alike
-        # An original comes before its copies, since only they can take their start off.
-        for rank in sorted(range(len(stages)), key=lambda rank: stages[rank][1].total()):
-            is_new[rank] = new_parts(stages[rank], held, ALL_REDUCE_REFUSAL)
-            held = held | stages[rank][-1]
+        stages = [[held, *tallies] for tallies in _gathered_tallies(table, max(lengths), device)]
+        is_new, held = _new_in_each(stages, starts)
         new = _own_rows(ours, *is_new[_distributed.rank()])
         new.grow(0, max(outputs))
         for sums in new.buffers():
@@ -170,6 +170,30 @@ class CountedRows(ProcessLocal):
         super()._apply(fn, recurse)
         self._buffers.update(numbers)
         return self
+
+
+def _gathered_tallies(table: Tensor, longest: int, device: torch.device) -> list[list[Tally]]:
+    """The tallies in every process's table."""
+    padded = F.pad(table, (0, 0, 0, longest - len(table)))
+    tables = _distributed.gathered(padded.flatten().tolist(), device)
+    return [from_table(table.new_tensor(numbers).view_as(padded)) for numbers in tables]
+
+
+def _new_in_each(
+    stages: list[list[Tally]], starts: Sequence[int]
+) -> tuple[dict[int, tuple[bool, bool]], Tally]:
+    """Whether each process is to send its start and its later rows, and the tally of all rows.
+
+    Every process decides for all, so that all refuse alike. An original comes before its copies,
+    since only they can take their start off.
+    """
+    is_new, held, sent = {}, stages[0][0], set()
+    for rank in sorted(range(len(stages)), key=lambda rank: stages[rank][1].total()):
+        with_start, with_later = new_parts(stages[rank], held, ALL_REDUCE_REFUSAL)
+        is_new[rank] = with_start and starts[rank] not in sent, with_later
+        held = held | stages[rank][-1]
+        sent.add(starts[rank])
+    return is_new, held
 
 
 def _own_rows(model: Snapshot, with_start: bool, with_later: bool) -> RidgeSums:

@@ -1,5 +1,6 @@
 """All that ridge regression needs of its rows, in a size that does not depend on their number."""
 
+import hashlib
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -89,6 +90,14 @@ class RidgeSums(nn.Module):
         for name, sums in self.named_buffers():
             setattr(other, name, sums.to(device or sums.device, copy=True))
         return other
+
+    def digest(self) -> int:
+        """48 bits that tell these rows from others. With no rows it is 0."""
+        if not self.count:
+            return 0
+        parts = self.count, self.squares, self.moments.diagonal(), self.targets[self.targets != 0]
+        numbers = torch.cat([part.flatten() for part in parts]).cpu().numpy()
+        return int.from_bytes(hashlib.blake2b(numbers.tobytes(), digest_size=6).digest())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """``to`` moves the sums, and leaves their dtype."""

@@ -27,7 +27,10 @@ def from_one_saved_model(features, rank):
     def on_one_alone(model):
         return loaded(model) if rank else fitted_to(features)
 
-    for start in (loaded, copy.deepcopy, on_one_alone):
+    def made_by_each(_):
+        return loaded(fitted_to(features, first, second))
+
+    for start in (loaded, copy.deepcopy, on_one_alone, made_by_each):
         model = start(base)
         model.update(*new[rank])
         model.all_reduce()

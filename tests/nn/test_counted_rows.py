@@ -3,8 +3,10 @@
 import copy
 import os
 import pickle
+import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from unittest.mock import patch
 
 import pytest
@@ -167,3 +169,34 @@ def test_saved_models_of_other_rows_are_merged_whole():
     first, second = (loaded(fitted_to(features, batch)) for batch in batches)
     first.merge(second)
     assert_same_rows(first, fitted_to(features, *batches))
+
+
+def test_a_start_that_each_model_made_for_itself_counts_once():
+    features, batches = RandomFeatures(3, 16).double(), [rows(10) for _ in range(3)]
+    first, second = (loaded(fitted_to(features, batches[0])) for _ in range(2))
+    first.update(*batches[1])
+    second.update(*batches[2])
+    first.merge(second)
+    assert_same_rows(first, fitted_to(features, *batches))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_history_of_updates_copies_and_merges_counts_once_or_is_refused(seed):
+    chance, features = random.Random(seed), RandomFeatures(3, 4).double()
+    batches, models = [], [(fitted_to(features), set()) for _ in range(3)]
+    for _ in range(60):
+        (model, held), (other, theirs) = chance.sample(models, 2)
+        action = chance.choice(["update", "copy", "merge", "merge"])
+        if action == "update":
+            held.add(len(batches))
+            batches.append(rows(3))
+            model.update(*batches[-1])
+        elif action == "copy":
+            models.append((loaded(model), set(held)))
+        else:
+            with suppress(ValueError):
+                model.merge(other)
+                held |= theirs
+        expected = fitted_to(features, *(batches[index] for index in held))
+        assert model.count == expected.count
+        torch.testing.assert_close(model.own.moments, expected.own.moments)

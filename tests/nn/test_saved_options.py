@@ -153,3 +153,18 @@ def test_an_averaged_model_predicts_from_the_sums_that_were_copied_into_it():
 def test_a_backbone_with_a_checked_option_can_be_scripted():
     backbone, images = backbones.conv4((1, 28, 28)).eval(), torch.rand(2, 1, 28, 28)
     torch.testing.assert_close(torch.jit.script(backbone)(images), backbone(images))
+
+
+def test_entries_keep_the_names_that_saved_files_have():
+    """A renamed entry would make every saved state_dict an error."""
+    modules = {
+        "_normalize_is_False": MetaVRFHead(4, 8, normalize=False),
+        "_covariance_is_matern_minus_1_dot_5": GPHead("matern-1.5"),
+        "_noise_variance_is_1e_minus_05": GPHead("rbf", 1e-5),
+        "_inner_rate_is_0_dot_01": method("MAML"),
+        "_backbone_is_conv4": backbones.conv4((1, 28, 28)),
+        "features._activation_is_cos": StreamingRidge(RandomFeatures(4, 8)),
+        "_tallies": StreamingRidge(RandomFeatures(4, 8)),
+    }
+    for entry, module in modules.items():
+        assert entry in module.state_dict()
