@@ -40,8 +40,12 @@ class RidgeSums(nn.Module):
         for name, shape in (shapes | {"squares": (), "count": ()}).items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64, device=device))
 
+    def add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> None:
+        """Add rows ``[n, D]`` and ``[n, C]``, in place."""
+        at_once(self.adding(z, y, weights))
+
     def adding(self, z: Tensor, y: Tensor, weights: Tensor | None) -> list[Step]:
-        """The steps that add rows ``[n, D]`` and ``[n, C]``, in half the work of a full product."""
+        """The steps that add the rows, in half the work of a full product."""
         z, y = z.double(), y.double()
         if weights is not None:
             roots = weights.double().sqrt()[:, None]

@@ -12,7 +12,7 @@ from fastvrf import _distributed
 from fastvrf.nn.counted_rows import CountedRows
 from fastvrf.nn.halves import narrowed, widened
 from fastvrf.nn.random_features import RandomFeatures
-from fastvrf.nn.ridge_sums import ROWS, RidgeSums, at_once
+from fastvrf.nn.ridge_sums import ROWS, RidgeSums
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.ops.factor import Solving, factored, solve_triangular
@@ -99,8 +99,7 @@ class StreamingRidge(CountedRows):
         batch = RidgeSums(self.features.bases, x.device)
         for start in range(0, len(x), ROWS):
             rows = slice(start, start + ROWS)
-            block_weights = None if weights is None else weights[rows]
-            at_once(batch.adding(self._z(x[rows]), y[rows], block_weights))
+            batch.add(self._z(x[rows]), y[rows], None if weights is None else weights[rows])
         self._change(self._absorb, batch)
 
     def merge(self, other: "StreamingRidge") -> None:
