@@ -219,9 +219,11 @@ class RegressionTasks(_GroupedTasks):
     _kind = "group"
 
     def __init__(self, inputs: Any, targets: Any, groups: Any) -> None:
-        self.targets = as_targets(targets, count_inputs(inputs))
-        self.inputs = as_inputs(inputs, label_size=self.targets.shape[1])
-        self.names, self.counts, self.order = group_rows("groups", groups, len(self.inputs))
+        count = count_inputs(inputs)
+        self.names, self.counts, self.order = group_rows("groups", groups, count)
+        numbers = torch.repeat_interleave(self.counts)[self.order.argsort()]  # of each row's group
+        self.targets = as_targets(targets, count, numbers)
+        self.inputs = as_inputs(inputs, self.targets.shape[1], numbers)
 
     def check(self, shape: TaskShape) -> None:
         require_one_way(shape, "the data set")

@@ -23,17 +23,17 @@ def count_inputs(inputs: Any) -> int:
     return len(inputs)
 
 
-def as_inputs(inputs: Any, label_size: int = 1) -> Inputs:
+def as_inputs(inputs: Any, label_size: int = 1, groups: Tensor | None = None) -> Inputs:
     """A tensor, or a reader of items, which may come with labels of this many numbers."""
     if not hasattr(inputs, "__array__"):
-        return DatasetInputs(inputs, label_size)
+        return DatasetInputs(inputs, label_size, groups)
     given = as_tensor("inputs", inputs)
     tensor = reals_in_float32("inputs", given)
-    require_float32_holds("inputs", given)
+    require_float32_holds("inputs", given, groups=groups)
     return read_vectors(tensor[:, None] if tensor.ndim == 1 else tensor)
 
 
-def as_targets(targets: Any, count: int) -> Tensor:
+def as_targets(targets: Any, count: int, groups: Tensor | None = None) -> Tensor:
     """``[count, C]``, in float32 on the host."""
     given = as_tensor("targets", targets).cpu().double()
     if given.ndim not in (1, 2) or len(given) != count or not given.numel():
@@ -42,7 +42,7 @@ def as_targets(targets: Any, count: int) -> Tensor:
             "row for each input"
         )
     tensor = reals_in_float32("targets", given)
-    require_float32_holds("targets", given)
+    require_float32_holds("targets", given, groups=groups)
     return tensor.reshape(count, -1)
 
 

@@ -22,11 +22,12 @@ class DatasetInputs:
     Args:
         dataset: its items are inputs, or pairs of an input and its label.
         label_size: how many numbers a label has.
+        groups: each item's group number, in regression.
     """
 
     label_size = 1
 
-    def __init__(self, dataset: Any, label_size: int = 1) -> None:
+    def __init__(self, dataset: Any, label_size: int = 1, groups: Tensor | None = None) -> None:
         self.dataset, self.label_size = dataset, label_size
         with seeded(0):
             first = reals_in_float32("inputs[0]", self._unrounded(0))
@@ -34,6 +35,8 @@ class DatasetInputs:
             sample = self._sample()
         if any(item.dtype == torch.float64 for item in sample):
             require_float32_holds("inputs", torch.stack([item.double() for item in sample]))
+            if groups is not None:
+                self._require_float32_holds_within(groups)
 
     @cached_property
     def dtype(self) -> torch.dtype:
@@ -51,6 +54,14 @@ class DatasetInputs:
 
     def split(self, size: int) -> Iterator[Tensor]:
         return (self.index_select(0, rows) for rows in torch.arange(len(self)).split(size))
+
+    def _require_float32_holds_within(self, groups: Tensor) -> None:
+        """Judge by the items of the first groups, since those from all over may share none."""
+        rows = groups.argsort(stable=True)[:SAMPLED_ITEMS]
+        with seeded(0):
+            items = [self._unrounded(row).double() for row in rows.tolist()]
+        if all(item.shape == self.shape[1:] for item in items):  # any other is refused when read
+            require_float32_holds("inputs", torch.stack(items), groups=groups[rows])
 
     def _sample(self) -> list[Tensor]:
         """Items from all over, before rounding; of a ``Dataset`` that needs none, the first."""

@@ -1,5 +1,6 @@
 """Users' numbers as tensors, and the check that float32 can hold them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,13 +40,16 @@ def reals_in_float32(name: str, values: Tensor) -> Tensor:
     return values
 
 
-def require_float32_holds(name: str, rows: Tensor, columns: list[str] | None = None) -> None:
+def require_float32_holds(
+    name: str, rows: Tensor, columns: list[str] | None = None, groups: Tensor | None = None
+) -> None:
     """Refuse a column that lies so far from zero that float32 would lose its variation.
 
     Args:
         name: what the rows are, for the message.
         rows: ``[N, ...]``. Only float64 is checked. Each channel of images is one column.
         columns: their names, if they have any.
+        groups: each row's group number. A task sees only the variation within its group.
     """
     if rows.dtype != torch.float64 or not rows.numel():
         return
@@ -53,16 +57,42 @@ def require_float32_holds(name: str, rows: Tensor, columns: list[str] | None = N
         rows = rows[:, None]
     table = rows.movedim(1, -1) if rows.ndim > 3 else rows.flatten(1)
     spread, mean = torch.std_mean(table, tuple(range(table.ndim - 1)), correction=0)
-    suspect = (spread > LEAST_SPREAD * mean.abs()) & (spread < SAFE_SPREAD * mean.abs())
+    for place in _lost_columns(table, spread, mean.abs()):
+        raise InputError(
+            f"column {columns[place] if columns else place} of {name} varies by "
+            f"{spread[place]:.2g} about {mean[place]:.15g}, which float32 cannot hold; "
+            "subtract one offset near that from all your data, or round the column to "
+            "float32 if those digits do not matter"
+        )
+    if groups is None or table.ndim > 2:
+        return
+    within = _spread_within(table, groups.to(table.device))
+    for place in _lost_columns(table, within, spread.hypot(mean)):
+        raise InputError(
+            f"column {columns[place] if columns else place} of {name} varies by "
+            f"{within[place]:.2g} within a group, about values such as {table[0, place]:.15g}, "
+            "which float32 cannot hold; subtract an offset for each group, or round the column "
+            "to float32 if those digits do not matter"
+        )
+
+
+def _lost_columns(table: Tensor, spread: Tensor, size: Tensor) -> Iterator[int]:
+    """The columns that have this spread and size, and whose variation rounding would spoil."""
+    suspect = (spread > LEAST_SPREAD * size) & (spread < SAFE_SPREAD * size)
     for place in suspect.nonzero()[:, 0].tolist():
         values = table[..., place]
         rounded = values.float()
         error = (values - rounded).std(correction=0)
         # Numbers that were float32 before they were printed have an error, but stay distinct.
         if error > MOST_ERROR * spread[place] and len(rounded.unique()) < len(values.unique()):
-            raise InputError(
-                f"column {columns[place] if columns else place} of {name} varies by "
-                f"{spread[place]:.2g} about {mean[place]:.15g}, which float32 cannot hold; "
-                "subtract one offset near that from all your data, or round the column to "
-                "float32 if those digits do not matter"
-            )
+            yield place
+
+
+def _spread_within(table: Tensor, groups: Tensor) -> Tensor:
+    """Each column's root-mean-square distance from the mean of the row's group."""
+    counts = groups.bincount()
+    member = groups.new_zeros(len(counts))
+    member.scatter_reduce_(0, groups, torch.arange(len(groups), device=groups.device), "amax")
+    shifted = table - table[member[groups]]  # so that a constant has a spread of exactly 0
+    sums = shifted.new_zeros(len(counts), table.shape[1]).index_add_(0, groups, shifted)
+    return shifted.sub_((sums / counts[:, None])[groups]).square_().mean(0).sqrt()

@@ -7,16 +7,48 @@ store their marks, so the way in which they are made must never change.
 import hashlib
 import unicodedata
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from fastvrf._progress import note
 from fastvrf.data.classes import ClassTasks, RegressionTasks
-from fastvrf.data.datasets import DATASETS
+from fastvrf.data.datasets import DATASETS, Origin
 from fastvrf.data.episodes import Tasks
 from fastvrf.errors import InputError, named
 
 EMNIST_LOWERCASE = range(36, 62)  # a to z, which are Omniglot's Latin alphabet
+
+
+class UnmarkedTraining(NamedTuple):
+    """What is known of a training whose run stored no marks."""
+
+    origin: Origin
+    classes: int | None  # how many it had; None in regression
+
+    def marks(self, dataset: str, data: str | Path | None) -> str:
+        """The marks of its train split as that is now, for a score on ``dataset`` in ``data``."""
+        own = self.origin.dataset
+        if dataset == own and own in DATASETS and self.classes:  # whose splits are fixed, and apart
+            return ""
+        folder = data or self.origin.data
+        try:
+            tasks = self.origin.find().load(
+                Path(folder) if folder else None, "train", torch.device("cpu")
+            )
+        except InputError:
+            note(f"Without the train split of {own}, it is not checked that these classes are new.")
+            return ""
+        if dataset == own and isinstance(tasks, ClassTasks):
+            if self.classes not in (None, len(tasks.names)):
+                raise InputError(
+                    f"the train split of {own} has {len(tasks.names):,} classes, but the run was "
+                    f"trained on {self.classes:,}, so another split may now hold some of those; "
+                    "restore it, or score new classes from a folder or file of their own"
+                )
+            return ""
+        return class_marks(tasks, own)
 
 
 def class_marks(tasks: Tasks, dataset: str, earlier: str = "") -> str:
@@ -54,7 +86,7 @@ def _name_marks(tasks: Tasks, dataset: str) -> list[str]:
     place = dataset if dataset in ("", *DATASETS) else str(Path(dataset).resolve())
     if isinstance(tasks, ClassTasks) and tasks._numbered_by_split:
         place += f"/{tasks.split}"
-    names = [_shared_name(name, dataset) for name in getattr(tasks, "names", [])]
+    names = [_shared_name(str(name), dataset) for name in getattr(tasks, "names", [])]
     return [_mark(f"{place}/{name}" if _is_number(name) else name) for name in names]
 
 

@@ -123,8 +123,9 @@ def evaluate(
             raise InputError("fixed episodes have their own way, shot and queries; leave those out")
         return _score_fixed(model, [tasks] if isinstance(tasks, Episode) else tasks, seed)
     require_tasks("tasks", tasks)
-    if origin := getattr(tasks, "origin", None):
-        require_untrained(model._trained_on, tasks, origin.dataset)
+    origin = getattr(tasks, "origin", None)
+    if origin and getattr(tasks, "split", "train") != "train":
+        require_untrained(model._marks_for(origin.dataset, origin.data), tasks, origin.dataset)
     _prepare(model, tasks, seed)
     classes = len(tasks.names) if isinstance(tasks, ClassTasks) else 1
     usual = model._task_shape or (TaskShape(5, 1, 0) if classes > 1 else TaskShape(1, 5, 0))

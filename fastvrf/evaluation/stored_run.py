@@ -7,11 +7,10 @@ from pathlib import Path
 
 import torch
 
-from fastvrf._progress import note
 from fastvrf.data.datasets import find_columns, find_dataset
 from fastvrf.data.episodes import SPLITS, Tasks, TaskShape
 from fastvrf.data.generators import seeded
-from fastvrf.data.trained_classes import class_marks, require_untrained
+from fastvrf.data.trained_classes import require_untrained
 from fastvrf.errors import InputError, named
 from fastvrf.evaluation import scoring
 from fastvrf.methods.metavrf import MetaVRF
@@ -81,18 +80,7 @@ class Trial:
 
     @cached_property
     def _trained_on(self) -> str:
-        """The run's marks. If it stored none, they are those of its train split as that is now."""
-        config = self.config
-        if config.trained_on is not None or not config.dataset:
-            return config.trained_on or ""
-        if self.dataset == config.dataset:  # its splits were made apart
-            return ""
-        try:
-            tasks = config.origin.find().load(self._data_folder, "train", torch.device("cpu"))
-        except InputError:
-            note(f"Without {config.dataset}, it is not checked that these classes are new.")
-            return ""
-        return class_marks(tasks, config.dataset)
+        return self.model._marks_for(self.dataset, self._data_folder)
 
     @cached_property
     def embedded(self) -> Tasks:

@@ -11,11 +11,12 @@ from torch.nn import functional as F
 
 from fastvrf._torch_compat import BatchNorm
 from fastvrf.data.episodes import TaskShape
-from fastvrf.methods.data_spec import DataSpec, flat
+from fastvrf.methods.data_spec import DataSpec, first_weight, flat
+from fastvrf.methods.frozen import frozen_layers
 from fastvrf.methods.method import Method
 from fastvrf.nn.arguments import log_of_positive, require_counts
 from fastvrf.nn.settings import SavedSettings
-from fastvrf.nn.support_norm import normalise_by_support
+from fastvrf.nn.support_norm import SupportNorm, normalise_by_support
 
 Weights = dict[str, Tensor]
 LONGEST_STEP = 0.5  # in regression, where squared error lets the inner steps of a rare task diverge
@@ -29,7 +30,7 @@ class MAML(Method, SavedSettings):
 
     For classes the head starts each task at zero, so that it suits any way and any numbering.
     Batch norm uses the support's statistics, so that no query sees another: a backbone with batch
-    norm is copied for that, and the copy is trained.
+    norm is copied for that, and the copy is trained. A frozen one keeps its running statistics.
 
     Args:
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
@@ -46,7 +47,7 @@ class MAML(Method, SavedSettings):
     def build(self, data: DataSpec) -> None:
         if any(isinstance(part, BatchNorm) for part in self.backbone.modules()):
             self.backbone = copy.deepcopy(self.backbone)  # which another model may share
-        self.norms = normalise_by_support(self.backbone)
+        self.norms = normalise_by_support(self.backbone, set(frozen_layers(self.backbone)))
         self.head = None if data.has_classes else nn.Linear(data.width, data.outputs)
         self.width, self.inputs = data.width, math.prod(data.input_shape)
         self._own_weights = dict(self.backbone.named_parameters())
@@ -54,6 +55,15 @@ class MAML(Method, SavedSettings):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._own_weights = dict(self.backbone.named_parameters())
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A whole backbone's weights go on with the statistics that they were trained with."""
+        super()._load_from_state_dict(state, prefix, *rest)
+        prefix += "backbone"
+        if all(name in state for name, _ in self.backbone.named_parameters(prefix)):
+            for name, part in self.backbone.named_modules(prefix=prefix):
+                if isinstance(part, SupportNorm):
+                    part.follow(state, f"{name}.", first_weight(self))
 
     def _options(self) -> dict[str, Any]:
         return {"inner_steps": self.steps, "inner_rate": self.rate}
@@ -125,6 +135,8 @@ class MAML(Method, SavedSettings):
     def _transduce(self) -> None:
         if not self.norms:
             super()._transduce()  # which says that there is no batch norm
+        for norm in self.norms:
+            norm.drop_statistics()
         self._transductive = True
 
 

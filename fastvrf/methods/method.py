@@ -3,6 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -19,6 +20,7 @@ from fastvrf.data.episodes import (
     is_one_hot,
 )
 from fastvrf.data.preprocessing import Preprocessing
+from fastvrf.data.trained_classes import UnmarkedTraining
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import DataSpec, Standardizer, describe, flat, like_weights
 from fastvrf.methods.frozen import hold_frozen_buffers
@@ -68,6 +70,7 @@ class Method(nn.Module, ABC):
     _image_shape: tuple[int, ...] | None = None  # that it was trained on, where that is known
     _task_shape: TaskShape | None = None  # likewise
     _trained_on = ""  # the marks of the classes or groups, where they are known
+    _unmarked: UnmarkedTraining | None = None  # if its run stored no marks
     _data: DataSpec | None = None
     _built = True  # as a model is that an earlier release pickled
 
@@ -194,6 +197,10 @@ class Method(nn.Module, ABC):
             with like_weights(self):
                 self.build(data)
         self._built, self._data = True, self._data or data
+
+    def _marks_for(self, dataset: str, data: str | Path | None) -> str:
+        """The marks of the classes that it was trained on, for a score on this data set."""
+        return self._unmarked.marks(dataset, data) if self._unmarked else self._trained_on
 
     def _meet_classes(self, count: int) -> None:
         """It is about to be trained on this many."""

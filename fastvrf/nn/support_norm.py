@@ -1,21 +1,53 @@
 """Batch norm for a backbone that changes with each task, where running statistics cannot follow."""
 
+from collections.abc import Collection
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastvrf._torch_compat import BatchNorm
 
+STATISTICS = ("running_mean", "running_var")
+
 
 class SupportNorm(nn.Module):
-    """Normalises a batch by the statistics of its first ``points`` rows; by default, of all."""
+    """Normalises a batch by the statistics of its first ``points`` rows; by default, of all.
 
-    def __init__(self, norm: BatchNorm) -> None:
+    A frozen one keeps the batch norm's running statistics, and uses those instead.
+    """
+
+    def __init__(self, norm: BatchNorm, frozen: bool = False) -> None:
         super().__init__()
         self.weight, self.bias, self.eps = norm.weight, norm.bias, norm.eps
         self.points: int | None = None
+        if frozen and norm.running_mean is not None:
+            for name in STATISTICS:
+                self.register_buffer(name, getattr(norm, name))
+
+    def drop_statistics(self) -> None:
+        """From now on, use the batch's statistics even if it is frozen."""
+        self._buffers.clear()
+
+    def follow(self, state: dict[str, Any], prefix: str, like: Tensor) -> None:
+        """Make room for running statistics if a ``state_dict`` has them, and else drop them.
+
+        Args:
+            state: the ``state_dict`` that is about to be loaded.
+            prefix: of this layer's keys.
+            like: it has the model's device and dtype.
+        """
+        if prefix + STATISTICS[0] not in state:
+            self.drop_statistics()
+        elif not self._buffers:
+            for name in STATISTICS:
+                self.register_buffer(name, like.new_empty(state[prefix + name].shape))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._buffers:
+            mean, variance = map(self.get_buffer, STATISTICS)
+            return F.batch_norm(x, mean, variance, self.weight, self.bias, False, eps=self.eps)
         if self.points in (None, len(x)):
             return F.batch_norm(x, None, None, self.weight, self.bias, True, eps=self.eps)
         others, channels = (0, *range(2, x.ndim)), (-1, *[1] * (x.ndim - 2))
@@ -28,9 +60,14 @@ class SupportNorm(nn.Module):
         return torch.addcmul(bias - mean * scale, x, scale)
 
 
-def normalise_by_support(network: nn.Module) -> list[SupportNorm]:
-    """Replace each batch norm of the network, and return the replacements."""
+def normalise_by_support(network: nn.Module, frozen: Collection[nn.Module]) -> list[SupportNorm]:
+    """Replace each batch norm of the network, and return the replacements.
+
+    Args:
+        network: it is changed in place.
+        frozen: those of its layers that keep their running statistics.
+    """
     for name, module in list(network.named_modules()):
         if isinstance(module, BatchNorm):
-            network.set_submodule(name, SupportNorm(module))
+            network.set_submodule(name, SupportNorm(module, module in frozen))
     return [module for module in network.modules() if isinstance(module, SupportNorm)]

@@ -14,6 +14,7 @@ from fastvrf._files import write_atomically
 from fastvrf._legacy.runs import upgraded_config
 from fastvrf.data.generators import seeded
 from fastvrf.data.io.files import read_tensors, write_tensors
+from fastvrf.data.trained_classes import UnmarkedTraining
 from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import feature_shape
 from fastvrf.methods.method import Method, require_method
@@ -96,6 +97,8 @@ def adopt(model: Method, config: Config) -> Method:
     """Put the model in evaluation mode, and let it carry what its run knows of the data."""
     model.preprocessing, model._task_shape = config.preprocessing, config.shape
     model._trained_on = config.trained_on or ""
+    is_unmarked = config.trained_on is None and config.dataset
+    model._unmarked = UnmarkedTraining(config.origin, config.base_classes) if is_unmarked else None
     if len(config.input_shape) == 3 and config.pretrained is None:  # which would resize them
         model._image_shape = tuple(config.input_shape)
     return model.eval()

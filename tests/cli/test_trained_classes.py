@@ -44,6 +44,19 @@ def test_a_benchmark_that_shares_classes_with_the_training_is_refused(fastvrf, d
     for split in ("test", "val"):
         assert_refused(fastvrf(f"eval run --dataset omniglot --split {split}"), split)
     assert fastvrf("eval run --dataset omniglot --split train --episodes 2").status == 0
+    with pytest.raises(ValueError, match=r"^the model was trained on"):
+        evaluate(load_model("run"), load_dataset("omniglot", "test", data=data))
+
+
+def test_a_run_without_marks_is_refused_once_its_train_split_has_other_classes(fastvrf):
+    np.savez("a.npz", features=features(0), labels=LABELS)
+    assert fastvrf(f"train a.npz {QUICK}").status == 0
+    forget_marks()
+    assert fastvrf("eval run --episodes 2").status == 0
+    kept = np.isin(LABELS.astype(str), load_dataset("a.npz").names)
+    np.savez("a.npz", features=features(0)[kept], labels=LABELS[kept])
+    assert "has 4 classes, but the run was trained on 10" in fastvrf("eval run").err
+    assert fastvrf("eval run --split train --episodes 2").status == 0
 
 
 def test_omniglots_latin_letters_are_emnists():

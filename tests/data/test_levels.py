@@ -179,3 +179,17 @@ def test_a_lone_value_far_from_the_rest_is_left_out_of_the_range(outlier, dtype,
     levels = measure_levels(paths)
     assert np.array_equal(grey(paths[0], levels), RAMP)
     assert np.array_equal(grey(paths[1], levels), expected)
+
+
+@pytest.mark.parametrize(("gap", "base", "dtype"), [(-9999, 0, "f4"), (0, 30_000, "u2")])
+def test_an_image_that_is_mostly_or_wholly_a_gap_is_read(gap, base, dtype, tmp_path):
+    whole = RAMP.astype(dtype) + np.array(base, dtype)
+    mostly = np.full_like(whole, gap)
+    mostly[:2] = whole[:2]
+    images = whole, mostly, np.full_like(whole, gap)
+    paths = [save(tmp_path / f"{place}.tif", image) for place, image in enumerate(images)]
+    levels = measure_levels(paths)
+    whole, mostly, wholly = (grey(path, levels) for path in paths)
+    assert np.array_equal(mostly[:2], whole[:2])
+    assert not mostly[2:].any()
+    assert not wholly.any()

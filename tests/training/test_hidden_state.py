@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from fastvrf.data import ClassTasks
-from fastvrf.methods import ProtoNet
+from fastvrf.methods import MAML, FeatureTransfer, ProtoNet
 from fastvrf.training import evaluate, load_model, loop, train
-from tests.training.toys import assert_same, blobs, network
+from tests.training.toys import assert_same, blobs, lines, network
 
 
 def stop(record):
@@ -39,6 +39,37 @@ def test_a_frozen_part_keeps_its_buffers_and_the_rest_does_not(layer):
     model.train().backbone(torch.randn(4, 8))  # as in a loop of one's own
     assert_same(body, before)
     assert top[0].running_mean.any()
+
+
+def on_a_normalizing_body(kind, width, affine=True, frozen=True):
+    torch.manual_seed(0)
+    body = nn.Sequential(nn.Linear(width, 8), nn.BatchNorm1d(8, affine=affine))
+    body(3 + torch.randn(50, width))  # which moves its statistics
+    return kind(nn.Sequential(body.requires_grad_(not frozen), nn.Linear(8, 4)))
+
+
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize(("kind", "tasks"), [(MAML, blobs), (FeatureTransfer, lines)])
+def test_an_adapted_backbone_keeps_a_frozen_batch_norm(kind, tasks, affine, tmp_path):
+    tasks = tasks()
+    x = tasks.inputs[:20]
+    model = on_a_normalizing_body(kind, x.shape[1], affine)
+    expected = copy.deepcopy(model.backbone[0]).eval()(x)
+    train(model, tasks, steps=2, out=tmp_path)
+    unfrozen = load_model(tmp_path, on_a_normalizing_body(kind, x.shape[1], affine, frozen=False))
+    for each in (model, unfrozen):
+        torch.testing.assert_close(each.backbone[0](x), expected)
+
+
+def test_weights_that_were_trained_on_the_supports_statistics_go_on_with_those():
+    trained = train(on_a_normalizing_body(MAML, 8, frozen=False), blobs(), steps=1)
+    frozen, x = on_a_normalizing_body(MAML, 8).prepare(blobs()), torch.randn(6, 8)
+    expected = frozen.backbone[0](x)
+    frozen.load_state_dict({"backbone.1.bias": torch.ones(4)}, strict=False)
+    torch.testing.assert_close(frozen.backbone[0](x), expected)
+    frozen.load_state_dict(trained.state_dict())
+    trained.norms[0].points = None
+    torch.testing.assert_close(frozen.backbone(x), trained.backbone(x))
 
 
 class Noisy(torch.utils.data.Dataset):

@@ -194,3 +194,21 @@ def test_regression_tasks_stay_regression_with_one_hot_targets():
     tasks = RegressionTasks(rows / 60, torch.eye(3)[rows % 3], rows % 2)
     model = train(R2D2(nn.Linear(1, 2)), tasks, steps=1)
     assert evaluate(model, [tasks.sample(TaskShape(1, 3, 3), 0, range(2))]).metric == "mse"
+
+
+def test_variation_within_groups_that_float32_would_lose_is_refused(tmp_path):
+    groups, seconds = np.arange(1200) % 100, np.arange(1200.0) // 100
+    starts = 1.7e9 + 86_400.0 * groups  # each group is a day
+    times = starts + seconds
+    np.savez(tmp_path / "a.npz", features=times[:, None], targets=seconds, groups=groups)
+    for make in [
+        lambda: RegressionTasks(times, seconds, groups),
+        lambda: RegressionTasks(times[:, None].tolist(), seconds, groups),
+        lambda: RegressionTasks(seconds, times, groups),
+        lambda: load_dataset(tmp_path / "a.npz"),
+    ]:
+        with pytest.raises(ValueError, match=r"varies by 3\.\d within a group"):
+            make()
+    # A constant of each group loses nothing, though float32 merges two of them.
+    constants = np.where(groups == 1, starts[0] + 0.1, starts + 0.3)
+    assert len(RegressionTasks(constants, seconds, groups).names) == 100

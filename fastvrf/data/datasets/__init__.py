@@ -93,7 +93,8 @@ def load_dataset(
     Args:
         name: a benchmark, such as ``"omniglot"`` or ``"sine"``; a folder with a subfolder of images
             for each class; a file of embeddings; or a table or ``.npz`` of regression tasks.
-        split: ``"train"``, ``"val"`` or ``"test"``. They share no class or group.
+        split: ``"train"``, ``"val"`` or ``"test"``. They share no class or group, but that
+            QMUL by default validates on its training subjects.
         data: the folder of the benchmark's files, or its parent; by default ``$FASTVRF_DATA``.
         image_size: the side to resize photographs to.
         group: the column or array that groups rows into regression tasks.

@@ -84,10 +84,14 @@ def load(
 def require_precision(path: Path, columns: Columns) -> None:
     """Refuse a feature or a target that ``load`` would spoil by rounding it to float32."""
     read = _read_arrays if columns.features is None else _read_table
-    features, targets, _ = read(path, columns)
-    require_float32_holds(f"the features in {path}", torch.from_numpy(features), columns.features)
+    features, targets, groups = read(path, columns)
+    if not len(features) == len(targets) == len(groups):  # which ``load`` refuses
+        return
+    numbers = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
+    x, y = torch.from_numpy(features), torch.from_numpy(targets)
+    require_float32_holds(f"the features in {path}", x, columns.features, numbers)
     names = [columns.label] if targets.shape[1] == 1 else None
-    require_float32_holds(f"the targets in {path}", torch.from_numpy(targets), names)
+    require_float32_holds(f"the targets in {path}", y, names, numbers)
 
 
 def _read_arrays(path: Path, columns: Columns) -> tuple[np.ndarray, np.ndarray, list[str]]:

@@ -43,7 +43,7 @@ def to_bytes(samples: np.ndarray, levels: Levels, name: str) -> np.ndarray:
         company = [None] if BYTES in levels else []
         black, white = levels.get(kind) or fit_levels([samples, *company])[kind]
         scaled = (samples.astype(np.float64) - black) * (255 / (white - black))
-        if (((scaled < -1) | (scaled > 256)) & (np.abs(samples) < _NO_DATA)).mean() > 0.5:
+        if _is_mostly_outside(scaled[np.abs(samples) < _NO_DATA], samples.size):
             raise InputError(
                 f"most samples of {name} lie outside {black:g} to {white:g}, the range of the "
                 "images that the model learned from; scale it as those were"
@@ -61,6 +61,16 @@ def require_levels(levels: Any) -> Levels:
 
 def _kind(samples: np.ndarray) -> str:
     return "float" if samples.dtype.kind == "f" else "integer"
+
+
+def _is_mostly_outside(scaled: np.ndarray, size: int) -> bool:
+    """Whether over half of an image of this size is clipped, not counting one value for gaps."""
+    outside = scaled[(scaled < -1) | (scaled > 256)]
+    if 2 * outside.size <= size:
+        return False
+    values, counts = np.unique(outside, return_counts=True)
+    gaps = counts[(values < -255) | (values > 510)].max(initial=0)
+    return bool(2 * (outside.size - gaps) > size - gaps)
 
 
 def _outermost(samples: np.ndarray) -> list[float]:
