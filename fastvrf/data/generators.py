@@ -1,5 +1,6 @@
 """The global random generators that users' code draws from: torch's, NumPy's and Python's."""
 
+import operator
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +13,14 @@ CPU = torch.device("cpu")
 
 def seed_generators(seed: int, device: torch.device = CPU) -> None:
     """Seed the three generators of the host, and torch's on this device."""
+    seed = operator.index(seed)  # torch takes no NumPy integer
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         with torch.accelerator.device_index(device.index):
             torch.get_device_module(device).manual_seed(seed)
-    random.seed(int(seed))
+    random.seed(seed)
     # NumPy has Python's algorithm, so without the last word both would give the same numbers.
-    np.random.seed([*divmod(int(seed), 2**32), 1])
+    np.random.seed([*divmod(seed, 2**32), 1])
 
 
 @contextmanager

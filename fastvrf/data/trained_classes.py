@@ -6,6 +6,8 @@ store their marks, so the way in which they are made must never change.
 
 import hashlib
 import unicodedata
+from collections import Counter
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from fastvrf.data.episodes import Tasks
 from fastvrf.errors import InputError, named
 
 EMNIST_LOWERCASE = range(36, 62)  # a to z, which are Omniglot's Latin alphabet
+KEPT_EXAMPLES = 3  # of a numbered class, by which it is known in a file that has more of them
 
 
 class UnmarkedTraining(NamedTuple):
@@ -61,7 +64,8 @@ def class_marks(tasks: Tasks, dataset: str, earlier: str = "") -> str:
     """
     marks = {*earlier.split(), *_name_marks(tasks, dataset)}
     if dataset not in DATASETS:  # a benchmark's classes keep their names
-        marks.update(_example_marks(tasks))
+        for whole, singles in _example_marks(tasks):
+            marks.update([whole, *sorted(singles)[:KEPT_EXAMPLES]])
     return " ".join(sorted(marks - {""}))
 
 
@@ -71,8 +75,13 @@ def require_untrained(marks: str, tasks: Tasks, dataset: str) -> None:
     if split == "train" or not marks:
         return
     trained = set(marks.split())
-    pairs = zip(names, _name_marks(tasks, dataset), _example_marks(tasks), strict=True)
-    if shared := [name for name, *own in pairs if trained.intersection(own)]:
+    classes = zip(names, _name_marks(tasks, dataset), _example_marks(tasks), strict=True)
+    shared = [
+        name
+        for name, mark, (whole, singles) in classes
+        if mark in trained or whole in trained or len(singles & trained) >= KEPT_EXAMPLES
+    ]
+    if shared:
         kind = "classes" if isinstance(tasks, ClassTasks) else "groups"
         raise InputError(
             f"the model was trained on {len(shared):,} of the {len(names):,} {kind} in the {split} "
@@ -103,11 +112,14 @@ def _is_number(name: str) -> bool:
     return name.removeprefix("-").isdecimal()
 
 
-def _example_marks(tasks: Tasks) -> list[str]:
-    """A mark of each class's examples, in any order; empty where they cannot tell it apart."""
+def _example_marks(tasks: Tasks) -> list[tuple[str, set[str]]]:
+    """For each class, a mark of all its examples in any order, and if it is numbered, one of each.
+
+    They are empty where the examples cannot tell the class apart.
+    """
     if not isinstance(tasks, ClassTasks | RegressionTasks) or not isinstance(tasks.inputs, Tensor):
-        return [""] * len(getattr(tasks, "names", []))
-    inputs, marks = tasks.inputs.flatten(1), []
+        return [("", set())] * len(getattr(tasks, "names", []))
+    inputs, wholes, hashes = tasks.inputs.flatten(1), [], []
     members = tasks._rows(torch.arange(len(inputs))).split(tasks.counts.tolist())
     for name, rows in zip(tasks.names, members, strict=True):
         examples = inputs[rows].cpu()
@@ -116,8 +128,14 @@ def _example_marks(tasks: Tasks) -> list[str]:
         distinct = sorted({example.tobytes() for example in examples.numpy()})
         # Two groups may well have the same outcomes on one grid, so their names count too.
         prefix = name if isinstance(tasks, RegressionTasks) else ""
-        marks.append(_mark(prefix, *distinct) if len(distinct) > 1 else "")
-    return marks
+        wholes.append(_mark(prefix, *distinct) if len(distinct) > 1 else "")
+        hashes.append([_mark("", example) for example in distinct] if _is_number(name) else [])
+    holders = Counter(chain.from_iterable(hashes))
+    singles = [
+        {_mark(f"{name}/{one}") for one in own if holders[one] == 1}
+        for name, own in zip(tasks.names, hashes, strict=True)
+    ]
+    return list(zip(wholes, singles, strict=True))
 
 
 def _mark(text: str, *examples: bytes) -> str:

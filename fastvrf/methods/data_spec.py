@@ -15,6 +15,7 @@ from fastvrf.data.episodes import Episode, Tasks, TaskShape, floats, holds_class
 from fastvrf.errors import InputError
 
 SAMPLED_TASKS = 512  # whose targets stand for all, where tasks are drawn and not listed
+LARGEST_WHOLE = 2**24  # above it, float32 merges whole numbers
 
 
 class DataSpec(NamedTuple):
@@ -76,6 +77,12 @@ def feature_shape(backbone: nn.Module, examples: Tensor) -> tuple[int, ...]:
         raise InputError(
             f"for {len(examples)} inputs the backbone gives {given}; it must give a tensor "
             f"[{len(examples)}, ...]"
+        )
+    if not features.is_floating_point() and (features.double().abs() > LARGEST_WHOLE).any():
+        raise InputError(
+            f"the backbone gives {features.dtype} features as large as "
+            f"{int(features.double().abs().max()):,}, which float32 cannot hold; subtract one "
+            "offset from all your inputs, and make them floats"
         )
     return getattr(backbone, "map_shape", None) or tuple(features.shape[1:])
 

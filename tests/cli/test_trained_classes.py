@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from fastvrf.data import ClassTasks, load_dataset
+from fastvrf.data import ClassTasks, RegressionTasks, load_dataset
 from fastvrf.data.trained_classes import class_marks, require_untrained
 from fastvrf.methods import ProtoNet
 from fastvrf.training import evaluate, load_model, train
@@ -91,6 +91,30 @@ def test_a_number_in_another_file_is_another_class_unless_its_examples_are_the_s
     assert fastvrf("eval run --episodes 2").status == 0
     assert fastvrf("eval run --dataset new.npz --episodes 2").status == 0
     assert_refused(fastvrf("eval run --dataset copy.npz"))
+
+
+def test_a_numbered_class_is_known_in_another_file_that_has_more_of_its_examples(fastvrf):
+    np.savez("a.npz", features=features(0), labels=LABELS)
+    assert fastvrf(f"train a.npz {QUICK}").status == 0
+    more, labels = np.vstack([features(1), features(0)]), np.tile(LABELS, 2)
+    np.savez("same.npz", features=more, labels=labels)
+    assert fastvrf("eval run --dataset same.npz --episodes 2").status == 0
+    kept = np.isin(labels.astype(str), load_dataset("a.npz").names)
+    np.savez("moved.npz", features=more[kept], labels=labels[kept])
+    assert_refused(fastvrf("eval run --dataset moved.npz"))
+
+
+def test_numbered_groups_with_other_outcomes_on_one_grid_are_new():
+    def tasks(seed, split):
+        outcomes = np.random.default_rng(seed).integers(2, size=20 * 400)
+        made = RegressionTasks(np.arange(20 * 400) // 400, outcomes, np.arange(20 * 400) % 400)
+        made.split = split
+        return made
+
+    marks = class_marks(tasks(0, "train"), "a.npz")
+    require_untrained(marks, tasks(1, "test"), "b.npz")
+    with pytest.raises(ValueError, match="400 of the 400 groups"):
+        require_untrained(marks, tasks(0, "test"), "b.npz")
 
 
 def test_a_model_remembers_each_of_its_trainings(tmp_path):

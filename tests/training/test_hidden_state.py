@@ -113,6 +113,12 @@ def test_the_seed_decides_a_datasets_distortions_and_the_generators_are_put_back
     torch.testing.assert_close(*results, atol=0, rtol=0)
 
 
+def test_a_seed_may_be_a_numpy_integer():
+    model, seeds = ProtoNet(network()), (3, np.int64(3))
+    first, second = (evaluate(model, blobs(), episodes=5, seed=seed) for seed in seeds)
+    assert torch.equal(first.each, second.each)
+
+
 def test_distortions_differ_by_process_seed_step_and_generator(monkeypatch):
     class Processes:
         """The loop's view of two processes, which exchange nothing."""

@@ -212,3 +212,11 @@ def test_variation_within_groups_that_float32_would_lose_is_refused(tmp_path):
     # A constant of each group loses nothing, though float32 merges two of them.
     constants = np.where(groups == 1, starts[0] + 0.1, starts + 0.3)
     assert len(RegressionTasks(constants, seconds, groups).names) == 100
+
+
+def test_whole_numbers_that_a_backbone_passes_on_must_fit_float32():
+    seconds, groups = np.arange(40) // 2, np.arange(40) % 2
+    near, far = (RegressionTasks(start + seconds, seconds, groups) for start in (0, 1_700_000_000))
+    assert evaluate(DKT(nn.Identity()), near, episodes=2).metric == "mse"
+    with pytest.raises(ValueError, match=r"torch\.int64 features as large as 1,700,000,0"):
+        train(DKT(nn.Identity()), far, steps=1)
