@@ -35,11 +35,10 @@ class UnmarkedTraining(NamedTuple):
         own = self.origin.dataset
         if dataset == own and own in DATASETS and self.classes:  # whose splits are fixed, and apart
             return ""
-        folder = data or self.origin.data
+        folders = (Path(place) for place in (data, self.origin.data) if place)
+        folder = next(filter(Path.exists, folders), None)
         try:
-            tasks = self.origin.find().load(
-                Path(folder) if folder else None, "train", torch.device("cpu")
-            )
+            tasks = self.origin.find().load(folder, "train", torch.device("cpu"))
         except InputError:
             note(f"Without the train split of {own}, it is not checked that these classes are new.")
             return ""
