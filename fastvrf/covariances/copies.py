@@ -42,6 +42,11 @@ def with_parameters(covariance: Any, change: Callable[[str, Tensor], Tensor]) ->
     return _rebuilt(covariance, change, lambda part: part)
 
 
+def with_custom_parts(covariance: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy with ``change(part)`` for each part that the user wrote."""
+    return _rebuilt(covariance, lambda name, tensor: tensor, change)
+
+
 def with_tensors(covariance: Any, change: Callable[[Tensor], Tensor]) -> Any:
     """A copy with ``change(tensor)`` for each tensor that can be reached.
 

@@ -90,25 +90,62 @@ def test_without_noise_samples_pass_through_the_data(route):
     assert torch.autograd.grad(draws.sum(), x)[0].isfinite().all()
 
 
-@pytest.mark.parametrize("kind", ["function", "module", "float32 only"])
+class Deep(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.matrix = torch.nn.Parameter(torch.eye(1))
+
+    def forward(self, x, x2):
+        return RBF(1.0)(x @ self.matrix, x2 @ self.matrix)
+
+
+def writes_in_place(x, x2):
+    scale = torch.zeros(1)
+    scale.add_(x.new_ones(1))
+    return scale * RBF(1.0)(x, x2)
+
+
+DEEP = Deep()
+USERS_RBFS = {
+    "function": lambda x, x2: RBF(1.0)(x, x2),
+    "module": DEEP,
+    "reads a module": lambda x, x2: DEEP(x, x2),
+    "method, in a sum": 0.5 * RBF(1.0) + RBF(1e9) * DEEP.forward * 0.5,
+    "casts": lambda x, x2: RBF(1.0)(x.float(), x2.to(torch.float32)).to(x.dtype),
+    "writes in place": writes_in_place,
+}
+
+
+@pytest.mark.parametrize("kind", USERS_RBFS)
 def test_a_users_kernel_function(kind):
-    class Deep(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.matrix = torch.nn.Parameter(torch.eye(1))
-
-        def forward(self, x, x2):
-            return RBF(1.0)(x @ self.matrix, x2 @ self.matrix)
-
-    covariance, noise = {
-        "function": (lambda x, x2: RBF(1.0)(x, x2), 1e-4),
-        "module": (Deep(), 1e-4),
-        "float32 only": (lambda x, x2: Deep()(x, x2), 1e-3),
-    }[kind]
-    x, y = support(200)
+    """In float32, the steps between near queries would be some twenty times too wide."""
+    (x, y), query = support(200), torch.linspace(2, 2.5, 60)[:, None]
     with torch.no_grad():
-        draws = fastvrf.gp_fit(covariance, x, y, noise).sample(QUERY, DRAWS, seeded())
-    assert_spread(draws, RBF(1.0), x, y, QUERY, noise)
+        draws = fastvrf.gp_fit(USERS_RBFS[kind], x, y, 1e-4).sample(query, DRAWS, seeded())
+    assert_spread(draws, RBF(1.0), x, y, query, 1e-4)
+    wide = (t.double() for t in (x, y, query))
+    spread = reference.gp_predict(RBF(1.0), *wide, 1e-4, variance="full").variance
+    truth = spread.diff(dim=0).diff(dim=1).diagonal()
+    assert (draws[..., 0].diff(dim=1).std(0) / truth.sqrt() - 1).abs().max() < 0.1
+
+
+def test_gradients_reach_what_a_function_reads():
+    def gradient(covariance):
+        draws = fastvrf.gp_fit(covariance, *support(6), 1e-2).sample(QUERY[::12], 2, seeded())
+        return torch.autograd.grad(draws.square().sum(), DEEP.matrix)
+
+    torch.testing.assert_close(gradient(USERS_RBFS["reads a module"]), gradient(DEEP))
+
+
+def test_a_function_that_refuses_float64_gets_float32():
+    def strict(x, x2):
+        if x.dtype != torch.float32:
+            raise ValueError("float32 only")
+        return RBF(1.0)(x, x2)
+
+    x, y = support(200)
+    draws = fastvrf.gp_fit(strict, x, y, 1e-3).sample(QUERY, DRAWS, seeded())
+    assert_spread(draws, RBF(1.0), x, y, QUERY, 1e-3)
 
 
 @pytest.mark.full

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from fastvrf._torch_compat import is_traced, read_unless_zero
-from fastvrf.covariances.copies import custom_parts, with_tensors
+from fastvrf.covariances.copies import custom_parts, with_custom_parts, with_tensors
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.conditioned import Conditioned
+from fastvrf.ops.exact.promotion import Promoted
 from fastvrf.ops.factor import factored
 
 SOUND_NOISE = 1e-5  # times √n and the prior variance; a float32 factor errs by a hundredth of that
@@ -22,7 +23,7 @@ def widened(posterior: Conditioned, queries: int) -> Conditioned:
     names = ("_x", "_y", "_ridge", "_noise", "_alpha")
     wide = replace(
         posterior,
-        _covariance=with_tensors(posterior._covariance, _double),
+        _covariance=with_custom_parts(with_tensors(posterior._covariance, _double), Promoted),
         **{name: getattr(posterior, name).double() for name in names},
     )
     if not _takes_float64(wide):
@@ -42,14 +43,14 @@ def _double(tensor: Tensor) -> Tensor:
 
 
 def _takes_float64(wide: Conditioned) -> bool:
-    """A user's function may, for example, multiply the points by a float32 matrix of its own."""
+    """A user's function may check the dtype, or call code that promotion does not reach."""
     if not custom_parts(wide._covariance):
         return True
     if is_traced():  # where its error could not be caught
         return False
     try:
         gram.evaluate(wide._covariance, {"x": wide._x[..., :2, :]}, *wide._solving[:2])
-    except (RuntimeError, TypeError):
+    except Exception:  # it worked in float32, so whatever it raises is about the dtype
         return False
     return True
 
