@@ -101,6 +101,28 @@ def test_a_function_whose_surroundings_have_changed_is_refused(ask):
         ask(posterior)
 
 
+def test_a_change_that_shows_only_at_added_points_is_refused():
+    lengthscale = 1.0
+    posterior = fastvrf.gp_fit(lambda a, b: RBF(lengthscale)(a, b), X[:1], Y[:1], 0.1)
+    posterior = posterior.update(X[1:], Y[1:])
+    lengthscale = 1.3
+    with pytest.raises(ValueError, match="no longer gives the values"):
+        posterior.predict(QUERY)
+
+
+def test_a_change_that_shows_only_in_the_last_group_is_refused():
+    scales = torch.ones(2).double()
+
+    def by_group(a, b):
+        return RBF(1.0)(a, b) * (a == b.mT) * scales[a.long()]
+
+    x = (torch.arange(300) >= 280).double()[:, None]
+    posterior = fastvrf.gp_fit(by_group, x, x, 0.1)
+    scales[1] = 2
+    with pytest.raises(ValueError, match="no longer gives the values"):
+        posterior.predict(x[-1:])
+
+
 def test_a_module_that_updates_itself_in_training_is_not_refused():
     torch.manual_seed(0)
     module = Deep(1.0)

@@ -15,23 +15,23 @@ TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-10}  # of the largest entry 
 
 
 class Fingerprint(NamedTuple):
-    """A corner of the support's gram, as it was at the fit."""
+    """Some entries of the support's gram, as they were at the fit."""
 
     points: Tensor
     values: Tensor  # NaN where they differ from call to call, as under dropout
 
 
 def fingerprint(covariance: CovarianceLike, x: Tensor, solving: Solving) -> Fingerprint:
-    points = x.detach()[..., :COLUMNS, :]
-    values, again = _corner(covariance, points, solving), _corner(covariance, points, solving)
+    points = _spread(x.detach(), COLUMNS)
+    values, again = _entries(covariance, points, solving), _entries(covariance, points, solving)
     return Fingerprint(points, values.where((values == again).all(), torch.nan))
 
 
 def require_unchanged(covariance: CovarianceLike, fitted: Fingerprint, solving: Solving) -> None:
     """Raise if the covariance now gives other values, wherever reading them is legal."""
-    if is_traced() or not solving.check or fitted.values.numel() == 0:
+    if is_traced() or fitted.values.numel() == 0:
         return
-    errors = (_corner(covariance, fitted.points, solving) - fitted.values).abs()
+    errors = (_entries(covariance, fitted.points, solving) - fitted.values).abs()
     allowed = TOLERANCE[errors.dtype] * fitted.values.abs().amax(-1, keepdim=True)
     if read_unless_zero((errors > allowed).any()):
         raise ValueError(
@@ -41,6 +41,14 @@ def require_unchanged(covariance: CovarianceLike, fitted: Fingerprint, solving: 
         )
 
 
-def _corner(covariance: CovarianceLike, points: Tensor, solving: Solving) -> Tensor:
-    pair = {"x": points[..., :ROWS, :], "x2": points}
+def _entries(covariance: CovarianceLike, points: Tensor, solving: Solving) -> Tensor:
+    pair = {"x": _spread(points, ROWS), "x2": points}
     return gram.evaluate(covariance, pair, *solving[:2]).detach()
+
+
+def _spread(points: Tensor, count: int) -> Tensor:
+    """At most ``count`` points, from the first to the last: a support may be sorted by kind."""
+    n = points.shape[-2]
+    if n <= count:
+        return points
+    return points[..., torch.arange(count, device=points.device) * (n - 1) // (count - 1), :]

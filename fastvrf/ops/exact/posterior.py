@@ -109,7 +109,7 @@ class GaussianProcess(Conditioned):
         above = torch.nn.functional.pad(self._factor, (0, x.shape[-2]))
         if mask is not None or self._mask is not None:
             mask = joined([_every(self._mask, self._x), _every(mask, x)], -1, 1)
-        return replace(
+        grown = replace(
             self,
             _x=joined([self._x, x], -2),
             _y=joined([self._y, y], -2),
@@ -120,6 +120,8 @@ class GaussianProcess(Conditioned):
             _factor=joined([above, joined([white.mT, new.factor], -1)], -2),
             _zero_rows=joined_rows(self._zero_rows, zero_rows),
         )
+        # A change of the kernel function may show only at the new points.
+        return grown if self._fingerprint is None else grown._with_fingerprint()
 
     def _predict(self, query: Tensor, variance: str | None) -> Posterior:
         found, rows = moments.predict(self, query, variance), self._zero_rows
@@ -132,6 +134,9 @@ class GaussianProcess(Conditioned):
     def _with_weights(self, weights: Tensor) -> "GaussianProcess":
         """One whose mean is ``_whitened(query)``ᵀ weights."""
         return replace(self, _alpha=self._solve(weights, transposed=True))
+
+    def _with_fingerprint(self) -> "GaussianProcess":
+        return replace(self, _fingerprint=fingerprint(self._covariance, self._x, self._solving))
 
     def _require_same_covariance(self) -> None:
         if self._fingerprint is not None:
@@ -182,8 +187,8 @@ def condition_on_copies(
         return condition(with_tensors(covariance, torch.clone), x, y, system, solving)
     # A user's module itself sees the support, since it may keep statistics, as batch norm does.
     posterior = condition(covariance, x, y, system, solving)
-    kept = with_tensors(covariance, torch.clone)
-    return replace(posterior, _covariance=kept, _fingerprint=fingerprint(kept, x, solving))
+    posterior = replace(posterior, _covariance=with_tensors(covariance, torch.clone))
+    return posterior._with_fingerprint() if solving.check else posterior
 
 
 def with_zero_rows(posterior: GaussianProcess, rows: ZeroRows | None) -> GaussianProcess:
