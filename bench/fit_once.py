@@ -82,16 +82,25 @@ def pairs_of_queries(shrink: int) -> Race:
     return prediction(job, 200 // shrink, points(256, 2), "full", None)
 
 
-def samples(shrink: int) -> Race:
+def samples(job: str, exact: bool | None, target: float | None, shrink: int) -> Race:
     (posterior, model), query = processes(100), points(20_000 // shrink)
     runs = (
-        lambda: posterior.sample(query, 64, exact=False)[..., 0],
+        lambda: posterior.sample(query, 64, exact=exact)[..., 0],
         lambda: draw_matheron_paths(model, torch.Size([64]))(query),
     )
     mean, variance = posterior.predict(query)
     for run in runs:
         assert 0.7 < ((run() - mean[:, 0]).square() / variance).mean() < 1.4
-    return Race("64 samples at 20,000 points, n = 100", runs[0], "BoTorch, pathwise", runs[1], 15)
+    return Race(job, runs[0], "BoTorch, pathwise", runs[1], target)
+
+
+def default_samples(shrink: int) -> Race:
+    """Ours are in float64 and have each query's exact variance, which BoTorch's only estimate."""
+    return samples("64 samples at 20,000 points, n = 100", None, None, shrink)
+
+
+def unscaled_samples(shrink: int) -> Race:
+    return samples("the same with `exact=False`", False, 15, shrink)
 
 
 def few_shot_ridges(shrink: int) -> Race:
@@ -141,7 +150,8 @@ def choice_of_ridge(shrink: int) -> Race:
 RACES = {  # and their turns
     repeated_prediction: 200,
     pairs_of_queries: 50,
-    samples: 7,
+    default_samples: 7,
+    unscaled_samples: 7,
     few_shot_ridges: 50,
     choice_of_ridge: 3,
 }
