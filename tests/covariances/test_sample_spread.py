@@ -69,6 +69,24 @@ def test_padded_and_weighted_tasks_after_an_update(route):
     assert_spread(draws, Matern(2.0), x, y, QUERY, 1e-5, sample_weight=weights.double())
 
 
+def test_weights_so_small_that_their_noise_overflows(route):
+    """A softmax gives such weights in float32."""
+    x, y = support(20)
+    weights = torch.ones(20).where(torch.arange(20) % 9 > 0, 1e-43)
+    posterior = fastvrf.gp_fit(RBF(1.0), x[:12], y[:12], 0.1, sample_weight=weights[:12])
+    posterior = posterior.update(x[12:], y[12:], sample_weight=weights[12:])
+    draws = posterior.sample(QUERY, DRAWS, seeded())
+    assert_spread(draws, RBF(1.0), x, y, QUERY, 0.1, sample_weight=weights.double())
+    truth = reference.gp_fit(RBF(1.0), x.double(), y.double(), 0.1, sample_weight=weights.double())
+    torch.testing.assert_close(
+        (*posterior.leave_one_out(), posterior.log_marginal()),
+        (*truth.leave_one_out(), truth.log_marginal()),
+        check_dtype=False,
+        atol=1e-5,
+        rtol=1e-5,
+    )
+
+
 @pytest.mark.parametrize("nu", [0.5, 1.5, 2.5])
 @pytest.mark.parametrize("exact", [None, False])
 def test_steps_between_neighbors_are_as_wide_as_the_posteriors(monkeypatch, nu, exact):

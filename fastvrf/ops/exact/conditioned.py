@@ -90,6 +90,19 @@ def noise_of(ridge: Tensor, rows: dict[str, Tensor], points: Tensor) -> Tensor:
     return ridge[..., None].expand(*ridge.shape, points.shape[-2])
 
 
+def with_finite_noise(system: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor | float]:
+    """The system with weights raised until no noise overflows, and what that takes from log |A|.
+
+    Such a point tells nothing either way, so no other result changes.
+    """
+    if "sample_weight" not in system:
+        return system, 0.0
+    weights, ridges = system["sample_weight"], system["ridge"].detach().nan_to_num(0, 0, 0)
+    least = ridges.sum() / torch.finfo(weights.dtype).max ** 0.8  # the sum bounds every task's
+    lift = (least - weights.detach()).clamp(min=0)
+    return system | {"sample_weight": weights + lift}, (lift / weights).log1p().sum(-1)
+
+
 def _level(prior: Tensor, rows: dict[str, Tensor]) -> Tensor:
     """The mean of the weighted variances, ``[...]``; never 0."""
     variances = prior.diagonal(dim1=-2, dim2=-1) * rows.get("sample_weight", 1)

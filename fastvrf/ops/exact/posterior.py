@@ -11,7 +11,7 @@ from fastvrf.covariances.copies import custom_parts, with_tensors
 from fastvrf.ops.engine import arguments
 from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.ops.exact import gram, moments, samples
-from fastvrf.ops.exact.conditioned import Conditioned, noise_of
+from fastvrf.ops.exact.conditioned import Conditioned, noise_of, with_finite_noise
 from fastvrf.ops.exact.density import density
 from fastvrf.ops.exact.fingerprint import fingerprint, require_unchanged
 from fastvrf.ops.exact.spectra import Normal
@@ -102,7 +102,8 @@ class GaussianProcess(Conditioned):
         mask, cross = rows.get("mask"), self._cross(x)
         cross = cross if mask is None else cross.where(mask[..., None, :], 0)
         white = self._solve(cross)  # [..., n, k]
-        residuals, system = y - self._mean(cross), {"ridge": self._ridge} | rows
+        residuals = y - self._mean(cross)
+        system, lost_logdet = with_finite_noise({"ridge": self._ridge} | rows)
         new = self._remainder(self._gram(x), white, residuals, system, self._solving)
         pull = self._inner(white, new.alpha.mT)
         alpha = self._alpha - self._solve(pull, transposed=True)
@@ -114,9 +115,9 @@ class GaussianProcess(Conditioned):
             _x=joined([self._x, x], -2),
             _y=joined([self._y, y], -2),
             _mask=mask,
-            _noise=joined([self._noise, noise_of(self._ridge + new.jitter, rows, x)], -1, 1),
+            _noise=joined([self._noise, noise_of(self._ridge + new.jitter, system, x)], -1, 1),
             _alpha=joined([alpha, new.alpha], -2),
-            _logdet=self._logdet + new.logdet,
+            _logdet=self._logdet + new.logdet + lost_logdet,
             _factor=joined([above, joined([white.mT, new.factor], -1)], -2),
             _zero_rows=joined_rows(self._zero_rows, zero_rows),
         )
@@ -183,12 +184,15 @@ def condition_on_copies(
     """``condition``, for a posterior that outlives changes to its arguments."""
     system = {name: tensor.clone() for name, tensor in tensors.items()}
     x, y = system.pop("x"), system.pop("y")
-    if not custom_parts(covariance):
-        return condition(with_tensors(covariance, torch.clone), x, y, system, solving)
-    # A user's module itself sees the support, since it may keep statistics, as batch norm does.
-    posterior = condition(covariance, x, y, system, solving)
-    posterior = replace(posterior, _covariance=with_tensors(covariance, torch.clone))
-    return posterior._with_fingerprint() if solving.check else posterior
+    system, lost_logdet = with_finite_noise(system)
+    if custom_parts(covariance):
+        # A user's module itself sees the support, since it may keep statistics, as batch norm does.
+        posterior = condition(covariance, x, y, system, solving)
+        posterior = replace(posterior, _covariance=with_tensors(covariance, torch.clone))
+        posterior = posterior._with_fingerprint() if solving.check else posterior
+    else:
+        posterior = condition(with_tensors(covariance, torch.clone), x, y, system, solving)
+    return replace(posterior, _logdet=posterior._logdet + lost_logdet)
 
 
 def with_zero_rows(posterior: GaussianProcess, rows: ZeroRows | None) -> GaussianProcess:
