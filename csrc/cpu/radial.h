@@ -11,6 +11,7 @@ namespace fastvrf {
 namespace {
 
 constexpr Index kFewDimensions = 16;  // as in fastvrf/covariances/geometry.py
+constexpr double kLargePhase = 32;    // past which a float's rounding shows in a cosine
 
 // Of three numbers; if some are NaN, one of the others.
 template <class T>
@@ -153,6 +154,7 @@ class RadialGram {
     const T *scales = centred_.scales(task).data, *frequencies = centred_.frequencies(task).data;
     fill(noted.block(0, points.rows, fact_count_, kRun * W), T(0));
     if (centred_.narrow()) return copy(points.transposed(), noted);
+    bool large_phases = false;
     for (Index i = 0; i < points.rows; ++i) {
       Vec<T> square = {}, phase = {};
       for (Index p = 0; p < points.cols; p += W) {
@@ -165,6 +167,24 @@ class RadialGram {
       if (!r_.frequencies) continue;
       noted(kCos, i) = __builtin_cos(sum_lanes<T>(phase));
       noted(kSin, i) = __builtin_sin(sum_lanes<T>(phase));
+      large_phases |= sum_lanes<T>(phase * phase) > kLargePhase * kLargePhase;
+    }
+    if (large_phases && sizeof(T) < sizeof(double)) note_phases_in_double(task);
+  }
+
+  // Two points that are close would lose the digits of their difference of phases. These are of the
+  // original points, since centering rounds.
+  void note_phases_in_double(Index task) const {
+    const Matrix<T> noted = facts(task);
+    const T* frequencies = centred_.frequencies(task).data;
+    const Index n = r_.x.first.rows;
+    for (Index i = 0; i < noted.cols; ++i) {
+      const Matrix<T> points = i < n ? r_.x[task] : r_.x2[task];
+      const Index row = i < n ? i : i - n;
+      double phase = 0;
+      for (Index p = 0; p < points.cols; ++p) phase += double(points(row, p)) * frequencies[p];
+      noted(kCos, i) = __builtin_cos(phase);
+      noted(kSin, i) = __builtin_sin(phase);
     }
   }
 

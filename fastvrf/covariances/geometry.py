@@ -3,6 +3,7 @@
 Each function takes ``x2 is x`` to mean a self-gram, which it makes exactly symmetric.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 import torch
@@ -144,12 +145,18 @@ def inverse(lengthscale: Tensor | float, x: Tensor) -> Tensor | float:
 
 
 def phases(x: Tensor, x2: Tensor, frequencies: Tensor) -> Tensor:
-    """frequencies · (x − x′)."""
+    """frequencies · (x − x′), up to whole turns."""
     if is_narrow(x):
         return _total(_scaled_lags(x, x2, frequencies))
-    each, each2 = both(
-        lambda points: (points * per_dimension(frequencies)).sum(-1), *centred(x, x2)
-    )
+    dtype = torch.promote_types(x.dtype, frequencies.dtype)
+
+    def phase_of(points: Tensor) -> Tensor:
+        phase = (points * per_dimension(frequencies)).sum(-1)
+        return (phase - math.tau * (phase.detach() / math.tau).round()).to(dtype)
+
+    # Whole turns go in float64, or close points would lose the digits of their difference.
+    wide = (x, x2) if x.is_mps else both(Tensor.double, x, x2)
+    each, each2 = both(phase_of, *centred(*wide))
     return each[..., None] - each2[..., None, :]
 
 

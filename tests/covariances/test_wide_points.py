@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fastvrf
-from fastvrf.covariances import RBF, geometry
+from fastvrf.covariances import RBF, GaussianSpectrum, geometry
 from tests.ops.problems import Sizes, call, evaluate, moved, problem, transposed
 
 EXPANDED = ["gram_rbf", "gram_matern32", "gram_matern52", "gram_gaussian_spectrum"]
@@ -97,3 +97,16 @@ def test_a_process_with_time_among_its_columns(backend):
     ours = fastvrf.gp_predict(RBF(1.0), *points, 0.01, backend=backend)
     truth = fastvrf.reference.gp_predict(RBF(1.0), *(t.double() for t in points), 0.01)
     torch.testing.assert_close(ours, truth, check_dtype=False, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("cross", [False, True], ids=["self", "cross"])
+def test_a_spectrum_whose_phases_alone_are_large(backend, cross):
+    """A season that never fades: no square cancels, and phases reach 6,000."""
+    generator = torch.Generator().manual_seed(0)
+    time = torch.arange(60) * 0.37 + torch.arange(60) // 20 * 1000
+    x = torch.cat([time[:, None], torch.randn(60, 16, generator=generator) / 20], 1)
+    mean, std = 3.1 * torch.eye(17)[0], 1 - torch.eye(17)[0]
+    points = (x, x[::3] + 0.1) if cross else (x,)
+    ours = fastvrf.gram(GaussianSpectrum(mean, std), *points, backend=backend)
+    truth = GaussianSpectrum(mean.double(), std.double())(*(t.double() for t in points))
+    torch.testing.assert_close(ours.double(), truth, rtol=0, atol=1e-6)

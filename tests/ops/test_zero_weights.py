@@ -124,6 +124,21 @@ def test_compiled(cpu, name):
     assert_same(gradients(compiled, tensors), gradients(lambda t: smooth(name, t), tensors))
 
 
+@pytest.mark.parametrize("learned", [True, False], ids=["learned", "fixed"])
+def test_an_exported_program_never_gives_a_false_gradient(cpu, learned):
+    class Fit(torch.nn.Module):
+        def forward(self, t):
+            return call("rff_krr", t)
+
+    tensors = with_zeros(problem("rff_krr", Sizes(n=15), torch.float64))
+    example = tensors | {"sample_weight": tensors["sample_weight"].clone().requires_grad_(learned)}
+    ours = gradients(torch.export.export(Fit(), (example,)).module(), tensors)
+    expected = gradients(lambda t: smooth("rff_krr", t), tensors)
+    if not learned:
+        expected["sample_weight"][..., 1::3] = math.nan
+    torch.testing.assert_close(ours, expected, equal_nan=True)
+
+
 @pytest.mark.parametrize("module", [fastvrf, fastvrf.reference], ids=["native", "reference"])
 @pytest.mark.parametrize("name", ["krr_path", "gp_fit"])
 def test_leave_one_out_has_the_gradient_that_tiny_weights_tend_to(cpu, name, module):
