@@ -18,9 +18,22 @@ class Factorisation(NamedTuple):
     factor: Tensor  # [..., n, n], lower triangular; NaN for a failed task
     info: Tensor  # [...], int32
     jitter: Tensor  # [...], what was added to the diagonal beside the ridge
+    balanced: Tensor  # the factor with its rows times `roots`; without weights, the factor
+    roots: Tensor | None  # [..., n, 1], of the weights, as constants
+
+    def solve(self, columns: Tensor) -> Tensor:
+        """A⁻¹ columns."""
+        return self._scaled(torch.cholesky_solve(self._scaled(columns), self.balanced))
+
+    def whiten(self, columns: Tensor) -> Tensor:
+        """factor⁻¹ columns."""
+        return torch.linalg.solve_triangular(self.balanced, self._scaled(columns), upper=False)
 
     def logdet(self) -> Tensor:
         return 2 * self.factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+    def _scaled(self, rows: Tensor) -> Tensor:
+        return rows if self.roots is None else rows * self.roots
 
 
 def needs_float64(x: Tensor, features: int) -> bool:
@@ -79,12 +92,15 @@ def factorise(
         gram = torch.where(mask[..., None] & mask[..., None, :], gram, torch.diag_embed(1 - real))
     if isinstance(ridge, Tensor):
         ridge = ridge[..., None]
-    share = real if weights is None else real / weights  # of the ridge
+    share, roots = real, None  # each row's share of the ridge
+    if weights is not None:  # √W A √W, since a derivative of ridge / w overflows at a tiny w
+        roots = weights.detach().sqrt()[..., None]
+        gram = gram * roots * roots.mT
+        share = real / (weights / weights.detach())
     system = gram + torch.diag_embed(ridge * share)
     added = system.new_zeros(system.shape[:-2])
     if jitter > 0:
         diagonal = gram.detach().diagonal(dim1=-2, dim2=-1)
-        diagonal = diagonal if weights is None else diagonal * weights.detach()
         step = jitter * (diagonal * real).sum(-1) / real.sum(-1).clamp(min=1)
         for retry in range(JITTER_RETRIES):
             _, info = _cholesky((system + torch.diag_embed(added[..., None] * share)).detach())
@@ -93,7 +109,9 @@ def factorise(
     factor, info = _cholesky(system)
     # A product, not a selection, so that a failed task's gradients are NaN too and never zero.
     poison = torch.where(info > 0, torch.nan, 1.0).to(factor.dtype)
-    return Factorisation(factor * poison[..., None, None], info, added)
+    balanced = factor * poison[..., None, None]
+    factor = balanced if roots is None else balanced / roots
+    return Factorisation(factor, info, added, balanced, roots)
 
 
 def _cholesky(system: Tensor) -> tuple[Tensor, Tensor]:

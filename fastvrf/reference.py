@@ -263,7 +263,7 @@ def log_density(
     """``gp_log_marginal`` on a given gram."""
     mask, weights = without_absent(mask, sample_weight)
     system = _factorise(gram, ridge, mask, weights, jitter, check)
-    white = torch.linalg.solve_triangular(system.factor, _real_rows(y, mask), upper=False)
+    white = system.whiten(_real_rows(y, mask))
     points = y.shape[-2] if mask is None else mask.sum(-1, dtype=y.dtype)
     constant = system.logdet() + points * math.log(2 * math.pi)
     return -0.5 * (white.square().sum((-2, -1)) + y.shape[-1] * constant)
@@ -292,7 +292,7 @@ def gp_predict(
     if variance is None:
         return Posterior(mean, None)
     seen = _real_rows(cross, without_absent(mask, weights)[0])
-    white = torch.linalg.solve_triangular(system.factor, seen, upper=False)
+    white = system.whiten(seen)
     if variance == "full":
         spread = gram(covariance, query) - white.mT @ white
         if change is not None:
@@ -335,7 +335,7 @@ class Refitting(NamedTuple):
         noises = (noise + system.jitter)[..., None]
         noises = noises if weights is None else noises / weights
         noisy = noises > prior.diagonal(dim1=-2, dim2=-1)  # there the difference would cancel
-        gains = torch.cholesky_solve(_real_rows(prior, mask), system.factor)  # A⁻¹ K
+        gains = system.solve(_real_rows(prior, mask))  # A⁻¹ K
         gains = gains if change is None else gains + change.inverse @ prior
         spread = gains.diagonal(dim1=-2, dim2=-1) / inverse
         spread = spread.where(noisy, 1 / inverse - noises).clamp(min=0)
@@ -431,7 +431,7 @@ def _solve(
     """α, the system without its rows of weight 0, and what those add. α has its share already."""
     present, weights = without_absent(mask, sample_weight)
     system = _factorise(gram, ridge, present, weights, jitter, check)
-    alpha = torch.cholesky_solve(_real_rows(y, present), system.factor)
+    alpha = system.solve(_real_rows(y, present))
     zero = zero_rows(mask, sample_weight, y)
     if zero is None or present is None or sample_weight is None:
         return alpha, system, None
@@ -505,7 +505,7 @@ def _short_weights(
     if weights is None or (zero := zero_rows(None, weights)) is None:
         return fitted
     ridge = (ridge + system.jitter)[..., None]
-    white = torch.linalg.solve_triangular(system.factor, few, upper=False)
+    white = system.whiten(few)
     identity = torch.eye(z.shape[-1], dtype=z.dtype, device=z.device)
     inverse = (identity - white.mT @ white) / torch.where(ridge > 0, ridge, 1)[..., None]
     zeros = torch.where(zero & short & (ridge > 0), weights, 0)

@@ -221,3 +221,14 @@ def test_a_head_has_the_gradient_that_tiny_weights_tend_to(cpu, kind):
     ours = gradients(predicted, {"sample_weight": weights})
     expected = gradients(predicted, {"sample_weight": weights.clamp(min=1e-9)})
     torch.testing.assert_close(ours, expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize("tiny", [1e-22, 1e-30, 1e-37])
+def test_the_reference_on_the_way_to_0(name, tiny):
+    """A softmax passes through such weights, and ``torch.func`` and MAML run the reference."""
+    tensors = with_zeros(problem(name, Sizes(n=6)))
+    tensors["sample_weight"].clamp_(min=tiny)
+    ours = gradients(lambda t: call(name, t, fastvrf.reference), tensors)
+    expected = gradients(lambda t: smooth(name, t), moved(tensors, "cpu", torch.float64))
+    torch.testing.assert_close(ours, expected, check_dtype=False, rtol=1e-4, atol=1e-4)
