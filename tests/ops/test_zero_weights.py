@@ -29,6 +29,7 @@ HEADS = {
     "ridge": lambda: RidgeHead(RandomFeatures(4, 16)),
     "process": lambda: GPHead("rbf"),
     "MetaVRF": lambda: MetaVRFHead(4),
+    "spectra": lambda: MetaVRFHead(4, spectra=3, logit_scale=None),
 }
 
 

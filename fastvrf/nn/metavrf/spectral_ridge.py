@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf._bases import GaussianBases, HadamardDraws
+from fastvrf._zero_weights import zero_rows
 from fastvrf.covariances import GaussianSpectrum
 from fastvrf.nn.arguments import require_counts
 from fastvrf.nn.random_features import orthogonal_draws, uniform_biases
 from fastvrf.nn.ridge_head import RidgeRegression
-from fastvrf.ops.exact.gp import gp_log_marginal
+from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal
 from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.rff.ridge import rff_krr
 from fastvrf.ops.solve import krr_solve
@@ -142,17 +143,13 @@ class SpectralRidge(RidgeRegression):
         mask, weights = (None if rows is None else rows[..., None, :] for rows in (mask, weights))
         mean, std = (part[..., None, :] * self.log_stretches.exp()[:, None] for part in (mean, std))
         solving = self._solving()
-        evidence = gp_log_marginal(
-            GaussianSpectrum(mean, std),
-            x,
-            y / self.log_amplitude.exp(),
-            solving.pop("ridge"),
-            mask=mask,
-            sample_weight=weights,
-            backend=self.backend,
-            precision=self.precision,
-            **solving,
-        )
+        task = GaussianSpectrum(mean, std), x, y / self.log_amplitude.exp(), solving.pop("ridge")
+        solving |= {"backend": self.backend, "precision": self.precision}
+        solving |= {"mask": mask, "sample_weight": weights}
+        if zero_rows(mask, weights) is None:
+            evidence = gp_log_marginal(*task, **solving)
+        else:
+            evidence = gp_fit(*task, **solving)._evidence()
         fitted = self._regress(x, y, query, mask, weights, mean, std)
         return (evidence.softmax(-1)[..., None, None] * fitted).sum(-3)
 

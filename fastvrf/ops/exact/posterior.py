@@ -128,6 +128,11 @@ class GaussianProcess(Conditioned):
         found, rows = moments.predict(self, query, variance), self._zero_rows
         return found if rows is None else Observed(self, rows).moments(found, query, variance)
 
+    def _evidence(self) -> Tensor:
+        """``log_marginal``, with derivatives by weights of 0 that hold between kernel functions."""
+        found, rows = self.log_marginal(), self._zero_rows
+        return found if rows is None else Observed(self, rows).evidence(found)
+
     def _for_means(self) -> "GaussianProcess":
         """Without the factor's memory. Only ``predict(query, None)`` means anything then."""
         return replace(self, _factor=self._factor[..., :0, :0].clone())

@@ -6,6 +6,7 @@ derivatives: see ``fastvrf/_zero_weights.py``.
 
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from fastvrf._zero_weights import gain, in_float64, zero_rows
@@ -49,8 +50,8 @@ class Observed:
         cross = posterior._cross(rows.x)
         self.white, self.means = posterior._solve(cross), posterior._mean(cross)
         self.residuals = _finite(rows.y - self.means)
-        spread = posterior._gram(rows.x) - posterior._inner(self.white.mT)
-        self.gain = gain(*map(_finite, (spread, rows.weights, posterior._ridge)))
+        self.spread = _finite(posterior._gram(rows.x) - posterior._inner(self.white.mT))
+        self.gain = gain(self.spread, _finite(rows.weights), _finite(posterior._ridge))
 
     def moments(self, before: Posterior, query: Tensor, variance: str | None) -> Posterior:
         """The mean gains cᵀ gain residuals, and the variance loses cᵀ gain c."""
@@ -81,6 +82,16 @@ class Observed:
         mean = _plus(before.mean, (lost + posterior._alpha / inverse * more) / (inverse + more))
         assert before.variance is not None
         return Posterior(mean, _plus(before.variance, (-more / inverse / (inverse + more))[..., 0]))
+
+    def evidence(self, before: Tensor) -> Tensor:
+        """The log marginal likelihood, less the term in log(noise) that jumps at a weight of 0.
+
+        That term is the same under every kernel function, so a comparison of them is smooth.
+        """
+        identity = torch.eye(self.x.shape[-2], dtype=self.gain.dtype, device=self.gain.device)
+        shrinkage = torch.linalg.slogdet(identity - self.gain @ self.spread).logabsdet
+        misfit = (self.residuals * (self.gain @ self.residuals)).sum((-2, -1))
+        return _plus(before, (self.residuals.shape[-1] * shrinkage - misfit) / 2)
 
     def _covariances(self, query: Tensor) -> Tensor:
         """c, the posterior's between the rows and the queries: ``[..., k, m]``."""
