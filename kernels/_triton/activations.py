@@ -36,15 +36,20 @@ def activate(phase: tl.tensor, ACTIVATION: tl.constexpr, WHICH: tl.constexpr) ->
 
 @triton.jit
 def pull_back(
-    grad: tl.tensor, phase: tl.tensor, ACTIVATION: tl.constexpr, WHICH: tl.constexpr
+    grad: tl.tensor,
+    phase: tl.tensor,
+    ACTIVATION: tl.constexpr,
+    WHICH: tl.constexpr,
+    PRECISION: tl.constexpr,
 ) -> tl.tensor:
     """The share of the phases' gradient that comes from the gradient of those features."""
     if ACTIVATION == "relu":
         value = tl.where(phase <= 0, 0.0, grad)
-    elif WHICH == 0:
-        value = -grad * sin(phase)
     else:
-        value = grad * cos(phase)
+        slope = -sin(phase) if WHICH == 0 else cos(phase)
+        if ACTIVATION == "sincos" and PRECISION == "fast":  # as the other feature was rounded
+            slope = slope.to(tl.float16).to(tl.float32)
+        value = grad * slope
     return value
 
 

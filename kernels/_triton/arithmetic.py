@@ -25,9 +25,9 @@ def high_half(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def from_zero(product: tl.tensor) -> tl.tensor:
-    """Keep Triton from folding the caller's sum into a product's own chain of roundings."""
-    return tl.fma(product, 1.0, 0.0)
+def add_outside(total: tl.tensor, product: tl.tensor) -> tl.tensor:
+    """total + product. Triton would fold a plain sum into the product's own chain of roundings."""
+    return tl.fma(product, 1.0, total)
 
 
 @triton.jit
@@ -40,8 +40,8 @@ def dot(a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
     """
     if PRECISION == "ieee":
         total = tl.dot(a, b, input_precision="ieee", out_dtype=a.dtype)
-        if a.dtype == tl.float32:
-            total = from_zero(total)
+        if a.dtype == tl.float32:  # so that the caller may use a plain sum
+            total = add_outside(0.0, total)
     else:
         b_high, b_low = split(b)
         if PRECISION == "fast":
@@ -56,15 +56,19 @@ def dot(a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def without_turns(phase: tl.tensor) -> tl.tensor:
+    """A float64 phase less the nearest multiple of 2π."""
+    turns = tl.floor(phase * tl.full((), 0.15915494309189535, tl.float64) + 0.5)
+    phase = tl.fma(turns, tl.full((), -6.283185307179586, tl.float64), phase)
+    return tl.fma(turns, tl.full((), -2.4492935982947064e-16, tl.float64), phase)
+
+
+@triton.jit
 def shrink(phase: tl.tensor) -> tl.tensor:
     """Take whole turns, in float64, off the float32 phases that pass 2¹⁶. Most tiles have none."""
     if phase.dtype == tl.float32:  # noqa: SIM102  (settled when compiling, unlike the next)
         if tl.max(tl.abs(phase)) > 65536.0:
-            wide = phase.to(tl.float64)
-            turns = tl.floor(wide * tl.full((), 0.15915494309189535, tl.float64) + 0.5)
-            wide = tl.fma(turns, tl.full((), -6.283185307179586, tl.float64), wide)
-            wide = tl.fma(turns, tl.full((), -2.4492935982947064e-16, tl.float64), wide)
-            rest = wide.to(tl.float32)
+            rest = without_turns(phase.to(tl.float64)).to(tl.float32)
             rest = tl.where(tl.abs(rest) > 65536.0, 0.0, rest)  # past 1e20: keep it a cosine
             phase = tl.where(tl.abs(phase) > 65536.0, rest, phase)
     return phase

@@ -70,6 +70,9 @@ def backward_kernel(
     ACTIVATION: tl.constexpr,
     PER_BASIS: tl.constexpr,
 ) -> None:
+    # Sines with cosines do not change when all points move. The slopes' sum over the points must
+    # then cancel, or its rounding would be multiplied by their distance from the origin.
+    OF_SLOPES: tl.constexpr = "full" if PRECISION == "fast" and PER_BASIS == 2 else PRECISION
     task, count, base_part, point_part = place_in_stacks(stack, tasks, base_parts, point_parts)
     n, bases = inputs.x.rows >> 4, inputs.draws.rows >> 4
     first_base, last_base = share(base_part, base_steps, bases, COLUMNS)
@@ -98,12 +101,12 @@ def backward_kernel(
                 for block in tl.range(first, last, disable_licm=True):
                     v = transposed(rows_for(aligned(right, task + block), ACTIVATION, which))
                     grad = add_incoming(
-                        grad, u, v, rows_of(block, n, point, ROWS), point, base, PRECISION
+                        grad, u, v, rows_of(block, n, point, ROWS), point, base, OF_SLOPES
                     )
                 if GENERAL and left.columns == 0:
                     given = transposed(rows_for(aligned(right, task), ACTIVATION, which))
                     grad = load(given, base, point, COLUMNS, ROWS)
-                term = pull_back(grad, phase, ACTIVATION, which) * factor
+                term = pull_back(grad, phase, ACTIVATION, which, PRECISION) * factor
                 slopes = slopes + term if which else term
             if GENERAL and totals.slopes.rows > 0:
                 store(transposed(stacked(aligned(totals.slopes, task), count)), base, point, slopes)
@@ -112,7 +115,7 @@ def backward_kernel(
                 sums = transposed(stacked(contiguous(totals.sums, part), count))
                 add_to(sums, 0, point, tl.sum(slopes, 0)[None, :], begun)
                 of_x = stacked(aligned(totals.x, part), count)
-                add_to_points(of_x, slopes, inputs, task, point, base, begun, PRECISION)
+                add_to_points(of_x, slopes, inputs, task, point, base, begun, OF_SLOPES)
         tl.debug_barrier()
 
 

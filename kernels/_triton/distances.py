@@ -24,7 +24,7 @@ from fastvrf._triton.matrix import (
 )
 from fastvrf._triton.pair_product import partial_products
 from fastvrf._triton.plan import Plan
-from fastvrf._triton.split import FACTOR, SHIFT, SQUARES, halves, term
+from fastvrf._triton.split import SHIFT, SQUARES, halves, term, with_factors
 from fastvrf.covariances import geometry
 
 MOST_CANCELLATION = tl.constexpr(geometry.MOST_CANCELLATION)
@@ -141,8 +141,7 @@ def by_pairs(
         x, x2 = paired(split.x, task), paired(split.x2, task)
         total = multiply(x, x2, row, column, 0, x.columns, ROWS, COLUMNS, STEP, "full")
     own, other = contiguous(split.x_terms, task), contiguous(split.x2_terms, task)
-    total *= term(own, row, ROWS, FACTOR)[:, None]
-    total *= term(other, column, COLUMNS, FACTOR)[None, :]
+    total = with_factors(total, own, other, row, column)
     norms = term(own, row, ROWS, SQUARES)[:, None] + term(other, column, COLUMNS, SQUARES)[None, :]
     phase = term(own, row, ROWS, SHIFT)[:, None] - term(other, column, COLUMNS, SHIFT)[None, :]
     return total, norms, phase

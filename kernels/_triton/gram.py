@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastvrf._triton.activations import activate, ready
-from fastvrf._triton.arithmetic import dot, from_zero
+from fastvrf._triton.arithmetic import add_outside, dot
 from fastvrf._triton.halves import dot_halves, halve
 from fastvrf._triton.inputs import AnyInputs, Inputs, can_stack, sizes
 from fastvrf._triton.launch import launch
@@ -49,7 +49,7 @@ def gram_kernel(
                 total += dot(z, tl.trans(z), PRECISION)
             elif PRECISION == "fast":
                 high = z.to(tl.float16)
-                total += from_zero(tl.dot(high, tl.trans(high)))
+                total = add_outside(total, tl.dot(high, tl.trans(high)))
             else:
                 high, low = halve(z)
                 total += dot_halves(high, low, tl.trans(high), tl.trans(low))

@@ -160,7 +160,7 @@ def hadamard_backward_kernel(
         slopes = tl.zeros(phase.shape, phase.dtype)
         for which in tl.static_range(PER_BASIS):
             given = load(rows_for(incoming, ACTIVATION, which), point, base, ROWS, 1 << BITS)
-            slopes += pull_back(given, phase, ACTIVATION, which)
+            slopes += pull_back(given, phase, ACTIVATION, which, "full")
         slopes *= tl.full((), scale, phase.dtype)
         if kept.rows > 0:
             store(contiguous(kept, task), point, base, slopes)

@@ -8,7 +8,7 @@ The precision "fast" multiplies the high halves alone.
 import triton
 import triton.language as tl
 
-from fastvrf._triton.arithmetic import dot, from_zero
+from fastvrf._triton.arithmetic import add_outside, dot
 from fastvrf._triton.matrix import Matrix, View
 
 PEAK = tl.constexpr(14)
@@ -130,7 +130,7 @@ def multiply_step(
     """A tile of a bᵀ over ``STEP`` terms from the k-th, with no factors."""
     if PRECISION == "fast":
         b_high = load_highs(b, column, k, COLUMNS, STEP)
-        total = from_zero(tl.dot(load_highs(a, row, k, ROWS, STEP), tl.trans(b_high)))
+        total = tl.dot(load_highs(a, row, k, ROWS, STEP), tl.trans(b_high))
     else:
         a_high, a_low = load_halves(a, row, k, ROWS, STEP)
         b_high, b_low = load_halves(b, column, k, COLUMNS, STEP)
@@ -154,5 +154,6 @@ def multiply(
     """The main loop: ``multiply_step`` over the terms from ``first`` to ``last``."""
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     for k in range(first, last, STEP):
-        total += multiply_step(a, b, row, column, k, ROWS, COLUMNS, STEP, PRECISION)
+        step = multiply_step(a, b, row, column, k, ROWS, COLUMNS, STEP, PRECISION)
+        total = add_outside(total, step)
     return total

@@ -30,6 +30,7 @@ from fastvrf._triton.tiles import Tile
 # Points, dimensions, and other points at a time. With more, three strided tiles' addresses spill.
 WIDE_TILE = Tile(64, 32, 16, 4, 2)
 NARROW_TILE = Tile(32, 4, 16, 4, 1)
+LONGEST_RUN = tl.constexpr(128)  # direct terms that are summed from zero
 
 
 class Derivatives(NamedTuple):
@@ -84,20 +85,27 @@ def pull_by_differences(
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """The same from direct differences, where each side's share is a half."""
     x, x2 = load(aligned(points.x, task), row, column, ROWS, COLUMNS), aligned(points.x2, task)
-    pulled, turn = tl.zeros((ROWS, DEPTH, COLUMNS), x.dtype), tl.zeros((ROWS, DEPTH), x.dtype)
-    squared, twisted = pulled, pulled
-    for j in tl.range(0, x2.rows, DEPTH, disable_licm=True):
-        incoming = load(strided(given.grad, task), row, j, ROWS, DEPTH)
-        weights = incoming * load(strided(given.slopes, task), row, j, ROWS, DEPTH)
-        twists = incoming * load(strided(given.turns, task), row, j, ROWS, DEPTH)
-        lag = x[:, None, :] - load(x2, j, column, DEPTH, COLUMNS)[None, :, :]
-        terms = weights[:, :, None] * lag
-        pulled += terms
-        squared += terms * lag
-        twisted += twists[:, :, None] * lag
-        turn += twists
-    of_scales, of_frequencies = tl.sum(tl.sum(squared, 1), 0), tl.sum(tl.sum(twisted, 1), 0)
-    return tl.sum(pulled, 1), tl.sum(turn, 1), 0.5 * of_scales, 0.5 * of_frequencies
+    all_pulled, all_turn = tl.zeros((ROWS, COLUMNS), x.dtype), tl.zeros((ROWS,), x.dtype)
+    of_scales, of_frequencies = tl.zeros((COLUMNS,), x.dtype), tl.zeros((COLUMNS,), x.dtype)
+    for first in tl.range(0, x2.rows, LONGEST_RUN * DEPTH, disable_licm=True):
+        pulled, turn = tl.zeros((ROWS, DEPTH, COLUMNS), x.dtype), tl.zeros((ROWS, DEPTH), x.dtype)
+        squared, twisted = pulled, pulled
+        last = tl.minimum(x2.rows, first + LONGEST_RUN * DEPTH)
+        for j in tl.range(first, last, DEPTH, disable_licm=True):
+            incoming = load(strided(given.grad, task), row, j, ROWS, DEPTH)
+            weights = incoming * load(strided(given.slopes, task), row, j, ROWS, DEPTH)
+            twists = incoming * load(strided(given.turns, task), row, j, ROWS, DEPTH)
+            lag = x[:, None, :] - load(x2, j, column, DEPTH, COLUMNS)[None, :, :]
+            terms = weights[:, :, None] * lag
+            pulled += terms
+            squared += terms * lag
+            twisted += twists[:, :, None] * lag
+            turn += twists
+        all_pulled += tl.sum(pulled, 1)
+        all_turn += tl.sum(turn, 1)
+        of_scales += tl.sum(tl.sum(squared, 1), 0)
+        of_frequencies += tl.sum(tl.sum(twisted, 1), 0)
+    return all_pulled, all_turn, 0.5 * of_scales, 0.5 * of_frequencies
 
 
 @triton.jit(do_not_specialize=["row_tiles", "column_tiles", "sign"])

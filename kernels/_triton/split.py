@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastvrf._triton.arithmetic import without_turns
 from fastvrf._triton.halves import PEAK, RUN, halve, paired, powers, store_halves
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
@@ -27,7 +28,7 @@ LONG_ROWS = 2048  # from this width on, a program splits few rows in long steps
 
 # The columns of ``Halves.terms``, for a row v = (x − center) ⊙ std.
 FACTOR = tl.constexpr(0)  # by which its pairs are multiplied
-SHIFT = tl.constexpr(1)  # (x − center) · mean
+SHIFT = tl.constexpr(1)  # (x − center) · mean; with a center, up to whole turns
 SQUARES = tl.constexpr(2)  # Σ v²
 FOURTH_POWERS = tl.constexpr(3)  # Σ v⁴
 
@@ -46,8 +47,30 @@ def term(terms: View, row: tl.tensor, ROWS: tl.constexpr, WHICH: tl.constexpr) -
 
 
 @triton.jit
+def with_factors(
+    tile: tl.tensor, of_rows: View, of_columns: View, row: tl.tensor, column: tl.tensor
+) -> tl.tensor:
+    """A tile of the product of two matrices' pairs, times the factors in their ``terms``."""
+    tile *= term(of_rows, row, tile.shape[0], FACTOR)[:, None]
+    return tile * term(of_columns, column, tile.shape[1], FACTOR)[None, :]
+
+
+@triton.jit
 def row_or_ones(m: Matrix, task: tl.tensor, column: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
     return tl.where(m.columns > 0, load_row(contiguous(m, task), column, COLUMNS), 1.0)[None, :]
+
+
+@triton.jit
+def phase_within_a_turn(
+    x: View, center: View, mean: View, row: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+) -> tl.tensor:
+    """(x − center) · mean less whole turns, in float64 so that no difference loses digits."""
+    terms = tl.zeros((ROWS, COLUMNS), tl.float64)
+    for k in range(0, x.columns, COLUMNS):
+        middle = load_row(center, k, COLUMNS).to(tl.float64)[None, :]
+        lag = load(x, row, k, ROWS, COLUMNS).to(tl.float64) - middle
+        terms = tl.fma(lag, load_row(mean, k, COLUMNS).to(tl.float64)[None, :], terms)
+    return without_turns(tl.sum(terms, 1)).to(tl.float32)
 
 
 @triton.jit(do_not_specialize=["row_tiles"])
@@ -77,7 +100,10 @@ def halves_kernel(
     factor, inverse = powers(tl.max(peaks, 1), PEAK)
     sums = transposed(contiguous(terms, task))
     store(sums, FACTOR, row, factor[None, :])
-    store(sums, SHIFT, row, tl.sum(shifts, 1)[None, :])
+    shift = tl.sum(shifts, 1)
+    if (center.columns > 0) & (mean.columns > 0):
+        shift = phase_within_a_turn(x, middle, contiguous(mean, task), row, ROWS, COLUMNS)
+    store(sums, SHIFT, row, shift[None, :])
     store(sums, SQUARES, row, tl.sum(squares, 1)[None, :])
     store(sums, FOURTH_POWERS, row, tl.sum(fourth_powers, 1)[None, :])
     target = paired(pairs, task)

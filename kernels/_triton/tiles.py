@@ -10,8 +10,7 @@ import triton
 
 from fastvrf._files import cache_folder, usual_cache_folder, write_atomically
 
-FORMAT = 2  # raise it whenever a stored tile could stop suiting its kernel
-OPTIONAL = {"radial/small", "radial/large"}  # a stored table may lack these
+FORMAT = 3  # raise it whenever a stored tile could stop suiting its kernel
 SIDES = 16, 32, 64, 128, 256
 
 
@@ -116,11 +115,12 @@ def read_table(card: Card, precision: str) -> TileTable:
         if not path.exists():  # release 0.1.0 wrote here, whatever FASTVRF_CACHE said
             path = usual_cache_folder() / "tiles" / path.name
         stored = json.loads(path.read_text())
-        if stored["format"] not in (1, FORMAT):
+        if stored["format"] not in (1, 2, FORMAT):
             raise ValueError(f"its format is {stored['format']}, not {FORMAT}")
-        absent = OPTIONAL - set(stored["tiles"])
-        names = [name for name in defaults(card) if name not in absent]
-        if stored["format"] == 1:  # its other tiles could need twice the shared memory
+        names = list(defaults(card))
+        if stored["format"] == 2 and precision == "full":
+            names = [name for name in names if not name.startswith("radial")]  # it has none
+        elif stored["format"] < FORMAT:  # its other tiles could need too much shared memory
             names = ["product/small", "product/large"]
             warnings.warn(f"{path} is partly out of date; run `fastvrf tune` again", stacklevel=2)
         return defaults(card) | {name: _checked(Tile(**stored["tiles"][name])) for name in names}

@@ -100,13 +100,14 @@ def test_a_process_with_time_among_its_columns(backend):
 
 
 @pytest.mark.parametrize("cross", [False, True], ids=["self", "cross"])
-def test_a_spectrum_whose_phases_alone_are_large(backend, cross):
+def test_a_spectrum_whose_phases_alone_are_large(target, cross):
     """A season that never fades: no square cancels, and phases reach 6,000."""
     generator = torch.Generator().manual_seed(0)
     time = torch.arange(60) * 0.37 + torch.arange(60) // 20 * 1000
     x = torch.cat([time[:, None], torch.randn(60, 16, generator=generator) / 20], 1)
     mean, std = 3.1 * torch.eye(17)[0], 1 - torch.eye(17)[0]
     points = (x, x[::3] + 0.1) if cross else (x,)
-    ours = fastvrf.gram(GaussianSpectrum(mean, std), *points, backend=backend)
+    covariance = GaussianSpectrum(mean.to(target.device), std.to(target.device))
+    ours = fastvrf.gram(covariance, *(t.to(target.device) for t in points), backend=target.name)
     truth = GaussianSpectrum(mean.double(), std.double())(*(t.double() for t in points))
-    torch.testing.assert_close(ours.double(), truth, rtol=0, atol=1e-6)
+    torch.testing.assert_close(ours.cpu().double(), truth, rtol=0, atol=1e-6)

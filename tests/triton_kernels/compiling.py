@@ -13,6 +13,7 @@ import torch
 
 from fastvrf.backends.cuda import features as cuda_features
 from fastvrf.backends.cuda.features import LITTLE_WORK
+from tests.triton_kernels import wgmma
 from tests.triton_kernels.driver import stand_in
 from tests.triton_kernels.problems import (
     Sizes,
@@ -125,6 +126,7 @@ def main(architecture: int, variant: str) -> dict:
     return {
         "binaries": [binary._asdict() for binary in driver.binaries],
         "unforeseen": [binary._asdict() for binary in driver.binaries[known:]],
+        "races without waits": len(wgmma.races(wgmma.without_waits(driver.a_product))),
         "largest grid": max(programs for _, programs in driver.launches),
     }
 

@@ -47,6 +47,7 @@ class StandInDriver:
         self.utils = self
         self.binaries: list[Binary] = []
         self.launches: list[tuple[str, int]] = []  # kernel, programs
+        self.a_product: list[sass.Instruction] = []  # the first code with an HGMMA
 
     def get_current_device(self) -> int:
         return self.architecture  # Triton keeps one cache for each device
@@ -74,6 +75,8 @@ class StandInDriver:
         source, metadata = self._loading
         usage = {key: int(n) for key, n in re.findall(r"(\w+):(\d+)", dump(cubin, "-res-usage"))}
         code = sass.parse(dump(cubin, "-sass")) if self.disassemble else []
+        if not self.a_product and any(each.name.startswith("HGMMA") for each in code):
+            self.a_product = code
         names = source.fn.arg_names
         constants = {
             ".".join(map(str, (names[i], *rest))): v for (i, *rest), v in source.constants.items()

@@ -19,7 +19,7 @@ from tests.triton_kernels.driver import Binary
 from tests.triton_kernels.problems import Sizes, check, problem, run_exact, run_hadamard
 
 EVERYDAY = (86, "full")
-MOST_COMPILATIONS = {"full": 48, "fast": 41, "float64": 21}  # one radial formula and block size
+MOST_COMPILATIONS = {"full": 48, "fast": 42, "float64": 21}  # one radial formula and block size
 LONGEST_LOOP = 250  # instructions
 PAIRS_ONLY = {"balance_kernel", "halves_kernel", "pair_product_kernel"}
 
@@ -61,9 +61,13 @@ def label(binary: Binary) -> str:
     return f"{binary.kernel} {binary.constants}"
 
 
+def makes_fast_phases(binary: Binary) -> bool:
+    return binary.constants.get("PRECISION") == "fast" and "inputs" in binary.types
+
+
 def one_pass_loops(binary: Binary) -> int:
-    """Only the phases of "fast" may be summed within the tensor cores."""
-    return int(binary.constants.get("PRECISION") == "fast" and "inputs" in binary.types)
+    """Only the phases of "fast" pairs may be summed within the tensor cores."""
+    return int(makes_fast_phases(binary) and binary.takes_pairs())
 
 
 def count(binary: Binary, pattern: str) -> int:
@@ -96,6 +100,7 @@ def test_budgets(architecture, variant, tmp_path):
         } == {}
     if (architecture, variant) == (90, "full"):
         check_hopper_instructions(binaries)
+        assert report["races without waits"] > 0  # so the search reads this Triton's code
     if (architecture, variant) == (90, "fast"):
         check_one_pass(binaries)
 
@@ -124,7 +129,7 @@ def check_hopper_instructions(binaries: list[Binary]) -> None:
 
 def check_one_pass(binaries: list[Binary]) -> None:
     """The main loop takes 64 terms in four float16 instructions, where three passes take twelve."""
-    fused = list(filter(one_pass_loops, binaries))
+    fused = list(filter(makes_fast_phases, binaries))
     assert {b.kernel for b in fused} == {
         f"{n}_kernel" for n in ("features", "gram", "predict", "backward")
     }

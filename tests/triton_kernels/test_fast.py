@@ -62,6 +62,11 @@ def just_short_of_three_passes(t):
     return {"x": x, "draws": draws}
 
 
+def terms_that_round_alike(t):
+    """Pixels that are 0 or 0.3, under frequencies of one sign."""
+    return {"x": 0.3 * (t["x"] > 0), "draws": 1 + 0.1 * t["draws"]}
+
+
 def heavy_tailed_draws(t):
     return {"draws": t["draws"] / t["draws"][..., :1] ** 2}
 
@@ -95,6 +100,33 @@ def columns_in_any_units(t):
 def test_the_bound_holds_for_hard_points(backend, sizes, change):
     t = on(backend, sizes._replace(gaussian=False))
     check(backend, t | change(t), ["dense", "predict"], "fast")
+
+
+@both_routes
+def test_the_bound_holds_where_roundings_add_up(backend, sizes):
+    t = on(backend, sizes._replace(d=784, D=16, gaussian=False))
+    check(backend, t | terms_that_round_alike(t), ["dense"], "fast")
+
+
+@pytest.mark.parametrize("activation", ["cos", "sincos"])
+@pytest.mark.parametrize("n", [24, pytest.param(130, marks=pytest.mark.full)])
+def test_gradients_keep_the_bound_far_from_the_origin(backend, monkeypatch, activation, n):
+    def gradients(module, dtype, device, **options):
+        leaves = [t[name].to(device, dtype, copy=True).requires_grad_() for name in names]
+        x, std, draws = leaves
+        bases = fastvrf.GaussianBases(torch.zeros_like(std), std, draws)
+        gram = module.rff_gram(x, bases, t["bias"].to(x), activation=activation, **options)
+        return torch.autograd.grad(gram, leaves, t["left"].to(x))
+
+    monkeypatch.setitem(BACKENDS, "cuda", backend)
+    t, names = on(backend, Sizes(1, n, 20, 128, n)), ("x", "std", "draws")
+    t["x"] = 30 + 0.1 * t["x"]
+    ours = gradients(fastvrf, torch.float32, backend.device_type, backend="cuda", precision="fast")
+    plain, truth = (
+        gradients(fastvrf.reference, dtype, "cpu") for dtype in (torch.float32, torch.float64)
+    )
+    for name, *results in zip(names, ours, plain, truth, strict=True):
+        assert error_ratio(*results, "fast") <= 1, name
 
 
 @both_routes

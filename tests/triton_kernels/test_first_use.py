@@ -1,6 +1,7 @@
 """The check at first use: a wrong kernel costs the user one warning, and never a wrong answer."""
 
 import contextlib
+import importlib
 import shutil
 import warnings
 
@@ -513,6 +514,28 @@ def test_a_loop_is_checked_again_when_it_first_takes_a_second_turn(start, checks
     with warns(1):
         assert_right("krr_solve", problem("krr_solve", Sizes(n=40)), wrt=[])
     assert len(checks) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "module", "function"),
+    [
+        ("rff_features", "fast", "one_pass", "floats_step"),
+        ("gram_rbf", "full", "radial", "by_differences"),
+    ],
+)
+def test_the_check_takes_the_branches_of_remote_points(
+    start, monkeypatch, name, precision, module, function
+):
+    def wrong(*arguments):
+        result = right(*arguments)
+        return (result[0] * 1.1, result[1]) if isinstance(result, tuple) else result * 1.1
+
+    owner = importlib.import_module(f"fastvrf._triton.{module}")
+    right = getattr(owner, function)
+    monkeypatch.setattr(owner, function, wrong)
+    start()
+    with warns(1, "errs by"):
+        call(name, problem(name, SIZES), precision=precision)
 
 
 def test_a_binary_is_named_by_all_that_triton_compiles_in(simulated):

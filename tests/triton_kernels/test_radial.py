@@ -77,6 +77,10 @@ def test_near_points_far_from_the_middle_keep_their_digits(backend, n, m, d, spa
     check(backend, problem(n, m, d, span), waves)
 
 
+def test_a_long_sum_of_differences_is_taken_in_runs(backend):
+    check(backend, problem(3, 140, 17, 1e3))
+
+
 def test_they_do_in_float64_too(backend):
     check(backend, {name: t.double() for name, t in problem(9, 12, 17, 1e6).items()}, waves=True)
 

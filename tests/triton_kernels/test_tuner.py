@@ -271,18 +271,19 @@ def test_a_table_in_the_usual_folder_is_read_until_the_chosen_one_has_its_own(
     assert usual.exists()
 
 
-def stored(version):
+def stored(version, precision="full"):
     """A card with a table as that format's writer left it: the defaults, with two stages."""
     card = tiles.Card("card", 90, 132)
-    path = tiles.table_path(card, "full")
+    path = tiles.table_path(card, precision)
     path.parent.mkdir(parents=True)
     shutil.copy(Path(__file__).parent / f"format-{version}/tiles.json", path)
     return card
 
 
-def test_a_table_of_format_1_keeps_the_tiles_that_still_suit():
+@pytest.mark.parametrize(("version", "precision"), [(1, "full"), (2, "fast")])
+def test_an_older_table_keeps_the_tiles_that_still_suit(version, precision):
     with pytest.warns(UserWarning, match="partly out of date; run `fastvrf tune` again"):
-        table = tiles.read_table(stored(1), "full")
+        table = tiles.read_table(stored(version, precision), precision)
     assert table == tiles.HOPPER | {
         "product/small": tiles.Tile(128, 32, 32, 4, 2, waves=2),
         "product/large": tiles.Tile(128, 128, 32, 8, 2),
@@ -293,3 +294,8 @@ def test_a_table_of_format_2_is_read_whole():
     table = tiles.read_table(stored(2), "full")
     stages = dict.fromkeys(tiles.HOPPER, 2) | {"radial/small": 3, "radial/large": 3}  # it has none
     assert {name: tile.stages for name, tile in table.items()} == stages
+
+
+def test_a_table_of_format_3_is_read_whole():
+    table = tiles.read_table(stored(3, "fast"), "fast")
+    assert {name: tile.stages for name, tile in table.items()} == dict.fromkeys(tiles.HOPPER, 2)

@@ -27,6 +27,8 @@ def racing(*lines):
         "FADD R2, -R39, R3",
         "STS.64 [R2], R23",
         "HGMMA.64x32x16.F32 R40, R24, gdesc[UR4], R40",
+        "HGMMA.64x32x16.F32 R32, R12, gdesc[UR4], R32",
+        "CALL.REL.NOINC 0x30",
     ],
 )
 def test_a_register_in_flight_is_not_to_be_touched_until_the_wait(line):

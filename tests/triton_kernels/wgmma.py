@@ -49,6 +49,14 @@ def races(code: list[Instruction]) -> list[str]:
     return [found[index] for index in sorted(found)]
 
 
+def without_waits(code: list[Instruction]) -> list[Instruction]:
+    """The same code with its waits taken out, in which ``races`` must find some."""
+    return [
+        each._replace(name="NOP") if each.name.startswith("WARPGROUP.DEPBAR") else each
+        for each in code
+    ]
+
+
 def _after(instruction: Instruction, groups: Groups) -> Groups:
     if instruction.name.startswith("WARPGROUP.DEPBAR") and not instruction.predicated:
         left_running = int(_operands(instruction)[1], 16)
@@ -56,7 +64,7 @@ def _after(instruction: Instruction, groups: Groups) -> Groups:
     if not instruction.name.startswith("HGMMA"):
         return groups
     groups = (*groups[:-1], groups[-1].merged(_in_use(instruction)))
-    if "gsb0" in instruction.operands:
+    if "gsb0" in instruction.operands and not instruction.predicated:
         groups += (InFlight(),)
     if len(groups) > MOST_GROUPS:
         groups = (groups[0].merged(groups[1]), *groups[2:])
@@ -73,9 +81,13 @@ def _in_use(product: Instruction) -> InFlight:
 def _conflicts(instruction: Instruction, group: InFlight) -> bool:
     if not any(group):
         return False
+    if instruction.name.startswith("CALL"):  # it may use any register
+        return True
     if instruction.name.startswith("HGMMA"):  # products may follow each other on one accumulator
         own = _in_use(instruction)
-        return bool(own.accumulators & group.operands or own.operands & group.accumulators)
+        shared = own.accumulators & group.accumulators
+        crossed = own.accumulators & group.operands or own.operands & group.accumulators
+        return bool(crossed or (shared and shared != own.accumulators))
     written = _written(instruction)
     return bool(written & group.operands or (written | _named(instruction)) & group.accumulators)
 

@@ -11,9 +11,10 @@ from torch import Tensor
 from fastvrf._accuracy import error_ratio, rms
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend, crashes
-from fastvrf.backends.cuda.verdicts import AND, KernelError, Verdicts, kernel_names, survey
+from fastvrf.backends.cuda.verdicts import AND, KernelError, Verdicts, Work, kernel_names, survey
+from fastvrf.covariances.geometry import FEW_DIMENSIONS
 from fastvrf.ops.engine.shapes import INPUTS, STRUCTURE
-from fastvrf.ops.engine.small_problems import Problem, draw, off_the_kink
+from fastvrf.ops.engine.small_problems import Problem, draw, off_the_kink, partly_remote
 from fastvrf.ops.engine.unrounded import unrounded_products
 
 if TYPE_CHECKING:
@@ -104,15 +105,9 @@ def _judge(problem: Problem, verdicts: Verdicts, wanted: set[str], binaries: set
     reached = set(survey(work, tensors))
     if not wanted <= reached:
         raise KernelError(f"no test problem reaches {kernel_names(wanted - reached)}")
-    precision = job.options.precision if "omega" in tensors else "full"  # the rest has no "fast"
-    draws = []
-    for seed in range(DRAWS):
-        given = _fill(job, tensors, torch.Generator().manual_seed(seed))
-        made = dict(zip(job.names, verdicts.try_out(work, tensors), strict=True))
-        draws.append(_compared(job, given, {name: t.cpu() for name, t in made.items()}))
-        worst = max(_ratio([each[name] for each in draws], precision) for name in draws[0])
-        if worst <= 1 or (seed > 0 and worst > GROSS):
-            break
+    worst = _worst_error(job, work, tensors, verdicts, remote=False)
+    if worst <= MARGIN and _branches_on_data(job, tensors):
+        worst = _worst_error(job, work, tensors, verdicts, remote=True)
     if worst <= MARGIN:
         return verdicts.store(right=reached)
     reason = (
@@ -123,13 +118,37 @@ def _judge(problem: Problem, verdicts: Verdicts, wanted: set[str], binaries: set
     raise KernelError(reason)
 
 
-def _fill(job: "Pass", tensors: Tensors, generator: torch.Generator) -> Tensors:
+def _branches_on_data(job: "Pass", tensors: Tensors) -> bool:
+    """Whether remote points take another way: for their large phases, or as near pairs."""
+    if "omega" in tensors:
+        return job.options.precision == "fast" and job.options.activation != "relu"
+    return "slopes" in job.operator.saved and job.layout.sizes["d"] > FEW_DIMENSIONS
+
+
+def _worst_error(
+    job: "Pass", work: Work, tensors: Tensors, verdicts: Verdicts, remote: bool
+) -> float:
+    """The largest error of a result over what is allowed, pooled over as many draws as it takes."""
+    precision = job.options.precision if "omega" in tensors else "full"  # the rest has no "fast"
+    draws = []
+    for seed in range(DRAWS):
+        given = _fill(job, tensors, torch.Generator().manual_seed(seed), remote)
+        made = dict(zip(job.names, verdicts.try_out(work, tensors), strict=True))
+        draws.append(_compared(job, given, {name: t.cpu() for name, t in made.items()}))
+        worst = max(_ratio([each[name] for each in draws], precision) for name in draws[0])
+        if worst <= 1 or (seed > 0 and worst > GROSS):
+            break
+    return worst
+
+
+def _fill(job: "Pass", tensors: Tensors, generator: torch.Generator, remote: bool) -> Tensors:
     """Fill the tensors on the card, and give their copies with the gradients of the outputs."""
     operator = job.operator
     given = {}
     for name, tensor in tensors.items():
         if name not in operator.saved:
             values = draw(name, tensor.shape, generator)
+            values = partly_remote(name, values) if remote else values
             kinked = job.backward and job.options.activation == "relu"
             given[name] = _put(tensor, off_the_kink(name, values) if kinked else values)
     if not job.backward:

@@ -174,6 +174,13 @@ def off_the_kink(name: str, values: Tensor) -> Tensor:
     return values / 64 if name in POINTS else values
 
 
+def partly_remote(name: str, values: Tensor) -> Tensor:
+    """Moves every third point far from the others, and keeps those near each other."""
+    if name in POINTS:
+        values[..., ::3, 0] += 16
+    return values
+
+
 def draw(name: str, shape: torch.Size, generator: torch.Generator) -> Tensor:
     """Values for a tensor, on the CPU, that keep every operator well conditioned."""
     normal = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
