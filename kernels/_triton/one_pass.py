@@ -24,7 +24,7 @@ LARGEST_PHASE = tl.constexpr(16.0)
 # draws may have to fit with no factor, can spoil a phase that is not large.
 FLOOR = tl.constexpr(2.0**-40)
 # The steps of the three passes: the same in every kernel, and short enough to need no more room.
-PAIRS_STEP = tl.constexpr(32)
+PAIRS_STEP = tl.constexpr(16)
 FLOATS_STEP = tl.constexpr(16)
 
 
@@ -87,7 +87,7 @@ def floats_in_one_pass(
         total = tl.zeros((POINTS, BASES), tl.float32)
     HALF: tl.constexpr = STEP // 2
     fourth_powers = tl.zeros((BASES, HALF), tl.float32)
-    for k in range(0, draws.columns, STEP):
+    for k in tl.range(0, draws.columns, STEP, disable_licm=True):  # hoisted addresses would spill
         # A running sum would let the products overlap the next turn, and Triton 3.6 then
         # overwrites the registers that hold the bases.
         step = tl.zeros_like(total)
