@@ -65,6 +65,8 @@ CAN_RECORD = DispatchMode is not object and _all_found(
     _find("torch:ops.aten.neg.default._op"),
 )
 
+_VERSION = _find("torch:Tensor._version")
+
 BatchNorm: Any = torch.nn.BatchNorm2d.__base__  # of every kind
 
 
@@ -118,6 +120,11 @@ def read_unless_zero(tensor: Tensor) -> list[int]:
         if _KNOWS_WRAPPERS:
             raise
         return []  # vmap or make_fx has refused
+
+
+def version_of(tensor: Tensor) -> object:
+    """A value that changes when the tensor is written to. The substitute changes at every call."""
+    return object() if _VERSION is None else _VERSION.__get__(tensor)
 
 
 def may_wait_for(tensor: Tensor) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastvrf import _distributed
+from fastvrf._torch_compat import version_of
 from fastvrf.nn.counted_rows import CountedRows
 from fastvrf.nn.halves import narrowed, widened
 from fastvrf.nn.random_features import RandomFeatures
@@ -25,7 +26,7 @@ class _Solution(NamedTuple):
     weights: Tensor  # [D, C]
     factor: Tensor  # of ZᵀZ + ridge I
     ridge: float
-    versions: list[int]  # of the buffers that it was solved from
+    versions: list[object]  # of the buffers that it was solved from
 
 
 class StreamingRidge(CountedRows):
@@ -259,10 +260,10 @@ class StreamingRidge(CountedRows):
             return False
         return torch.compiler.is_compiling() or solution.versions == self._versions()
 
-    def _versions(self) -> list[int]:
+    def _versions(self) -> list[object]:
         if torch.compiler.is_compiling():
             return []
-        return [buffer._version for buffer in self._system() if not buffer.is_inference()]
+        return [version_of(buffer) for buffer in self._system() if not buffer.is_inference()]
 
     def _has_own_system(self) -> bool:
         return all(a is b for a, b in zip(self._system(), self._own_system, strict=True))

@@ -29,7 +29,7 @@ def faults(monkeypatch, small):
     faults = {}
 
     def mocked(operator):
-        def call(*arguments, backend, **named):
+        def call(*arguments, backend, precision="full", **named):
             result = getattr(package.reference, operator)(*arguments, **named)
             return faults[operator](result) if backend == "mock" and operator in faults else result
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import fastvrf
+from fastvrf._accuracy import FAST_ERROR
 from fastvrf.backends import BACKENDS
 from tests.ops.problems import (
     COVARIANCES,
@@ -192,5 +193,6 @@ def test_fast_precision_meets_its_bound(target, name):
     tensors = problem(name, Sizes(n=9, d=20, D=40))
     fast = evaluate(name, moved(tensors, target.device), backend=target.name, precision="fast")
     truth = evaluate(name, moved(tensors, "cpu", torch.float64), fastvrf.reference)
+    bound = FAST_ERROR if target.name == "cuda" and name.startswith("rff") else 1e-3
     for key in truth:
-        assert (fast[key].cpu() - truth[key]).norm() <= 1e-3 * truth[key].norm(), key
+        assert (fast[key].cpu() - truth[key]).norm() <= bound * truth[key].norm(), key

@@ -47,6 +47,12 @@ class HostGraph(TorchDispatchMode):
                     old.copy_(new)
 
 
+@pytest.fixture
+def no_host_reads(monkeypatch):
+    """Formulas that look at their values on a CPU take the route that they take on a GPU."""
+    monkeypatch.setattr("fastvrf._torch_compat.may_wait_for", lambda tensor: False)
+
+
 def setting(dataset, data, device="cpu", backend=None, **options):
     way = 3 if DATASETS[dataset].has_classes else 1
     options = {"bases": 32, "context": "cell"} | options
@@ -66,6 +72,7 @@ def trained(model, config, tasks, wrap=None):
     return step.model.state_dict(), losses
 
 
+@pytest.mark.usefixtures("no_host_reads")
 @pytest.mark.parametrize(("dataset", "optimiser"), RECIPES)
 def test_a_recorded_step_replays_with_new_episodes_rates_and_draws(dataset, optimiser, data):
     # Native calls would go unrecorded.
@@ -73,6 +80,7 @@ def test_a_recorded_step_replays_with_new_episodes_rates_and_draws(dataset, opti
     torch.testing.assert_close(trained(*arguments, HostGraph), trained(*arguments))
 
 
+@pytest.mark.usefixtures("no_host_reads")
 @pytest.mark.parametrize("option", ["focus", "prototypes"])
 def test_a_recorded_step_replays_in_the_exact_limit(option, data):
     arguments = setting("omniglot", data, backend="reference", bases="exact", **{option: True})
