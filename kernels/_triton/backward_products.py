@@ -35,8 +35,9 @@ def add_projection(
 ) -> None:
     """Add zᵀ left over one task's points. Both are masked, so that no other task's NaN gets in."""
     z = tl.where(own[None, :], z, 0.0)
-    # A ReLU is split in float32, and its two parts would spill if they were kept across the loop.
-    for c in tl.range(0, left.columns, OUTPUTS, num_stages=1, disable_licm=ACTIVATION == "relu"):
+    # What is kept across the loop would spill: a ReLU's two float32 parts, or anything in "fast".
+    CROWDED: tl.constexpr = ACTIVATION == "relu" or PRECISION == "fast"
+    for c in tl.range(0, left.columns, OUTPUTS, num_stages=1, disable_licm=CROWDED):
         values = tl.where(own[:, None], load(left, point, c, z.shape[1], OUTPUTS), 0.0)
         add_to(total, base, c, dot_features(z, values, ACTIVATION, PRECISION) * scale, started)
 
