@@ -10,6 +10,8 @@ from csrc.toolchain import BuildError, Step, architecture_flags, find_cxx, find_
 
 SOURCES = Path(__file__).resolve().parent
 HOST_FLAGS = ["-std=c++20", "-O3", "-fPIC", "-fvisibility=hidden"]
+# Unaligned, a short loop's speed changes by a seventh with the size of the code before it.
+KERNEL_FLAGS = ["-ffp-contract=fast", "-fno-math-errno", "-falign-loops=32"]
 NVCC_FLAGS = ["-std=c++20", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 INSTRUCTION_SETS = {
     "baseline": [],
@@ -20,7 +22,7 @@ INSTRUCTION_SETS = {
 
 def cpu() -> list[Step]:
     cxx = find_cxx()
-    compiler = [*cxx, *HOST_FLAGS, "-ffp-contract=fast", "-fno-math-errno", *flags_from("CXXFLAGS")]
+    compiler = [*cxx, *HOST_FLAGS, *KERNEL_FLAGS, *flags_from("CXXFLAGS")]
     # Of several copies of an inline function the linker keeps the first, which must run anywhere.
     steps = [Step("module.o", [str(SOURCES / "cpu/module.cpp")], compiler + _binding_flags())]
     for name, flags in INSTRUCTION_SETS.items():
