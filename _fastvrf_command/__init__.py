@@ -11,7 +11,7 @@ from pathlib import Path
 HELP = Path(__file__).with_name("help.txt")
 # How long an idle thread spins before it sleeps: in turns of a loop for GNU's OpenMP, where the
 # default is 300,000, and in milliseconds for Intel's and LLVM's, where it is 200.
-SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "1"}
+SPINNING = {"GOMP_SPINCOUNT": "500", "KMP_BLOCKTIME": "1"}
 
 
 def main() -> int:
