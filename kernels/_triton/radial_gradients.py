@@ -11,6 +11,7 @@ from fastvrf._triton.distances import Points
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
     Matrix,
+    View,
     aligned,
     contiguous,
     coordinates,
@@ -39,6 +40,14 @@ class Derivatives(NamedTuple):
     grad: Matrix  # of the gram
     slopes: Matrix
     turns: Matrix  # or no rows
+
+
+class Targets(NamedTuple):
+    """Where one program stores: its task's gradient of x, and its own part of the other two."""
+
+    x: View
+    scales: View
+    frequencies: View
 
 
 @triton.jit
@@ -108,6 +117,28 @@ def pull_by_differences(
     return all_pulled, all_turn, 0.5 * of_scales, 0.5 * of_frequencies
 
 
+@triton.jit
+def store_gradients(
+    points: Points,
+    targets: Targets,
+    task: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    sign: tl.tensor,
+    pulled: tl.tensor,
+    turn: tl.tensor,
+    squared: tl.tensor,
+    twisted: tl.tensor,
+) -> None:
+    """Turn the four sums of a tile into gradients."""
+    scales = load_row(contiguous(points.scales, task), column, pulled.shape[1])[None, :]
+    frequencies = load_row(contiguous(points.frequencies, task), column, pulled.shape[1])[None, :]
+    of_x = 2.0 * scales * pulled * scales + sign * turn[:, None] * frequencies
+    store(targets.x, row, column, of_x)
+    store(targets.scales, 0, column, 2.0 * scales * squared[None, :])
+    store(targets.frequencies, 0, column, sign * twisted[None, :])
+
+
 @triton.jit(do_not_specialize=["row_tiles", "column_tiles", "sign"])
 def radial_gradients_kernel(
     points: Points,
@@ -126,25 +157,21 @@ def radial_gradients_kernel(
 ) -> None:
     task, row_tile, column_tile = coordinates(row_tiles, column_tiles)
     row, column = row_tile * ROWS, column_tile * COLUMNS
-    if NARROW:
-        pulled, turn, squared, twisted = pull_by_differences(
-            points, given, task, row, column, ROWS, COLUMNS, DEPTH
-        )
-    elif has_near_pairs(near, task):
-        pulled, turn, squared, twisted = pull_by_differences(
-            points, given, task, row, column, ROWS, COLUMNS, 1
-        )
-    else:
-        pulled, turn, squared, twisted = pull_by_products(
-            points, given, task, row, column, ROWS, COLUMNS, DEPTH, PRECISION
-        )
-    scales = load_row(contiguous(points.scales, task), column, COLUMNS)[None, :]
-    frequencies = load_row(contiguous(points.frequencies, task), column, COLUMNS)[None, :]
-    of_x = 2.0 * scales * pulled * scales + sign * turn[:, None] * frequencies
-    store(contiguous(gradient, task), row, column, of_x)
     part, half = task * row_tiles + row_tile, tl.num_programs(0) // column_tiles
-    store(contiguous(parts, part), 0, column, 2.0 * scales * squared[None, :])
-    store(contiguous(parts, half + part), 0, column, sign * twisted[None, :])
+    targets = Targets(
+        contiguous(gradient, task), contiguous(parts, part), contiguous(parts, half + part)
+    )
+    if NARROW:
+        sums = pull_by_differences(points, given, task, row, column, ROWS, COLUMNS, DEPTH)
+        store_gradients(points, targets, task, row, column, sign, *sums)
+    elif has_near_pairs(near, task):
+        for offset in tl.range(0, COLUMNS, 4, disable_licm=True):  # more at a time would spill
+            first = column + offset
+            few = pull_by_differences(points, given, task, row, first, ROWS, 4, 4)
+            store_gradients(points, targets, task, row, first, sign, *few)
+    else:
+        sums = pull_by_products(points, given, task, row, column, ROWS, COLUMNS, DEPTH, PRECISION)
+        store_gradients(points, targets, task, row, column, sign, *sums)
 
 
 def one_side(

@@ -82,6 +82,7 @@ _RANDOM_FEATURES = {
 _EXACT = {
     "product-small": OperatorCase("gram_linear", Sizes((1,), 150, 20, 300), None, cross=True),
     "product-large": OperatorCase("gram_cosine", Sizes((1,), n=150, d=300), None),
+    "rbf-few-points": OperatorCase("gram_rbf", Sizes((2,), 25, 75, 64), None, cross=True),
     "rbf-few-tiles": OperatorCase("gram_rbf", Sizes((1,), n=105, d=1600), None),
     "rbf-many-tiles": OperatorCase("gram_rbf", Sizes((1,), n=520, d=72), None),
     "spectrum-few-points": OperatorCase(

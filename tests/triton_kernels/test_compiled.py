@@ -19,7 +19,7 @@ from tests.triton_kernels.driver import Binary
 from tests.triton_kernels.problems import Sizes, check, problem, run_exact, run_hadamard
 
 EVERYDAY = (86, "full")
-MOST_COMPILATIONS = {"full": 48, "fast": 42, "float64": 21}  # one radial formula and block size
+MOST_COMPILATIONS = {"full": 48, "fast": 42, "float64": 22}  # one radial formula and block size
 LONGEST_LOOP = 250  # instructions
 PAIRS_ONLY = {"balance_kernel", "halves_kernel", "pair_product_kernel"}
 
