@@ -66,7 +66,10 @@ def python_parts(name):
 def go_on(name):
     """Finish the run in the working folder, as the call that began it would."""
     if name in PYTHON:
-        return train(*python_parts(name), steps=STEPS, out=name, progress=False)
+        # A run records how its model prints, and older torches print a batch norm otherwise.
+        prints_otherwise = name == "python-frozen" and "bias" not in repr(nn.BatchNorm1d(4))
+        insisting = {"resume": True} if prints_otherwise else {}
+        return train(*python_parts(name), steps=STEPS, out=name, progress=False, **insisting)
     assert command(name, "--resume") == 0
     return load_model(name)
 
