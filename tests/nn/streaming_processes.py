@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 
 import pytest
 import torch
@@ -109,9 +110,10 @@ def main():
     torch.manual_seed(rank)
     with pytest.raises(ValueError, match="different features"):
         StreamingRidge(RandomFeatures(3, 16)).all_reduce()
-    print(f"{model.count} rows")
+    print(f"{model.count} rows", flush=True)
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # a thread of gloo's that outlives its group can abort the interpreter's shutdown
