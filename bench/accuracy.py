@@ -6,7 +6,7 @@ import torch
 
 from bench import workloads
 from fastvrf._accuracy import error_ratio, rms
-from fastvrf.cli.checks import jobs
+from fastvrf.diagnostics import jobs
 
 
 def main() -> None:

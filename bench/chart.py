@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from bench.comparisons import Comparison, label
-from fastvrf.cli.checks.speed import JOBS
+from fastvrf.diagnostics.speed import JOBS
 
 SERIES = [
     ("over plain PyTorch", "over_plain", "#9ecae1", -0.2),

@@ -13,7 +13,7 @@ import pytest
 from bench import machine
 from bench.result_files import OUT_OF_TIME
 from bench.tuned import tf32
-from fastvrf.cli.checks.memory import peak_memory, warm_allocator
+from fastvrf.diagnostics.memory import peak_memory, warm_allocator
 
 TURNS = 5  # contenders take turns, so that a noisy moment does not fall on one of them
 Measure = Callable[[Callable[[], Callable[[], object]]], None]

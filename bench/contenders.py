@@ -10,8 +10,8 @@ from bench import machine, rivals, workloads
 from bench.tuned import Arithmetic, Tuned, tf32
 from bench.workloads import Cell
 from fastvrf._accuracy import error_ratio, rms
-from fastvrf.cli.checks import jobs
-from fastvrf.cli.checks.jobs import Run
+from fastvrf.diagnostics import jobs
+from fastvrf.diagnostics.jobs import Run
 
 _PER_TASK = ("x", "y", "query", "omega", "mean", "std", "gram", "grad")
 _CHECKED_TASKS, _CHECKED_QUERIES = 16, 1500

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import fastvrf
-from fastvrf.cli.checks.jobs import Inputs, Run
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, SpectralMixture
+from fastvrf.diagnostics.jobs import Inputs, Run
 
 NOISE = 0.1
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bench.exact import NOISE, Cell
 from bench.machine import median_time
-from fastvrf.cli.checks.jobs import Inputs, Run
+from fastvrf.diagnostics.jobs import Inputs, Run
 
 
 class Process(gpytorch.models.ExactGP):

@@ -17,8 +17,8 @@ from torch import Tensor
 
 import fastvrf
 from bench import machine
-from fastvrf.cli.checks.memory import warm_allocator
 from fastvrf.covariances import RBF, Linear
+from fastvrf.diagnostics.memory import warm_allocator
 from fastvrf.ops.exact.posterior import GaussianProcess
 
 NOISE, WIDTH = 0.01, 8

@@ -15,8 +15,8 @@ from torch import Tensor
 import fastvrf
 from bench import machine
 from fastvrf._accuracy import rms
-from fastvrf.cli.checks.memory import warm_allocator
 from fastvrf.covariances import RBF
+from fastvrf.diagnostics.memory import warm_allocator
 from fastvrf.nn import RandomFeatures
 
 FIGURE = Path(__file__).parents[1] / "docs" / "figures" / "gram-error.png"

@@ -16,9 +16,9 @@ from bench import machine, workloads
 from bench.tuned import by_triangular_solves
 from bench.workloads import LARGE_D, Cell
 from fastvrf._accuracy import error_ratio, rms
-from fastvrf.cli.checks import jobs
-from fastvrf.cli.checks.jobs import Inputs, Run
-from fastvrf.cli.checks.memory import peak_memory, warm_allocator
+from fastvrf.diagnostics import jobs
+from fastvrf.diagnostics.jobs import Inputs, Run
+from fastvrf.diagnostics.memory import peak_memory, warm_allocator
 
 # Three rounds of signs [3, blocks, p] and H, from points [rows, p] to [rows, blocks · p].
 Transform = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]

@@ -25,8 +25,8 @@ from bench.workloads import Cell, Workload
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.solver import CudaSolver
-from fastvrf.cli.checks import jobs
-from fastvrf.cli.checks.memory import warm_allocator
+from fastvrf.diagnostics import jobs
+from fastvrf.diagnostics.memory import warm_allocator
 from tests.triton_kernels.driver import stand_in
 from tests.triton_kernels.launching import load_libcuda
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend

@@ -19,7 +19,7 @@ from bench.comparisons import (
 )
 from bench.contenders import CONTENDERS, Contender
 from bench.result_files import Results
-from fastvrf.cli.checks.speed import JOBS
+from fastvrf.diagnostics.speed import JOBS
 
 
 def means(compared: list[Comparison], device: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastvrf.cli.checks.jobs import Inputs, Run, as_run
+from fastvrf.diagnostics.jobs import Inputs, Run, as_run
 
 
 def gpytorch(job: str, inputs: Inputs) -> Run:

@@ -16,9 +16,9 @@ from torch import Tensor
 import fastvrf
 from bench import machine, straightforward
 from fastvrf._accuracy import error_ratio
-from fastvrf.cli.checks.memory import warm_allocator
 from fastvrf.covariances import RBF
-from fastvrf.ops.engine.shapes import INPUTS
+from fastvrf.diagnostics.memory import warm_allocator
+from fastvrf.engine.shapes import INPUTS
 
 ARGUMENTS = {
     "rff_features": "x omega bias",

@@ -19,7 +19,7 @@ from bench.comparisons import (
 from bench.machine import verdict
 from bench.result_files import Results
 from fastvrf.backends import BACKENDS
-from fastvrf.cli.checks.speed import JOBS
+from fastvrf.diagnostics.speed import JOBS
 
 PAGE = 4096  # the least memory that can be measured
 # The geometric means to reach in gram, predict, train and solve. A GPU's are meant for an H100.

@@ -7,7 +7,7 @@ from bench import exact
 from bench.conftest import Measure, skip_if_late, turns
 from bench.exact import Cell
 from fastvrf._accuracy import error_ratio, rms
-from fastvrf.cli.checks.jobs import Run
+from fastvrf.diagnostics.jobs import Run
 
 GPYTORCH = {"GPyTorch per class": "per_class", "GPyTorch batched": "batched"}
 

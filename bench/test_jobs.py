@@ -10,7 +10,7 @@ from bench.conftest import Measure, skip_if_late, turns
 from bench.contenders import CONTENDERS, Problem, WrongAnswerError
 from bench.tuned import tf32
 from bench.workloads import Cell
-from fastvrf.cli.checks.jobs import Run
+from fastvrf.diagnostics.jobs import Run
 
 _problem = functools.lru_cache(maxsize=1)(Problem)
 

@@ -10,7 +10,7 @@ from bench import workloads
 from bench.conftest import TURNS, Measure
 from bench.contenders import CONTENDERS, Problem
 from bench.workloads import Cell
-from fastvrf.cli.checks import jobs
+from fastvrf.diagnostics import jobs
 
 LARGE_CELLS = [
     Cell(job, size._replace(name=f"{size.name}-x{tasks}", tasks=tasks))

@@ -9,8 +9,8 @@ import torch
 from bench import machine, workloads
 from bench.tuned import Tuned
 from bench.workloads import Cell
-from fastvrf.cli.checks import jobs
-from fastvrf.cli.checks.memory import peak_memory, warm_allocator
+from fastvrf.diagnostics import jobs
+from fastvrf.diagnostics.memory import peak_memory, warm_allocator
 
 JOBS = ("gram", "predict", "train")
 TARGET = 1.1  # our time over the rival's

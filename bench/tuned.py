@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bench.machine import median_time
-from fastvrf.cli.checks.jobs import Inputs, Run, as_run, by_cholesky_solve, system
+from fastvrf.diagnostics.jobs import Inputs, Run, as_run, by_cholesky_solve, system
 
 Function = Callable[..., Tensor]
 Arithmetic = Literal["float32", "TF32", "bfloat16"]

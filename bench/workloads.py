@@ -1,6 +1,6 @@
 """The problems that are timed."""
 
-from fastvrf.cli.checks.jobs import Cell, Workload, inputs
+from fastvrf.diagnostics.jobs import Cell, Workload, inputs
 
 __all__ = ["Cell", "Workload", "cells", "inputs"]
 

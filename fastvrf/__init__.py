@@ -3,12 +3,12 @@
 from fastvrf import (
     _as_command,  # noqa: F401  (before anything imports torch)
     _checkout,  # noqa: F401  (before anything imports the kernels)
+    _legacy,  # noqa: F401  (keeps old pickles loading)
     covariances,
     nn,
     reference,
 )
 from fastvrf._bases import GaussianBases, HadamardDraws
-from fastvrf._legacy import moved as _moved  # noqa: F401  (keeps old pickles loading)
 from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal, gp_predict
 from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.path import krr_path

@@ -18,7 +18,7 @@ from bench import machine, merge, report, setting, workloads
 from bench.contenders import CONTENDERS, Problem
 from fastvrf.backends import BACKENDS, native
 from fastvrf.backends.cuda.solver import CudaSolver
-from fastvrf.cli.checks import jobs
+from fastvrf.diagnostics import jobs
 
 QUICK = "(fastvrf or plain) and not (torch or graph)"
 

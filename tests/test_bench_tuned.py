@@ -6,7 +6,7 @@ from torch.overrides import TorchFunctionMode
 
 from bench import tuned, workloads
 from bench.workloads import Cell, Workload
-from fastvrf.cli.checks import jobs
+from fastvrf.diagnostics import jobs
 
 
 class InnerSizes(TorchFunctionMode):

@@ -9,7 +9,7 @@
 
 namespace fastvrf {
 
-// Names are those of fastvrf/ops/engine/shapes.py. A total is a result or, in a backward pass, each
+// Names are those of fastvrf/engine/shapes.py. A total is a result or, in a backward pass, each
 // task's gradient of the input of that name.
 template <class T>
 class Call {

@@ -1,4 +1,7 @@
-"""What earlier releases stored, and how it is read today. Each kind has a file.
+"""What earlier releases stored, and how it is read today. Each kind has a file."""
 
-Any layer may import these files, so they import none: they take and return plain data.
-"""
+import sys
+
+from fastvrf._legacy import estimator_names, model_names
+
+sys.meta_path += [estimator_names.FINDER, model_names.FINDER]

@@ -1,40 +1,29 @@
-"""Pickles name the module of each class. This keeps those of earlier releases loading."""
+"""Pickles name the module of each class. This keeps the names of earlier releases importable."""
 
 import importlib
-import sys
+from collections.abc import Mapping
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-MODULES = {  # within fastvrf: as released, and now
-    "estimators.encoders": "estimators.core.encoders",
-    "estimators.head": "estimators.core.run_head",
-    "estimators.predictor": "estimators.core.predictor",
-    "estimators.process": "estimators.core.gaussian_process",
-    "estimators.scaling": "estimators.core.scaling",
-    "estimators.search": "estimators.core.search",
-    "estimators.support": "estimators.core.support",
-    "data.errors": "errors",
-    "nn.context": "nn.metavrf.context",
-    "nn.inference": "nn.metavrf.posterior",
-    "nn.metavrf_head": "nn.metavrf.head",
-    "nn.spectral_ridge": "nn.metavrf.spectral_ridge",
-    "training.config": "runs.config",
-    "training.pretrained": "runs.pretrained",
-}
-CLASSES = {"Head": "RunHead", "Posterior": "PosteriorNetwork"}
 
+class MovedModules(MetaPathFinder, Loader):
+    """Makes a module of each old name, which looks its classes up in the new module.
 
-class _Forwarder(MetaPathFinder, Loader):
-    """Makes a module of each old name, which looks its classes up in the new."""
+    Args:
+        modules: names within ``fastvrf``, as released and as they are now.
+        classes: the classes of those modules that were renamed, likewise.
+    """
+
+    def __init__(self, modules: Mapping[str, str], classes: Mapping[str, str]) -> None:
+        self.modules = modules
+        self.classes = classes
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         package, _dot, rest = name.partition(".")
-        return ModuleSpec(name, self) if package == "fastvrf" and rest in MODULES else None
+        return ModuleSpec(name, self) if package == "fastvrf" and rest in self.modules else None
 
     def exec_module(self, module: ModuleType) -> None:
-        new = importlib.import_module(f"fastvrf.{MODULES[module.__name__.partition('.')[2]]}")
-        vars(module)["__getattr__"] = lambda name: getattr(new, CLASSES.get(name) or name)
-
-
-sys.meta_path.append(_Forwarder())
+        old_name = module.__name__.removeprefix("fastvrf.")
+        new = importlib.import_module(f"fastvrf.{self.modules[old_name]}")
+        vars(module)["__getattr__"] = lambda name: getattr(new, self.classes.get(name) or name)

@@ -5,10 +5,10 @@ from typing import Annotated
 import torch
 from typer import Option
 
-from fastvrf.cli.checks.speed import print_speed
 from fastvrf.cli.common.display import describe_rate
 from fastvrf.cli.common.options import Backend, Device, choose_backend, choose_device
 from fastvrf.data import load_dataset
+from fastvrf.diagnostics.speed import print_speed
 from fastvrf.errors import InputError
 from fastvrf.methods import MetaVRF
 from fastvrf.nn.backbones import mlp

@@ -8,9 +8,9 @@ from typer import Exit, Option
 
 from fastvrf import __version__
 from fastvrf.backends import BACKENDS, native
-from fastvrf.cli.checks import operators
-from fastvrf.cli.checks.speed import print_speed
 from fastvrf.cli.common.options import choose_backend, choose_device
+from fastvrf.diagnostics import operators
+from fastvrf.diagnostics.speed import print_speed
 
 
 def info(

@@ -9,8 +9,8 @@ from fastvrf._progress import note, progress_bar
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda import timings as cuda_timings
-from fastvrf.cli.checks import timings
 from fastvrf.cli.common.options import choose_device
+from fastvrf.diagnostics import timings
 from fastvrf.errors import InputError
 from fastvrf.runs.config import require_choice
 

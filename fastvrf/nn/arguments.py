@@ -7,7 +7,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from fastvrf.ops.engine import shapes
+from fastvrf.engine import shapes
 
 
 def require_counts(**counts: int) -> None:

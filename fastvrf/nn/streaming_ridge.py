@@ -10,12 +10,12 @@ from torch import Tensor
 
 from fastvrf import _distributed
 from fastvrf._torch_compat import version_of
+from fastvrf.engine import arguments
+from fastvrf.engine.autograd import layout_of
 from fastvrf.nn.counted_rows import CountedRows
 from fastvrf.nn.halves import narrowed, widened
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.nn.ridge_sums import ROWS, RidgeSums
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.ops.factor import Solving, factored, solve_triangular
 from fastvrf.ops.path import solve_path
 from fastvrf.ops.rff.features import rff_features

@@ -1,3 +1,3 @@
 """The public operators: their checks, their passes and the engine that joins them to autograd."""
 
-from fastvrf.ops.engine import library  # noqa: F401  (defines torch.ops.fastvrf)
+from fastvrf.engine import library  # noqa: F401  (defines torch.ops.fastvrf)

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from fastvrf._torch_compat import is_traced
 from fastvrf.backends.cpu import SMALL_TRIANGLE
-from fastvrf.ops.engine.autograd import apply, is_plain_eager
-from fastvrf.ops.engine.chunking import Call
-from fastvrf.ops.engine.operator import Operator
+from fastvrf.engine.autograd import apply, is_plain_eager
+from fastvrf.engine.chunking import Call
+from fastvrf.engine.operator import Operator
 from fastvrf.ops.exact.fused import LINEAR
 from fastvrf.ops.folding import by_folding, shared_axes
 from fastvrf.ops.solve import FACTOR

@@ -11,8 +11,8 @@ from fastvrf._torch_compat import is_traced
 from fastvrf._zero_weights import inverse_change, zero_rows
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.torch.products import mirrored
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.autograd import is_plain_eager, layout_of
+from fastvrf.engine import arguments
+from fastvrf.engine.autograd import is_plain_eager, layout_of
 from fastvrf.ops.factor import Solving, factored, inner, inverse_diagonal
 from fastvrf.reference import KrrPath
 

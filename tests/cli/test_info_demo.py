@@ -8,9 +8,9 @@ import torch
 
 import fastvrf as package
 from fastvrf.backends import BACKENDS
-from fastvrf.cli.checks import operators, speed
-from fastvrf.cli.checks.memory import peak_memory
 from fastvrf.cli.info import devices_of
+from fastvrf.diagnostics import operators, speed
+from fastvrf.diagnostics.memory import peak_memory
 
 SPEED_UP = re.compile(r" [\d.]+x +(?:[\d.]+|unknown) +(?:[\d.]+|unknown)\n")
 

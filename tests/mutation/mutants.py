@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 # The rest of this file is not the GPU's, and would flatter the rate.
-KEYS_ONLY = "fastvrf/ops/engine/shapes.py"
+KEYS_ONLY = "fastvrf/engine/shapes.py"
 SOURCES = [
     "kernels/_triton/*.py",
     "fastvrf/backends/cuda/*.py",
-    "fastvrf/ops/engine/first_use.py",
-    "fastvrf/ops/engine/gpu.py",
+    "fastvrf/engine/first_use.py",
+    "fastvrf/engine/gpu.py",
     KEYS_ONLY,
-    "fastvrf/ops/engine/small_problems.py",
+    "fastvrf/engine/small_problems.py",
     "csrc/cuda/*.cu*",
 ]
 # For each operator, the kind of fault and what takes its place.

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastvrf.backends import BACKENDS
-from fastvrf.ops.engine import small_problems
+from fastvrf.engine import small_problems
 from tests.ops.problems import COVARIANCES
 
 

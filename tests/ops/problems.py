@@ -11,8 +11,8 @@ import fastvrf
 from fastvrf._accuracy import error_ratio
 from fastvrf._activations import features_per_basis
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern, SpectralMixture
-from fastvrf.ops.engine.operator import OPERATORS
-from fastvrf.ops.engine.shapes import INPUTS, STRUCTURE
+from fastvrf.engine.operator import OPERATORS
+from fastvrf.engine.shapes import INPUTS, STRUCTURE
 
 # Each of these operators is reached through the public function that takes its covariance.
 COVARIANCES = {

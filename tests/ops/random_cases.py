@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from fastvrf.backends import BACKENDS
-from fastvrf.ops.engine.shapes import INPUTS
+from fastvrf.engine.shapes import INPUTS
 from tests.ops.problems import (
     NAMES,
     Sizes,

@@ -6,8 +6,8 @@ import torch
 
 import fastvrf
 from fastvrf.backends import BACKENDS
-from fastvrf.ops.engine.operator import Operator
-from fastvrf.ops.engine.shapes import INPUTS
+from fastvrf.engine.operator import Operator
+from fastvrf.engine.shapes import INPUTS
 from tests.ops.problems import (
     Sizes,
     assert_same,

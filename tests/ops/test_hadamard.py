@@ -157,7 +157,7 @@ def test_threads_share_out_whole_blocks(cpu, threads, name, count):
 
 
 def test_a_support_that_tasks_share(cpu, monkeypatch):
-    monkeypatch.setattr("fastvrf.ops.engine.rewrites.CALL", 0)
+    monkeypatch.setattr("fastvrf.engine.rewrites.CALL", 0)
     tensors = structured(problem("rff_krr", Sizes((6,), n=30, D=130), torch.float64))
     tensors |= {key: tensors[key][0] for key in ("x", "mean", "std", "ridge")}
     assert_same(evaluate("rff_krr", tensors), evaluate("rff_krr", tensors, fastvrf.reference))

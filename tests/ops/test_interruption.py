@@ -7,9 +7,9 @@ import torch
 
 import fastvrf
 from fastvrf.covariances import SpectralMixture
-from fastvrf.ops.engine import shapes
-from fastvrf.ops.engine.chunking import Options
-from fastvrf.ops.engine.operator import OPERATORS
+from fastvrf.engine import shapes
+from fastvrf.engine.chunking import Options
+from fastvrf.engine.operator import OPERATORS
 
 pytestmark = pytest.mark.usefixtures("cpu")
 

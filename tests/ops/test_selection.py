@@ -17,7 +17,7 @@ from fastvrf.backends import BACKENDS, native, select
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.solver import CudaSolver
 from fastvrf.cli import main
-from fastvrf.cli.checks import operators
+from fastvrf.diagnostics import operators
 from tests.ops.problems import call, problem
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda:0")

@@ -8,10 +8,10 @@ import torch
 import fastvrf
 from fastvrf import _cholesky
 from fastvrf.backends import BACKENDS, linalg
-from fastvrf.ops.engine import rewrites
-from fastvrf.ops.engine.chunking import Call
-from fastvrf.ops.engine.operator import Operator
-from fastvrf.ops.engine.shapes import BASES, INPUTS
+from fastvrf.engine import rewrites
+from fastvrf.engine.chunking import Call
+from fastvrf.engine.operator import Operator
+from fastvrf.engine.shapes import BASES, INPUTS
 from tests.ops.problems import (
     Sizes,
     assert_accurate,
@@ -255,7 +255,7 @@ def test_the_gradient_of_shared_bases_is_made_once(
         add(call, name, part)
 
     tasks, add = set(), Call.add
-    monkeypatch.setattr("fastvrf.ops.engine.single_call.SMALL_GRADIENT", 0)
+    monkeypatch.setattr("fastvrf.engine.single_call.SMALL_GRADIENT", 0)
     if workspace:
         monkeypatch.setattr(BACKENDS[native.name], "workspace", workspace)
     if native.name == "cuda":  # the check at first use makes calls of its own

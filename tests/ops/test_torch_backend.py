@@ -14,7 +14,7 @@ from fastvrf._accuracy import error_ratio
 from fastvrf.backends import BACKENDS
 from fastvrf.backends import torch as torch_backend
 from fastvrf.backends.torch import features, products
-from fastvrf.ops.engine.operator import Operator
+from fastvrf.engine.operator import Operator
 from tests.ops.conftest import Target
 from tests.ops.problems import (
     NAMES,

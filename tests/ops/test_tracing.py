@@ -7,8 +7,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import fastvrf
 from fastvrf.covariances import RBF
-from fastvrf.ops.engine.gpu import BY_DEFAULT
-from fastvrf.ops.engine.operator import OPERATORS
+from fastvrf.engine.gpu import BY_DEFAULT
+from fastvrf.engine.operator import OPERATORS
 from tests.ops.conftest import Target
 from tests.ops.problems import (
     GRAMS,
@@ -140,7 +140,7 @@ def test_export(cpu, name, strict, tmp_path):
 def test_a_program_from_a_gpu_runs_on_a_cpu(recorded, cpu, monkeypatch):
     tensors = inputs("rff_krr", cpu, Sizes())
     with monkeypatch.context() as on_a_gpu:
-        on_a_gpu.setattr("fastvrf.ops.engine.arguments.options", lambda *_: recorded)
+        on_a_gpu.setattr("fastvrf.engine.arguments.options", lambda *_: recorded)
         program = torch.export.export(Model("rff_krr", None), (tensors,))
     assert repr(recorded) in program.graph_module.code
     assert_same(with_gradients(program.module(), tensors), expected("rff_krr", tensors))

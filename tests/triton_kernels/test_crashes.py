@@ -9,7 +9,7 @@ import torch
 
 from fastvrf.backends.cuda import crashes
 from fastvrf.backends.cuda.solver import SolverLaunch
-from fastvrf.ops.engine import first_use
+from fastvrf.engine import first_use
 from tests.ops.problems import call, problem
 from tests.triton_kernels.test_first_use import (  # noqa: F401
     CPU,

@@ -20,10 +20,10 @@ from fastvrf.backends.cuda.solver import SolverLaunch
 from fastvrf.backends.cuda.verdicts import survey
 from fastvrf.backends.interface import FeatureMap
 from fastvrf.cli import main
-from fastvrf.cli.checks import operators, speed
-from fastvrf.ops.engine import autograd, first_use, gpu, small_problems
-from fastvrf.ops.engine.chunking import Options
-from fastvrf.ops.engine.operator import OPERATORS
+from fastvrf.diagnostics import operators, speed
+from fastvrf.engine import autograd, first_use, gpu, small_problems
+from fastvrf.engine.chunking import Options
+from fastvrf.engine.operator import OPERATORS
 from tests.ops.problems import (
     NAMES,
     SOLVERS,

@@ -16,9 +16,9 @@ from fastvrf.backends.cuda import recorder
 from fastvrf.backends.cuda.recorder import Buffer
 from fastvrf.backends.cuda.replay import pack
 from fastvrf.covariances import RBF, Matern
-from fastvrf.ops.engine import autograd, gpu, shapes
-from fastvrf.ops.engine.chunking import Options
-from fastvrf.ops.engine.operator import OPERATORS
+from fastvrf.engine import autograd, gpu, shapes
+from fastvrf.engine.chunking import Options
+from fastvrf.engine.operator import OPERATORS
 from tests.cuda_solver.host import on_stream
 from tests.cuda_solver.problems import assert_same_bits
 from tests.ops.problems import Sizes, call, evaluate, problem, ragged, transposed

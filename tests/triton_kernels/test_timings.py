@@ -14,8 +14,8 @@ from fastvrf.backends.cuda import timings as cuda_timings
 from fastvrf.backends.cuda import tuner
 from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli import main
-from fastvrf.cli.checks import operators, timings
-from fastvrf.ops.engine.operator import OPERATORS
+from fastvrf.diagnostics import operators, timings
+from fastvrf.engine.operator import OPERATORS
 from tests.ops.problems import Sizes, call, evaluate, problem
 
 CPU, FIXTURE = torch.device("cpu"), Path(__file__).parent / "format-1/timings.json"
@@ -130,7 +130,7 @@ def test_what_the_stored_record_steers(stored, ran, sizes, dtype, options, expec
 
 
 def test_the_record_is_not_followed_where_torch_would_slice(stored, ran, monkeypatch):
-    monkeypatch.setattr("fastvrf.ops.engine.gpu.kept_bits", lambda like: 11)
+    monkeypatch.setattr("fastvrf.engine.gpu.kept_bits", lambda like: 11)
     call("rff_gram", problem("rff_gram"))
     assert ran == []
 

@@ -13,7 +13,7 @@ from bench.workloads import Workload
 from fastvrf._triton.matrix import Matrix
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.interface import Solution
-from fastvrf.ops.engine import gpu
+from fastvrf.engine import gpu
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
 
 

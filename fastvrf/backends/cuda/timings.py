@@ -25,7 +25,7 @@ class Timing(NamedTuple):
 
     operator: str
     backward: bool
-    sizes: dict[str, int]  # by their letters in ``ops/engine/shapes.py``
+    sizes: dict[str, int]  # by their letters in ``engine/shapes.py``
     cuda: float  # seconds
     torch: float
 

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastvrf._cholesky import without_absent
+from fastvrf.engine import arguments
+from fastvrf.engine.autograd import layout_of
 from fastvrf.nn.arguments import (
     log_of_positive,
     require_counts,
@@ -27,8 +29,6 @@ from fastvrf.nn.metavrf.posterior import (
 )
 from fastvrf.nn.metavrf.spectral_ridge import SpectralRidge
 from fastvrf.nn.ridge_head import RIDGE_FLOOR
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.autograd import layout_of
 from fastvrf.reference import _real_rows, usable_rows
 
 PRIORS = ("concat", "attention")

@@ -10,7 +10,7 @@ from torch import Tensor
 from fastvrf._torch_compat import is_traced
 from fastvrf.backends import BACKENDS
 from fastvrf.covariances.copies import custom_parts, with_parameters
-from fastvrf.ops.engine.shapes import INPUTS
+from fastvrf.engine.shapes import INPUTS
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.conditioned import Conditioned
 

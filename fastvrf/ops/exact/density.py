@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from fastvrf import reference
-from fastvrf.ops.engine.chunking import Call
-from fastvrf.ops.engine.operator import Operator
-from fastvrf.ops.engine.rewrites import Rewrite, Run, Tensors, folding_pays
-from fastvrf.ops.engine.shapes import Layout
+from fastvrf.engine.chunking import Call
+from fastvrf.engine.operator import Operator
+from fastvrf.engine.rewrites import Rewrite, Run, Tensors, folding_pays
+from fastvrf.engine.shapes import Layout
 from fastvrf.ops.solve import add_noise_grad, solve, wants_noise
 
 

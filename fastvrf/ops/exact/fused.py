@@ -16,10 +16,10 @@ from fastvrf.covariances import (
     Matern,
     SpectralMixture,
 )
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.chunking import Call
-from fastvrf.ops.engine.operator import Operator
-from fastvrf.ops.engine.rewrites import folding
+from fastvrf.engine import arguments
+from fastvrf.engine.chunking import Call
+from fastvrf.engine.operator import Operator
+from fastvrf.engine.rewrites import folding
 from fastvrf.ops.exact import inner_products, stationary
 
 PARAMETERS: dict[type, tuple[str, ...]] = {

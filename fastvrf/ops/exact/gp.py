@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from fastvrf.covariances.base import CovarianceLike
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.autograd import apply
+from fastvrf.engine import arguments
+from fastvrf.engine.autograd import apply
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.density import LOG_DENSITY
 from fastvrf.ops.exact.posterior import (

@@ -10,9 +10,9 @@ from torch import Tensor
 from fastvrf.covariances import Polynomial
 from fastvrf.covariances.base import Constant, CovarianceLike, Product, Scaled, Sum, diagonal
 from fastvrf.covariances.parameters import per_task
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.autograd import apply, layout_of
-from fastvrf.ops.engine.operator import autocast_is_on
+from fastvrf.engine import arguments
+from fastvrf.engine.autograd import apply, layout_of
+from fastvrf.engine.operator import autocast_is_on
 from fastvrf.ops.exact import fused
 
 _FIELDS = fused.PARAMETERS | {Polynomial: ("offset",), Scaled: ("scale",), Constant: ("constant",)}

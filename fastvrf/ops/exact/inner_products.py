@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fastvrf.ops.engine.chunking import Call
+from fastvrf.engine.chunking import Call
 
 
 def _linear_forward(call: Call) -> None:

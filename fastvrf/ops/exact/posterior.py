@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.covariances.copies import custom_parts, with_tensors
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.autograd import layout_of
+from fastvrf.engine import arguments
+from fastvrf.engine.autograd import layout_of
 from fastvrf.ops.exact import gram, moments, samples
 from fastvrf.ops.exact.conditioned import Conditioned, noise_of, with_finite_noise
 from fastvrf.ops.exact.density import density

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fastvrf.backends.interface import Formula, Mixture, Pairs, Radial
-from fastvrf.ops.engine.chunking import Call
+from fastvrf.engine.chunking import Call
 
 _LENGTHSCALE, _MEAN, _STD = "covariance.lengthscale", "covariance.mean", "covariance.std"
 _MIXTURE = tuple(f"covariance.{field}" for field in Mixture._fields)

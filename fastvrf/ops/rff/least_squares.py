@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.backends.interface import Solution
-from fastvrf.ops.engine.chunking import Call
+from fastvrf.engine.chunking import Call
 
 
 def solve_by_qr(call: Call) -> Solution:

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fastvrf.ops.engine import rewrites
-from fastvrf.ops.engine.operator import Operator
-from fastvrf.ops.engine.rewrites import COPY, Rewrite, Run, Tensors
-from fastvrf.ops.engine.shapes import BASES, Layout
+from fastvrf.engine import rewrites
+from fastvrf.engine.operator import Operator
+from fastvrf.engine.rewrites import COPY, Rewrite, Run, Tensors
+from fastvrf.engine.shapes import BASES, Layout
 
 MARGIN = 1.25  # by which separate calls must be cheaper, since the fused pass stays in the cache
 _fold = rewrites.folding(y="C", query="m")

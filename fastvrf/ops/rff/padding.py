@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from fastvrf._cholesky import all_longer_than, real_rows_first
-from fastvrf.ops.engine import gpu
-from fastvrf.ops.engine.chunking import Call
+from fastvrf.engine import gpu
+from fastvrf.engine.chunking import Call
 
 ROWS = ("x", "y", "mask", "sample_weight")
 _ZERO_IF_IDLE = ("alpha", "fitted.grad", "predictions.grad")

@@ -4,11 +4,11 @@ from torch import Tensor
 
 from fastvrf import reference
 from fastvrf._bases import Bases
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.autograd import apply
-from fastvrf.ops.engine.chunking import Call
-from fastvrf.ops.engine.operator import Operator
-from fastvrf.ops.engine.rewrites import folding
+from fastvrf.engine import arguments
+from fastvrf.engine.autograd import apply
+from fastvrf.engine.chunking import Call
+from fastvrf.engine.operator import Operator
+from fastvrf.engine.rewrites import folding
 
 
 def rff_predict(

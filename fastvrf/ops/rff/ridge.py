@@ -15,11 +15,11 @@ from fastvrf import reference
 from fastvrf._bases import Bases
 from fastvrf._cholesky import needs_float64
 from fastvrf.backends.interface import Features, Solution
-from fastvrf.ops.engine import arguments
-from fastvrf.ops.engine.autograd import apply
-from fastvrf.ops.engine.chunking import Call
-from fastvrf.ops.engine.operator import Operator
-from fastvrf.ops.engine.rewrites import Rewriter, folding
+from fastvrf.engine import arguments
+from fastvrf.engine.autograd import apply
+from fastvrf.engine.chunking import Call
+from fastvrf.engine.operator import Operator
+from fastvrf.engine.rewrites import Rewriter, folding
 from fastvrf.ops.rff import orders
 from fastvrf.ops.rff.least_squares import solve_by_qr
 from fastvrf.ops.rff.padding import by_real_size

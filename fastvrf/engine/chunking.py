@@ -12,7 +12,7 @@ from fastvrf._activations import add_to_features, features_of, features_per_basi
 from fastvrf._bases import HadamardDraws, block_size, rows_of
 from fastvrf.backends.interface import Backend, FeatureMap, Features, Gradients, Wanted
 from fastvrf.backends.stacked import StackedFeatures
-from fastvrf.ops.engine.shapes import BASES, DIMS, POINTS, Layout
+from fastvrf.engine.shapes import BASES, DIMS, POINTS, Layout
 
 _ALL = slice(None)
 # A row counts for this many numbers beside its gradient, which also keeps sums over rows short.

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from fastvrf.backends import BACKENDS
-from fastvrf.ops.engine.shapes import DIMS, POINTS, Layout
+from fastvrf.engine.shapes import DIMS, POINTS, Layout
 
 if TYPE_CHECKING:
-    from fastvrf.ops.engine.operator import Operator
+    from fastvrf.engine.operator import Operator
 
 COSINE, COPY, CALL = 24, 32, 2e6  # one cosine; one number moved; the Python of one more call
 TRANSFORM = 32  # one phase of HadamardDraws

@@ -14,7 +14,7 @@ from fastvrf._cholesky import without_absent
 from fastvrf._torch_compat import read_unless_zero
 from fastvrf._zero_weights import zero_rows
 from fastvrf.backends import select
-from fastvrf.ops.engine.gpu import BY_DEFAULT
+from fastvrf.engine.gpu import BY_DEFAULT
 
 
 def bases(omega: Bases, bias: Tensor | None, points: Tensor, activation: str) -> dict[str, Tensor]:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 
 from fastvrf._accuracy import error_ratio
-from fastvrf.cli.checks import jobs
-from fastvrf.cli.checks.jobs import Cell, Workload
-from fastvrf.cli.checks.memory import peak_memory, warm_allocator
-from fastvrf.cli.checks.operators import measure
+from fastvrf.diagnostics import jobs
+from fastvrf.diagnostics.jobs import Cell, Workload
+from fastvrf.diagnostics.memory import peak_memory, warm_allocator
+from fastvrf.diagnostics.operators import measure
 
 GPU_BATCH = 4  # times as many tasks as on a CPU
 LARGE_D = Workload("20-way 5-shot, 16,384 features", 2, 100, 300, 256, 16_384, 20)

@@ -11,11 +11,11 @@ from fastvrf._activations import features_per_basis
 from fastvrf._bases import ROUNDS, padded_count
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.verdicts import TooManyLaunchesError, Work, survey
-from fastvrf.ops.engine import shapes
-from fastvrf.ops.engine.shapes import DIMS, INPUTS, POINTS, STRUCTURE
+from fastvrf.engine import shapes
+from fastvrf.engine.shapes import DIMS, INPUTS, POINTS, STRUCTURE
 
 if TYPE_CHECKING:
-    from fastvrf.ops.engine.gpu import Pass
+    from fastvrf.engine.gpu import Pass
 
 # The sizes that are tried, best first. The best gives a loop over it several turns.
 SIZES = {"D": (272, 144, 48, 16), "C": (48, 16)} | dict.fromkeys("nmd", (144, 80, 48, 16))

@@ -15,10 +15,10 @@ from fastvrf._cholesky import needs_float64
 from fastvrf._torch_compat import assume_constant_result
 from fastvrf.backends import BACKENDS, select
 from fastvrf.backends.interface import Backend
-from fastvrf.ops.engine import gpu, single_call
-from fastvrf.ops.engine.chunking import Call, Options
-from fastvrf.ops.engine.rewrites import Rewriter
-from fastvrf.ops.engine.shapes import Layout, flatten
+from fastvrf.engine import gpu, single_call
+from fastvrf.engine.chunking import Call, Options
+from fastvrf.engine.rewrites import Rewriter
+from fastvrf.engine.shapes import Layout, flatten
 
 OPERATORS: dict[str, "Operator"] = {}
 

@@ -13,12 +13,12 @@ from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend, crashes
 from fastvrf.backends.cuda.verdicts import AND, KernelError, Verdicts, Work, kernel_names, survey
 from fastvrf.covariances.geometry import FEW_DIMENSIONS
-from fastvrf.ops.engine.shapes import INPUTS, STRUCTURE
-from fastvrf.ops.engine.small_problems import Problem, draw, off_the_kink, partly_remote
-from fastvrf.ops.engine.unrounded import unrounded_products
+from fastvrf.engine.shapes import INPUTS, STRUCTURE
+from fastvrf.engine.small_problems import Problem, draw, off_the_kink, partly_remote
+from fastvrf.engine.unrounded import unrounded_products
 
 if TYPE_CHECKING:
-    from fastvrf.ops.engine.gpu import Pass
+    from fastvrf.engine.gpu import Pass
 
 DRAWS = 16  # a result with few numbers needs this many for its error to be known
 MARGIN = 2  # beyond the accuracy rule, so that chance never condemns a kernel

@@ -19,10 +19,10 @@ from torch import Tensor
 
 from fastvrf import _torch_compat as compat
 from fastvrf._cholesky import raise_if_failed
-from fastvrf.ops.engine import arguments, gpu, shapes
-from fastvrf.ops.engine.chunking import Options
-from fastvrf.ops.engine.operator import OPERATORS, Operator
-from fastvrf.ops.engine.shapes import INPUTS, PHASES, Layout
+from fastvrf.engine import arguments, gpu, shapes
+from fastvrf.engine.chunking import Options
+from fastvrf.engine.operator import OPERATORS, Operator
+from fastvrf.engine.shapes import INPUTS, PHASES, Layout
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _Route = Literal["direct", "registered", "formula"]

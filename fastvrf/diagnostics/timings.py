@@ -12,11 +12,11 @@ import fastvrf
 from fastvrf._progress import note
 from fastvrf.backends.cuda.timings import Timing
 from fastvrf.backends.cuda.verdicts import KernelError
-from fastvrf.cli.checks import operators
-from fastvrf.cli.checks.operators import Sizes, measure
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern
-from fastvrf.ops.engine.operator import OPERATORS
-from fastvrf.ops.engine.shapes import INPUTS
+from fastvrf.diagnostics import operators
+from fastvrf.diagnostics.operators import Sizes, measure
+from fastvrf.engine.operator import OPERATORS
+from fastvrf.engine.shapes import INPUTS
 from fastvrf.ops.factor import Solving, factored
 
 BACKENDS = ("cuda", "torch")

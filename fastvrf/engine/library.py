@@ -7,11 +7,11 @@ from torch import Tensor
 
 from fastvrf._torch_compat import below_autograd
 from fastvrf.backends import BACKENDS
-from fastvrf.ops.engine import arguments, gpu, shapes
-from fastvrf.ops.engine.autograd import node_of
-from fastvrf.ops.engine.chunking import Options
-from fastvrf.ops.engine.operator import OPERATORS
-from fastvrf.ops.engine.shapes import INPUTS, Layout
+from fastvrf.engine import arguments, gpu, shapes
+from fastvrf.engine.autograd import node_of
+from fastvrf.engine.chunking import Options
+from fastvrf.engine.operator import OPERATORS
+from fastvrf.engine.shapes import INPUTS, Layout
 
 
 def _unpack(

@@ -11,14 +11,14 @@ from torch import Tensor
 from fastvrf._cholesky import all_longer_than, needs_float64
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cpu import CpuBackend
-from fastvrf.ops.engine.chunking import (
+from fastvrf.engine.chunking import (
     ROW_WORKSPACE,
     Options,
     point_count,
     stacking_pays,
     sum_of_tasks,
 )
-from fastvrf.ops.engine.shapes import POINTS, Layout
+from fastvrf.engine.shapes import POINTS, Layout
 
 Tensors = Mapping[str, Tensor]
 OPERATORS = frozenset(["rff_features", "rff_gram", "rff_fit", "rff_predict", "rff_krr"])

@@ -15,12 +15,12 @@ from fastvrf.backends.cuda.recorder import UnrecordableError
 from fastvrf.backends.cuda.verdicts import KernelError, UncheckedError, Work
 from fastvrf.backends.interface import Backend
 from fastvrf.backends.torch.products import kept_bits
-from fastvrf.ops.engine import first_use
-from fastvrf.ops.engine.chunking import Options
-from fastvrf.ops.engine.shapes import Layout, describe
+from fastvrf.engine import first_use
+from fastvrf.engine.chunking import Options
+from fastvrf.engine.shapes import Layout, describe
 
 if TYPE_CHECKING:
-    from fastvrf.ops.engine.operator import Operator
+    from fastvrf.engine.operator import Operator
 
 BY_DEFAULT = "cuda or torch"  # the backend's name in a call that did not ask for it
 NAMES = ("cuda", BY_DEFAULT)
