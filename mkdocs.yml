@@ -1,7 +1,7 @@
 site_name: fastvrf
 site_description: Fast kernel methods for few-shot learning in PyTorch
 use_directory_urls: false # so that a built site opens from a folder too, though without search
-watch: [fastvrf, examples, _fastvrf_command]
+watch: [fastvrf, examples]
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py

@@ -1,15 +1,17 @@
 """What the site takes from the code: each command's help, and the docstrings' examples."""
 
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import griffe
 
-COMMAND = Path(__file__).parents[1] / "_fastvrf_command/__init__.py"  # which need not be installed
+ROOT = Path(__file__).parents[1]
+TYPER_DOCS = [sys.executable, "-m", "typer", "fastvrf.cli", "utils", "docs", "--name", "fastvrf"]
 
 
 class Examples(griffe.Extension):
-    """Only a section that is named in the plural is shown as code."""
+    """Renames a docstring's "Example" section, since only "Examples" is shown as code."""
 
     def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
         if obj.docstring:
@@ -17,11 +19,9 @@ class Examples(griffe.Extension):
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
+    """Replace ``<!-- help -->`` with Typer's description of every command and option."""
     if "<!-- help -->" not in markdown:
         return markdown
-    pages = runpy.run_path(str(COMMAND))["stored_pages"]()
-    sections = [
-        f"{'#' * max(2, 1 + len(words))} {' '.join(['fastvrf', *words])}\n\n```text\n{page}\n```"
-        for words, page in pages.items()
-    ]
-    return markdown.replace("<!-- help -->", "\n\n".join(sections))
+    described = subprocess.check_output(TYPER_DOCS, cwd=ROOT, text=True)
+    _title, commands = described.split("\n", 1)
+    return markdown.replace("<!-- help -->", commands)

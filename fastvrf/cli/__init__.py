@@ -11,7 +11,6 @@ import typer
 
 from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli import compare, demo, evaluate, fit, info, plot, predict, score, train, tune
-from fastvrf.cli.common.help import Command, Group
 from fastvrf.cli.common.options import with_modules
 from fastvrf.cli.common.processes import among_others
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
@@ -20,24 +19,24 @@ __all__ = ["main"]
 NO_MEMORY = re.compile("t allocate|not enough memory")  # the second on Windows
 
 app = typer.Typer(
-    cls=Group,
     help="Fast kernel methods for few-shot learning. Start with `fastvrf demo`.",
     add_completion=False,
+    rich_markup_mode="markdown",  # which wraps a docstring's paragraphs to the terminal
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("demo", cls=Command)(demo.demo)
-app.command("info", cls=Command)(info.info)
-app.command("train", cls=Command)(with_modules(train.train))
-app.command("eval", cls=Command)(with_modules(evaluate.evaluate))
-app.command("compare", cls=Command)(with_modules(compare.compare))
-app.command("fit", cls=Command)(with_modules(fit.fit))
-app.command("predict", cls=Command)(with_modules(predict.predict))
-app.command("score", cls=Command)(with_modules(score.score))
-app.command("suggest", cls=Command)(with_modules(predict.suggest))
-app.command("add", cls=Command)(with_modules(fit.add))
+app.command("demo")(demo.demo)
+app.command("info")(info.info)
+app.command("train")(with_modules(train.train))
+app.command("eval")(with_modules(evaluate.evaluate))
+app.command("compare")(with_modules(compare.compare))
+app.command("fit")(with_modules(fit.fit))
+app.command("predict")(with_modules(predict.predict))
+app.command("score")(with_modules(score.score))
+app.command("suggest")(with_modules(predict.suggest))
+app.command("add")(with_modules(fit.add))
 app.add_typer(plot.app, name="plot")
-app.command("tune", cls=Command)(tune.tune)
+app.command("tune")(tune.tune)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

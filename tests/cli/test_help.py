@@ -1,50 +1,52 @@
-import re
-import subprocess
-import sys
+"""The help and the manual's page of commands describe every command and option."""
+
+import runpy
+from pathlib import Path
 
 import pytest
+import typer
+from rich.text import Text
 
-from _fastvrf_command import stored_pages
-from tests.cli.help_pages import commands, page
-
-COMMAND = """
-import sys, _fastvrf_command
-status = _fastvrf_command.main()
-print(status, "torch" in sys.modules, file=sys.stderr)
-"""
+from fastvrf.cli import app, main
 
 
-def command(*arguments):
-    run = subprocess.run([sys.executable, "-c", COMMAND, *arguments], capture_output=True)
-    return run.stdout.decode(), run.stderr.decode().splitlines()[-1]
+def walk(command, words=()):
+    yield words, command
+    for name, below in getattr(command, "commands", {}).items():
+        yield from walk(below, (*words, name))
 
 
-def test_the_stored_help_is_current():
-    current = {words: page(words).removesuffix("\n") for words in commands()}
-    assert stored_pages() == current, "run python -m tests.cli.help_pages"
+COMMANDS = dict(walk(typer.main.get_command(app)))
 
 
-def test_help_fits_any_terminal_and_shows_no_python_type():
-    for text in stored_pages().values():
-        assert text.isascii()
-        assert max(map(len, text.splitlines())) <= 80
-        assert not re.search(r"<\w+|\b(None|True|False)\b", text)
+def shown(command):
+    return [parameter for parameter in command.params if not parameter.hidden]
 
 
-def test_help_gives_defaults_and_units():
-    train, evaluate = (" ".join(stored_pages()[name,].split()) for name in ("train", "eval"))
-    assert re.search(r"--way N [^[]*\[default: 40 for omniglot\]", train)
-    assert re.search(r"--\[no-\]augment [^[]*\[default: on for omniglot\]", train)
-    assert re.search(r"--spectra N [^[]*\[default: 5 for sine\]", train)
-    assert "--image-size PIXELS" in train
-    assert re.search(r"--episodes N [^[]*\[default: 1000\]", evaluate)
+def flags(command):
+    return [flag for option in shown(command) for flag in option.opts if flag.startswith("--")]
 
 
-@pytest.mark.parametrize("arguments", ["", "-h", "train --help", "plot curves -h"])
-def test_help_does_not_import_torch(arguments):
-    assert command(*arguments.split()) == (page(arguments.split()[:-1]), "0 False")
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_help_shows_each_option_with_its_whole_description(words, capsys, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 1000)  # so that no description wraps
+    assert main([*words, "--help"]) == 0
+    page = Text.from_ansi(capsys.readouterr().out).plain
+    assert [flag for flag in flags(COMMANDS[words]) if flag not in page] == []
+    for parameter in shown(COMMANDS[words]):
+        assert parameter.help.replace("`", "") in page  # Markdown took none of it for markup
 
 
-def test_anything_else_reaches_the_commands():
-    assert command("train", "sine", "--help") == (page(["train"]), "0 True")
-    assert command("fly", "--help") == ("", "2 True")
+@pytest.mark.parametrize("arguments", [[], ["-h"]])
+def test_the_bare_command_lists_the_commands(arguments, capsys):
+    assert main(arguments) == 0
+    assert {*COMMANDS[()].commands} <= {*Text.from_ansi(capsys.readouterr().out).plain.split()}
+
+
+def test_the_manual_lists_every_command_and_option():
+    pytest.importorskip("griffe")  # of the docs' dependencies
+    hooks = runpy.run_path(Path(__file__).parents[2] / "docs/hooks.py")
+    page = hooks["on_page_markdown"]("# `fastvrf`\n<!-- help -->")
+    for words, command in COMMANDS.items():
+        section = page.split(f"# `{' '.join(['fastvrf', *words])}`\n")[1].split("\n#")[0]
+        assert [flag for flag in flags(command) if flag not in section] == []

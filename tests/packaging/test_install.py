@@ -27,7 +27,7 @@ def files(package: Path) -> set[Path]:
 def assert_native(environment: Environment) -> None:
     """With no compiler on the path."""
     bare = {"PATH": str(environment.folder / "bin"), "OMP_NUM_THREADS": "2"}
-    assert environment.run("fastvrf", "--help", **bare).startswith("Usage: fastvrf")
+    assert "Usage: fastvrf" in environment.run("fastvrf", "--help", **bare)
     report = environment.run("fastvrf", "info", "--check", **bare)
     assert re.search(r"^cpu +usable.*threads: 2$", report, re.MULTILINE), report
     assert "Error of the cpu backend" in report

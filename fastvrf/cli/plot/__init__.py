@@ -2,15 +2,14 @@
 
 from typer import Typer
 
-from fastvrf.cli.common.help import Command, Group
 from fastvrf.cli.common.options import with_modules
 from fastvrf.cli.plot import scores, uncertainty
 
-app = Typer(cls=Group, help="Draw the papers' figures from runs.")
-app.command(cls=Command)(with_modules(scores.fits))
-app.command(cls=Command)(with_modules(scores.bases))
-app.command(cls=Command)(with_modules(scores.shapes))
-app.command(cls=Command)(scores.curves)
-app.command(cls=Command)(with_modules(uncertainty.bands))
-app.command(cls=Command)(with_modules(uncertainty.latent))
-app.command(cls=Command)(with_modules(uncertainty.reliability))
+app = Typer(help="Draw the papers' figures from runs.")
+app.command()(with_modules(scores.fits))
+app.command()(with_modules(scores.bases))
+app.command()(with_modules(scores.shapes))
+app.command()(scores.curves)
+app.command()(with_modules(uncertainty.bands))
+app.command()(with_modules(uncertainty.latent))
+app.command()(with_modules(uncertainty.reliability))
