@@ -181,6 +181,17 @@ def test_a_lone_value_far_from_the_rest_is_left_out_of_the_range(outlier, dtype,
     assert np.array_equal(grey(paths[1], levels), expected)
 
 
+def test_several_different_outliers_are_left_out_of_the_range(tmp_path):
+    marked, expected = RAMP.astype("f4"), RAMP.copy()
+    third = len(marked) // 3
+    marked[:third], marked[third : 2 * third], expected[: 2 * third] = -9999, -32768, 0
+    marked[-1, :3], expected[-1, :3] = (50_000, 60_000, 65_535), 255
+    paths = [save(tmp_path / "a.tif", RAMP.astype("f4")), save(tmp_path / "b.tif", marked)]
+    levels = measure_levels(paths)
+    assert np.array_equal(grey(paths[0], levels), RAMP)
+    assert np.array_equal(grey(paths[1], levels), expected)
+
+
 @pytest.mark.parametrize(("gap", "base", "dtype"), [(-9999, 0, "f4"), (0, 30_000, "u2")])
 def test_an_image_that_is_mostly_or_wholly_a_gap_is_read(gap, base, dtype, tmp_path):
     whole = RAMP.astype(dtype) + np.array(base, dtype)

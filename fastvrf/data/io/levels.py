@@ -18,6 +18,7 @@ BYTES = "byte"  # this kind says that some images had 8 bits, and the others mus
 _USUAL_WHITES = {"integer": (255, 1023, 4095, 65535), "float": (1, 255)}
 _NO_DATA = 1e30  # maps mark gaps with float32's extremes
 _FAR = 16  # an end value this many spreads from all others would leave them under 16 gray levels
+_MOST_OUTLIERS = 8  # distinct values at each end; more are data
 
 
 def fit_levels(images: Iterable[np.ndarray | None]) -> dict[str, list[float]]:
@@ -64,33 +65,32 @@ def _kind(samples: np.ndarray) -> str:
 
 
 def _is_mostly_outside(scaled: np.ndarray, size: int) -> bool:
-    """Whether over half of an image of this size is clipped, not counting one value for gaps."""
+    """Whether over half of an image of this size is clipped, not counting a few values for gaps."""
     outside = scaled[(scaled < -1) | (scaled > 256)]
     if 2 * outside.size <= size:
         return False
     values, counts = np.unique(outside, return_counts=True)
-    gaps = counts[(values < -255) | (values > 510)].max(initial=0)
+    gaps = np.sort(counts[(values < -255) | (values > 510)])[-_MOST_OUTLIERS:].sum()
     return bool(2 * (outside.size - gaps) > size - gaps)
 
 
 def _outermost(samples: np.ndarray) -> list[float]:
-    """The two least and the two largest distinct values, or as many as there are."""
-    values: list[float] = []
-    while samples.size and len(values) < 4:
-        least, most = samples.min(), samples.max()
-        values += [float(least), float(most)]
-        samples = samples[(samples > least) & (samples < most)]
-    return values
+    """The least and the largest distinct values, twice as many at each end as may be outliers."""
+    values = np.unique(samples)
+    count = 2 * _MOST_OUTLIERS
+    return [float(value) for value in (*values[:count], *values[-count:])]
 
 
 def _span(ends: list[float]) -> tuple[float, float]:
-    """The least and the largest value, but for one far from the rest, such as −9999 for a gap."""
+    """The least and the largest value, but for a few far from the rest, such as −9999 for a gap."""
     values = sorted(set(ends)) or [0.0]
     if len(values) < 4:
         return values[0], values[-1]
-    least, low, *_, high, most = values
+    suspects = _MOST_OUTLIERS if len(values) >= 4 * _MOST_OUTLIERS else 1
+    low, high = values[suspects], values[-1 - suspects]
     reach = _FAR * (high - low)
-    return low if low - least > reach else least, high if most - high > reach else most
+    kept = [value for value in values if low - reach <= value <= high + reach]
+    return kept[0], kept[-1]
 
 
 def _range(kind: str, least: float, most: float, beside_bytes: bool) -> list[float]:
