@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn import functional as F
 
+from fastvrf._legacy.norms import drop_untrained_subclasses
 from fastvrf._torch_compat import BatchNorm
 from fastvrf.data.episodes import TaskShape
 from fastvrf.methods.data_spec import DataSpec, first_weight, flat
@@ -60,6 +61,7 @@ class MAML(Method, SavedSettings):
         """A whole backbone's weights go on with the statistics that they were trained with."""
         super()._load_from_state_dict(state, prefix, *rest)
         prefix += "backbone"
+        drop_untrained_subclasses(self.backbone, state, prefix)
         if all(name in state for name, _ in self.backbone.named_parameters(prefix)):
             for name, part in self.backbone.named_modules(prefix=prefix):
                 if isinstance(part, SupportNorm):

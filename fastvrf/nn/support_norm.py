@@ -1,15 +1,19 @@
 """Batch norm for a backbone that changes with each task, where running statistics cannot follow."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from fastvrf._torch_compat import BatchNorm
+from fastvrf.errors import InputError
 
 STATISTICS = ("running_mean", "running_var")
+PLAIN_FORWARDS = (BatchNorm.forward, nn.SyncBatchNorm.forward)  # they only normalize
 
 
 class SupportNorm(nn.Module):
@@ -60,6 +64,53 @@ class SupportNorm(nn.Module):
         return torch.addcmul(bias - mean * scale, x, scale)
 
 
+class SupportNormInSubclass(SupportNorm):
+    """For a subclass of batch norm that does more, such as timm's, which ends with an activation.
+
+    The subclass's own ``forward`` runs, and its call of ``batch_norm`` is answered here.
+    """
+
+    def __init__(self, norm: BatchNorm, frozen: bool = False) -> None:
+        super().__init__(norm, frozen)
+        subclass = copy.deepcopy(norm)
+        for name in ("weight", "bias", *STATISTICS, "num_batches_tracked"):
+            setattr(subclass, name, None)
+        subclass.track_running_stats = False
+        like = next((x for x in (norm.weight, norm.running_mean) if x is not None), torch.empty(0))
+        subclass.register_buffer("runs", like.new_ones(()))  # so that a state_dict shows it
+        self.subclass: BatchNorm | None = subclass
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.subclass is None:
+            return super().forward(x)
+        with _BatchNormReplaced(super().forward) as replaced:
+            result = self.subclass(x)
+        if not replaced.was_called:
+            raise InputError(
+                f"{type(self.subclass).__name__} is a batch norm whose forward does not call "
+                "torch.nn.functional.batch_norm, so it cannot use the support's statistics; "
+                "replace it by one of torch's"
+            )
+        return result
+
+
+class _BatchNormReplaced(TorchFunctionMode):
+    """Within it, ``normalize`` gets the input of each call of ``batch_norm``, and answers it."""
+
+    def __init__(self, normalize: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.normalize = normalize
+        self.was_called = False
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is not F.batch_norm:
+            return function(*args, **(kwargs or {}))
+        self.was_called = True
+        return self.normalize(args[0])
+
+
 def normalise_by_support(network: nn.Module, frozen: Collection[nn.Module]) -> list[SupportNorm]:
     """Replace each batch norm of the network, and return the replacements.
 
@@ -69,5 +120,7 @@ def normalise_by_support(network: nn.Module, frozen: Collection[nn.Module]) -> l
     """
     for name, module in list(network.named_modules()):
         if isinstance(module, BatchNorm):
-            network.set_submodule(name, SupportNorm(module, module in frozen))
+            is_plain = type(module).forward in PLAIN_FORWARDS
+            replacement = SupportNorm if is_plain else SupportNormInSubclass
+            network.set_submodule(name, replacement(module, module in frozen))
     return [module for module in network.modules() if isinstance(module, SupportNorm)]
