@@ -13,13 +13,20 @@ from fastvrf.evaluation import scoring
 from fastvrf.evaluation.stored_run import Trial
 from fastvrf.methods.method import Method
 
-BINS = 15
-MOST_LOGITS = 2**22  # that a temperature is fitted to
-REACH, HALVINGS = 1e4, 24  # it is sought within this factor of the logits' deviation
+CONFIDENCE_BINS = 15
+MAX_LOGITS = 2**22  # that a temperature is fitted to
+SEARCH_FACTOR = 1e4  # the temperature lies within this factor of the logits' standard deviation
+BISECTION_STEPS = 24
 
 
 class Reliability(NamedTuple):
-    """Sums over the queries in each of 15 equal bins of confidence, ``[15]`` each."""
+    """The data of a reliability diagram: sums over the queries in each bin of confidence.
+
+    Attributes:
+        queries: how many there are, ``[CONFIDENCE_BINS]``.
+        confidence: the sum of their largest probabilities, likewise.
+        correct: how many were classified correctly, likewise.
+    """
 
     queries: Tensor
     confidence: Tensor
@@ -27,81 +34,110 @@ class Reliability(NamedTuple):
 
     @property
     def ece(self) -> float:
-        """The mean gap between a bin's confidence and its accuracy, in percent."""
+        """The expected calibration error: the mean gap of confidence and accuracy, in percent."""
         return 100 * float((self.confidence - self.correct).abs().sum() / self.queries.sum())
 
 
 class Calibration(NamedTuple):
+    """A fitted temperature, and the reliability of the predictions without it and with it."""
+
     temperature: float
-    before: Reliability  # at a temperature of 1
+    before: Reliability
     after: Reliability
 
 
 def calibrate(trial: Trial, model: Method, shape: TaskShape) -> Calibration:
-    """Fit a temperature on validation tasks, and apply it to the tasks that the trial scores."""
-    temperature = fit_temperature(*_held_out(trial, model, shape))
-    episodes, seed = range(trial.protocol.episodes), trial.protocol.seed
-    batches = scoring.predictions(model, trial.embedded, shape, episodes, seed)
-    return Calibration(temperature, *reliabilities(batches, [1.0, temperature]))
+    """Fit a temperature on validation tasks, and measure its effect on the tasks being scored."""
+    temperature = fit_temperature(*_validation_logits(trial, model, shape))
+    episodes = range(trial.protocol.episodes)
+    batches = scoring.predictions(model, trial.embedded, shape, episodes, trial.protocol.seed)
+    before, after = reliabilities(batches, [1.0, temperature])
+    return Calibration(temperature, before, after)
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The likeliest T for softmax(logits / T). The likelihood is concave in 1 / T, so bisect."""
+    """Find the temperature T under which softmax(logits / T) makes the labels likeliest.
+
+    The log-likelihood is concave in 1 / T, so bisection on the sign of its slope finds it.
+    """
     logits = logits.cpu().double()
-    gaps = logits - logits.gather(-1, labels.cpu()[..., None])
+    above_true_class = logits - logits.gather(-1, labels.cpu()[..., None])
     spread = float(logits.std(-1).mean())
     if spread == 0:
         return 1.0
-    low, high = spread / REACH, spread * REACH
-    for _ in range(HALVINGS):
+    low = spread / SEARCH_FACTOR
+    high = spread * SEARCH_FACTOR
+    for _ in range(BISECTION_STEPS):
         middle = math.sqrt(low * high)
-        too_sure = ((gaps / middle).softmax(-1) * gaps).sum() >= 0
-        low, high = (middle, high) if too_sure else (low, middle)
+        probabilities = (above_true_class / middle).softmax(-1)
+        is_overconfident = (probabilities * above_true_class).sum() >= 0
+        if is_overconfident:
+            low = middle
+        else:
+            high = middle
     return math.sqrt(low * high)
 
 
 def reliabilities(
     batches: Iterable[tuple[Tensor, Tensor]], temperatures: list[float]
 ) -> list[Reliability]:
-    """One for each temperature, from one pass over batches of logits and labels."""
-    totals = torch.zeros(len(temperatures), 3, BINS, dtype=torch.float64)
+    """Bin the predictions at each temperature, in one pass over batches of logits and labels."""
+    all_sums = torch.zeros(len(temperatures), 3, CONFIDENCE_BINS, dtype=torch.float64)
     for logits, labels in batches:
         logits = logits.flatten(0, -2).cpu().double()
         correct = logits.argmax(-1) == labels.flatten().cpu()
-        for total, temperature in zip(totals, temperatures, strict=True):
-            confidence = _finite(logits / temperature).softmax(-1).amax(-1)
-            total += torch.stack(binned(confidence, correct))
-    return [Reliability(*total) for total in totals]
+        for sums, temperature in zip(all_sums, temperatures, strict=True):
+            scaled = logits / temperature
+            _require_finite(scaled)
+            confidence = scaled.softmax(-1).amax(-1)
+            sums += torch.stack(bin_by_confidence(confidence, correct))
+    return [Reliability(*sums) for sums in all_sums]
 
 
-def binned(confidence: Tensor, correct: Tensor, counts: Tensor | float = 1.0) -> Reliability:
-    """``counts`` says how many queries each stands for."""
-    bins = (BINS * confidence).long().clamp(max=BINS - 1)
-    parts = torch.stack([torch.ones_like(confidence), confidence, correct]) * counts
-    return Reliability(*parts.new_zeros(3, BINS).index_add_(1, bins, parts))
+def bin_by_confidence(
+    confidence: Tensor, correct: Tensor, counts: Tensor | float = 1.0
+) -> Reliability:
+    """Sum predictions within equal bins of their confidence.
+
+    Args:
+        confidence: each prediction's largest probability, ``[m]``.
+        correct: whether it is right, ``[m]``.
+        counts: how many queries each prediction stands for.
+    """
+    bins = (CONFIDENCE_BINS * confidence).long().clamp(max=CONFIDENCE_BINS - 1)
+    terms = torch.stack([torch.ones_like(confidence), confidence, correct]) * counts
+    return Reliability(*terms.new_zeros(3, CONFIDENCE_BINS).index_add_(1, bins, terms))
 
 
 def require_classes(trial: Trial) -> None:
+    """Refuse a regression run, which has no probabilities to calibrate."""
     if not trial.config.has_classes:
         raise InputError(f"calibration is for classes, but {trial.dataset} is regression")
 
 
-def _held_out(trial: Trial, model: Method, shape: TaskShape) -> tuple[Tensor, Tensor]:
-    """Logits and labels of validation tasks, numbered after those scored in case they are too."""
+def _validation_logits(trial: Trial, model: Method, shape: TaskShape) -> tuple[Tensor, Tensor]:
+    """Predict on validation tasks that are not being scored, and return logits and labels."""
     require_classes(trial)
     protocol = trial.protocol
     tasks = trial.embedded if protocol.split == "val" else trial.load("val")
     shape = scoring.evaluation_shape(tasks, shape.way, shape.shot)
     if protocol.split != "val":
         tasks = scoring.embed(model, tasks)
-    count = min(protocol.episodes, max(1, MOST_LOGITS // (shape.way**2 * shape.queries)))
+    logits_per_task = shape.way**2 * shape.queries
+    count = min(protocol.episodes, max(1, MAX_LOGITS // logits_per_task))
+    # They follow the scored episodes, which may be of this split too.
     episodes = range(protocol.episodes, protocol.episodes + count)
     batches = scoring.predictions(model, tasks, shape, episodes, protocol.seed)
     logits, labels = map(torch.cat, zip(*batches, strict=True))
-    return _finite(logits), labels
+    _require_finite(logits)
+    return logits, labels
 
 
-def _finite(logits: Tensor) -> Tensor:
+def _require_finite(logits: Tensor) -> None:
+    """Refuse logits with NaN or infinity."""
     if not logits.isfinite().all():
         raise InputError("the model's predictions are not finite; its weights are unusable")
-    return logits
+
+
+# Former names, which other modules still import.
+binned = bin_by_confidence

@@ -1,4 +1,4 @@
-"""How honest a regression's variance is."""
+"""Scores of a regression model's predicted variance: coverage and negative log-likelihood."""
 
 import torch
 from torch import Tensor
@@ -9,31 +9,49 @@ from fastvrf.evaluation.scoring import CPU_BATCH_FLOATS
 from fastvrf.evaluation.stored_run import Trial
 from fastvrf.methods.method import BayesianMethod, Method
 
-BAND = 1.96  # deviations on either side of the mean
+BAND_DEVIATIONS = 1.96  # the 95% band reaches this many standard deviations from the mean
 
 
 @torch.no_grad()
-def uncertainty(trial: Trial, model: Method, shape: TaskShape) -> dict[str, float]:
-    """The 95% band's ``coverage`` in percent, and the ``nll`` of a target in nats.
+def score_uncertainty(trial: Trial, model: Method, shape: TaskShape) -> dict[str, float]:
+    """Measure how well a model's predicted variances fit its errors.
 
-    Empty for classes, and for a method that gives no variance.
+    Returns:
+        The 95% band's ``coverage`` in percent, and a target's mean negative log-likelihood,
+        ``nll``, in nats. It is empty for classes, and for a method that gives no variance.
     """
     if trial.config.has_classes or not isinstance(model, BayesianMethod):
         return {}
-    predict, batch = model._predictive, max(1, CPU_BATCH_FLOATS // model.floats_per_task(shape))
+    predict = model._predictive
+    batch_size = max(1, CPU_BATCH_FLOATS // model.floats_per_task(shape))
     if model._transductive:
-        predict, batch = model.predict_with_variance, 1  # type: ignore[assignment]
-    episodes, each = range(trial.protocol.episodes), []
-    for first in episodes[::batch]:
-        indices = episodes[first : first + batch]
-        *task, targets = trial.embedded.sample(shape, trial.protocol.seed, indices)
-        each.append(coverage_and_nll(*predict(*task), targets))
-    covered, nll = (float(torch.cat(figures).mean()) for figures in zip(*each, strict=True))
-    return {"coverage": 100 * covered, "nll": nll}
+        predict = model.predict_with_variance  # type: ignore[assignment]
+        batch_size = 1
+    episodes = range(trial.protocol.episodes)
+    coverages = []
+    nlls = []
+    for first in episodes[::batch_size]:
+        indices = episodes[first : first + batch_size]
+        x, y, query, targets = trial.embedded.sample(shape, trial.protocol.seed, indices)
+        mean, variance = predict(x, y, query)
+        coverage, nll = coverage_and_nll(mean, variance, targets)
+        coverages.append(coverage)
+        nlls.append(nll)
+    return {
+        "coverage": 100 * float(torch.cat(coverages).mean()),
+        "nll": float(torch.cat(nlls).mean()),
+    }
 
 
 def coverage_and_nll(mean: Tensor, variance: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Each task's share of targets in the band, and their mean negative log-likelihood: ``[T]``."""
-    belief = Normal(mean, variance.sqrt(), validate_args=False)
-    covered = (targets - mean).abs() <= BAND * belief.stddev
-    return covered.float().mean((1, 2)), -belief.log_prob(targets).mean((1, 2))
+    """Return each task's share of targets in the 95% band, and their negative log-likelihood.
+
+    The arguments are ``[T, m, C]``. Both results are means over a task's targets, ``[T]``.
+    """
+    predictive = Normal(mean, variance.sqrt(), validate_args=False)
+    covered = (targets - mean).abs() <= BAND_DEVIATIONS * predictive.stddev
+    return covered.float().mean((1, 2)), -predictive.log_prob(targets).mean((1, 2))
+
+
+# Former names, which other modules still import.
+uncertainty = score_uncertainty

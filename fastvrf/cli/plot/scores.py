@@ -1,4 +1,4 @@
-"""The figures of fits, scores and training."""
+"""The commands that draw fits, scores and learning curves."""
 
 from typing import Annotated
 
@@ -6,44 +6,49 @@ from typer import Option
 
 from fastvrf.cli.common import options
 from fastvrf.cli.plot.shared import (
-    Labels,
-    Out,
-    Runs,
-    folder_names,
-    open_trials,
-    run_names,
-    write,
+    FigurePath,
+    RunFolders,
+    RunLabels,
+    folder_labels,
+    labels_or_defaults,
+    open_labeled_runs,
+    write_figure,
 )
+from fastvrf.data.classes import ClassTasks
+from fastvrf.data.episodes import Tasks
 from fastvrf.evaluation.stored_run import Protocol
 from fastvrf.runs.config import require_bases, require_range
 
-WAYS, SHOTS = (5, 10, 20, 50, 100), (1, 2, 3, 5)
+DEFAULT_WAYS = (5, 10, 20, 50, 100)
+DEFAULT_SHOTS = (1, 2, 3, 5)
+MAX_FUNCTIONS = 20
 
 
 def fits(
-    runs: Runs,
-    out: Out,
-    labels: Labels = None,
+    runs: RunFolders,
+    out: FigurePath,
+    labels: RunLabels = None,
     shots: Annotated[
         list[int] | None, Option("--shot", help="Support points of a task; repeat for each.")
     ] = None,
     functions: Annotated[int, Option(help="Rows, each with another test function.")] = 2,
     seed: options.Seed = 0,
 ) -> None:
-    """Regression fits: each run at the shot that it was trained for, or at every --shot."""
-    from fastvrf.evaluation.figures.fits import fits
+    """Draw regression fits: each run at the shot that it was trained for, or at every --shot."""
+    from fastvrf.evaluation.figures.fits import plot_fits
 
-    require_range("--functions", functions, 1, 20)
+    require_range("--functions", functions, 1, MAX_FUNCTIONS)
     for shot in shots or []:
         require_range("--shot", shot, 1)
     protocol = Protocol(seed=seed, device=options.choose_device("cpu"))
-    write(fits(open_trials(runs, labels, protocol, by_method=True), shots or [], functions), out)
+    labeled = open_labeled_runs(runs, labels, protocol, by_method=True)
+    write_figure(plot_fits(labeled, shots or [], functions), out)
 
 
 def bases(
-    runs: Runs,
-    out: Out,
-    labels: Labels = None,
+    runs: RunFolders,
+    out: FigurePath,
+    labels: RunLabels = None,
     counts: Annotated[
         list[str] | None,
         Option("--bases", metavar="D|exact", help="A number of random features; repeat for each."),
@@ -56,23 +61,24 @@ def bases(
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:
-    """The score against D: each run at its own, or at every --bases. One line for each label.
+    """Draw the score against the number of random features, with a line for each label.
 
-    If every run is exact, the default is 16 to 4,096 and the limit.
+    Each run is scored at its own number, or at every --bases. If every run is exact, the default is
+    16 to 4,096 and the exact limit.
     """
-    from fastvrf.evaluation.figures.sweeps import against_bases
+    from fastvrf.evaluation.figures.sweeps import plot_against_bases
 
-    where, wanted = options.choose_device(device), [require_bases(d) for d in counts or []]
+    where = options.choose_device(device)
+    feature_counts = [require_bases(count) for count in counts or []]
     protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
-    write(
-        against_bases(open_trials(runs, labels, protocol, by_method=True), wanted, way, shot), out
-    )
+    labeled = open_labeled_runs(runs, labels, protocol, by_method=True)
+    write_figure(plot_against_bases(labeled, feature_counts, way, shot), out)
 
 
 def shapes(
-    runs: Runs,
-    out: Out,
-    labels: Labels = None,
+    runs: RunFolders,
+    out: FigurePath,
+    labels: RunLabels = None,
     ways: Annotated[
         list[int] | None,
         Option(
@@ -92,26 +98,34 @@ def shapes(
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:
-    """The score against the test way and the test shot."""
-    from fastvrf.evaluation.figures.sweeps import against_shapes
+    """Draw the score against the test way and the test shot."""
+    from fastvrf.evaluation.figures.sweeps import plot_against_shapes
 
     where = options.choose_device(device)
     protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
-    trials = open_trials(runs, labels, protocol, by_method=False)
-    classes = len(getattr(trials[0][1].tasks, "names", [None]))
-    ways = ways or [way for way in WAYS if way <= classes] or [classes]
-    write(against_shapes(trials, ways, shots or SHOTS), out)
+    labeled = open_labeled_runs(runs, labels, protocol, by_method=False)
+    ways = ways or _default_ways(labeled[0].trial.tasks)
+    write_figure(plot_against_shapes(labeled, ways, shots or DEFAULT_SHOTS), out)
+
+
+def _default_ways(tasks: Tasks) -> list[int]:
+    """Return the default ways that the tasks have classes for, or else the most that they have."""
+    if not isinstance(tasks, ClassTasks):
+        return [1]
+    classes = len(tasks.names)
+    return [way for way in DEFAULT_WAYS if way <= classes] or [classes]
 
 
 def curves(
-    runs: Runs,
-    out: Out,
-    labels: Labels = None,
+    runs: RunFolders,
+    out: FigurePath,
+    labels: RunLabels = None,
     by_time: Annotated[bool, Option("--by-time", help="Against minutes, not steps.")] = False,
 ) -> None:
-    """Learning curves: the training loss and the validation score."""
-    from fastvrf.evaluation.figures.curves import curves
+    """Draw learning curves: the training loss and the validation score."""
+    from fastvrf.evaluation.figures.curves import plot_learning_curves
     from fastvrf.runs.metrics import read_metrics
 
-    names = run_names(labels, folder_names(runs))
-    write(curves(list(zip(names, map(read_metrics, runs), strict=True)), by_time), out)
+    labels = labels_or_defaults(labels, folder_labels(runs))
+    logs = [(label, read_metrics(run)) for label, run in zip(labels, runs, strict=True)]
+    write_figure(plot_learning_curves(logs, by_time), out)

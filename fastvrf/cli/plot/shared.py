@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from fastvrf.cli.evaluate import open_trial
 from fastvrf.errors import InputError
-from fastvrf.evaluation.stored_run import Protocol, Trial
+from fastvrf.evaluation.figures.labeled_run import LabeledRun
+from fastvrf.evaluation.stored_run import Protocol
 from fastvrf.methods.dkt import default_covariance
 from fastvrf.runs.config import Config, require_choice
 
@@ -15,47 +16,69 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _picture(path: Path) -> Path:
+def _checked_figure_path(path: Path) -> Path:
+    """Return the path of ``--out``, if its suffix names a format that can be written."""
     require_choice("the ending of --out", path.suffix.lower(), (".png", ".svg", ".pdf"))
     return path
 
 
-Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Folders that fastvrf train wrote.")]
-Out = Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf.", callback=_picture)]
-Labels = Annotated[list[str] | None, Option("--label", help="A name for each run, in order.")]
+RunFolders = Annotated[
+    list[Path], Argument(metavar="RUN...", help="Folders that fastvrf train wrote.")
+]
+FigurePath = Annotated[
+    Path, Option(metavar="FILE", help="A .png, .svg or .pdf.", callback=_checked_figure_path)
+]
+RunLabels = Annotated[list[str] | None, Option("--label", help="A name for each run, in order.")]
 
 
-def write(figure: "Figure", out: Path) -> None:
+def write_figure(figure: "Figure", out: Path) -> None:
+    """Save a figure, and print where it went."""
     from fastvrf.evaluation.figures.canvas import save
 
     save(figure, out)
     print(f"Wrote {out}")
 
 
-def open_trials(
-    runs: list[Path], labels: list[str] | None, protocol: Protocol, by_method: bool
-) -> list[tuple[str, Trial]]:
-    trials = [open_trial(run, protocol) for run in runs]
-    if len(datasets := dict.fromkeys(trial.dataset for trial in trials)) > 1:
+def open_labeled_runs(
+    folders: list[Path], labels: list[str] | None, protocol: Protocol, by_method: bool
+) -> list[LabeledRun]:
+    """Open runs of one data set for scoring, and give each its name in the figure.
+
+    Args:
+        folders: the runs.
+        labels: the user's names for them, if any.
+        protocol: which tasks to score them on.
+        by_method: without labels, name each run after its method, and not after its folder.
+    """
+    trials = [open_trial(folder, protocol) for folder in folders]
+    datasets = dict.fromkeys(trial.dataset for trial in trials)
+    if len(datasets) > 1:
         raise InputError(f"the runs are of {' and '.join(datasets)}; a figure takes one data set")
-    methods = [_method(trial.config) for trial in trials]
-    defaults = methods if by_method else folder_names(runs)
-    return list(zip(run_names(labels, defaults), trials, strict=True))
+    if by_method:
+        defaults = [_method_label(trial.config) for trial in trials]
+    else:
+        defaults = folder_labels(folders)
+    labels = labels_or_defaults(labels, defaults)
+    return [LabeledRun(label, trial) for label, trial in zip(labels, trials, strict=True)]
 
 
-def _method(config: Config) -> str:
+def _method_label(config: Config) -> str:
+    """Name a run after its method, with its kernel function if it has a choice of one."""
     if config.method == "dkt" or config.covariance:
         return f"{config.method}, {config.covariance or default_covariance(config.has_classes)}"
     return config.method if config.infer else "fixed features"
 
 
-def folder_names(runs: list[Path]) -> list[str]:
-    """The last part of each path, if that tells them apart."""
-    names = [run.resolve().name for run in runs]
-    return names if len(set(names)) == len(names) else list(map(str, runs))
+def folder_labels(folders: list[Path]) -> list[str]:
+    """Name each run after its folder, or after its whole path if two folders have one name."""
+    names = [folder.resolve().name for folder in folders]
+    if len(set(names)) == len(names):
+        return names
+    return [str(folder) for folder in folders]
 
 
-def run_names(labels: list[str] | None, defaults: list[str]) -> list[str]:
+def labels_or_defaults(labels: list[str] | None, defaults: list[str]) -> list[str]:
+    """Return the user's labels, which must be one for each run, or else the defaults."""
     if labels and len(labels) != len(defaults):
         raise InputError(f"there are {len(defaults)} runs but {len(labels)} of --label")
     return labels or defaults

@@ -1,47 +1,58 @@
-"""The figures of the Deep Kernel Transfer paper."""
+"""The commands that draw the figures of the Deep Kernel Transfer paper."""
 
 from dataclasses import replace
 
 from fastvrf.cli.common import options
-from fastvrf.cli.plot.shared import Labels, Out, Runs, open_trials, write
+from fastvrf.cli.plot.shared import (
+    FigurePath,
+    RunFolders,
+    RunLabels,
+    open_labeled_runs,
+    write_figure,
+)
 from fastvrf.evaluation.stored_run import Protocol
 
-RANGES = ("periodic", "periodic-out-of-range")
+PERIODIC_DATASETS = ("periodic", "periodic-out-of-range")
 
 
 def bands(
-    runs: Runs, out: Out, labels: Labels = None, shot: options.Shot = None, seed: options.Seed = 0
+    runs: RunFolders,
+    out: FigurePath,
+    labels: RunLabels = None,
+    shot: options.Shot = None,
+    seed: options.Seed = 0,
 ) -> None:
-    """Regression with its 95% band; for periodic, both in and out of range."""
-    from fastvrf.evaluation.figures.bands import bands
+    """Draw regression with its 95% band; for periodic, both in and out of range."""
+    from fastvrf.evaluation.figures.bands import plot_bands
 
     protocol = Protocol(seed=seed, device=options.choose_device("cpu"))
-    rows = [open_trials(runs, labels, protocol, by_method=True)]
-    if rows[0][0][1].dataset in RANGES:
-        protocols = [replace(protocol, dataset=name) for name in RANGES]
-        rows = [open_trials(runs, labels, each, by_method=True) for each in protocols]
-    write(bands(rows, shot), out)
+    rows = [open_labeled_runs(runs, labels, protocol, by_method=True)]
+    if rows[0][0].trial.dataset in PERIODIC_DATASETS:
+        protocols = [replace(protocol, dataset=name) for name in PERIODIC_DATASETS]
+        rows = [open_labeled_runs(runs, labels, each, by_method=True) for each in protocols]
+    write_figure(plot_bands(rows, shot), out)
 
 
 def latent(
-    runs: Runs,
-    out: Out,
-    labels: Labels = None,
+    runs: RunFolders,
+    out: FigurePath,
+    labels: RunLabels = None,
     data: options.Data = None,
     split: options.Split = "test",
     seed: options.Seed = 0,
 ) -> None:
-    """The features of runs that were trained with --latent 2."""
-    from fastvrf.evaluation.figures.latent import latent
+    """Draw the two features of runs that were trained with --latent 2."""
+    from fastvrf.evaluation.figures.latent import plot_latent_space
 
     protocol = Protocol(data=data, split=split, seed=seed, device=options.choose_device("cpu"))
-    write(latent(open_trials(runs, labels, protocol, by_method=True)), out)
+    labeled = open_labeled_runs(runs, labels, protocol, by_method=True)
+    write_figure(plot_latent_space(labeled), out)
 
 
 def reliability(
-    runs: Runs,
-    out: Out,
-    labels: Labels = None,
+    runs: RunFolders,
+    out: FigurePath,
+    labels: RunLabels = None,
     way: options.Way = None,
     shot: options.Shot = None,
     data: options.Data = None,
@@ -50,9 +61,10 @@ def reliability(
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:
-    """Accuracy against confidence, before and after a temperature is fitted."""
-    from fastvrf.evaluation.figures.reliability import reliability
+    """Draw accuracy against confidence, before and after a temperature is fitted."""
+    from fastvrf.evaluation.figures.reliability import plot_reliability
 
     where = options.choose_device(device)
     protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
-    write(reliability(open_trials(runs, labels, protocol, by_method=True), way, shot), out)
+    labeled = open_labeled_runs(runs, labels, protocol, by_method=True)
+    write_figure(plot_reliability(labeled, way, shot), out)

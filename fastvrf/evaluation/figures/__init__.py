@@ -1,1 +1,1 @@
-"""The papers' figures, one kind a file. Each function gives a matplotlib ``Figure``."""
+"""The papers' figures, one kind a file. Each ``plot_`` function returns a matplotlib figure."""

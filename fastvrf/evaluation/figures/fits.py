@@ -3,46 +3,78 @@
 from collections.abc import Sequence
 
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from torch import Tensor
 
+from fastvrf.data.episodes import Episode
 from fastvrf.errors import InputError, named
-from fastvrf.evaluation.figures.canvas import one_legend, panels, plain
-from fastvrf.evaluation.figures.sweeps import Labelled
+from fastvrf.evaluation.figures.canvas import add_shared_legend, escape_label, new_figure
+from fastvrf.evaluation.figures.labeled_run import LabeledRun
 
-POINTS = 300
+POINTS_PER_CURVE = 300
 
 
 @torch.no_grad()
-def fits(trials: Labelled, shots: Sequence[int], functions: int) -> Figure:
-    """A row for each function, and a column for each shot: of ``shots``, or else of the runs."""
-    first = trials[0][1]
-    if any(trial.config.input_shape != (1,) or trial.config.has_classes for _, trial in trials):
+def plot_fits(runs: Sequence[LabeledRun], shots: Sequence[int], functions: int) -> Figure:
+    """Draw the runs' fits of test functions: a row for each function, a column for each shot.
+
+    Args:
+        runs: regression runs on one variable.
+        shots: the numbers of support points. If there are none, each run is drawn at its own.
+        functions: how many test functions to draw.
+    """
+    if not all(run.is_univariate_regression for run in runs):
         raise InputError("fits are drawn for regression on one variable, such as sine")
-    lines = [(label, None if shots else trial.config.shot) for label, trial in trials]
-    if repeated := [line for line in lines if lines.count(line) > 1]:
-        raise InputError(
-            f"two runs are {repeated[0][0]} in one panel; give each a {named('label')}"
-        )
-    columns = sorted(set(shots or (trial.config.shot for _, trial in trials)))
-    colours = {label: f"C{n}" for n, label in enumerate(dict(trials))}
-    shape = first.shape(1, columns[-1], POINTS)
+    runs_at_shot = _runs_at_each_shot(runs, shots)
+    labels = dict.fromkeys(run.label for run in runs)
+    colors = {label: f"C{number}" for number, label in enumerate(labels)}
+    first = runs[0].trial
+    shape = first.shape(1, max(runs_at_shot), POINTS_PER_CURVE)
     episode = first.tasks.sample(shape, first.protocol.seed, range(functions))
-    figure, every = panels(len(columns), functions)
-    for number, axes in enumerate(every):
-        row, shot = number // len(columns), columns[number % len(columns)]
+
+    figure, panels = new_figure(len(runs_at_shot), functions)
+    cells = [(row, shot) for row in range(functions) for shot in runs_at_shot]
+    for axes, (row, shot) in zip(panels, cells, strict=True):
         x, y, query, truth = (part[row : row + 1] for part in episode)
-        x, y, order = x[:, :shot], y[:, :shot], query.flatten().argsort()
-        query, truth = query[:, order], truth[:, order]
-        axes.plot(*_flat(query, truth), color="0.75", linewidth=4, label="true function")
-        axes.plot(*_flat(x, y), "k^", zorder=3, label="examples")
-        for label, trial in trials:
-            if shots or trial.config.shot == shot:
-                fitted = trial.model.predict(x, y, query)
-                axes.plot(*_flat(query, fitted), color=colours[label], label=plain(label))
+        task = Episode(x[:, :shot], y[:, :shot], query, truth)
+        _draw_panel(axes, task, runs_at_shot[shot], colors)
         axes.set(title=f"{shot}-shot", xlabel="input x", ylabel="target y")
-    one_legend(figure)
+    add_shared_legend(figure)
     return figure
 
 
-def _flat(*tensors: torch.Tensor) -> list[list[float]]:
-    return [tensor.flatten().tolist() for tensor in tensors]
+def _runs_at_each_shot(
+    runs: Sequence[LabeledRun], shots: Sequence[int]
+) -> dict[int, list[LabeledRun]]:
+    """Map each column's shot, in rising order, to the runs that the column shows."""
+    columns: dict[int, list[LabeledRun]] = {}
+    for run in runs:
+        for shot in set(shots) or [run.trial.config.shot]:
+            column = columns.setdefault(shot, [])
+            if any(other.label == run.label for other in column):
+                raise InputError(
+                    f"two runs are {run.label} in one panel; give each a {named('label')}"
+                )
+            column.append(run)
+    return {shot: columns[shot] for shot in sorted(columns)}
+
+
+def _draw_panel(
+    axes: Axes, task: Episode, runs: Sequence[LabeledRun], colors: dict[str, str]
+) -> None:
+    """Draw one task's true function, its support points and each run's fit."""
+    x, y, query, truth = task
+    order = query.flatten().argsort()
+    query = query[:, order]
+    truth = truth[:, order]
+    axes.plot(_as_list(query), _as_list(truth), color="0.75", linewidth=4, label="true function")
+    axes.plot(_as_list(x), _as_list(y), "k^", zorder=3, label="examples")
+    for label, trial in runs:
+        fitted = trial.model.predict(x, y, query)
+        axes.plot(_as_list(query), _as_list(fitted), color=colors[label], label=escape_label(label))
+
+
+def _as_list(tensor: Tensor) -> list[float]:
+    """Flatten a tensor to a list of numbers."""
+    return tensor.flatten().tolist()

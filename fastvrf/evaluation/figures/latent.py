@@ -1,46 +1,60 @@
 """Where a backbone that ends in two units puts the test points: DKT's Fig. 4."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from fastvrf.data.classes import ClassTasks
+from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError, named
-from fastvrf.evaluation.figures.canvas import panels, plain
-from fastvrf.evaluation.figures.sweeps import Labelled
+from fastvrf.evaluation.figures.canvas import escape_label, new_figure
+from fastvrf.evaluation.figures.labeled_run import LabeledRun
+from fastvrf.evaluation.stored_run import Trial
 
-TASKS, CLASSES, EXAMPLES = 100, 10, 100
+REGRESSION_TASKS = 100
+MAX_CLASSES = 10
+MAX_EXAMPLES_PER_CLASS = 100
 
 
 @torch.no_grad()
-def latent(trials: Labelled) -> Figure:
-    """A panel for each run: 100 regression tasks by target, or one task of ten classes."""
-    figure, every = panels(len(trials))
-    for axes, (label, trial) in zip(every, trials, strict=True):
+def plot_latent_space(runs: Sequence[LabeledRun]) -> Figure:
+    """Scatter the two features that each run's backbone gives, colored by class or by target."""
+    figure, panels = new_figure(len(runs))
+    for axes, (label, trial) in zip(panels, runs, strict=True):
         if trial.config.latent != 2:
             raise InputError(
                 f"{label} does not end in two units; train it with {named('latent', 2)}"
             )
-        tasks, seed = trial.tasks, trial.protocol.seed
-        if isinstance(tasks, ClassTasks):
-            queries = max(1, min(EXAMPLES, tasks.most_queries(1)))
-            shape = trial.shape(min(CLASSES, len(tasks.names)), 1, queries)
-            episodes, style, bar = range(1), *_by_class(shape.way)
+        if isinstance(trial.tasks, ClassTasks):
+            _draw_classes(axes, trial, trial.tasks)
         else:
-            shape, episodes = trial.shape(), range(TASKS)
-            style, bar = {"cmap": "viridis"}, {"label": "target"}
-        *_, points, targets = tasks.embedded(trial.model.backbone).sample(shape, seed, episodes)
-        first, second = points.flatten(0, 1).T.numpy()
-        dots = axes.scatter(first, second, s=8, c=targets.flatten().numpy(), **style)
-        axes.set(title=plain(label), xlabel="h₁", ylabel="h₂")
-        figure.colorbar(dots, **bar)
+            dots = _scatter_queries(axes, trial, trial.shape(), REGRESSION_TASKS, cmap="viridis")
+            figure.colorbar(dots, label="target")
+        axes.set(title=escape_label(label), xlabel="h₁", ylabel="h₂")
     return figure
 
 
-def _by_class(way: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Options for the dots and for their bar: one colour for each class, centred on its number."""
-    colours = ListedColormap([f"C{number}" for number in range(way)])
-    style = {"cmap": colours, "vmin": -0.5, "vmax": way - 0.5}
-    return style, {"label": "class", "ticks": range(way)}
+def _draw_classes(axes: Axes, trial: Trial, tasks: ClassTasks) -> None:
+    """Scatter the queries of one task, with a color for each class and a bar to name them."""
+    way = min(MAX_CLASSES, len(tasks.names))
+    queries = max(1, min(MAX_EXAMPLES_PER_CLASS, tasks.most_queries(1)))
+    shape = trial.shape(way, 1, queries)
+    colors = ListedColormap([f"C{number}" for number in range(way)])
+    # The limits center each color on its class's number.
+    dots = _scatter_queries(axes, trial, shape, 1, cmap=colors, vmin=-0.5, vmax=way - 0.5)
+    axes.figure.colorbar(dots, label="class", ticks=range(way))
+
+
+def _scatter_queries(
+    axes: Axes, trial: Trial, shape: TaskShape, task_count: int, **style: Any
+) -> PathCollection:
+    """Scatter the features of the first tasks' queries, colored by their targets."""
+    embedded = trial.tasks.embedded(trial.model.backbone)
+    episode = embedded.sample(shape, trial.protocol.seed, range(task_count))
+    first, second = episode.query_x.flatten(0, 1).T.numpy()
+    return axes.scatter(first, second, s=8, c=episode.query_y.flatten().numpy(), **style)

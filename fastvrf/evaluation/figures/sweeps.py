@@ -1,4 +1,4 @@
-"""Scores against the number of bases (MetaVRF's Fig. 4), and against way and shot (Fig. 5)."""
+"""Scores against the number of features (MetaVRF's Fig. 4), and against way and shot (Fig. 5)."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,33 +6,86 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError, named
-from fastvrf.evaluation.figures.canvas import AXIS_NAMES, log_ticks, one_legend, panels, plain
+from fastvrf.evaluation.figures.canvas import (
+    METRIC_LABELS,
+    add_shared_legend,
+    escape_label,
+    new_figure,
+    set_log_x_axis,
+)
+from fastvrf.evaluation.figures.labeled_run import LabeledRun
 from fastvrf.evaluation.scoring import Score
-from fastvrf.evaluation.stored_run import Trial
 from fastvrf.methods.spec import FeatureCount
 
-SHAPE_NAMES = {"way": "classes in a test task (way)", "shot": "examples of each (shot)"}
-Labelled = Sequence[tuple[str, Trial]]
-SWEEP: tuple[FeatureCount, ...] = (
-    16,
-    64,
-    256,
-    1024,
-    4096,
-    "exact",
-)  # for runs with no D of their own
+X_LABELS = {"way": "classes in a test task (way)", "shot": "examples of each (shot)"}
+# For runs that were trained in the exact limit, and so have no number of their own.
+DEFAULT_FEATURE_COUNTS: tuple[FeatureCount, ...] = (16, 64, 256, 1024, 4096, "exact")
 
 
-def against_bases(
-    trials: Labelled, bases: Sequence[FeatureCount], way: int | None, shot: int | None
+def plot_against_bases(
+    runs: Sequence[LabeledRun], bases: Sequence[FeatureCount], way: int | None, shot: int | None
 ) -> Figure:
-    """Each run at each of ``bases``, or else at its own. Runs with one label make one line."""
-    shape = trials[0][1].shape(way, shot)
-    if not bases and all(trial.bases == "exact" for _, trial in trials):
-        bases = SWEEP
+    """Draw the score against the number of random features, with a line for each label.
+
+    Args:
+        runs: runs with random features. Those with one label make one line.
+        bases: the numbers of features. If there are none, each run is scored at its own.
+        way: the classes in a task; by default as in the first run's training.
+        shot: the support examples of each class, likewise.
+    """
+    shape = runs[0].trial.shape(way, shot)
+    if not bases and all(run.trial.bases == "exact" for run in runs):
+        bases = DEFAULT_FEATURE_COUNTS
+    lines = _score_at_feature_counts(runs, bases, shape)
+    figure, [axes] = new_figure(1)
+    ticks: set[int] = set()
+    for number, (label, scores) in enumerate(lines.items()):
+        color = f"C{number}"
+        if limit := scores.get("exact"):
+            axes.axhline(limit.mean, color=color, ls=":", label=f"{escape_label(label)}, exact")
+            axes.set_ylabel(METRIC_LABELS[limit.metric])
+        finite = {count: score for count, score in scores.items() if count != "exact"}
+        if finite:
+            _draw_scores(axes, finite, label, color)
+        ticks.update(finite)
+    set_log_x_axis(axes, sorted(ticks))
+    title = f"{shape.shot}-shot"
+    if shape.way > 1:
+        title = f"{shape.way}-way {title}"
+    axes.set(xlabel="number of random features", title=title)
+    add_shared_legend(figure)
+    return figure
+
+
+def plot_against_shapes(
+    runs: Sequence[LabeledRun], ways: Sequence[int], shots: Sequence[int]
+) -> Figure:
+    """Draw the score against the way, at the largest shot, and against the shot, likewise.
+
+    Regression has no way to vary, and gets the second panel alone.
+    """
+    largest_way = max(ways)
+    largest_shot = max(shots)
+    has_classes = runs[0].trial.config.has_classes
+    figure, panels = new_figure(2 if has_classes else 1)
+    if has_classes:
+        _draw_sweep(panels[0], runs, "way", [(way, largest_shot) for way in ways])
+        panels[0].set_title(f"{largest_shot}-shot")
+    _draw_sweep(panels[-1], runs, "shot", [(largest_way, shot) for shot in shots])
+    if largest_way > 1:
+        panels[-1].set_title(f"{largest_way}-way")
+    add_shared_legend(figure)
+    return figure
+
+
+def _score_at_feature_counts(
+    runs: Sequence[LabeledRun], bases: Sequence[FeatureCount], shape: TaskShape
+) -> dict[str, dict[FeatureCount, Score]]:
+    """Score each run at each of ``bases``, or else at its own, and group the scores by label."""
     lines: dict[str, dict[FeatureCount, Score]] = defaultdict(dict)
-    for label, trial in trials:
+    for label, trial in runs:
         if trial.bases is None:
             raise InputError(f"{label} has no random features, so no number of them to vary")
         for count in bases or [trial.bases]:
@@ -41,41 +94,27 @@ def against_bases(
                     f"two runs are {label} with {count} features; give each a {named('label')}"
                 )
             lines[label][count] = trial.score(shape, trial.with_bases(count))
-    figure, [axes] = panels(1)
-    for number, (label, scores) in enumerate(lines.items()):
-        if limit := scores.get("exact"):
-            axes.axhline(limit.mean, color=f"C{number}", ls=":", label=f"{plain(label)}, exact")
-            axes.set_ylabel(AXIS_NAMES[limit.metric])
-        finite = {count: score for count, score in scores.items() if count != "exact"}
-        if finite:
-            _line(axes, finite, label, number)
-    log_ticks(axes, sorted({n for scores in lines.values() for n in scores if n != "exact"}))
-    title = f"{shape.way}-way " * (shape.way > 1) + f"{shape.shot}-shot"
-    axes.set(xlabel="number of random features", title=title)
-    one_legend(figure)
-    return figure
+    return lines
 
 
-def against_shapes(trials: Labelled, ways: Sequence[int], shots: Sequence[int]) -> Figure:
-    """One panel for the ways, at the largest shot, and one for the shots, at the largest way."""
-    grids = {"way": [(way, max(shots)) for way in ways], "shot": [(max(ways), k) for k in shots]}
-    if not trials[0][1].config.has_classes:
-        del grids["way"]
-    figure, every = panels(len(grids))
-    for axes, (name, grid) in zip(every, grids.items(), strict=True):
-        for number, (label, trial) in enumerate(trials):
-            shapes = [trial.shape(*pair) for pair in grid]
-            scores = {getattr(shape, name): trial.score(shape) for shape in shapes}
-            _line(axes, scores, label, number)
-        log_ticks(axes, sorted(scores))
-        held = f"{max(shots)}-shot" if name == "way" else f"{max(ways)}-way" * (max(ways) > 1)
-        axes.set(xlabel=SHAPE_NAMES[name], title=held)
-    one_legend(figure)
-    return figure
+def _draw_sweep(
+    axes: Axes, runs: Sequence[LabeledRun], varied: str, ways_and_shots: list[tuple[int, int]]
+) -> None:
+    """Score every run at these task shapes, and draw that against ``varied``: way or shot."""
+    for number, (label, trial) in enumerate(runs):
+        shapes = [trial.shape(way, shot) for way, shot in ways_and_shots]
+        scores = {getattr(shape, varied): trial.score(shape) for shape in shapes}
+        _draw_scores(axes, scores, label, f"C{number}")
+    set_log_x_axis(axes, sorted(scores))
+    axes.set_xlabel(X_LABELS[varied])
 
 
-def _line(axes: Axes, scores: dict[int, Score], label: str, number: int) -> None:
-    x = sorted(scores)
-    means, intervals = [scores[at].mean for at in x], [scores[at].ci95 for at in x]
-    axes.errorbar(x, means, intervals, fmt="o-", ms=4, color=f"C{number}", label=plain(label))
-    axes.set_ylabel(AXIS_NAMES[scores[x[0]].metric])
+def _draw_scores(axes: Axes, scores: dict[int, Score], label: str, color: str) -> None:
+    """Draw a line through the scores at each x, with their 95% intervals."""
+    x_values = sorted(scores)
+    means = [scores[x].mean for x in x_values]
+    intervals = [scores[x].ci95 for x in x_values]
+    axes.errorbar(
+        x_values, means, intervals, fmt="o-", ms=4, color=color, label=escape_label(label)
+    )
+    axes.set_ylabel(METRIC_LABELS[scores[x_values[0]].metric])

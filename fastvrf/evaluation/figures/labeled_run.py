@@ -1,0 +1,17 @@
+"""What a figure is drawn from. This module does not import matplotlib."""
+
+from typing import NamedTuple
+
+from fastvrf.evaluation.stored_run import Trial
+
+
+class LabeledRun(NamedTuple):
+    """A stored run that is ready to be scored, with its name in a figure."""
+
+    label: str
+    trial: Trial
+
+    @property
+    def is_univariate_regression(self) -> bool:
+        """Whether its tasks are functions of one variable, which can be drawn as curves."""
+        return self.trial.config.input_shape == (1,) and not self.trial.config.has_classes
