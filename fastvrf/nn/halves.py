@@ -4,10 +4,21 @@ import torch
 from torch import Tensor
 
 
-def widened(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+def compute_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype in which to compute with values of this one: float32, or a wider one."""
+    return torch.promote_types(dtype, torch.float32)
 
 
-def narrowed(result: Tensor, weight: Tensor) -> Tensor:
-    """In the dtype of a module's weight if that is half, and otherwise as it is."""
+def at_least_float32(tensor: Tensor) -> Tensor:
+    """Convert a tensor in half precision to float32, and leave a wider one as it is."""
+    return tensor.to(compute_dtype(tensor.dtype))
+
+
+def match_half_precision(result: Tensor, weight: Tensor) -> Tensor:
+    """Convert a result to the dtype of a module's weight, if that is float16 or bfloat16."""
     return result.to(weight.dtype) if weight.itemsize == 2 else result
+
+
+# Former names, which other modules still import.
+widened = at_least_float32
+narrowed = match_half_precision

@@ -1,6 +1,5 @@
 """The random Fourier features of Rahimi and Recht (2007), as a layer."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
@@ -9,9 +8,11 @@ from torch import Tensor, nn
 
 from fastvrf._activations import ACTIVATIONS, features_per_basis
 from fastvrf._bases import GaussianBases, HadamardDraws
-from fastvrf.nn.arguments import log_of_positive, require_counts, require_one_of
-from fastvrf.nn.halves import narrowed, widened
+from fastvrf._legacy import random_features as legacy
+from fastvrf.nn.arguments import log_of_positive, require_counts, require_one_of, require_positive
+from fastvrf.nn.halves import match_half_precision
 from fastvrf.nn.settings import SavedSettings
+from fastvrf.nn.spectral_draws import matern_draws, orthogonal_draws, uniform_biases
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.gram import rff_gram
 
@@ -19,7 +20,9 @@ KINDS = ("gaussian", "orthogonal", "hadamard", "matern")
 
 
 class RandomFeatures(SavedSettings):
-    """z(x) = √(2/D) cos(x ωᵀ + bias), whose inner products estimate a kernel function.
+    """A layer of random features, whose inner products estimate a kernel function.
+
+    By default z(x) = √(2/D) cos(x ωᵀ + bias), with random frequencies ω.
 
     Args:
         width: d, the size of the input's last dimension.
@@ -45,7 +48,6 @@ class RandomFeatures(SavedSettings):
     signs: Tensor  # of HadamardDraws, for "hadamard" alone
     lengths: Tensor  # likewise
     bias: Tensor | None  # [D], for "cos" alone
-    activation = "cos"  # of a layer that was pickled without one
     log_lengthscale: Tensor  # [] or [d]
     _checked: ClassVar[dict[str, str]] = {"activation": "activation"}
 
@@ -65,56 +67,69 @@ class RandomFeatures(SavedSettings):
     ) -> None:
         super().__init__()
         require_counts(width=width, bases=bases)
-        log_of_positive("nu", nu)
+        require_positive("nu", nu)
         require_one_of("kind", kind, KINDS)
         require_one_of("activation", activation, ACTIVATIONS)
-        count, odd = divmod(bases, features_per_basis(activation))
-        if odd:
+        frequencies, remainder = divmod(bases, features_per_basis(activation))
+        if remainder:
             raise ValueError(f"bases is {bases}; with activation 'sincos' it must be even")
         if learn_bases and kind == "hadamard":
             raise ValueError("Hadamard draws are not learned; learn_bases needs another kind")
-        self.width, self.bases, self.kind, self.nu = width, bases, kind, nu
-        self.activation, self.backend, self.precision = activation, backend, precision
-        per_basis = nn.Parameter if learn_bases else nn.Buffer
-        per_dimension = nn.Parameter if learn_lengthscale else nn.Buffer
-        self.draws = per_basis(self._new_draws(count))
+        self.width = width
+        self.bases = bases
+        self.kind = kind
+        self.nu = nu
+        self.activation = activation
+        self.backend = backend
+        self.precision = precision
+
+        bases_type = nn.Parameter if learn_bases else nn.Buffer
+        self.draws = bases_type(self._draw_frequencies(frequencies))
         if kind == "hadamard":
-            self.signs, self.lengths = map(nn.Buffer, HadamardDraws.sample(count, width)[:2])
-        self.bias = per_basis(uniform_biases(count)) if activation == "cos" else None
-        self.log_lengthscale = per_dimension(_log_lengthscale(lengthscale, width))
+            hadamard = HadamardDraws.sample(frequencies, width)
+            self.signs = nn.Buffer(hadamard.signs)
+            self.lengths = nn.Buffer(hadamard.lengths)
+        self.bias = bases_type(uniform_biases(frequencies)) if activation == "cos" else None
+        lengthscale_type = nn.Parameter if learn_lengthscale else nn.Buffer
+        self.log_lengthscale = lengthscale_type(_log_lengthscale(lengthscale, width))
 
     @property
     def lengthscale(self) -> Tensor:
+        """The kernel's lengthscale: one number, or ``[d]``."""
         return self.log_lengthscale.exp()
 
     @property
     def omega(self) -> GaussianBases:
-        """The bases, ``draws / lengthscale``, in the form that the operators take."""
+        """The frequencies, ``draws / lengthscale``, in the form that the operators take."""
         std = (-self.log_lengthscale).exp().expand(self.width)
-        dense = self.kind != "hadamard"
-        draws = self.draws if dense else HadamardDraws(self.signs, self.lengths, self.width)
+        draws: Tensor | HadamardDraws = self.draws
+        if self.kind == "hadamard":
+            draws = HadamardDraws(self.signs, self.lengths, self.width)
         return GaussianBases(torch.zeros_like(std), std, draws)
 
     def forward(self, x: Tensor) -> Tensor:
-        """The features z(x), ``[..., D]``.
+        """Compute the features z(x), ``[..., D]``.
 
         Args:
             x: points, ``[..., d]``.
         """
         if x.ndim == 1:
             return self.forward(x[None])[0]
-        return narrowed(rff_features(x, self.omega, self.bias, **self._options()), self.draws)
+        z = rff_features(x, self.omega, self.bias, **self._options())
+        return match_half_precision(z, self.draws)
 
     def gram(self, x: Tensor, x2: Tensor | None = None) -> Tensor:
-        """z(x) z(x2)ᵀ, ``[..., n, m]``, without storing the features.
+        """Compute the Gram matrix z(x) z(x2)ᵀ, ``[..., n, m]``, without storing the features.
 
         Args:
             x: points, ``[..., n, d]``.
             x2: other points, ``[..., m, d]``. By default x.
         """
-        return narrowed(rff_gram(x, self.omega, self.bias, x2, **self._options()), self.draws)
+        gram = rff_gram(x, self.omega, self.bias, x2, **self._options())
+        return match_half_precision(gram, self.draws)
 
     def extra_repr(self) -> str:
+        """List the layer's options, for its ``repr``."""
         nu = f", nu={self.nu}" if self.kind == "matern" else ""
         activation = "" if self.activation == "cos" else f", activation={self.activation!r}"
         return (
@@ -123,10 +138,16 @@ class RandomFeatures(SavedSettings):
             f"learn_bases={isinstance(self.draws, nn.Parameter)}"
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled layer."""
+        super().__setstate__(legacy.upgraded_pickle(state))
+
     def _options(self) -> dict[str, Any]:
+        """Return the keyword arguments with which the operators compute these features."""
         return {"activation": self.activation, "backend": self.backend, "precision": self.precision}
 
-    def _new_draws(self, count: int) -> Tensor:
+    def _draw_frequencies(self, count: int) -> Tensor:
+        """Draw ``[count, d]`` frequencies of unit lengthscale; no rows for ``"hadamard"``."""
         if self.kind == "orthogonal":
             return orthogonal_draws(count, self.width)
         if self.kind == "matern":
@@ -135,6 +156,7 @@ class RandomFeatures(SavedSettings):
 
 
 def _log_lengthscale(lengthscale: float | Sequence[float] | Tensor, width: int) -> Tensor:
+    """Check a lengthscale, and return its logarithm as a tensor, ``[]`` or ``[width]``."""
     values = torch.as_tensor(lengthscale, dtype=torch.float64, device="cpu")
     if values.shape not in ((), (width,)):
         raise ValueError(
@@ -142,34 +164,3 @@ def _log_lengthscale(lengthscale: float | Sequence[float] | Tensor, width: int) 
         )
     logs = [log_of_positive("lengthscale", value) for value in values.flatten().tolist()]
     return torch.tensor(logs).reshape(values.shape)
-
-
-# Draws from the spectra of covariances with unit lengthscale, by torch's global generator.
-
-
-def orthogonal_draws(bases: int, width: int) -> Tensor:
-    """``[bases, width]``: standard normal rows, at right angles within each block of ``width``.
-
-    Yu et al., "Orthogonal Random Features", 2016.
-    """
-    rows = min(bases, width)
-    normal = widened(torch.randn(math.ceil(bases / rows), width, rows))
-    frames, triangles = torch.linalg.qr(normal)
-    signs = triangles.diagonal(dim1=-2, dim2=-1).sign()  # without them, QR favours some directions
-    lengths = normal.norm(dim=-2)  # independent of the frames, and distributed as a row's must be
-    draws = (frames * (signs * lengths)[:, None]).mT.reshape(-1, width)[:bases]
-    return draws.contiguous().to(torch.get_default_dtype())
-
-
-def matern_draws(bases: int, width: int, nu: float) -> Tensor:
-    """``[bases, width]``: rows from Student's multivariate t with 2ν degrees of freedom."""
-    shape = torch.tensor(float(nu), dtype=widened(torch.empty(0)).dtype)
-    precision = torch.distributions.Gamma(shape, shape).sample((bases, 1))
-    normal = torch.randn(bases, width)
-    most = torch.finfo(normal.dtype).max  # the tails reach past float16's
-    return (normal * precision.rsqrt()).clamp(-most, most).to(normal.dtype)
-
-
-def uniform_biases(bases: int, like: Tensor | None = None) -> Tensor:
-    """``[bases]``, uniform on [0, 2π)."""
-    return (torch.empty(bases) if like is None else like.new_empty(bases)).uniform_(0, math.tau)

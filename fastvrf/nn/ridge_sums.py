@@ -1,4 +1,4 @@
-"""All that ridge regression needs of its rows, in a size that does not depend on their number."""
+"""The sufficient statistics of ridge regression, whose size does not grow with the rows."""
 
 import hashlib
 import operator
@@ -11,22 +11,31 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-ROWS = 1024  # to add at a time: enough for a product at full speed
-BANDS, NARROWEST, WIDEST = 8, 128, 512  # of the rows of the lower triangle
-Step = Callable[[], object]  # a call of compiled code
+BLOCK_ROWS = 1024  # to add at a time: enough for a product at full speed
+
+# The lower triangle of zᵀ z is computed in about this many bands of rows, within these heights.
+BANDS = 8
+MIN_BAND_ROWS = 128
+MAX_BAND_ROWS = 512
+
+NativeCall = Callable[[], object]  # a call of compiled code, with its arguments bound
 
 
-def at_once(steps: list[Step]) -> None:
-    """Take all the steps, with no Ctrl-C between them.
+def run_uninterrupted(calls: list[NativeCall]) -> None:
+    """Make all the calls in order, so that Ctrl-C cannot come between two of them.
 
-    Python handles signals only between its own instructions, and this runs none.
+    Python handles signals only between its own instructions, and this loop runs none.
     """
-    with torch.DisableTorchFunction():  # a default device would run Python in every step
-        deque(map(operator.call, steps), maxlen=0)
+    with torch.DisableTorchFunction():  # a default device would run Python in every call
+        deque(map(operator.call, calls), maxlen=0)
 
 
 class RidgeSums(nn.Module):
-    """Sums over rows of features z, targets y and weights w. They stay in float64."""
+    """Sums over rows of features z, targets y and weights w. They stay in float64.
+
+    A change takes several operations. The ``calls_to_`` methods return them without making them,
+    so that a caller can run them together with its own.
+    """
 
     moments: Tensor  # Σ w z zᵀ, [D, D]; only the lower triangle counts
     targets: Tensor  # Σ w z yᵀ, [D, C]
@@ -36,67 +45,83 @@ class RidgeSums(nn.Module):
     @torch.inference_mode(False)  # the buffers must outlive it
     def __init__(self, features: int, device: torch.device | None = None) -> None:
         super().__init__()
-        shapes = {"moments": (features, features), "targets": (features, 0)}
-        for name, shape in (shapes | {"squares": (), "count": ()}).items():
+        shapes = {
+            "moments": (features, features),
+            "targets": (features, 0),
+            "squares": (),
+            "count": (),
+        }
+        for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64, device=device))
 
     def add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> None:
-        """Add rows ``[n, D]`` and ``[n, C]``, in place."""
-        at_once(self.adding(z, y, weights))
+        """Add rows of features ``[n, D]``, targets ``[n, C]`` and weights ``[n]``, in place."""
+        run_uninterrupted(self.calls_to_add(z, y, weights))
 
-    def adding(self, z: Tensor, y: Tensor, weights: Tensor | None) -> list[Step]:
-        """The steps that add the rows, in half the work of a full product."""
-        z, y = z.double(), y.double()
+    def calls_to_add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> list[NativeCall]:
+        """Make room for these rows, and return the calls that add them to the sums."""
+        z = z.double()
+        y = y.double()
         if weights is not None:
             roots = weights.double().sqrt()[:, None]
-            z, y = z * roots, y * roots
-        self.grow(z.shape[1], y.shape[1])
-        band = min(max(z.shape[1] // BANDS, NARROWEST), WIDEST)
-        steps: list[Step] = [
-            partial(self.targets[:, : y.shape[1]].addmm_, z.T, y),
+            z = z * roots
+            y = y * roots
+        features = z.shape[1]
+        outputs = y.shape[1]
+        self.grow(features, outputs)
+        calls: list[NativeCall] = [
+            partial(self.targets[:, :outputs].addmm_, z.T, y),
             partial(self.squares.add_, y.square().sum()),
             partial(self.count.add_, len(y)),
         ]
-        for start in range(0, z.shape[1], band):
-            stop = start + band
-            moments = self.moments[start:stop, :stop]
-            steps.append(partial(moments.addmm_, z[:, start:stop].T, z[:, :stop]))
-        return steps
+        # Bands that end at the diagonal take half the work of the full product.
+        band_rows = min(max(features // BANDS, MIN_BAND_ROWS), MAX_BAND_ROWS)
+        for start in range(0, features, band_rows):
+            stop = start + band_rows
+            band = self.moments[start:stop, :stop]
+            calls.append(partial(band.addmm_, z[:, start:stop].T, z[:, :stop]))
+        return calls
 
-    def absorb(self, other: "RidgeSums") -> None:
-        """Add the other's rows."""
-        at_once(self.absorbing(other))
+    def add_sums(self, other: "RidgeSums") -> None:
+        """Add the sums of other rows, in place."""
+        run_uninterrupted(self.calls_to_add_sums(other))
 
-    def absorbing(self, other: "RidgeSums", sign: int = 1) -> list[Step]:
-        """The steps that add the other's rows, or take them off. The sums grow at once."""
+    def calls_to_add_sums(self, other: "RidgeSums", sign: int = 1) -> list[NativeCall]:
+        """Make room for other sums, and return the calls that add them times ``sign``."""
         self.grow(*other.targets.shape)
-        steps: list[Step] = []
+        calls: list[NativeCall] = []
         for name, theirs in other.named_buffers():
-            ours = self.get_buffer(name)[tuple(map(slice, theirs.shape))]
-            steps.append(partial(ours.add_, theirs.to(ours.device), alpha=sign))
-        return steps
+            corner = tuple(slice(size) for size in theirs.shape)
+            ours = self.get_buffer(name)[corner]
+            calls.append(partial(ours.add_, theirs.to(ours.device), alpha=sign))
+        return calls
+
+    def calls_to_clear(self) -> list[NativeCall]:
+        """Return the calls that set every sum to 0."""
+        return [sums.zero_ for sums in self.buffers()]
 
     @torch.inference_mode(False)
     def grow(self, features: int, outputs: int) -> None:
-        """To at least these sizes. A new feature or output was 0 in every row so far."""
-        rows, columns = features - len(self.targets), outputs - self.targets.shape[1]
+        """Pad the sums with zeros, to at least this many features and outputs."""
+        new_features = max(features - self.targets.shape[0], 0)
+        new_outputs = max(outputs - self.targets.shape[1], 0)
         grown = {}
-        if rows > 0:
-            grown["moments"] = F.pad(self.moments, (0, rows, 0, rows))
-        if rows > 0 or columns > 0:
-            grown["targets"] = F.pad(self.targets, (0, max(columns, 0), 0, max(rows, 0)))
+        if new_features:
+            grown["moments"] = F.pad(self.moments, (0, new_features, 0, new_features))
+        if new_features or new_outputs:
+            grown["targets"] = F.pad(self.targets, (0, new_outputs, 0, new_features))
         self._buffers.update(grown)
 
     @torch.inference_mode(False)
     def copy(self, device: str | None = None) -> "RidgeSums":
-        """The same sums in memory of their own; by default on the same device."""
+        """Copy the sums to memory of their own, by default on the same device."""
         other = RidgeSums(0)
         for name, sums in self.named_buffers():
             setattr(other, name, sums.to(device or sums.device, copy=True))
         return other
 
     def digest(self) -> int:
-        """48 bits that tell these rows from others. With no rows it is 0."""
+        """Hash the sums to 48 bits, which tell these rows from others. No rows give 0."""
         if not self.count:
             return 0
         parts = self.count, self.squares, self.moments.diagonal(), self.targets[self.targets != 0]
@@ -104,25 +129,30 @@ class RidgeSums(nn.Module):
         return int.from_bytes(hashlib.blake2b(numbers.tobytes(), digest_size=6).digest())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """``to`` moves the sums, and leaves their dtype."""
+        """Let ``to`` move the sums to another device, but not change their dtype."""
 
-        def moved(sums: Tensor) -> Tensor:
+        def move_only(sums: Tensor) -> Tensor:
             probe = fn(sums.new_empty(0))
             return fn(sums) if probe.dtype == sums.dtype else sums.to(probe.device)
 
-        return super()._apply(moved, recurse)
+        return super()._apply(move_only, recurse)
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
-        """Copies, since another thread may add rows while they are written."""
+        """Store copies of the sums, since another thread may add rows while they are written."""
         for name, sums in self.named_buffers():
             destination[prefix + name] = sums if keep_vars else sums.clone()
 
     @torch.inference_mode(False)
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Resize the sums to the stored ones, and load those."""
         for name, ours in list(self.named_buffers()):
-            theirs = state.get(prefix + name)
-            if isinstance(theirs, Tensor) and theirs.dim() == 2 and theirs.shape != ours.shape:
-                setattr(self, name, ours.new_zeros(theirs.shape))
+            stored = state.get(prefix + name)
+            if isinstance(stored, Tensor) and stored.dim() == 2 and stored.shape != ours.shape:
+                setattr(self, name, ours.new_zeros(stored.shape))
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+# Former names, which other modules still import.
+ROWS = BLOCK_ROWS

@@ -9,20 +9,26 @@ import torch
 from torch import Tensor
 
 from fastvrf import _distributed
+from fastvrf._legacy import streams as legacy
 from fastvrf._torch_compat import version_of
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import layout_of
 from fastvrf.nn.counted_rows import CountedRows
-from fastvrf.nn.halves import narrowed, widened
+from fastvrf.nn.halves import compute_dtype, match_half_precision
 from fastvrf.nn.random_features import RandomFeatures
-from fastvrf.nn.ridge_sums import ROWS, RidgeSums
+from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums
 from fastvrf.ops.factor import Solving, factored, solve_triangular
 from fastvrf.ops.path import solve_path
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.predict import rff_predict
 
+MAX_MAGNITUDE = 1e18  # of a point or a target; its square is still finite in float32
+RESIDUAL_ROUNDING = 1e-12  # of a squared error that is a difference of sums, relative to Σ ‖y‖²
+
 
 class _Solution(NamedTuple):
+    """The solved system, which a model keeps until its sums or its ridge change."""
+
     weights: Tensor  # [D, C]
     factor: Tensor  # of ZᵀZ + ridge I
     ridge: float
@@ -51,7 +57,7 @@ class StreamingRidge(CountedRows):
 
     _ridge: Tensor
     _solution: _Solution | None
-    _own_system: tuple[Tensor, ...]
+    _own_buffers: tuple[Tensor, ...]  # by which those that functional_call lends are told apart
 
     def __init__(self, features: RandomFeatures, ridge: float = 1.0) -> None:
         if not isinstance(features, RandomFeatures):
@@ -66,25 +72,27 @@ class StreamingRidge(CountedRows):
 
     @property
     def ridge(self) -> float:
+        """The ridge penalty. Setting it makes the next prediction solve again."""
         return float(self._ridge)
 
     @ridge.setter
     def ridge(self, value: float) -> None:
-        if not (ridge := arguments.number("ridge", value, signed=True)) > 0:
+        ridge = arguments.number("ridge", value, signed=True)
+        if not ridge > 0:
             raise ValueError(f"ridge is {value}; it must be above 0")
         with torch.inference_mode(False):  # the buffer must outlive it
-            number = torch.tensor(ridge, dtype=torch.float64, device="cpu")
-        self._change(self.register_buffer, "_ridge", number)
+            buffer = torch.tensor(ridge, dtype=torch.float64, device="cpu")
+        self._change_under_lock(self.register_buffer, "_ridge", buffer)
 
     @property
     def count(self) -> int:
-        """The rows seen, without those of weight 0."""
+        """The number of rows seen, without those of weight 0."""
         with self._lock:
             return int(self.own.count + self.shared.count)
 
     @torch.no_grad()
     def update(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
-        """Add rows. No gradient reaches them.
+        """Add a batch of rows to the model's sums. No gradient reaches them.
 
         A batch is added whole or not at all, even after Ctrl-C; ``count`` tells which.
 
@@ -94,14 +102,16 @@ class StreamingRidge(CountedRows):
                 columns that a batch lacks are 0 in it.
             sample_weight: ``[n]``, ≥ 0. A weight of 2 equals a repeated row, and 0 an absent one.
         """
-        x, y, weights = self._checked(x, y, sample_weight)
-        if len(x) <= max(ROWS, self.features.bases):  # its features are no larger than the sums
-            return self._change(self._add, self._z(x), y, weights)
+        x, y, weights = self._validated_batch(x, y, sample_weight)
+        if len(x) <= max(BLOCK_ROWS, self.features.bases):  # z is then no larger than the sums
+            self._change_under_lock(self._add_rows, self._features_of(x), y, weights)
+            return
         batch = RidgeSums(self.features.bases, x.device)
-        for start in range(0, len(x), ROWS):
-            rows = slice(start, start + ROWS)
-            batch.add(self._z(x[rows]), y[rows], None if weights is None else weights[rows])
-        self._change(self._absorb, batch)
+        for start in range(0, len(x), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            block_weights = None if weights is None else weights[rows]
+            batch.add(self._features_of(x[rows]), y[rows], block_weights)
+        self._change_under_lock(self._add_sums, batch)
 
     def merge(self, other: "StreamingRidge") -> None:
         """Add the rows of another model that this one lacks.
@@ -118,10 +128,10 @@ class StreamingRidge(CountedRows):
             raise TypeError(f"other is of type {type(other).__name__}; it must be a StreamingRidge")
         if other is self:
             raise ValueError("other is this model itself, whose rows would count twice")
-        if other._fingerprint() != self._fingerprint():
+        if other._features_checksum() != self._features_checksum():
             raise ValueError("other has different features; build both models on the same ones")
         theirs = other._snapshot()  # never both locks, which threads might take in opposite orders
-        self._change(self._merge, theirs)
+        self._change_under_lock(self._merge, theirs)
 
     def all_reduce(self) -> None:
         """Add the rows of every process of ``torch.distributed``, all of which must call it.
@@ -131,7 +141,7 @@ class StreamingRidge(CountedRows):
         """
         _distributed.require_joined()
         if _distributed.size() > 1:
-            self._change(self._all_reduce, self._fingerprint())
+            self._change_under_lock(self._all_reduce, self._features_checksum())
 
     def choose_ridge(self, ridges: Tensor | Sequence[float]) -> float:
         """Set and return the ridge with the least generalized cross-validation error.
@@ -142,168 +152,218 @@ class StreamingRidge(CountedRows):
             ridges: the candidates, numbers > 0.
         """
         with self._lock:
-            self.ridge = ridge = self._best_ridge(self._sums(), ridges)
+            ridge = self._best_ridge(self._total_sums(), ridges)
+            self.ridge = ridge
         return ridge
 
     def forward(self, query: Tensor) -> Tensor:
-        """Predictions, ``[..., m, C]``. The first call after a change solves the system.
+        """Predict the targets, ``[..., m, C]``. The first call after a change solves the system.
 
         Args:
             query: the points to predict at, ``[..., m, d]``.
         """
         features = self.features
-        weights = self._solved().weights.to(widened(features.draws[:0]).dtype)
+        weights = self._current_solution().weights.to(compute_dtype(features.draws.dtype))
         fitted = rff_predict(query, weights, features.omega, features.bias, **features._options())
-        return narrowed(fitted, features.draws)
+        return match_half_precision(fitted, features.draws)
 
     def variance(self, query: Tensor) -> Tensor:
-        """ridge · zᵀ (ZᵀZ + ridge I)⁻¹ z, ``[..., m]``: the latent variance if the noise is ridge.
+        """Predict the function's variance, ``[..., m]``, taking the ridge for the noise variance.
+
+        That is ridge · zᵀ (ZᵀZ + ridge I)⁻¹ z, for a query's features z and the rows' Z.
 
         Args:
             query: the points to predict at, ``[..., m, d]``.
         """
-        layout = layout_of(
-            {"query": query, "omega": self.features.draws.new_empty(1, self.features.width)}, ()
-        )
-        _, factor, ridge, _ = self._solved()
-        spreads = []
-        for block in query.flatten(0, -2).split(ROWS):
-            white = solve_triangular(factor, self._z(block).double().T, self._solving())
-            spreads.append((ridge * white.square().sum(0)).to(layout.dtype))
-        return narrowed(torch.cat(spreads).view(query.shape[:-1]), self.features.draws)
+        draws = self.features.draws
+        layout = layout_of({"query": query, "omega": draws.new_empty(1, self.features.width)}, ())
+        solution = self._current_solution()
+        variances = []
+        for block in query.flatten(0, -2).split(BLOCK_ROWS):
+            z = self._features_of(block).double()
+            whitened = solve_triangular(solution.factor, z.T, self._solving())
+            variances.append((solution.ridge * whitened.square().sum(0)).to(layout.dtype))
+        return match_half_precision(torch.cat(variances).view(query.shape[:-1]), draws)
 
     def extra_repr(self) -> str:
+        """Show the ridge in the model's ``repr``."""
         return f"ridge={self.ridge}"
 
-    def _checked(self, x: Tensor, y: Tensor, weights: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Without the rows of weight 0. One NaN would spoil the sums for ever."""
-        like = self.features.draws
-        given = {"x": x, "y": y} | arguments.rows(x, None, weights)
+    def _validated_batch(
+        self, x: Tensor, y: Tensor, sample_weight: Any
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Check a batch, and return its points, real targets and weights, without rows of weight 0.
+
+        Values that are not finite are refused, since one NaN would spoil the sums forever.
+        """
+        given = {"x": x, "y": y} | arguments.rows(x, None, sample_weight)
         if isinstance(y, Tensor) and not y.is_floating_point() and not y.is_complex():
-            given["y"] = y = y.to(like.dtype)
-        layout, wanted = layout_of(given, ()), (widened(like[:0]).dtype, like.device, like.shape[1])
-        if layout.batch:
-            shapes = f"x has shape {list(x.shape)} and y has shape {list(y.shape)}"
-            raise ValueError(f"{shapes}; they must be [n, d] and [n, C]")
-        if (layout.dtype, layout.device, x.shape[1]) != wanted:
-            raise ValueError(
-                f"x is {x.dtype} {list(x.shape)} on {x.device}; like the features, it must be "
-                f"{like.dtype} [n, {like.shape[1]}] on {like.device}"
-            )
-        rows = arguments.absent_rows_masked(given, check=True)
-        weights = rows.get("sample_weight")
+            y = y.to(self.features.draws.dtype)
+            given["y"] = y
+        self._require_fitting_batch(given)
+        masked = arguments.absent_rows_masked(given, check=True)
+        weights = masked.get("sample_weight")
         if weights is not None:
-            x, y, weights = x[rows["mask"]], y[rows["mask"]], weights[rows["mask"]]
-        for name, values in (("x", x), ("y", y)):
-            if values.numel() and not all(abs(float(end)) < 1e18 for end in values.aminmax()):
-                raise ValueError(f"{name} must be finite, and below 1e18; the batch was not added")
+            present = masked["mask"]
+            x = x[present]
+            y = y[present]
+            weights = weights[present]
+        _require_summable("x", x)
+        _require_summable("y", y)
         return x, y, weights
 
+    def _require_fitting_batch(self, batch: dict[str, Tensor]) -> None:
+        """Refuse a batch with task dimensions, or unlike the features in width, dtype or device."""
+        layout = layout_of(batch, ())
+        x = batch["x"]
+        if layout.batch:
+            raise ValueError(
+                f"x has shape {list(x.shape)} and y has shape {list(batch['y'].shape)}; "
+                "they must be [n, d] and [n, C]"
+            )
+        draws = self.features.draws
+        expected = (compute_dtype(draws.dtype), draws.device, draws.shape[1])
+        if (layout.dtype, layout.device, x.shape[1]) != expected:
+            raise ValueError(
+                f"x is {x.dtype} {list(x.shape)} on {x.device}; like the features, it must be "
+                f"{draws.dtype} [n, {draws.shape[1]}] on {draws.device}"
+            )
+
     def _best_ridge(self, sums: RidgeSums, ridges: Tensor | Sequence[float]) -> float:
+        """Return the candidate with the least generalized cross-validation error on these sums."""
         ridges = arguments.ridges(sums.moments, ridges).detach().to(sums.moments)
         if not ((ridges > 0) & ridges.isfinite()).all():
             raise ValueError(f"ridges is {ridges.tolist()}; each must be finite and above 0")
         solving = self._solving()._replace(check=False)
-        weights, inverse = solve_path(sums.moments, sums.targets, ridges, {}, solving)
+        weights, inverse_diagonal = solve_path(sums.moments, sums.targets, ridges, {}, solving)
         explained = (weights * (sums.targets + ridges[:, None, None] * weights)).sum((1, 2))
-        errors = (sums.squares - explained).clamp(min=0) + 1e-12 * sums.squares  # its rounding
-        spare = sums.count - (1 - ridges[:, None] * inverse).sum(1)
-        scores = (errors / spare.clamp(min=0).square()).nan_to_num(torch.inf, torch.inf)
+        rounding = RESIDUAL_ROUNDING * sums.squares
+        squared_errors = (sums.squares - explained).clamp(min=0) + rounding
+        degrees_of_freedom = (1 - ridges[:, None] * inverse_diagonal).sum(1)
+        spare_rows = (sums.count - degrees_of_freedom).clamp(min=0)
+        scores = (squared_errors / spare_rows.square()).nan_to_num(torch.inf, torch.inf)
         if scores.isinf().all():
             raise ValueError(f"ridges is {ridges.tolist()}; all are too small for these rows")
         return float(ridges[scores.argmin()])
 
-    def _z(self, x: Tensor) -> Tensor:
-        """Unlike the layer's own result, never in half precision."""
+    def _features_of(self, x: Tensor) -> Tensor:
+        """Compute z(x) in float32 or wider, even if the layer would return half precision."""
         features = self.features
         return rff_features(x, features.omega, features.bias, **features._options())
 
-    def _sums(self) -> RidgeSums:
+    def _total_sums(self) -> RidgeSums:
+        """Return the sums of all rows, own and shared. There must be at least one."""
         if not self.count:
             raise RuntimeError("the model has seen no rows; call update first")
         if not len(self.shared.moments):
             return self.own
-        sums = RidgeSums(0, self.own.count.device)
-        sums.absorb(self.shared)
-        sums.absorb(self.own)
-        return sums
+        total = RidgeSums(0, self.own.count.device)
+        total.add_sums(self.shared)
+        total.add_sums(self.own)
+        return total
 
-    def _system(self) -> tuple[Tensor, ...]:
-        """The buffers that decide the solution."""
-        own, shared = self.own, self.shared
-        return self._ridge, own.moments, own.targets, shared.moments, shared.targets
+    def _system_buffers(self) -> tuple[Tensor, ...]:
+        """Return the buffers that decide the solution."""
+        return (
+            self._ridge,
+            self.own.moments,
+            self.own.targets,
+            self.shared.moments,
+            self.shared.targets,
+        )
 
-    def _change(self, change: Callable[..., object], *arguments: object) -> None:
-        """Change the sums or the ridge, with other threads kept out."""
+    def _change_under_lock(self, change: Callable[..., object], *args: object) -> None:
+        """Call ``change(*args)`` with other threads kept out, and drop the solution."""
         with self._lock:
             self._solution = None
             try:
-                change(*arguments)
+                change(*args)
             finally:
                 _forget_solution(self)
 
-    def _solved(self) -> _Solution:
-        """Only the model's own solution is kept: ``functional_call`` may lend it other buffers."""
+    def _current_solution(self) -> _Solution:
+        """Return the solution for the present sums and ridge, solving only if they have changed.
+
+        It is not kept if ``functional_call`` has lent the model other buffers.
+        """
         solution = self._solution
         if solution is not None and (torch.compiler.is_exporting() or self._is_current(solution)):
             return solution
         with self._lock:
-            if not self._has_own_system():
+            if not self._has_own_buffers():
                 return self._solve()
+            # Another thread may have solved it while this one waited for the lock.
             if self._solution is None or not self._is_current(self._solution):
-                self._solution = self._solve()  # unless another thread has, meanwhile
+                self._solution = self._solve()
             return self._solution
 
     def _is_current(self, solution: _Solution) -> bool:
-        """Weight averaging writes into the buffers, which only their versions show."""
-        if not self._has_own_system():
-            return False
-        return torch.compiler.is_compiling() or solution.versions == self._versions()
+        """Tell whether the buffers are as they were when this solution was computed.
 
-    def _versions(self) -> list[object]:
+        Weight averaging writes into them in place, which only their versions show.
+        """
+        if not self._has_own_buffers():
+            return False
+        return torch.compiler.is_compiling() or solution.versions == self._buffer_versions()
+
+    def _buffer_versions(self) -> list[object]:
+        """Return torch's count of in-place changes to each buffer that decides the solution."""
         if torch.compiler.is_compiling():
             return []
-        return [version_of(buffer) for buffer in self._system() if not buffer.is_inference()]
+        buffers = self._system_buffers()
+        return [version_of(buffer) for buffer in buffers if not buffer.is_inference()]
 
-    def _has_own_system(self) -> bool:
-        return all(a is b for a, b in zip(self._system(), self._own_system, strict=True))
+    def _has_own_buffers(self) -> bool:
+        """Tell whether the buffers are the model's, and not ones that ``functional_call`` lent."""
+        pairs = zip(self._system_buffers(), self._own_buffers, strict=True)
+        return all(present is own for present, own in pairs)
 
     @torch.inference_mode(False)  # the solution must outlive it
     def _solve(self) -> _Solution:
-        sums, ridge = self._sums(), self.ridge
+        """Solve (ZᵀZ + ridge I) W = ZᵀY for the weights W, and keep the Cholesky factor."""
+        sums = self._total_sums()
+        ridge = self.ridge
         system = {"ridge": sums.moments.new_full((), ridge)}
         solved = factored(sums.moments, sums.targets, system, self._solving())
-        return _Solution(solved.alpha, solved.factor, ridge, self._versions())
+        return _Solution(solved.alpha, solved.factor, ridge, self._buffer_versions())
 
     def _solving(self) -> Solving:
+        """Return the solver's options, which are the features' backend and precision."""
         return Solving(self.features.backend, self.features.precision)
 
-    def _fingerprint(self) -> int:
+    def _features_checksum(self) -> int:
+        """Hash the features' activation and weights, to tell whether two models' are equal."""
         checksum = zlib.crc32(self.features.activation.encode())
         for _, tensor in sorted(self.features.state_dict().items()):
             checksum = zlib.crc32(tensor.cpu().double().numpy().tobytes(), checksum)
         return checksum
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self._change(super()._apply, fn, recurse)
+        """Move or convert the model, as ``to`` asks, and drop the solution."""
+        self._change_under_lock(super()._apply, fn, recurse)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_solution": None, "_own_system": ()}
+        """Pickle the model without its solution."""
+        return super().__getstate__() | {"_solution": None, "_own_buffers": ()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if _forget_solution not in self._load_state_dict_post_hooks.values():
-            self.register_load_state_dict_post_hook(_forget_solution)
+        """Restore a pickled model, which solves again at its first prediction."""
+        super().__setstate__(legacy.upgraded_pickle(state, after_load=_forget_solution))
         _forget_solution(self)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """Torch would copy what fits before it refused the rest."""
+        """Load a state, after checking that its features have these sizes and this activation.
+
+        Torch would copy the entries that fit before it refused the others.
+        """
+        legacy.upgrade_state_dict(state, prefix)
         sized = self.features.state_dict(prefix="features.") | {"own.moments": self.own.moments}
         for name, ours in sized.items():
-            if (shape := state.get(prefix + name, ours).shape) != ours.shape:
+            stored = state.get(prefix + name, ours)
+            if stored.shape != ours.shape:
                 raise RuntimeError(
-                    f"{prefix}{name} has shape {list(shape)} in the state_dict, but "
+                    f"{prefix}{name} has shape {list(stored.shape)} in the state_dict, but "
                     f"{list(ours.shape)} here; build the model on features of the same sizes"
                 )
         if problems := self.features._disagreements(dict(state), f"{prefix}features."):
@@ -312,4 +372,15 @@ class StreamingRidge(CountedRows):
 
 
 def _forget_solution(model: StreamingRidge, *_: object) -> None:
-    model._solution, model._own_system = None, model._system()
+    """Drop a model's solution, and take its present buffers for its own.
+
+    It is also the hook that runs after ``load_state_dict``, so pickles name it.
+    """
+    model._solution = None
+    model._own_buffers = model._system_buffers()
+
+
+def _require_summable(name: str, values: Tensor) -> None:
+    """Refuse values that are not finite, or whose squares could overflow."""
+    if values.numel() and not all(abs(float(end)) < MAX_MAGNITUDE for end in values.aminmax()):
+        raise ValueError(f"{name} must be finite, and below 1e18; the batch was not added")

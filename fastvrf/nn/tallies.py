@@ -1,6 +1,6 @@
 """Which rows a stream holds, so that those of another can be told from its own.
 
-Each model numbers the rows that it adds, under a random name. A tally says how many of each name's
+Each model numbers the rows that it adds, under a random id. A tally says how many of each id's
 rows are held, and these are always the first ones. It is what databases call a version vector.
 """
 
@@ -14,30 +14,37 @@ from torch import Tensor
 Tally = Counter[int]
 
 
-def new_parts(stages: Sequence[Tally], held: Tally, refusal: str) -> list[bool]:
-    """Whether the rows between each stage of a model and the next are new. Else all are held.
+def which_parts_are_new(stages: Sequence[Tally], held: Tally, error_message: str) -> list[bool]:
+    """Tell for each part of a model's rows whether all of it is new, or all of it already held.
+
+    Args:
+        stages: tallies of more and more of the model's rows. A part lies between two of them.
+        held: the tally of the rows that the receiver has.
+        error_message: for a part that is neither.
 
     Raises:
-        ValueError: with the refusal, if only some of them are held: sums cannot be taken apart.
+        ValueError: if only some rows of a part are held, since its sums cannot be taken apart.
     """
     answers = []
     for before, after in pairwise(stages):
-        names = after - before
-        is_new = all(held[name] <= before[name] for name in names)
-        if not is_new and any(held[name] < after[name] for name in names):
-            raise ValueError(refusal)
+        ids = after - before  # of the models that added rows to this part
+        is_new = all(held[model_id] <= before[model_id] for model_id in ids)
+        is_held = all(held[model_id] >= after[model_id] for model_id in ids)
+        if not is_new and not is_held:
+            raise ValueError(error_message)
         answers.append(is_new)
     return answers
 
 
 @torch.inference_mode(False)  # it becomes a buffer
-def as_table(*tallies: Tally) -> Tensor:
-    """``[names, 1 + tallies]``: each name of the last tally, and its count in every one."""
-    rows = [[name, *(tally[name] for tally in tallies)] for name in tallies[-1]]
+def pack_tallies(*tallies: Tally) -> Tensor:
+    """Store tallies in one table: a row for each id of the last, with its count in every one."""
+    rows = [[model_id, *(tally[model_id] for tally in tallies)] for model_id in tallies[-1]]
     return torch.tensor(rows, dtype=torch.int64, device="cpu").view(-1, 1 + len(tallies))
 
 
-def from_table(table: Tensor) -> list[Tally]:
-    """The tallies that ``as_table`` was given."""
-    names, *columns = table.T.tolist()
-    return [+Counter(dict(zip(names, column, strict=True))) for column in columns]
+def unpack_tallies(table: Tensor) -> list[Tally]:
+    """Read the tallies back from a table of ``pack_tallies``."""
+    ids, *columns = table.T.tolist()
+    tallies = [Counter(dict(zip(ids, counts, strict=True))) for counts in columns]
+    return [+tally for tally in tallies]  # without the counts of 0

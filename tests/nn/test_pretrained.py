@@ -20,7 +20,7 @@ def folder(tiny_backbone, tmp_path):  # noqa: F811
     return shutil.copytree(tiny_backbone, tmp_path / "copy")
 
 
-def test_images_are_normalised_as_the_model_was_trained(folder):
+def test_images_are_normalized_as_the_model_was_trained(folder):
     backbone, images = Pretrained(folder), torch.rand(2, 3, 16, 16)
     mean, std = torch.tensor([[0.5, 0.4, 0.3], [0.2, 0.3, 0.4]])[..., None, None]
     expected = transformers.Dinov2Model.from_pretrained(folder)((images - mean) / std)

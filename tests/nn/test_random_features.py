@@ -7,7 +7,8 @@ from scipy import stats
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from fastvrf.nn import RandomFeatures, RidgeHead
-from fastvrf.nn.random_features import KINDS, orthogonal_draws
+from fastvrf.nn.random_features import KINDS
+from fastvrf.nn.spectral_draws import orthogonal_draws
 
 LENGTHSCALES = [0.7, 1.0, 2.0, 3.0]
 

@@ -1,4 +1,4 @@
-"""Feature networks, by name. Each is built from the shape of one input and a rate of dropout."""
+"""Feature networks, by name. Each is built from the shape of one input and a dropout rate."""
 
 from collections.abc import Callable
 

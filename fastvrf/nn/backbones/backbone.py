@@ -1,4 +1,4 @@
-"""What every backbone is."""
+"""The class of the built-in backbones, and what those for images share."""
 
 import math
 from collections.abc import Iterable
@@ -11,10 +11,11 @@ from fastvrf.nn.settings import SavedSettings
 
 
 class Backbone(nn.Sequential, SavedSettings):
-    """Maps ``[N, *input_shape]`` to ``[N, width]``.
+    """A feature network, which maps inputs ``[N, *input_shape]`` to features ``[N, width]``.
 
     Attributes:
-        map_shape: channels, rows and columns of the map that the output flattens, if there is one.
+        width: the number of features.
+        map_shape: channels, rows and columns of the feature map that the output flattens, if any.
     """
 
     width: int
@@ -23,19 +24,20 @@ class Backbone(nn.Sequential, SavedSettings):
     _checked: ClassVar[dict[str, str]] = {"_architecture": "backbone"}
 
 
-def image_shape(name: str, input_shape: tuple[int, ...], least: int = 1) -> tuple[int, ...]:
-    """Channels, rows and columns, if the inputs are images of at least this side."""
+def require_images(name: str, input_shape: tuple[int, ...], min_side: int = 1) -> None:
+    """Refuse inputs that are not images of at least this side, for the backbone of this name."""
     if len(input_shape) != 3:
         raise ValueError(f"{name} takes images, not inputs of shape {list(input_shape)}")
-    if min(input_shape[1:]) < least:
+    if min(input_shape[1:]) < min_side:
         raise ValueError(
-            f"{name} takes images of at least {least} × {least} pixels, "
+            f"{name} takes images of at least {min_side} × {min_side} pixels, "
             f"not {input_shape[1]} × {input_shape[2]}"
         )
-    return input_shape
 
 
-def flattening(layers: Iterable[nn.Module], map_shape: tuple[int, int, int]) -> Backbone:
+def flattened_backbone(layers: Iterable[nn.Module], map_shape: tuple[int, int, int]) -> Backbone:
+    """Make a backbone of convolutional layers, which flattens their feature map of this shape."""
     network = Backbone(*layers, nn.Flatten())
-    network.width, network.map_shape = math.prod(map_shape), map_shape
+    network.width = math.prod(map_shape)
+    network.map_shape = map_shape
     return network.to(memory_format=torch.channels_last)

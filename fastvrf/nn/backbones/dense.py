@@ -6,26 +6,28 @@ from torch import nn
 
 from fastvrf.nn.backbones.backbone import Backbone
 
+MLP_WIDTH = 40
+
 
 def mlp(input_shape: tuple[int, ...], dropout: float = 0.0) -> Backbone:
-    """MetaVRF's Table 4: two ReLU layers of 40.
+    """Build two ReLU layers of 40 units, as in the MetaVRF paper's Table 4.
 
     Args:
-        input_shape: of one input.
+        input_shape: the shape of one input.
         dropout: the probability of dropping a unit.
     """
     network = Backbone(nn.Flatten())
-    network.width = 40
-    for inputs in (math.prod(input_shape), network.width):
-        network.extend([nn.Linear(inputs, network.width), nn.ReLU(), nn.Dropout(dropout)])
+    network.width = MLP_WIDTH
+    for in_features in (math.prod(input_shape), MLP_WIDTH):
+        network.extend([nn.Linear(in_features, MLP_WIDTH), nn.ReLU(), nn.Dropout(dropout)])
     return network
 
 
 def identity(input_shape: tuple[int, ...], dropout: float = 0.0) -> Backbone:
-    """The inputs themselves, flattened.
+    """Build a backbone with no weights, whose features are the flattened inputs.
 
     Args:
-        input_shape: of one input.
+        input_shape: the shape of one input.
         dropout: the probability of dropping a unit.
     """
     network = Backbone(nn.Flatten(), nn.Dropout(dropout))
@@ -34,10 +36,10 @@ def identity(input_shape: tuple[int, ...], dropout: float = 0.0) -> Backbone:
 
 
 def linear(input_shape: tuple[int, ...], dropout: float = 0.0) -> Backbone:
-    """An affine map of embeddings, which starts as the identity.
+    """Build an affine map of embeddings, which starts as the identity.
 
     Args:
-        input_shape: of one input.
+        input_shape: the shape of one input.
         dropout: the probability of dropping a unit.
     """
     if len(input_shape) != 1:

@@ -10,18 +10,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fastvrf._legacy import pretrained_layer as legacy
 from fastvrf._torch_compat import read_unless_zero
-from fastvrf.nn.pretrained.loading import build, guarded, load
-from fastvrf.nn.pretrained.weight_names import Named, to_hub, to_installed
+from fastvrf.nn.pretrained.isolation import calling_transformers
+from fastvrf.nn.pretrained.loading import build_untrained, load_image_model, vision_part
+from fastvrf.nn.pretrained.preprocessing import RGB_ORDER
+from fastvrf.nn.pretrained.weight_names import NamedTensors, to_hub_names, to_installed_names
 from fastvrf.nn.settings import SavedSettings
 
-DEFAULT = "facebook/dinov2-small"
-OVERSHOOT = 0.5  # how far outside 0..1 bicubic resizing can take a pixel
-_Rename = Callable[[nn.Module, Named], Named]
+DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
+MAX_OVERSHOOT = 0.5  # how far outside 0..1 bicubic resizing can take a pixel
+REPEAT_TOLERANCE = 1e-3  # the relative difference between two passes over one image
+_CHECKED_KEYS = ("input_size", "channels", "mean", "std", "class_token")
+_Rename = Callable[[nn.Module, NamedTensors], NamedTensors]
 
 
 class Pretrained(SavedSettings):
-    """Maps images ``[N, 3, H, W]`` in 0..1 to features ``[N, width]``.
+    """A pretrained image model, which maps ``[N, 3, H, W]`` in 0..1 to features ``[N, width]``.
 
     Images get the size, scale and channel order that the model's own image processor gives; they
     are not cropped. Only safetensors weights are read, and no code comes with them. It starts in
@@ -42,80 +47,91 @@ class Pretrained(SavedSettings):
 
     _checked: ClassVar[dict[str, str]] = {"description": "preprocessing"}
 
-    def __init__(self, name_or_folder: str | os.PathLike[str] = DEFAULT) -> None:
+    def __init__(self, name_or_folder: str | os.PathLike[str] = DEFAULT_IMAGE_MODEL) -> None:
         name = os.fspath(name_or_folder)
-        with guarded(f"{name} cannot be loaded as a pretrained image model"):
-            self._assemble(*load(name))
+        with calling_transformers(f"{name} cannot be loaded as a pretrained image model"):
+            model, description = load_image_model(name)
+            self._initialize(model, description)
             self.width = self._measure_width()
         self.description["width"] = self.width
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Self:
-        """The same architecture with random weights, ready for a ``state_dict``; offline."""
+        """Build a model's architecture offline, with random weights, to load a ``state_dict`` into.
+
+        Args:
+            description: that model's ``description``.
+        """
         backbone = cls.__new__(cls)
-        with guarded("the pretrained model cannot be rebuilt"):
-            backbone._assemble(build(description["config"]), description)
+        with calling_transformers("the pretrained model cannot be rebuilt"):
+            backbone._initialize(build_untrained(description["config"]), description)
             backbone.width = description["width"]
         return backbone
 
     def forward(self, images: Tensor) -> Tensor:
+        """Compute the features of images, ``[N, width]``.
+
+        Args:
+            images: RGB images of any size, ``[N, 3, H, W]``, with pixels in 0..1.
+        """
         if images.ndim != 4 or images.shape[1] != 3:
             raise ValueError(f"images has shape {list(images.shape)}; it must be [N, 3, H, W]")
         _require_unit_range(images)
-        steps = self._preprocessing()
-        size = tuple(steps["input_size"])
-        if images.shape[2:] != size:
-            shrinks = images.shape[2] > size[0] or images.shape[3] > size[1]
-            images = F.interpolate(images, size, mode="bicubic", antialias=shrinks).clamp(0, 1)
-        if (channels := steps["channels"]) != [0, 1, 2]:
-            images = torch.stack([images[:, channel] for channel in channels], 1)
-        output = self.model(pixel_values=(images - self.mean) / self.std)
-        if (pooled := getattr(output, "pooler_output", None)) is not None:
+        output = self.model(pixel_values=self._preprocess(images))
+        pooled = getattr(output, "pooler_output", None)
+        if pooled is not None:
             return pooled.flatten(1)
         tokens = output.last_hidden_state
-        return tokens[:, 0] if steps["class_token"] else tokens.mean(1)
+        return tokens[:, 0] if self.description["class_token"] else tokens.mean(1)
 
-    def _preprocessing(self) -> dict[str, Any]:
-        """All that is done around the network. Stored descriptions may lack keys with defaults."""
-        description = self.description
-        return {
-            "input_size": description.get("input_size", [description["image_size"]] * 2),
-            "channels": description.get("channels", [0, 1, 2]),
-            "mean": description["mean"],
-            "std": description["std"],
-            "class_token": description.get("class_token", True),
-        }
+    def _preprocess(self, images: Tensor) -> Tensor:
+        """Resize images, reorder their channels and normalize them, as the model expects."""
+        rows, columns = self.description["input_size"]
+        if images.shape[2:] != (rows, columns):
+            shrinks = images.shape[2] > rows or images.shape[3] > columns
+            images = F.interpolate(images, (rows, columns), mode="bicubic", antialias=shrinks)
+            images = images.clamp(0, 1)
+        channels = self.description["channels"]
+        if channels != RGB_ORDER:
+            images = torch.stack([images[:, channel] for channel in channels], 1)
+        return (images - self.mean) / self.std
 
     def _checked_value(self, attribute: str) -> object:
-        return f"{zlib.crc32(json.dumps(self._preprocessing()).encode()):08x}"
+        """Hash the preprocessing and the pooling, with which a ``state_dict`` must agree."""
+        checked = {key: self.description[key] for key in _CHECKED_KEYS}
+        return f"{zlib.crc32(json.dumps(checked).encode()):08x}"
 
     @torch.no_grad()
     def _measure_width(self) -> int:
+        """Count the features of a test image. Refuse a model that gives no fixed vector for it."""
         ramp = torch.linspace(0, 1, self.image_size**2).view(self.image_size, -1)
         first, second = self(ramp.expand(2, 3, -1, -1))
         if first.ndim != 1:
             raise ValueError("it gives a map of features for an image, and not one vector")
-        if (first - second).norm() > 1e-3 * first.norm():  # a masked autoencoder drops patches
+        # A masked autoencoder drops patches at random.
+        if (first - second).norm() > REPEAT_TOLERANCE * first.norm():
             raise ValueError("it gives other features each time that it sees an image")
         return len(first)
 
-    def _assemble(self, model: Any, description: dict[str, Any]) -> None:
+    def _initialize(self, model: Any, description: dict[str, Any]) -> None:
+        """Set the module up around a model of ``transformers``, for both constructors."""
         super().__init__()
-        self.model = getattr(model, "vision_model", model)  # of an image-and-text model
+        self.model = vision_part(model)
         if not description["pooled"]:
             self.model.pooler = None
         self._follow(description)
         self.eval()
 
     def _follow(self, description: dict[str, Any]) -> None:
-        """Preprocess and pool as it says."""
-        self.description = description
+        """Take the preprocessing and the pooling from this description."""
+        self.description = legacy.upgraded_description(description)
         self.image_size: int = description["image_size"]
         self.mean = nn.Buffer(torch.tensor(description["mean"]).view(-1, 1, 1))
         self.std = nn.Buffer(torch.tensor(description["std"]).view(-1, 1, 1))
 
-    def _load_from_state_dict(self, state_dict: Named, prefix: str, *rest: Any) -> None:
-        renamed = _renamed(self.model, f"{prefix}model.", state_dict, to_installed)
+    def _load_from_state_dict(self, state_dict: NamedTensors, prefix: str, *rest: Any) -> None:
+        """Load weights that have the hub's names or those of the installed ``transformers``."""
+        renamed = _rename_under(f"{prefix}model.", self.model, state_dict, to_installed_names)
         state_dict.clear()  # torch's own copy, from which it goes on to load the children
         state_dict.update(renamed)
         for name in ("mean", "std"):  # they follow the description, and the hub's files lack them
@@ -123,35 +139,51 @@ class Pretrained(SavedSettings):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_non_persistent_buffers_set": set()})
+        """Restore a pickled model."""
+        super().__setstate__(legacy.upgraded_pickle(state))
 
 
 def _require_unit_range(images: Tensor) -> None:
-    if read_unless_zero(((images - 0.5).abs() > 0.5 + OVERSHOOT).any()):
+    """Refuse pixels far outside 0..1, such as those of images that were already normalized."""
+    is_outside = (images - 0.5).abs() > 0.5 + MAX_OVERSHOOT
+    if read_unless_zero(is_outside.any()):
         raise ValueError(
             f"images has pixels from {float(images.min()):.3g} to {float(images.max()):.3g}; they "
             "must be in 0..1 and not normalized, since Pretrained normalizes them itself"
         )
 
 
-def with_hub_names(module: nn.Module, tensors: Named) -> Named:
-    """Tensors named as the module's weights, to be stored for any release of transformers."""
-    return _renamed_within(module, tensors, to_hub)
+def with_hub_names(module: nn.Module, tensors: NamedTensors) -> NamedTensors:
+    """Rename the weights of a module's pretrained parts as the hub does, to store them."""
+    return _rename_pretrained_parts(module, tensors, to_hub_names)
 
 
-def with_installed_names(module: nn.Module, tensors: Named) -> Named:
-    """Stored tensors, named as the module's weights are under this release of transformers."""
-    return _renamed_within(module, tensors, to_installed)
+def with_installed_names(module: nn.Module, tensors: NamedTensors) -> NamedTensors:
+    """Rename stored weights of a module's pretrained parts as the installed transformers does."""
+    return _rename_pretrained_parts(module, tensors, to_installed_names)
 
 
-def _renamed_within(module: nn.Module, tensors: Named, rename: _Rename) -> Named:
+def _rename_pretrained_parts(
+    module: nn.Module, tensors: NamedTensors, rename: _Rename
+) -> NamedTensors:
+    """Apply ``rename`` to the tensors of each ``Pretrained`` within a module."""
     for path, part in module.named_modules():
         if isinstance(part, Pretrained):
-            tensors = _renamed(part.model, f"{path}.model.".lstrip("."), tensors, rename)
+            prefix = f"{path}.model." if path else "model."
+            tensors = _rename_under(prefix, part.model, tensors, rename)
     return tensors
 
 
-def _renamed(model: nn.Module, prefix: str, tensors: Named, rename: _Rename) -> Named:
-    inside = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-    outside = {k: v for k, v in tensors.items() if not k.startswith(prefix)}
-    return outside | {prefix + k: v for k, v in rename(model, inside).items()}
+def _rename_under(
+    prefix: str, model: nn.Module, tensors: NamedTensors, rename: _Rename
+) -> NamedTensors:
+    """Apply ``rename`` to the tensors with this prefix, which are the model's. Others stay."""
+    inside = {
+        name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)
+    }
+    outside = {name: x for name, x in tensors.items() if not name.startswith(prefix)}
+    return outside | {prefix + name: x for name, x in rename(model, inside).items()}
+
+
+# Former names, which other modules still import.
+DEFAULT = DEFAULT_IMAGE_MODEL
