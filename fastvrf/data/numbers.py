@@ -9,14 +9,15 @@ from torch import Tensor
 
 from fastvrf.errors import InputError
 
-MOST_ERROR = 0.01  # of rounding to float32, as a share of a column's standard deviation
-# Over a column's mean: a smaller deviation is float64's own rounding of a constant, and with a
-# larger one the error cannot reach MOST_ERROR.
-LEAST_SPREAD, SAFE_SPREAD = 1e-14, 1e-5
+MAX_ROUNDING_ERROR = 0.01  # in float32, as a share of a column's standard deviation
+# Standard deviations, relative to a column's mean. Below the first, one is float64's own rounding
+# of a constant. Above the second, the error cannot reach MAX_ROUNDING_ERROR.
+CONSTANT_SPREAD = 1e-14
+SAFE_SPREAD = 1e-5
 
 
 def as_tensor(name: str, values: Any) -> Tensor:
-    """The values in their own dtype. They may be a tensor, an array or nested lists of either."""
+    """Convert a tensor, an array or nested lists of numbers to a tensor of their own dtype."""
     if isinstance(values, Tensor):
         return values.detach()
     if np.ma.is_masked(values):
@@ -30,13 +31,13 @@ def as_tensor(name: str, values: Any) -> Tensor:
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
 
-def reals_in_float32(name: str, values: Tensor) -> Tensor:
+def round_reals_to_float32(name: str, values: Tensor) -> Tensor:
     """Round reals to float32, and refuse any not finite. Integers stay, as pixels or tokens."""
     if values.dtype == torch.bool or values.is_floating_point():
         values = values.float()
         if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
-            place = (~values.isfinite()).nonzero()[0].tolist()
-            raise InputError(f"{name} holds NaN or infinity at {place}, in float32")
+            index = (~values.isfinite()).nonzero()[0].tolist()
+            raise InputError(f"{name} holds NaN or infinity at {index}, in float32")
     return values
 
 
@@ -57,42 +58,43 @@ def require_float32_holds(
         rows = rows[:, None]
     table = rows.movedim(1, -1) if rows.ndim > 3 else rows.flatten(1)
     spread, mean = torch.std_mean(table, tuple(range(table.ndim - 1)), correction=0)
-    for place in _lost_columns(table, spread, mean.abs()):
+    for index in _spoiled_columns(table, spread, mean.abs()):
         raise InputError(
-            f"column {columns[place] if columns else place} of {name} varies by "
-            f"{spread[place]:.2g} about {mean[place]:.15g}, which float32 cannot hold; "
+            f"column {columns[index] if columns else index} of {name} varies by "
+            f"{spread[index]:.2g} about {mean[index]:.15g}, which float32 cannot hold; "
             "subtract one offset near that from all your data, or round the column to "
             "float32 if those digits do not matter"
         )
     if groups is None or table.ndim > 2:
         return
-    within = _spread_within(table, groups.to(table.device))
-    for place in _lost_columns(table, within, spread.hypot(mean)):
+    within = _spread_within_groups(table, groups.to(table.device))
+    for index in _spoiled_columns(table, within, spread.hypot(mean)):
         raise InputError(
-            f"column {columns[place] if columns else place} of {name} varies by "
-            f"{within[place]:.2g} within a group, about values such as {table[0, place]:.15g}, "
+            f"column {columns[index] if columns else index} of {name} varies by "
+            f"{within[index]:.2g} within a group, about values such as {table[0, index]:.15g}, "
             "which float32 cannot hold; subtract an offset for each group, or round the column "
             "to float32 if those digits do not matter"
         )
 
 
-def _lost_columns(table: Tensor, spread: Tensor, size: Tensor) -> Iterator[int]:
-    """The columns that have this spread and size, and whose variation rounding would spoil."""
-    suspect = (spread > LEAST_SPREAD * size) & (spread < SAFE_SPREAD * size)
-    for place in suspect.nonzero()[:, 0].tolist():
-        values = table[..., place]
+def _spoiled_columns(table: Tensor, spread: Tensor, size: Tensor) -> Iterator[int]:
+    """Yield the columns whose variation float32 would spoil, given their spreads and sizes."""
+    suspect = (spread > CONSTANT_SPREAD * size) & (spread < SAFE_SPREAD * size)
+    for index in suspect.nonzero()[:, 0].tolist():
+        values = table[..., index]
         rounded = values.float()
         error = (values - rounded).std(correction=0)
+        is_large = error > MAX_ROUNDING_ERROR * spread[index]
         # Numbers that were float32 before they were printed have an error, but stay distinct.
-        if error > MOST_ERROR * spread[place] and len(rounded.unique()) < len(values.unique()):
-            yield place
+        if is_large and len(rounded.unique()) < len(values.unique()):
+            yield index
 
 
-def _spread_within(table: Tensor, groups: Tensor) -> Tensor:
-    """Each column's root-mean-square distance from the mean of the row's group."""
+def _spread_within_groups(table: Tensor, groups: Tensor) -> Tensor:
+    """Compute each column's root-mean-square distance from the mean of the row's group."""
     counts = groups.bincount()
-    member = groups.new_zeros(len(counts))
-    member.scatter_reduce_(0, groups, torch.arange(len(groups), device=groups.device), "amax")
-    shifted = table - table[member[groups]]  # so that a constant has a spread of exactly 0
+    last_rows = groups.new_zeros(len(counts))
+    last_rows.scatter_reduce_(0, groups, torch.arange(len(groups), device=groups.device), "amax")
+    shifted = table - table[last_rows[groups]]  # so that a constant has a spread of exactly 0
     sums = shifted.new_zeros(len(counts), table.shape[1]).index_add_(0, groups, shifted)
     return shifted.sub_((sums / counts[:, None])[groups]).square_().mean(0).sqrt()

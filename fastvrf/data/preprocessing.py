@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fastvrf.data.datasets.photos import square
+from fastvrf.data.datasets.photos import center_square
 from fastvrf.data.io.images import decode
 from fastvrf.data.io.levels import Levels
 from fastvrf.errors import InputError
@@ -28,11 +28,12 @@ class Preprocessing(NamedTuple):
     columns: list[str] | None = None
 
     def read_image(self, path: str | os.PathLike[str]) -> Tensor:
-        """The image in this file, as one input."""
+        """Read an image file, and prepare it as the model's training images were."""
         if len(self.input_shape) != 3 or self.input_shape[1] != self.input_shape[2]:
             shape = list(self.input_shape)
             raise InputError(f"the model's inputs have shape {shape}, and are no square images")
         channels, side, _ = self.input_shape
-        pixels = square(decode(Path(path), str(path), side, self.levels), channels, side) / 255
+        image = decode(Path(path), str(path), side, self.levels)
+        pixels = center_square(image, channels, side) / 255
         on_light_paper = self.drawings and pixels.median() > 0.5
         return 1 - pixels if on_light_paper else pixels

@@ -16,7 +16,7 @@ QMUL = "QMUL_360degreeViewSphere_FaceDatabase"
 
 
 def write_class(paths, number, size=(40, 30), mode="RGB"):
-    """A class is a pattern of coloured blocks, and an example adds noise."""
+    """A class is a pattern of colored blocks, and an example adds noise."""
     random = np.random.default_rng(number)
     pattern = random.uniform(30, 225, (4, 4, 3))
     for path in paths:
@@ -97,14 +97,14 @@ def qmul(data, train=("AnnGrey", "BobGrey"), test=("CatGrey",)):
     return "qmul"
 
 
-def labelled_features(classes=15, width=16):
+def labeled_features(classes=15, width=16):
     random, labels = np.random.default_rng(0), np.tile(np.arange(classes), EXAMPLES)
     features = random.normal(size=(classes, width))[labels]
     return (features + 0.1 * random.normal(size=features.shape)).astype(np.float32), labels
 
 
 def embeddings(data):
-    features, labels = labelled_features()
+    features, labels = labeled_features()
     data.mkdir(parents=True, exist_ok=True)
     np.savez(data / "embeddings.npz", features=features, labels=labels)
     return str(data / "embeddings.npz")

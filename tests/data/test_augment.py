@@ -5,14 +5,14 @@ from PIL import Image, ImageEnhance
 from torch.nn import functional as F
 
 from fastvrf.data import augment
-from fastvrf.data.episodes import uniforms
+from fastvrf.data.generators import indexed_uniforms
 
 
-def test_warps_are_centred_on_the_identity_and_stay_mild():
+def test_warps_are_centered_on_the_identity_and_stay_mild():
     blob = torch.zeros(64, 1, 28, 28)
     blob[..., 10:18, 10:18] = 1
     torch.testing.assert_close(augment.warp(blob, torch.full((64, 6), 0.5)), blob)
-    warped = augment.warp(blob, uniforms(0, 0, range(64), 6).float())
+    warped = augment.warp(blob, indexed_uniforms(0, 0, range(64), 6).float())
     overlap = (warped * blob).sum((1, 2, 3)) / 64
     assert 0.4 < overlap.min() < 0.9
 
@@ -52,7 +52,7 @@ def test_jitter_agrees_with_pillow():
 
 @pytest.mark.parametrize("kind", [augment.HANDWRITING, augment.ANY_PEN, augment.PHOTOGRAPHS])
 def test_values_stay_in_range_and_on_their_device(kind):
-    images, numbers = torch.rand(64, 3, 16, 16).round(), torch.rand(64, kind.numbers)
+    images, numbers = torch.rand(64, 3, 16, 16).round(), torch.rand(64, kind.uniforms_per_image)
     least, most = kind.apply(images, numbers).aminmax()
     assert 0 <= least < most <= 1 + 1e-6
     assert kind.apply(images.to("meta"), numbers.to("meta")).shape == images.shape

@@ -6,7 +6,8 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from fastvrf.data.datasets import DATASETS, cifar_fs, omniglot
+from fastvrf.data import load_dataset
+from fastvrf.data.datasets import cifar_fs, omniglot
 from fastvrf.data.episodes import SPLITS
 from fastvrf.errors import InputError
 from tests.data import layouts
@@ -14,7 +15,7 @@ from tests.data.fixtures import SMALL_SPLIT
 
 
 def load(name, data, split="val"):
-    return DATASETS[name].load(data, split, torch.device("cpu"))
+    return load_dataset(name, split, data=data)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_lists_saved_by_a_spreadsheet_give_the_same_or_name_the_cause(tmp_path):
     path.write_text("\r\n".join([header, *reversed(rows), ",", ""]), "utf-8-sig")
     assert torch.equal(load(name, tmp_path).inputs, clean.inputs)
     for content, message in [
-        (b"filename;label", "must begin with the line filename,label"),
+        (b"filename;label", "filename,label"),
         (header.encode("utf-16"), "not UTF-8"),
         (header.encode(), "val split has no classes"),
     ]:
@@ -95,11 +96,11 @@ def test_upright_omniglot_without_latin_trains_and_odd_emnist_tests(data, monkey
 
 
 def test_omniglot_has_1597_characters_that_are_not_latin():
-    names = [name for split in SPLITS for name in omniglot.characters(split)]
+    names = [name for split in SPLITS for name in omniglot.list_characters(split)]
     assert sum(not name.startswith("Latin/") for name in names) == 1597
 
 
-def test_emnist_in_either_colour_gets_white_ink(tmp_path):
+def test_emnist_in_either_color_gets_white_ink(tmp_path):
     name = layouts.emnist(tmp_path)
     white_ink = load(name, tmp_path).inputs
     for path in tmp_path.glob("emnist/**/*.png"):
@@ -112,7 +113,7 @@ def test_emnist_in_either_colour_gets_white_ink(tmp_path):
 def test_real_cifar_fs(real_data):
     if not (real_data / "cifar_fs").is_dir():
         pytest.skip("FASTVRF_DATA holds no cifar_fs/")
-    splits = [cifar_fs.classes(real_data, split) for split in SPLITS]
+    splits = [cifar_fs.list_classes(real_data, split) for split in SPLITS]
     assert [len(split) for split in splits] == [64, 16, 20]
     assert len({name for split in splits for name in split}) == 100
     tasks = load("cifar-fs", real_data)

@@ -3,16 +3,17 @@ import pytest
 import safetensors.torch
 import torch
 
-from fastvrf.data.datasets import embeddings, find_dataset
+from fastvrf.data import load_dataset
+from fastvrf.data.datasets import find_dataset
 from fastvrf.data.io.arrays import read_arrays
 from fastvrf.errors import InputError
-from tests.data.layouts import labelled_features
+from tests.data.layouts import labeled_features
 
-X, Y = labelled_features()
+X, Y = labeled_features()
 
 
 def load(path, split="train"):
-    return find_dataset(str(path)).load(None, split, torch.device("cpu"))
+    return load_dataset(path, split)
 
 
 def own(**labels):
@@ -60,7 +61,7 @@ def test_safetensors_of_any_precision_give_the_same_numbers(dtype, saved, tmp_pa
 
 
 def test_finding_the_data_set_reads_no_arrays(saved, monkeypatch):
-    monkeypatch.setattr(embeddings, "read_arrays", lambda path: pytest.fail("read"))
+    monkeypatch.setattr(np, "load", lambda *_, **__: pytest.fail("read"))
     assert find_dataset(str(saved(features=X, labels=Y))).input_shape == (16,)
 
 

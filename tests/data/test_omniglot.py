@@ -5,8 +5,10 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from fastvrf.data.datasets import omniglot, photos
+from fastvrf.data import load_dataset
+from fastvrf.data.datasets import omniglot
 from fastvrf.data.datasets.omniglot import VINYALS
 from fastvrf.errors import InputError
 from tests.data.fixtures import ALPHABETS, official_zip, png
@@ -15,7 +17,7 @@ FIRST = "omniglot/images_background/Alpha/character01/00.png"
 
 
 def load(data, split="train"):
-    return omniglot.load(data, split, torch.device("cpu"))
+    return load_dataset("omniglot", split, data=data)
 
 
 def unpack(data, nested=False):
@@ -45,7 +47,7 @@ def test_drawings_are_inverted_and_each_quarter_turn_is_a_class(data):
     tasks = load(data)
     assert tasks.names[1] == "Alpha/character01/rot090"
     assert tasks.inputs.shape == (16 * 20, 1, 28, 28)
-    corners = tasks.inputs[:80:20, 0, [2, 2, 25, 25], [25, 2, 2, 25]]  # anticlockwise
+    corners = tasks.inputs[:80:20, 0, [2, 2, 25, 25], [25, 2, 2, 25]]  # counterclockwise
     assert torch.equal(corners, 255 * torch.eye(4, dtype=torch.uint8))
 
 
@@ -63,7 +65,7 @@ def test_folders_and_zips_agree_and_litter_is_ignored(data, nested):
 
 def test_images_are_decoded_once_and_the_data_folder_is_not_written(data, monkeypatch):
     before, first = files(data), load(data).inputs
-    monkeypatch.setattr(photos, "_decode", lambda *arguments: pytest.fail("decoded again"))
+    monkeypatch.setattr(Image, "open", lambda *_, **__: pytest.fail("decoded again"))
     assert torch.equal(load(data).inputs, first)
     assert files(data) == before
 
@@ -110,7 +112,7 @@ def test_broken_data_is_named(data):
 def test_litter_in_a_folder_does_not_cause_decoding_again(data, monkeypatch):
     unpack(data)
     load(data)
-    monkeypatch.setattr(photos, "_decode", lambda *arguments: pytest.fail("decoded again"))
+    monkeypatch.setattr(Image, "open", lambda *_, **__: pytest.fail("decoded again"))
     (data / FIRST).with_name(".DS_Store").touch()
     load(data)
 

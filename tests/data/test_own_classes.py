@@ -4,9 +4,8 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-import torch
 
-from fastvrf.data.datasets import find_dataset
+from fastvrf.data import load_dataset
 from fastvrf.data.episodes import SPLITS
 from fastvrf.data.splits import split_classes
 from fastvrf.errors import InputError
@@ -18,7 +17,7 @@ def split(names):
 
 
 def load(folder, part):
-    return find_dataset(str(folder), 16).load(None, part, torch.device("cpu"))
+    return load_dataset(folder, part, image_size=16)
 
 
 def write(folder, *classes):
@@ -46,7 +45,7 @@ def test_the_split_does_not_depend_on_how_accents_are_stored():
 
 
 def test_too_few_classes_are_refused(tmp_path):
-    with pytest.raises(InputError, match="has 5 classes, but meta-training needs at least 6"):
+    with pytest.raises(InputError, match=r"5 classes.* at least 6"):
         load(layouts.photos(tmp_path, 5), "train")
 
 

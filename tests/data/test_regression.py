@@ -5,14 +5,14 @@ import pytest
 import torch
 from scipy import stats
 
-from fastvrf.data.datasets import DATASETS, qmul
-from fastvrf.data.episodes import TaskShape
+from fastvrf.data import TaskShape, load_dataset
+from fastvrf.data.datasets import qmul
 from fastvrf.errors import InputError
 from tests.data import layouts
 
 
 def load(name, split, data=None):
-    return DATASETS[name].load(data, split, torch.device("cpu"))
+    return load_dataset(name, split, data=data)
 
 
 def test_periodic_functions_have_the_papers_distribution():
@@ -54,15 +54,15 @@ def test_a_pose_task_is_one_subject_at_every_yaw_and_the_target_is_its_tilt(tmp_
     ordered = (tilt.gather(1, yaw.argsort()) - 90) / 10  # a sinusoid of frequency 1, rounded
     residual = ordered[:, 2:] + ordered[:, :-2] - 2 * math.cos(1) * ordered[:, 1:-1]
     assert residual.abs().max() <= 1 + math.cos(1)
-    with pytest.raises(InputError, match="19 frames, but shot=5 and queries=15 need 20"):
+    with pytest.raises(InputError, match=r"19 frames.*shot=5.*queries=15"):
         tasks.check(TaskShape(1, 5, 15))
 
 
 def test_subjects_are_the_published_ones_unless_all_are_renamed():
-    published = qmul.default_lists(["JonGrey", "JackGrey", *"abcdef"])
+    published = qmul.default_split(["JonGrey", "JackGrey", *"abcdef"])
     assert [len(set(names)) for names in published.values()] == [24, 5]
     assert set(published["train"]).isdisjoint(published["test"])
-    assert qmul.default_lists("gfedcba") == {"train": list("ab"), "test": list("cdefg")}
+    assert qmul.default_split("gfedcba") == {"train": list("ab"), "test": list("cdefg")}
 
 
 def test_the_users_lists_of_subjects_are_followed_and_checked(tmp_path):

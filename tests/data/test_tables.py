@@ -16,7 +16,7 @@ def read(tmp_path):
         path = tmp_path / name
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        table = tables.Table(path, ["label"], reading=tables.Reading(**options))
+        table = tables.Table(path, ["label"], reading=tables.TableOptions(**options))
         *columns, label = table.find(["x", "y", "label"])
         blocks, numbers = [block.cells for block in table.blocks()], []
         for cells in blocks:

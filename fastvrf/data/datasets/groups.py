@@ -4,7 +4,7 @@ import math
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -16,31 +16,60 @@ from fastvrf.data.numbers import require_float32_holds
 from fastvrf.data.splits import split_classes
 from fastvrf.errors import InputError, named
 
-TABLES = (".csv", ".tsv", ".txt")
+if TYPE_CHECKING:
+    from fastvrf.data.io.tables import Table
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
-class Columns(NamedTuple):
-    """Which of a file's columns or arrays are used. A run stores it."""
+class TaskColumns(NamedTuple):
+    """Which of a file's columns or arrays make regression tasks. A run stores it.
+
+    Attributes:
+        group: the one that says which task a row belongs to.
+        label: the one with the targets.
+        features: a table's columns of features; None for a file of arrays.
+        decimal: a table's decimal mark, if the user gave one.
+    """
 
     group: str
     label: str
-    features: list[str] | None = None  # of a table
+    features: list[str] | None = None
     decimal: str | None = None
 
     def check(self) -> None:
-        if not all(isinstance(name, str) for name in (*self[:2], *(self.features or ()))):
+        """Refuse names that are not strings, as a damaged run's may be."""
+        names = [self.group, self.label, *(self.features or ())]
+        if not all(isinstance(name, str) for name in names):
             raise ValueError("its columns must be named by strings")
+
+
+class _GroupedRows(NamedTuple):
+    """A file's rows, in float64."""
+
+    features: np.ndarray  # [N, d]
+    targets: np.ndarray  # [N, C]
+    groups: list[str]
+
+    @property
+    def have_one_length(self) -> bool:
+        """Whether there are as many targets and groups as rows of features."""
+        return len(self.features) == len(self.targets) == len(self.groups)
 
 
 def choose_columns(
     path: Path, group: str | None, label: str | None, ignore: Sequence[str], decimal: str | None
-) -> Columns | None:
-    """None unless the file holds regression tasks."""
-    if path.suffix.lower() in TABLES and not path.is_dir():
-        return _table_columns(path, group or "group", label or "label", ignore, decimal)
-    held = arrays.stored_shapes(path) if path.suffix.lower() in arrays.SUFFIXES else None
-    if held is not None and not ignore and (group or ("targets" in held and "labels" not in held)):
-        return Columns(group or "groups", label or ("targets" if "targets" in held else "labels"))
+) -> TaskColumns | None:
+    """Settle which columns or arrays to use, or return None if the path has no regression tasks."""
+    suffix = path.suffix.lower()
+    if suffix in TABLE_SUFFIXES and not path.is_dir():
+        return _choose_table_columns(path, group or "group", label or "label", ignore, decimal)
+    if suffix in arrays.SUFFIXES:
+        names = arrays.stored_shapes(path)
+        is_regression = group or ("targets" in names and "labels" not in names)
+        if is_regression and not ignore:
+            default_label = "targets" if "targets" in names else "labels"
+            return TaskColumns(group or "groups", label or default_label)
     if group or label or ignore:
         raise InputError(
             f"{named('group')}, {named('label')} and {named('ignore')} choose the columns of a "
@@ -49,14 +78,14 @@ def choose_columns(
     return None
 
 
-def sizes(path: Path, columns: Columns) -> tuple[int, int]:
-    """The numbers of features and of targets, from the file's headers alone."""
+def count_features_and_targets(path: Path, columns: TaskColumns) -> tuple[int, int]:
+    """Return how many features and how many targets a row has, from the file's headers alone."""
     if columns.features is not None:
         return len(columns.features), 1
     shapes = arrays.stored_shapes(path)
-    features, targets, groups = (
-        shapes.get(name) for name in ("features", columns.label, columns.group)
-    )
+    features = shapes.get("features")
+    targets = shapes.get(columns.label)
+    groups = shapes.get(columns.group)
     if not (features and targets and groups) or len(features) != 2 or 0 in features:
         held = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no arrays"
         raise InputError(
@@ -67,81 +96,102 @@ def sizes(path: Path, columns: Columns) -> tuple[int, int]:
 
 
 def load(
-    path: Path, columns: Columns, data: Path | None, split: str, device: torch.device
+    path: Path, columns: TaskColumns, data: Path | None, split: str, device: torch.device
 ) -> RegressionTasks:
-    read = _read_arrays if columns.features is None else _read_table
-    features, targets, groups = read(path, columns)
-    if not len(features) == len(targets) == len(groups):
+    """Load the groups of one split of a file as regression tasks. ``data`` is not used."""
+    rows = _read_rows(path, columns)
+    if not rows.have_one_length:
         raise InputError(f"the features, targets and groups of {path} must have as many rows")
-    own = np.isin(groups, split_classes(set(groups), split, path, "groups"))
-    x, y = (torch.from_numpy(part[own]).float() for part in (features, targets))
-    tasks = RegressionTasks(x, y, np.array(groups)[own])
+    in_split = np.isin(rows.groups, split_classes(set(rows.groups), split, path, "groups"))
+    x = torch.from_numpy(rows.features[in_split]).float()
+    y = torch.from_numpy(rows.targets[in_split]).float()
+    tasks = RegressionTasks(x, y, np.array(rows.groups)[in_split])
     assert isinstance(tasks.inputs, torch.Tensor)
-    tasks.split, tasks.inputs = split, tasks.inputs.to(device)
+    tasks.split = split
+    tasks.inputs = tasks.inputs.to(device)
     return tasks
 
 
-def require_precision(path: Path, columns: Columns) -> None:
+def require_precision(path: Path, columns: TaskColumns) -> None:
     """Refuse a feature or a target that ``load`` would spoil by rounding it to float32."""
-    read = _read_arrays if columns.features is None else _read_table
-    features, targets, groups = read(path, columns)
-    if not len(features) == len(targets) == len(groups):  # which ``load`` refuses
+    rows = _read_rows(path, columns)
+    if not rows.have_one_length:  # which `load` refuses
         return
-    numbers = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
-    x, y = torch.from_numpy(features), torch.from_numpy(targets)
-    require_float32_holds(f"the features in {path}", x, columns.features, numbers)
-    names = [columns.label] if targets.shape[1] == 1 else None
-    require_float32_holds(f"the targets in {path}", y, names, numbers)
+    group_numbers = torch.from_numpy(np.unique(rows.groups, return_inverse=True)[1])
+    x = torch.from_numpy(rows.features)
+    require_float32_holds(f"the features in {path}", x, columns.features, group_numbers)
+    y = torch.from_numpy(rows.targets)
+    target_names = [columns.label] if y.shape[1] == 1 else None
+    require_float32_holds(f"the targets in {path}", y, target_names, group_numbers)
 
 
-def _read_arrays(path: Path, columns: Columns) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    held = arrays.read_arrays(path)
-    targets = held[columns.label].reshape(len(held[columns.label]), -1)
-    groups = label_names(held[columns.group], f"{columns.group} in {path}")
-    return arrays.finite_rows(held["features"], path), arrays.finite_rows(targets, path), groups
+def _read_rows(path: Path, columns: TaskColumns) -> _GroupedRows:
+    """Read all rows of a table or of a file of arrays."""
+    if columns.features is None:
+        return _read_array_rows(path, columns)
+    return _read_table_rows(path, columns)
 
 
-def _table_columns(
+def _read_array_rows(path: Path, columns: TaskColumns) -> _GroupedRows:
+    """Read the arrays of features, targets and groups, whose numbers must all be finite."""
+    stored = arrays.read_arrays(path)
+    targets = stored[columns.label]
+    targets = targets.reshape(len(targets), -1)
+    groups = label_names(stored[columns.group], f"{columns.group} in {path}")
+    features = arrays.finite_rows(stored["features"], path)
+    return _GroupedRows(features, arrays.finite_rows(targets, path), groups)
+
+
+def _read_table_rows(path: Path, columns: TaskColumns) -> _GroupedRows:
+    """Read a table whose every row must have a group, and a number for each other column used."""
+    names = [columns.group, columns.label, *(columns.features or ())]
+    table = _open_table(path, names, columns.decimal)
+    group_index, *number_indices = table.find(names)
+    table.spelling.cure = f"; {named('ignore')} leaves a feature out"
+    parts = []
+    groups = []
+    for block in table.blocks():
+        parts.append(table.spelling.numbers(block.cells.iloc[:, number_indices], whole=True))
+        table.spelling.refuse_faults()
+        for row, cell in block.cells.iloc[:, group_index].items():
+            words = unicodedata.normalize("NFC", cell).replace("\0", " ").split()
+            if not words:
+                raise InputError(f"row {row} of {path} has no {columns.group}")
+            groups.append(" ".join(words))
+    if not parts:
+        raise InputError(f"{path} has no rows below its header")
+    numbers = np.concatenate(parts)
+    return _GroupedRows(features=numbers[:, 1:], targets=numbers[:, :1], groups=groups)
+
+
+def _choose_table_columns(
     path: Path, group: str, label: str, ignore: Sequence[str], decimal: str | None
-) -> Columns:
-    table = _open(path, [group, label], decimal)
-    unused = {
-        *table.find(
-            [group], f"; name the column that groups rows into tasks with {named('group')}"
-        ),
-        *table.find([label], f"; name the column to predict with {named('label')}"),
+) -> TaskColumns:
+    """Take every column for a feature, but for the group, the label, row names and ``ignore``."""
+    table = _open_table(path, [group, label], decimal)
+    group_advice = f"; name the column that groups rows into tasks with {named('group')}"
+    label_advice = f"; name the column to predict with {named('label')}"
+    not_features = {
+        *table.find([group], group_advice),
+        *table.find([label], label_advice),
         *table.find(ignore),
         *table.row_names(),
     }
-    features = [name for place, name in enumerate(table.names) if place not in unused]
+    features = [name for index, name in enumerate(table.names) if index not in not_features]
     if not features:
         raise InputError(f"{path} has no columns of features beside {group} and {label}")
-    return Columns(group, label, features, decimal)
+    return TaskColumns(group, label, features, decimal)
 
 
-def _read_table(path: Path, columns: Columns) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    names = [columns.group, columns.label, *(columns.features or ())]
-    table = _open(path, names, columns.decimal)
-    group, *numeric = table.find(names)
-    table.spelling.cure = f"; {named('ignore')} leaves a feature out"
-    rows, groups = [], []
-    for block in table.blocks():
-        rows.append(table.spelling.numbers(block.cells.iloc[:, numeric], whole=True))
-        table.spelling.refuse_faults()
-        for row, cell in block.cells.iloc[:, group].items():
-            if not (words := unicodedata.normalize("NFC", cell).replace("\0", " ").split()):
-                raise InputError(f"row {row} of {path} has no {columns.group}")
-            groups.append(" ".join(words))
-    if not rows:
-        raise InputError(f"{path} has no rows below its header")
-    numbers = np.concatenate(rows)
-    return numbers[:, 1:], numbers[:, :1], groups
-
-
-def _open(path: Path, wanted: Sequence[str], decimal: str | None) -> Any:
+def _open_table(path: Path, wanted: Sequence[str], decimal: str | None) -> "Table":
+    """Open a table whose header names the wanted columns. Only this needs pandas."""
     try:
-        from fastvrf.data.io.sheets import Reading
+        from fastvrf.data.io.sheets import TableOptions
         from fastvrf.data.io.tables import Table
     except ModuleNotFoundError as error:
         raise InputError("tables need pandas: run pip install 'fastvrf[estimators]'") from error
-    return Table(path, wanted, reading=Reading(decimal))
+    return Table(path, wanted, reading=TableOptions(decimal))
+
+
+# Former names, which other modules still import.
+Columns = TaskColumns

@@ -4,11 +4,14 @@ from pathlib import Path
 
 from fastvrf.data.datasets import cub, mini_imagenet
 from fastvrf.data.episodes import SPLITS
-from fastvrf.data.io.archives import Picture
+from fastvrf.data.io.archives import ImagesByClass
 
 
-def classes(data: Path | None, split: str) -> dict[str, list[Picture]]:
+def list_classes(data: Path | None, split: str) -> ImagesByClass:
+    """List the images of each class: all of miniImageNet's for training, and otherwise CUB's."""
     if split != "train":
-        return cub.classes(data, split)
-    parts = [mini_imagenet.classes(data, part) for part in SPLITS]
-    return {name: pictures for part in parts for name, pictures in part.items()}
+        return cub.list_classes(data, split)
+    classes: ImagesByClass = {}
+    for part in SPLITS:
+        classes |= mini_imagenet.list_classes(data, part)
+    return classes

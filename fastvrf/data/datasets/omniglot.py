@@ -8,13 +8,13 @@ from torch import Tensor
 from fastvrf._files import cache_folder
 from fastvrf.data.augment import HANDWRITING
 from fastvrf.data.classes import ClassTasks
-from fastvrf.data.datasets.photos import decoded
-from fastvrf.data.io.archives import Source
+from fastvrf.data.datasets.photos import decode_images
+from fastvrf.data.io.archives import FileSource
 from fastvrf.data.io.files import download
 from fastvrf.errors import InputError, named
 
 # The split of Vinyals et al. (2016): each alphabet's first and last character. Condensed from the
-# class lists of Snell et al. (2017), jakesnell/prototypical-networks, MIT licence.
+# class lists of Snell et al. (2017), jakesnell/prototypical-networks, MIT license.
 VINYALS: dict[str, dict[str, tuple[int, int]]] = {
     "train": {
         "Alphabet_of_the_Magi": (1, 20),
@@ -82,20 +82,23 @@ CHECKSUMS = {
     "images_evaluation": "md5:6b91aef0f799c5bb55b94e3f2daec811",
 }
 SIDE = 28
-DRAWINGS = 20
+DRAWINGS_PER_CHARACTER = 20
+QUARTER_TURNS = range(4)
 
 
 def load(data: Path | None, split: str, device: torch.device) -> ClassTasks:
-    upright = drawings(data, characters(split)).to(device)
-    turned = torch.stack([upright.rot90(turns, (-2, -1)) for turns in range(4)], 1)
-    names = [f"{name}/rot{90 * turns:03}" for name in characters(split) for turns in range(4)]
-    counts = torch.full([len(names)], DRAWINGS)
-    return ClassTasks._in_order(
-        split, names, counts, turned.reshape(-1, 1, SIDE, SIDE), HANDWRITING
-    )
+    """Load one split of Omniglot, which is downloaded if it is absent."""
+    characters = list_characters(split)
+    upright = read_drawings(data, characters).to(device)
+    turned = torch.stack([upright.rot90(turns, (-2, -1)) for turns in QUARTER_TURNS], 1)
+    inputs = turned.reshape(-1, 1, SIDE, SIDE)
+    names = [f"{name}/rot{90 * turns:03}" for name in characters for turns in QUARTER_TURNS]
+    counts = torch.full([len(names)], DRAWINGS_PER_CHARACTER)
+    return ClassTasks._in_order(split, names, counts, inputs, HANDWRITING)
 
 
-def characters(split: str) -> list[str]:
+def list_characters(split: str) -> list[str]:
+    """List one split's characters by their folders, such as ``Greek/character01``."""
     return [
         f"{alphabet}/character{number:02}"
         for alphabet, (first, last) in VINYALS[split].items()
@@ -103,40 +106,46 @@ def characters(split: str) -> list[str]:
     ]
 
 
-def drawings(data: Path | None, names: list[str]) -> Tensor:
-    """Bytes, white on black, ``[characters, 20, 1, 28, 28]``."""
+def read_drawings(data: Path | None, names: list[str]) -> Tensor:
+    """Decode these characters' drawings to bytes, white on black: ``[names, 20, 1, 28, 28]``."""
     if data is not None and not data.is_dir():
         raise InputError(
             f"{named('data', str(data))} is not a folder; expected one that holds omniglot/ with "
             f"{' and '.join(f'{name}.zip' for name in CHECKSUMS)}, or an empty one to download to"
         )
-    first, second = (_source(_folder(data), name) for name in CHECKSUMS)
-    found = first.folders(2) | second.folders(2)
+    folder = _choose_folder(data)
+    background, evaluation = (_open_or_download(folder, part) for part in CHECKSUMS)
+    drawings = background.images_by_folder(depth=2) | evaluation.images_by_folder(depth=2)
     for name in names:
-        if len(found.get(name, [])) != DRAWINGS:
+        count = len(drawings.get(name, []))
+        if count != DRAWINGS_PER_CHARACTER:
             raise InputError(
-                f"expected {DRAWINGS} drawings as {name}/*.png in {first.path} or "
-                f"{second.path}, but found {len(found.get(name, []))}"
+                f"expected {DRAWINGS_PER_CHARACTER} drawings as {name}/*.png in {background.path} "
+                f"or {evaluation.path}, but found {count}"
             )
-    pixels = decoded([picture for name in names for picture in found[name]], 1, SIDE)
-    return 255 - pixels.unflatten(0, (len(names), DRAWINGS))
+    pixels = decode_images([drawing for name in names for drawing in drawings[name]], 1, SIDE)
+    return 255 - pixels.unflatten(0, (len(names), DRAWINGS_PER_CHARACTER))
 
 
-def _folder(data: Path | None) -> Path:
-    """The first with most of Omniglot's two parts, of ours, torchvision's and ``data`` itself."""
+def _choose_folder(data: Path | None) -> Path:
+    """Choose where Omniglot's two parts belong: the first usual folder that has most of them."""
     if data is None:
         return cache_folder() / "omniglot"
-    return max(
-        [data / "omniglot", data / "omniglot-py", data],
-        key=lambda at: sum((at / n).is_dir() or (at / f"{n}.zip").is_file() for n in CHECKSUMS),
-    )
+
+    def count_parts(folder: Path) -> int:
+        return sum(
+            (folder / part).is_dir() or (folder / f"{part}.zip").is_file() for part in CHECKSUMS
+        )
+
+    torchvision_folder = data / "omniglot-py"
+    return max([data / "omniglot", torchvision_folder, data], key=count_parts)
 
 
-def _source(folder: Path, name: str) -> Source:
-    """The zip file, or else its unpacked folder, or else the zip file newly downloaded."""
-    archive = folder / f"{name}.zip"
+def _open_or_download(folder: Path, part: str) -> FileSource:
+    """Open one part of Omniglot: its zip, or else its unpacked folder, or else a new download."""
+    archive = folder / f"{part}.zip"
     if not archive.is_file():
-        if (folder / name).is_dir():
-            return Source(folder / name)
-        download(URL + archive.name, CHECKSUMS[name], archive)
-    return Source(archive)
+        if (folder / part).is_dir():
+            return FileSource(folder / part)
+        download(URL + archive.name, CHECKSUMS[part], archive)
+    return FileSource(archive)

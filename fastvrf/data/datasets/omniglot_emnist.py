@@ -11,80 +11,100 @@ from torch import Tensor
 from fastvrf.data.augment import ANY_PEN
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.datasets import omniglot
-from fastvrf.data.datasets.photos import decoded
+from fastvrf.data.datasets.photos import decode_images
 from fastvrf.data.episodes import SPLITS
-from fastvrf.data.io.archives import Source, locate
+from fastvrf.data.io.archives import FileSource
 from fastvrf.data.io.images import subfolders
+from fastvrf.data.io.search import find_source
 from fastvrf.errors import InputError
 
-_IMAGES, _LABELS = "emnist-byclass-test-images-idx3-ubyte", "emnist-byclass-test-labels-idx1-ubyte"
+IMAGES_FILE = "emnist-byclass-test-images-idx3-ubyte"
+LABELS_FILE = "emnist-byclass-test-labels-idx1-ubyte"
 LAYOUT = (
     "emnist/emnist.zip or the folder emnist/, holding <0 to 61>/*.png, or torchvision's "
-    f"EMNIST/raw/, holding {_IMAGES} and {_LABELS}"
+    f"EMNIST/raw/, holding {IMAGES_FILE} and {LABELS_FILE}"
 )
+USUAL_PATHS = ["emnist/emnist", "emnist"]
 CLASSES = 62
-EXAMPLES = 200  # of each class, as in the subset of Dong and Xing (2018)
+EXAMPLES_PER_CLASS = 200  # as in the subset of Dong and Xing (2018)
+IDX_BYTES_MAGIC = 0x800  # an IDX file of bytes begins with this plus its number of dimensions
 
 
 def load(data: Path | None, split: str, device: torch.device) -> ClassTasks:
-    return _omniglot(data, device) if split == "train" else _emnist(data, split, device)
+    """Load one split: Omniglot for training, and otherwise half of EMNIST's classes."""
+    if split == "train":
+        return _load_omniglot_without_latin(data, device)
+    return _load_emnist(data, split, device)
 
 
-def _omniglot(data: Path | None, device: torch.device) -> ClassTasks:
-    """Every character, upright, but for the Latin ones, which EMNIST has too."""
-    every = [name for split in SPLITS for name in omniglot.characters(split)]
-    names = [name for name in every if not name.startswith("Latin/")]
-    inputs = omniglot.drawings(data, names).flatten(0, 1).to(device)
-    return ClassTasks._in_order(
-        "train", names, torch.full([len(names)], omniglot.DRAWINGS), inputs, ANY_PEN
-    )
+def _load_omniglot_without_latin(data: Path | None, device: torch.device) -> ClassTasks:
+    """Load every Omniglot character upright, but for the Latin ones, which EMNIST has too."""
+    all_names = [name for split in SPLITS for name in omniglot.list_characters(split)]
+    names = [name for name in all_names if not name.startswith("Latin/")]
+    inputs = omniglot.read_drawings(data, names).flatten(0, 1).to(device)
+    counts = torch.full([len(names)], omniglot.DRAWINGS_PER_CHARACTER)
+    return ClassTasks._in_order("train", names, counts, inputs, ANY_PEN)
 
 
-def _emnist(data: Path | None, split: str, device: torch.device) -> ClassTasks:
-    """Even classes validate, and odd ones test."""
-    source = locate(data, ["emnist/emnist", "emnist"], _holds, LAYOUT)
-    names = [str(number) for number in range(split == "test", CLASSES, 2)]
-    inputs, counts = (_from_images if source.folders() else _from_idx)(source, names)
+def _load_emnist(data: Path | None, split: str, device: torch.device) -> ClassTasks:
+    """Load EMNIST's even classes for validation, or its odd ones for testing, white on black."""
+    source = find_source(data, USUAL_PATHS, _holds_emnist, LAYOUT)
+    first = 1 if split == "test" else 0
+    names = [str(number) for number in range(first, CLASSES, 2)]
+    if source.images_by_folder():
+        inputs, counts = _read_image_folders(source, names)
+    else:
+        inputs, counts = _read_idx_files(source, names)
     if 0 in counts:
         absent = names[counts.index(0)]
         raise InputError(f"{source.path} has no images of class {absent}; expected {LAYOUT}")
-    if inputs.median() > 127:  # most pixels are paper, and copies come in either colour
+    is_on_white = inputs.median() > 127  # most pixels are paper, and copies come in either color
+    if is_on_white:
         inputs = 255 - inputs
     return ClassTasks._in_order(split, names, torch.tensor(counts), inputs.to(device), ANY_PEN)
 
 
-def _holds(folder: Path) -> bool:
-    """Other sets number their folders too, but not as far as EMNIST does, or further."""
-    if (folder / "60").is_dir() or (folder / "61").is_dir():
-        return set(subfolders(folder)) <= set(map(str, range(CLASSES)))
-    return (folder / _IMAGES).is_file()
+def _holds_emnist(folder: Path) -> bool:
+    """Tell whether a folder has EMNIST's numbered class folders, or NIST's file of images.
+
+    Other sets number their folders too, but not as far as EMNIST does, or further.
+    """
+    numbers = [str(number) for number in range(CLASSES)]
+    if any((folder / number).is_dir() for number in numbers[-2:]):
+        return set(subfolders(folder)) <= set(numbers)
+    return (folder / IMAGES_FILE).is_file()
 
 
-def _from_images(source: Source, names: list[str]) -> tuple[Tensor, list[int]]:
-    found = source.folders()
-    members = [found.get(name, []) for name in names]
-    pictures = [picture for some in members for picture in some]
-    return decoded(pictures, 1, omniglot.SIDE), list(map(len, members))
+def _read_image_folders(source: FileSource, names: list[str]) -> tuple[Tensor, list[int]]:
+    """Decode these classes' images, class after class, and return them with each class's count."""
+    by_class = source.images_by_folder()
+    classes = [by_class.get(name, []) for name in names]
+    pixels = decode_images([image for images in classes for image in images], 1, omniglot.SIDE)
+    return pixels, [len(images) for images in classes]
 
 
-def _from_idx(source: Source, names: list[str]) -> tuple[Tensor, list[int]]:
-    """The first of each class in NIST's own files, which store an image column by column."""
-    labels = _idx(source, _LABELS, ())
-    images = _idx(source, _IMAGES, (omniglot.SIDE, omniglot.SIDE))
+def _read_idx_files(source: FileSource, names: list[str]) -> tuple[Tensor, list[int]]:
+    """Read the first images of these classes from NIST's own files, with each class's count."""
+    labels = _read_idx(source, LABELS_FILE, ())
+    images = _read_idx(source, IMAGES_FILE, (omniglot.SIDE, omniglot.SIDE))
     if len(images) != len(labels):
         raise InputError(f"{source.path} has {len(images)} images but {len(labels)} labels")
-    rows = [np.flatnonzero(labels == int(name))[:EXAMPLES] for name in names]
-    inputs = torch.from_numpy(images[np.concatenate(rows)])
-    return inputs.mT[:, None].contiguous(), list(map(len, rows))
+    class_rows = [np.flatnonzero(labels == int(name))[:EXAMPLES_PER_CLASS] for name in names]
+    stored = torch.from_numpy(images[np.concatenate(class_rows)])
+    upright = stored.mT  # the file has each image column by column
+    return upright[:, None].contiguous(), [len(rows) for rows in class_rows]
 
 
-def _idx(source: Source, file: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Bytes, ``[N, *shape]``."""
+def _read_idx(source: FileSource, file: str, item_shape: tuple[int, ...]) -> np.ndarray:
+    """Read a file in MNIST's IDX format as bytes, ``[N, *item_shape]``."""
     name = next((name for name in source.names() if name.rpartition("/")[2] == file), None)
     if name is None:
         raise InputError(f"{source.path} has no images and no {file}; expected {LAYOUT}")
-    content, start = source.read(name, "file"), 8 + 4 * len(shape)
-    count, rest = divmod(max(len(content) - start, 0), math.prod(shape))
-    if rest or content[:start] != struct.pack(f">{start // 4}I", 0x801 + len(shape), count, *shape):
+    content = source.read(name, "file")
+    dimensions = 1 + len(item_shape)
+    header = struct.Struct(f">{1 + dimensions}I")  # the magic number, and each dimension's size
+    count, leftover = divmod(max(len(content) - header.size, 0), math.prod(item_shape))
+    expected = header.pack(IDX_BYTES_MAGIC + dimensions, count, *item_shape)
+    if leftover or not content.startswith(expected):
         raise InputError(f"{name} in {source.path} is not a whole IDX file; download it again")
-    return np.frombuffer(content, np.uint8, offset=start).reshape(count, *shape)
+    return np.frombuffer(content, np.uint8, offset=header.size).reshape(count, *item_shape)

@@ -1,1 +1,1 @@
-"""Readers of users' images, tables and archives, and the files that we write."""
+"""Readers of users' images, tables, arrays and archives, and the writer of files of tensors."""

@@ -1,17 +1,14 @@
-"""A data set's files, in an archive or its unpacked folder: found, and read alike."""
+"""A data set's files, read alike from an archive and from its unpacked folder."""
 
 import gzip
 import hashlib
 import io
 import os
 import posixpath
-import re
 import tarfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,36 +17,58 @@ from PIL import Image
 from fastvrf._files import cache_folder, replacing
 from fastvrf.data.io.images import decode, is_image, is_litter, walk
 from fastvrf.data.io.levels import Levels
-from fastvrf.errors import InputError, named
+from fastvrf.errors import InputError
 
-_TARS = (".tgz", ".tar.gz")
-_ARCHIVES = (".zip", *_TARS)
+TAR_SUFFIXES = (".tgz", ".tar.gz")
 
 
-class Source:
-    """Files are matched by the end of their names, so extra folders around them do no harm."""
+class FileSource:
+    """The files in a folder, a zip or a gzipped tar, named by their paths within it.
+
+    Files are looked for by the ends of their names, so extra folders around them do no harm.
+
+    Args:
+        path: the folder or the archive.
+        levels: black and white, for images of more than 8 bits.
+    """
 
     def __init__(self, path: Path, levels: Levels = None) -> None:
-        self.path, self.levels = path, levels
+        self.path = path
+        self.levels = levels
         try:
             self._archive = None if path.is_dir() else zipfile.ZipFile(_as_zip(path))
         except zipfile.BadZipFile as error:
             raise InputError(f"{path} is not a whole zip file; replace or delete it") from error
 
     def names(self) -> list[str]:
+        """List the files' names in sorted order, without hidden files and such."""
         if self._archive is None:
             return walk(self.path)
-        return sorted(n for n in self._archive.namelist() if not any(map(is_litter, n.split("/"))))
+        names = self._archive.namelist()
+        return sorted(name for name in names if not any(map(is_litter, name.split("/"))))
 
-    def folders(self, depth: int = 1) -> dict[str, list["Picture"]]:
-        """The images, by the last ``depth`` folders that lead to them, as ``outer/inner``."""
-        found = defaultdict(list)
+    def names_by_file_name(self) -> dict[str, str]:
+        """Map the last part of each file's name to the whole name."""
+        return {name.rpartition("/")[2]: name for name in self.names()}
+
+    def images_by_folder(self, depth: int = 1) -> dict[str, list["ImageFile"]]:
+        """Group the images by the last ``depth`` folders on their paths, such as ``val/cat``."""
+        images = defaultdict(list)
         for name in filter(is_image, self.names()):
-            found["/".join(name.split("/")[-1 - depth : -1])].append(Picture(self, name))
-        return dict(found)
+            folders = name.split("/")[-1 - depth : -1]
+            images["/".join(folders)].append(ImageFile(self, name))
+        return dict(images)
 
-    def lines(self, ending: str) -> list[str]:
-        """The lines that are not blank of the text file whose name ends so."""
+    def images_under(self, parent: str) -> dict[str, list["ImageFile"]]:
+        """Group the images that lie in ``parent/<folder>/`` by that folder's name."""
+        return {
+            folders.removeprefix(f"{parent}/"): images
+            for folders, images in self.images_by_folder(depth=2).items()
+            if folders.startswith(f"{parent}/")
+        }
+
+    def read_lines(self, ending: str) -> list[str]:
+        """Read the stripped lines, but for blank ones, of the text file whose path ends so."""
         names = [ending] if (self.path / ending).is_file() else self.names()
         name = next((name for name in names if f"/{name}".endswith(f"/{ending}")), None)
         if name is None:
@@ -61,13 +80,14 @@ class Source:
         return [line.strip() for line in text.splitlines() if line.strip()]
 
     def read(self, name: str, kind: str) -> bytes:
+        """Read one file's bytes. If that fails, the message calls it this kind of file."""
         try:
             return self._archive.read(name) if self._archive else (self.path / name).read_bytes()
         except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"{name} in {self.path} is not a readable {kind}: {error}") from error
 
-    def stamp(self, name: str) -> tuple[int, ...]:
-        """Numbers that change when the file does."""
+    def change_stamp(self, name: str) -> tuple[int, ...]:
+        """Return numbers that change when a file does: its size, and its checksum or its times."""
         if self._archive is not None:
             member = self._archive.getinfo(name)
             return member.file_size, member.CRC
@@ -78,107 +98,49 @@ class Source:
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class Picture(NamedTuple):
-    source: Source
+class ImageFile(NamedTuple):
+    """An image that is not yet read: where it is, and its name there."""
+
+    source: FileSource
     name: str
 
     def open(self, side: int) -> Image.Image:
+        """Decode the image. A JPEG that is much larger than this side is decoded smaller."""
         file = io.BytesIO(self.source.read(self.name, "image"))
         return decode(file, f"{self.name} in {self.source.path}", side, self.source.levels)
 
 
-def locate(
-    data: Path | None, places: Sequence[str], holds: Callable[[Path], bool], layout: str
-) -> Source:
-    """A data set's archive or folder: at the first of its usual places under ``data``, if any.
-
-    Otherwise it is the nearest folder that ``holds`` it, from ``data`` itself to two levels down.
-    Failing that, it is whatever there is named like one of the places, such as ``CIFAR-FS.zip``.
-    """
-    if data is None:
-        problem = f"no {named('data')} is given"
-    elif path := _stored(data / place for place in places) or _search(data, places, holds):
-        return Source(path)
-    else:
-        problem = f"it is not in {named('data', str(data))}"
-    raise InputError(f"this data set cannot be downloaded, and {problem}; expected {layout}")
-
-
-def _stored(stems: Iterable[Path]) -> Path | None:
-    """The first zip, folder or tar of these names. A folder of nothing but lists is passed over."""
-    for stem in stems:
-        for path in (Path(f"{stem}{suffix}") for suffix in (".zip", "", *_TARS)):
-            if path != stem and path.is_file():
-                return path
-            if path.is_dir() and any(p.suffix not in (".txt", ".csv") for p in _inside(path)):
-                return path
-    return None
-
-
-def _search(data: Path, places: Sequence[str], holds: Callable[[Path], bool]) -> Path | None:
-    def by_content(path: Path) -> Path | None:
-        with suppress(OSError, InputError):  # an unreadable stranger is no reason to stop
-            return path if path.is_dir() and holds(path) else None
-        return None
-
-    def by_name(path: Path) -> Path | None:
-        if _plain(path.absolute().name) not in usual or not os.path.exists(path):
-            return None
-        stem = path.with_name(_stem(path.name)) if path != data else None
-        return (stem and _stored([stem])) or path  # an archive and its folder are one copy
-
-    usual = {_plain(part) for place in places for part in place.split("/")}
-    for match in (by_content, by_name):
-        paths = [data]
-        for depth in range(3):
-            paths = [inner for path in paths for inner in _inside(path)] if depth else paths
-            found = sorted({os.path.realpath(p): p for p in map(match, paths) if p}.values())
-            if len(found) > 1:
-                raise InputError(
-                    f"both {found[0]} and {found[1]} look like this data set; "
-                    f"give one of them as {named('data')}"
-                )
-            if found:
-                return found[0]
-    return None
-
-
-def _inside(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return [path for path in folder.iterdir() if not is_litter(path.name)]
-    return []
-
-
-def _stem(name: str) -> str:
-    return next((name.removesuffix(end) for end in _ARCHIVES if name.endswith(end)), name)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_ ]", "", _stem(name).lower())
+ImagesByClass = dict[str, list[ImageFile]]
 
 
 def _as_zip(path: Path) -> Path:
-    """A gzipped tar can only be read in order, so it is copied once to a zip in the cache."""
-    if not path.name.endswith(_TARS):
+    """Return the path of a zip with an archive's files: its own, or that of a copy in the cache.
+
+    A gzipped tar can only be read in order, so it is copied once.
+    """
+    if not path.name.endswith(TAR_SUFFIXES):
         return path
     status = path.stat()
-    key = ascii([path.resolve(), status.st_size, status.st_mtime_ns])
-    copy = cache_folder() / f"archive-{hashlib.sha256(key.encode()).hexdigest()[:32]}.zip"
+    identity = ascii([path.resolve(), status.st_size, status.st_mtime_ns])
+    copy = cache_folder() / f"archive-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.zip"
     if zipfile.is_zipfile(copy):
         return copy
     try:
         copy.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(copy) as partial, gzip.open(path) as stream:
-            with (
-                tarfile.open(fileobj=stream, mode="r|") as tar,
-                zipfile.ZipFile(partial, "w") as to,
-            ):
-                for member in tar:
-                    if member.isfile() and (file := tar.extractfile(member)):
-                        to.writestr(posixpath.normpath(member.name), file.read())
-            stream.read()  # gzip's checksum is at the end
+        with replacing(copy) as temporary:
+            _copy_tar_to_zip(path, temporary)
     except (EOFError, gzip.BadGzipFile, tarfile.TarError, zlib.error) as error:
         raise InputError(f"{path} is not a whole .tgz file; replace or delete it") from error
     except OSError as error:
         raise InputError(f"cannot copy {path} to the cache ({error}); unpack it") from error
     return copy
+
+
+def _copy_tar_to_zip(tar_path: Path, zip_path: Path) -> None:
+    """Write every regular file of a gzipped tar to a new zip."""
+    with gzip.open(tar_path) as stream:
+        with tarfile.open(fileobj=stream, mode="r|") as tar, zipfile.ZipFile(zip_path, "w") as copy:
+            for member in tar:
+                if member.isfile() and (file := tar.extractfile(member)):
+                    copy.writestr(posixpath.normpath(member.name), file.read())
+        stream.read()  # gzip's checksum is at the end

@@ -14,56 +14,62 @@ from torch import Tensor
 from fastvrf._files import cache_folder, replacing, write_atomically
 from fastvrf.errors import InputError, named
 
-CHECKSUM = "crc32"
+CHECKSUM_KEY = "crc32"
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, str]) -> None:
-    """A safetensors file with a checksum in its header. Tensors may share memory."""
+    """Write a safetensors file atomically, with a checksum. The tensors may share memory."""
     tensors = {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    header = header | {CHECKSUM: _checksum(tensors, header)}
+    header = header | {CHECKSUM_KEY: _file_checksum(tensors, header)}
     write_atomically(path, safetensors.torch.save(tensors, header))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """Raises ``ValueError`` for a damaged file. Those of the earliest formats have no checksum."""
+    """Read a safetensors file's tensors and header, and verify its checksum if it has one.
+
+    Raises:
+        ValueError: if the file is damaged.
+    """
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
             header = dict(file.metadata() or {})
     except SafetensorError as error:
         raise ValueError(str(error)) from error
-    if CHECKSUM in header and header.pop(CHECKSUM) != _checksum(tensors, header):
+    stored = header.pop(CHECKSUM_KEY, None)
+    if stored is not None and stored != _file_checksum(tensors, header):
         raise ValueError("the checksum is wrong")
     return tensors, header
 
 
-def _checksum(tensors: dict[str, Tensor], header: dict[str, str]) -> str:
+def _file_checksum(tensors: dict[str, Tensor], header: dict[str, str]) -> str:
+    """Compute a CRC-32 of a header, and of the tensors' names, dtypes, shapes and bytes."""
     shapes = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in tensors.items()}
-    total = zlib.crc32(json.dumps([header, shapes], sort_keys=True).encode())
+    crc = zlib.crc32(json.dumps([header, shapes], sort_keys=True).encode())
     for name in sorted(tensors):
         if tensors[name].numel():
-            total = zlib.crc32(tensors[name].ravel().view(torch.uint8).numpy().data, total)
-    return f"{total:08x}"
+            crc = zlib.crc32(tensors[name].ravel().view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
 
 
-def cached(name: str, compute: Callable[[], Tensor]) -> Tensor:
-    """The tensor kept under ``name``, mapped into memory; computed if it is absent or damaged."""
+def cached_tensor(name: str, compute: Callable[[], Tensor]) -> Tensor:
+    """Map the cache's tensor of this name into memory, or else compute it and store it there."""
     path = cache_folder() / f"{name}.safetensors"
     with suppress(OSError, SafetensorError):
         return safetensors.torch.load_file(path)["tensor"]
     tensor = compute()
     with suppress(OSError, SafetensorError):  # without a cache, the next run is only slower
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            safetensors.torch.save_file({"tensor": tensor}, partial)
+        with replacing(path) as temporary:
+            safetensors.torch.save_file({"tensor": tensor}, temporary)
     return tensor
 
 
 def download(url: str, checksum: str, path: Path) -> None:
-    """Fetch ``path``. It appears only once its checksum is right."""
+    """Download a file to ``path``, where it appears only once its checksum is right."""
     try:
         import pooch
 

@@ -15,37 +15,48 @@ from typing import NamedTuple, TextIO
 import pandas as pd
 from pandas.io.common import get_handle, infer_compression
 
-from fastvrf.data.io.cells import key, listed
+from fastvrf.data.io.cells import match_key, quoted_list
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError, reading_as
 
-HEADER_WITHIN = 50  # lines
-WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_DAMAGED = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+MAX_HEADER_LINES = 50  # from the top, among which the header is looked for
+WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 
-class Reading(NamedTuple):
-    """What a user has said of a table's file, and how the examples of its model were spelled."""
+class TableOptions(NamedTuple):
+    """How to read a table's file: what its user has said, and what a model's examples were like.
+
+    Attributes:
+        decimal: the decimal mark, if the user gave it.
+        day_first: whether a date's day comes before its month, likewise.
+        encoding: of the text; by default UTF-8.
+        header: whether a row names the columns.
+        sheet: the one to read, of a workbook.
+        by_lines: take each line for one cell.
+        usual_decimal: the decimal mark in the table that the model was fitted to.
+        usual_day_first: the order of the dates in that table.
+    """
 
     decimal: str | None = None
     day_first: bool | None = None
     encoding: str | None = None
     header: bool = True
     sheet: str | None = None
-    by_lines: bool = False  # each line is one cell
+    by_lines: bool = False
     usual_decimal: str | None = None
     usual_day_first: bool | None = None
 
 
 def read_lines(path: Path, encoding: str | None) -> pd.DataFrame:
-    """One column, of the lines that are not blank."""
+    """Read a text file's lines, but for blank ones, as one column indexed by line number."""
     with open_text(path, encoding) as (file, _):
         lines = {number: line for number, line in enumerate(file, 1) if line.strip()}
     return pd.Series(lines, dtype=object).to_frame("column 1")
 
 
 def read_records(path: Path, encoding: str | None) -> pd.DataFrame | None:
-    """The whole of a file whose columns have names and types; None if it is of another kind."""
-    suffix = _suffix(path)
+    """Read a whole Parquet or JSON Lines file, or return None for a file of another kind."""
+    suffix = _content_suffix(path)
     if suffix == ".json":
         raise InputError(f"{path} is JSON; save it as JSON Lines, named .jsonl, or as CSV")
     if suffix not in (".parquet", ".pq", ".jsonl", ".ndjson"):
@@ -64,21 +75,29 @@ def read_records(path: Path, encoding: str | None) -> pd.DataFrame | None:
 
 
 def read_workbook(
-    path: Path, reading: Reading, wanted: Sequence[str]
-) -> tuple[str | None, Reading]:
-    """As CSV, the sheet that is named or that alone has the ``wanted`` columns; None if it is no
-    workbook. Cells that are typed as fractions settle the decimal mark."""
-    if _suffix(path) not in WORKBOOKS:
+    path: Path, reading: TableOptions, wanted: Sequence[str]
+) -> tuple[str | None, TableOptions]:
+    """Convert one sheet of a workbook to CSV text: the named one, or the one with these columns.
+
+    Returns:
+        The text, or None if the file is no workbook; and the options, with the decimal mark
+        that the text has if any cell was typed as a fraction.
+    """
+    if _content_suffix(path) not in WORKBOOK_SUFFIXES:
         return None, reading
     sheet, mark = reading.sheet, reading.decimal or reading.usual_decimal or "."
     with reading_as("a table", path, Exception):
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
     names = [name for name, cells in sheets.items() if (name == sheet if sheet else cells.size)]
-    tops = {name: sheets[name].head(HEADER_WITHIN).to_numpy().flat for name in names}
-    apt = [name for name in names if {*map(key, wanted)} <= {key(str(c)) for c in tops[name]}]
-    if len(apt or names) != 1 and (sheet or names):
-        raise InputError(f"{path} has the sheets {listed([*sheets])}; choose one with --sheet")
-    cells = sheets[(apt or names)[0]] if names else pd.DataFrame()
+    top_cells = {name: sheets[name].head(MAX_HEADER_LINES).to_numpy().flat for name in names}
+    matching = [
+        name
+        for name in names
+        if {*map(match_key, wanted)} <= {match_key(str(c)) for c in top_cells[name]}
+    ]
+    if len(matching or names) != 1 and (sheet or names):
+        raise InputError(f"{path} has the sheets {quoted_list([*sheets])}; choose one with --sheet")
+    cells = sheets[(matching or names)[0]] if names else pd.DataFrame()
     if any(isinstance(cell, float) for cell in cells.to_numpy().flat):
         cells = cells.map(
             lambda cell: str(cell).replace(".", mark) if isinstance(cell, float) else cell
@@ -91,20 +110,29 @@ def read_workbook(
 def open_text(
     path: Path, encoding: str | None, content: str | None = None
 ) -> Iterator[tuple[TextIO, Callable[[], float]]]:
-    """The file, decompressed, or ``content`` in its stead; and the share that has been read."""
+    """Open a text file, decompressing it if need be, and name it in any error in the block.
+
+    Args:
+        path: the file.
+        encoding: by default UTF-8.
+        content: text to read in the file's stead.
+
+    Yields:
+        The text stream, and a function that returns the share of it that has been read.
+    """
     try:
         name = codecs.lookup(encoding or "utf-8").name
         "".encode(name)  # of the codecs, only text encodings can
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is unknown; try cp1252 or utf-16") from error
-    how = {"encoding": "utf-8-sig" if name == "utf-8" else name}
-    how["compression"] = infer_compression(path, "infer")
-    with reading_as("a table", path, *_DAMAGED, ImportError, OSError, ValueError):
+    open_options = {"encoding": "utf-8-sig" if name == "utf-8" else name}
+    open_options["compression"] = infer_compression(path, "infer")
+    with reading_as("a table", path, *_DECOMPRESSION_ERRORS, ImportError, OSError, ValueError):
         try:
             if content is not None:
                 yield io.StringIO(content, newline=""), lambda: 1.0
                 return
-            with path.open("rb") as raw, get_handle(raw, "r", **how) as handles:
+            with path.open("rb") as raw, get_handle(raw, "r", **open_options) as handles:
                 yield handles.handle, lambda: raw.tell() / max(path.stat().st_size, 1)
         except UnicodeError as error:
             option = ", or give its --encoding, such as cp1252 or utf-16" * SPEAKS_IN_FLAGS.get()
@@ -117,6 +145,10 @@ def open_text(
             ) from error
 
 
-def _suffix(path: Path) -> str:
-    """That of the content, under any compression's."""
+def _content_suffix(path: Path) -> str:
+    """Return a file's suffix in lowercase, ignoring a compression's: .csv for a.csv.gz."""
     return (Path(path.stem) if infer_compression(path, "infer") else path).suffix.lower()
+
+
+# Former names, which other modules still import.
+Reading = TableOptions

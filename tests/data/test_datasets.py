@@ -1,6 +1,8 @@
 import pytest
 import torch
+from PIL import Image
 
+from fastvrf.data import load_dataset
 from fastvrf.data.datasets import DATASETS, find_dataset, photos
 from fastvrf.data.episodes import SPLITS, TaskShape
 from fastvrf.errors import InputError
@@ -40,7 +42,7 @@ def test_every_layout_gives_tasks_of_its_shape_and_keeps_test_classes_apart(writ
 def test_an_absent_data_set_names_its_layout(name, layout, tmp_path):
     for data, problem in [(None, "no data is given"), (tmp_path, f"not in data={str(tmp_path)!r}")]:
         with pytest.raises(InputError) as caught:
-            DATASETS[name].load(data, "test", CPU)
+            load_dataset(name, "test", data=data)
         assert problem in str(caught.value)
         assert layout in str(caught.value)
 
@@ -73,6 +75,6 @@ def test_unknown_names_and_impossible_sizes_are_refused(name, size, message):
 
 def test_a_split_too_large_for_memory_is_refused_before_decoding(tmp_path, monkeypatch):
     monkeypatch.setattr(photos, "MAX_BYTES", 15 * 3 * 84 * 84 - 1)
-    monkeypatch.setattr(photos, "_decode", lambda *arguments: pytest.fail("decoded"))
+    monkeypatch.setattr(Image, "open", lambda *_, **__: pytest.fail("decoded"))
     with pytest.raises(InputError, match=r"15 images at 84 pixels .* limit"):
         find_dataset(layouts.photos(tmp_path)).load(None, "train", CPU)
