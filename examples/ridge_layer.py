@@ -8,8 +8,13 @@ from torch import Tensor, nn
 
 import fastvrf
 
+SHOT = 5
+QUERIES = 10
+
 
 class SineLearner(nn.Module):
+    """Embeds points with a small network, and fits each task by ridge regression on them."""
+
     def __init__(self, width: int = 16, bases: int = 256) -> None:
         super().__init__()
         self.embed = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, width))
@@ -18,15 +23,19 @@ class SineLearner(nn.Module):
         self.log_ridge = nn.Parameter(torch.tensor(-3.0))
 
     def forward(self, x: Tensor, y: Tensor, query: Tensor) -> Tensor:
-        x, query, ridge = self.embed(x), self.embed(query), self.log_ridge.exp()
-        return fastvrf.rff_krr(x, y, query, self.omega, self.bias, ridge)
+        """Fit each task's points (x, y), and predict at its queries."""
+        ridge = self.log_ridge.exp()
+        return fastvrf.rff_krr(self.embed(x), y, self.embed(query), self.omega, self.bias, ridge)
 
 
-def error(model: SineLearner, tasks: int) -> Tensor:
-    """On new sines, each known at 5 points and asked at 10."""
-    x = 10 * torch.rand(tasks, 15, 1) - 5
-    y = 5 * torch.rand(tasks, 1, 1) * torch.sin(x + math.pi * torch.rand(tasks, 1, 1))
-    return (model(x[:, :5], y[:, :5], x[:, 5:]) - y[:, 5:]).square().mean()
+def squared_error(model: SineLearner, tasks: int) -> Tensor:
+    """Draw new sines, and return the model's mean squared error at their queries."""
+    x = 10 * torch.rand(tasks, SHOT + QUERIES, 1) - 5
+    amplitude = 5 * torch.rand(tasks, 1, 1)
+    phase = math.pi * torch.rand(tasks, 1, 1)
+    y = amplitude * torch.sin(x + phase)
+    predictions = model(x[:, :SHOT], y[:, :SHOT], x[:, SHOT:])
+    return (predictions - y[:, SHOT:]).square().mean()
 
 
 if __name__ == "__main__":
@@ -35,10 +44,10 @@ if __name__ == "__main__":
     steps = parser.parse_args().steps
     torch.manual_seed(0)
     model = SineLearner()
-    optimiser = torch.optim.Adam(model.parameters(), 1e-2)
-    print(f"squared error before: {error(model, 500).item():.3f}")
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    print(f"squared error before: {squared_error(model, 500).item():.3f}")
     for _ in range(steps):
-        optimiser.zero_grad()
-        error(model, 32).backward()
-        optimiser.step()
-    print(f"squared error after: {error(model, 500).item():.3f}")
+        optimizer.zero_grad()
+        squared_error(model, 32).backward()
+        optimizer.step()
+    print(f"squared error after: {squared_error(model, 500).item():.3f}")
