@@ -12,8 +12,8 @@ import argparse
 import ctypes
 import json
 import tempfile
-import time
-from collections.abc import Callable
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,12 +21,12 @@ import torch
 from triton.backends.nvidia import driver as nvidia
 
 from bench import workloads
-from bench.workloads import Cell, Workload
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.solver import CudaSolver
-from fastvrf.diagnostics import jobs
+from fastvrf.diagnostics import jobs, timer
 from fastvrf.diagnostics.memory import warm_allocator
+from fastvrf.diagnostics.problems import Cell, Workload, job_inputs
 from tests.triton_kernels.driver import stand_in
 from tests.triton_kernels.launching import load_libcuda
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
@@ -38,6 +38,8 @@ ROUNDS, CALLS = 60, 20
 
 
 class IdleSolver(CudaSolver):
+    """The GPU solver, with native entries that do nothing."""
+
     def _library(self) -> SimpleNamespace:  # type: ignore[override]
         module = SimpleNamespace(
             resident_limit=lambda queue: 256, solve=lambda *a: None, substitute=lambda *a: None
@@ -46,7 +48,7 @@ class IdleSolver(CudaSolver):
 
 
 def idle_backend(folder: Path) -> CudaBackend:
-    """Installs the GPU backend for CPU tensors, with launches that return at once."""
+    """Install the GPU backend for CPU tensors, with launches that return at once."""
     library = load_libcuda(folder)
     nothing = ctypes.cast(ctypes.CDLL(None).pthread_self, ctypes.c_void_p)
     ctypes.c_void_p.in_dll(library, "on_launch").value = nothing.value
@@ -58,29 +60,38 @@ def idle_backend(folder: Path) -> CudaBackend:
     return backend
 
 
-def microseconds(runs: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """Each one's least processor time for a call, over rounds in which they take turns."""
-    best = dict.fromkeys(runs, float("inf"))
-    for _ in range(ROUNDS):
-        for name, run in runs.items():
-            run()
-            start = time.process_time()
-            for _ in range(CALLS):
-                run()
-            best[name] = min(best[name], (time.process_time() - start) / CALLS)
-    return {name: round(1e6 * seconds, 1) for name, seconds in best.items()}
+def microseconds(calls: dict[str, timer.Call]) -> dict[str, float]:
+    """Return each call's least processor time, over rounds in which they take turns."""
+
+    def repeat(call: timer.Call) -> None:
+        for _ in range(CALLS):
+            call()
+
+    # Each turn starts with a call that is not counted, to warm the caches that the other has used.
+    turns = [step for call in calls.values() for step in (call, partial(repeat, call))]
+    timed = islice(timer.rounds(turns, "cpu", process_time=True), ROUNDS)
+    least = [min(seconds) for seconds in zip(*timed, strict=True)][1::2]
+    return {
+        name: round(1e6 * seconds / CALLS, 1) for name, seconds in zip(calls, least, strict=True)
+    }
 
 
 def measure(backend: CudaBackend, job: str, workload: Workload, misses: bool) -> dict[str, float]:
+    """Time a job's warm calls and, with ``misses``, our first and second calls of a new shape."""
     # Two tasks keep the workload's launches, and make the arithmetic of torch's steps negligible.
-    ours = jobs.ours(job, workloads.inputs(Cell(job, workload._replace(tasks=2)), "cpu"), "cuda")
-    times = microseconds(
-        {"ours": ours, "plain": jobs.plain(job, workloads.inputs(Cell(job, TINY), "cpu"))}
-    )
+    ours = jobs.ours(job, job_inputs(Cell(job, workload._replace(tasks=2)), "cpu"), "cuda")
+    plain = jobs.plain(job, job_inputs(Cell(job, TINY), "cpu"))
+    times = microseconds({"ours": ours, "plain": plain})
+
+    def call_anew(count: int) -> None:
+        backend.replays.clear()
+        for _ in range(count):
+            ours()
+
     if misses:
-        first = {"first": lambda: (backend.replays.clear(), ours())}
-        both = microseconds(first | {"both": lambda: (backend.replays.clear(), ours(), ours())})
-        times |= {"first": both["first"], "second": round(both["both"] - both["first"], 1)}
+        anew = microseconds({"one": partial(call_anew, 1), "two": partial(call_anew, 2)})
+        times["first"] = anew["one"]
+        times["second"] = round(anew["two"] - anew["one"], 1)
     return times
 
 
@@ -98,7 +109,8 @@ def main() -> None:
     torch.set_flush_denormal(True)  # no kernel runs, so torch's steps read memory as it was left
     warm_allocator()  # malloc then keeps freed memory, as a GPU's pool does
     with tempfile.TemporaryDirectory() as folder:
-        backend, workload = idle_backend(Path(folder)), WORKLOADS[options.workload]
+        backend = idle_backend(Path(folder))
+        workload = WORKLOADS[options.workload]
         table = {job: measure(backend, job, workload, options.misses) for job in JOBS}
     if options.json:
         print(json.dumps(table))

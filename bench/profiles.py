@@ -19,11 +19,12 @@ from torch.autograd import DeviceType
 from torch.autograd.profiler_util import FunctionEvent
 from torch.profiler import ProfilerActivity
 
-from bench import machine, result_files, setting, workloads
-from bench.comparisons import milliseconds, table
-from bench.contenders import CONTENDERS, Contender, Problem
-from bench.workloads import Cell
+from bench import workloads
+from bench.harness import machine, result_files, setting
+from bench.harness.tables import milliseconds, table
+from bench.parts.jobs.contenders import CONTENDERS, Contender, Problem
 from fastvrf.data import ClassTasks
+from fastvrf.diagnostics.problems import Cell, RandomTensors
 from fastvrf.methods import MetaVRF
 from fastvrf.nn.backbones import conv4_256, res6
 from fastvrf.training import evaluate, train
@@ -62,13 +63,15 @@ class Profiler:
         self.profile.stop()
 
     def per_call(self, calls: int) -> Profile:
+        """Return the seconds and the kernels of one call, of the ``calls`` that were recorded."""
         kernels = kernel_times(self.profile.events(), self.device, calls)
         return {"seconds": self.seconds / calls, "kernels": kernels}
 
 
 def kernel_times(events: Iterable[FunctionEvent], device: str, calls: int) -> list[dict[str, Any]]:
-    """Each kernel's launches and seconds in one call, the slowest first."""
-    launches, microseconds = Counter(), Counter()
+    """List each kernel's launches and seconds in one call, the slowest first."""
+    launches: Counter[str] = Counter()
+    microseconds: Counter[str] = Counter()
     for event in events:
         if device == "cpu":
             microseconds[event.name] += event.self_cpu_time_total
@@ -85,7 +88,7 @@ def kernel_times(events: Iterable[FunctionEvent], device: str, calls: int) -> li
     ]
 
 
-def _repeated(run: Callable[[], object], device: str, calls: int) -> Profile:
+def _profile_calls(run: Callable[[], object], device: str, calls: int) -> Profile:
     for _ in range(3):  # kernels are compiled and checked, and a replay is recorded
         run()
     with Profiler(device) as profiler:
@@ -94,26 +97,28 @@ def _repeated(run: Callable[[], object], device: str, calls: int) -> Profile:
     return profiler.per_call(calls)
 
 
-def _cell(cell: Cell, contender: Contender, device: str) -> Profile:
+def _profile_cell(cell: Cell, contender: Contender, device: str) -> Profile:
     run, _ = Problem(cell, device).checked(contender)
-    return _repeated(run, device, calls=5)
+    return _profile_calls(run, device, calls=5)
 
 
 def _random_tasks(classes: int, shape: tuple[int, ...], device: str) -> ClassTasks:
-    torch.manual_seed(0)
-    inputs = torch.rand(classes * DRAWINGS, *shape).to(device)
+    """Make classes of uniform noise, and seed the weights of the model that is built next."""
+    torch.manual_seed(1)
+    inputs = RandomTensors().uniform(classes * DRAWINGS, *shape).to(device)
     return ClassTasks(inputs, torch.arange(len(inputs)) // DRAWINGS)
 
 
-def _training(preset: str, graph: bool, device: str, smoke: bool) -> Profile:
-    """One step, with the drawing of its tasks. Callbacks come at the first step and every 50th."""
+def _profile_step(preset: str, graph: bool, device: str, smoke: bool) -> Profile:
+    """Profile a step with the drawing of its tasks. Callbacks come at step 1 and every 50th."""
     backbone, model_options, options = PRESETS[preset]
     first, last = (1, 2) if smoke else (50, 100)
     if smoke:
         options = options | {"way": 2, "queries": 1, "batch_size": 1}
     tasks = _random_tasks(2 if smoke else 1000, IMAGE, device)
     model = MetaVRF(backbone(IMAGE), backend=device, **model_options).to(device)
-    profiler, profiling = Profiler(device), ExitStack()
+    profiler = Profiler(device)
+    profiling = ExitStack()
 
     def switch(record: dict[str, Any]) -> None:
         if record["step"] == first:
@@ -127,32 +132,37 @@ def _training(preset: str, graph: bool, device: str, smoke: bool) -> Profile:
     return profiler.per_call(last - first)
 
 
-def _evaluation(exact: bool, device: str, smoke: bool) -> Profile:
-    """A whole ``evaluate`` of 5-shot tasks, on points that are already embedded."""
+def _profile_evaluation(exact: bool, device: str, smoke: bool) -> Profile:
+    """Profile a whole ``evaluate`` of 5-shot tasks, on points that are already embedded."""
     way, episodes, bases = (2, 2, 64) if smoke else (100, 50, 65_536)
     tasks = _random_tasks(4 * way, (256,), device)
     model = MetaVRF(torch.nn.Linear(256, 256), backend=device, bases="exact" if exact else bases)
     run = partial(evaluate, model.to(device), tasks, way=way, shot=5, episodes=episodes)
-    return _repeated(run, device, calls=1)
+    return _profile_calls(run, device, calls=1)
 
 
 def subjects(device: str, smoke: bool) -> Iterator[tuple[str, Callable[[], Profile]]]:
+    """Yield the name of everything that can be profiled, with the function that profiles it."""
     for cell in workloads.cells(device, smoke):
         for contender in (CONTENDERS["fastvrf"], CONTENDERS["fastvrf fast"]):
             if not contender.declines(cell, device):
-                yield f"{cell}-{contender.precision}", partial(_cell, cell, contender, device)
-    yield "evaluation-exact", partial(_evaluation, True, device, smoke)
-    yield "evaluation-features", partial(_evaluation, False, device, smoke)
+                yield (
+                    f"{cell}-{contender.precision}",
+                    partial(_profile_cell, cell, contender, device),
+                )
+    yield "evaluation-exact", partial(_profile_evaluation, True, device, smoke)
+    yield "evaluation-features", partial(_profile_evaluation, False, device, smoke)
     for preset in PRESETS:
-        yield f"step-{preset}", partial(_training, preset, False, device, smoke)
+        yield f"step-{preset}", partial(_profile_step, preset, False, device, smoke)
     if device == "cuda":
         for preset in PRESETS:
-            yield f"step-{preset}-graph", partial(_training, preset, True, device, smoke)
+            yield f"step-{preset}-graph", partial(_profile_step, preset, True, device, smoke)
 
 
 def profile_table(name: str, profile: Profile, top: int = 8) -> str:
-    """The slowest kernels, the sum of the others, and the time in which none ran."""
-    slowest, others = profile["kernels"][:top], profile["kernels"][top:]
+    """Write the slowest kernels, the sum of the others, and the time in which none ran."""
+    slowest = profile["kernels"][:top]
+    others = profile["kernels"][top:]
     if others:
         sums = {key: sum(kernel[key] for kernel in others) for key in ("launches", "seconds")}
         slowest.append({"name": f"{len(others)} others", **sums})

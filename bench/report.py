@@ -1,50 +1,55 @@
-"""Turns stored results into the tables of ``docs/benchmarks.md`` and the README's chart."""
+"""Turns stored results into the tables and charts of ``docs/benchmarks.md``."""
 
 import argparse
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from bench import job_tables
-from bench.comparisons import (
-    Comparison,
-    by_case,
-    comparisons,
-    mebibytes,
-    milliseconds,
-    table,
-    times_as_fast,
-)
-from bench.result_files import Results
+from bench.harness.case import Part
+from bench.harness.result_files import Results, hardware
+from bench.harness.tables import by_case, table
+from bench.parts import PARTS, results_name
 
 ROOT = Path(__file__).parents[1]
 
 
 def tables(results: Results) -> str:
-    compared, device = list(comparisons(results)), results["device"]
-    parts = [
-        _introduction(results, compared),
-        job_tables.means(compared, device),
-        job_tables.times(compared, results),
-        job_tables.fast_means(compared, device),
-        job_tables.fast_times(compared, device),
-        _device_times(results),
-        job_tables.memory(compared, device),
-        _growth(results),
-        _exact_times(results),
-        _left_out(results),
-    ]
-    return "\n\n".join(filter(None, parts))
+    """Write what the manual shows of these results."""
+    return _tables(results, [part for part in PARTS.values() if part.in_manual])
 
 
-def _introduction(results: Results, compared: list[Comparison]) -> str:
+def targets(results: Results) -> str:
+    """Write the table of our targets, which is for developers."""
+    rows = [row for part in PARTS.values() for row in part.targets(results)]
+    return table("Targets", ["figure", "measured"], rows)
+
+
+def summary(results: Results) -> str:
+    """Write what a run prints: every part's tables, and the targets."""
+    return _paragraphs([_tables(results, PARTS.values()), targets(results)])
+
+
+def _tables(results: Results, parts: Iterable[Part]) -> str:
+    texts = [text for part in parts for text in part.tables(results)]
+    return _paragraphs([_introduction(results), *texts, _left_out(results)])
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    return "\n\n".join(text for text in texts if text)
+
+
+def _introduction(results: Results) -> str:
+    """Say what the results were measured on, and warn if they are not whole."""
+    machine = hardware(results)
+    if by_case(results, "job"):
+        machine += f", with a measured peak of {results['peak_rate'] / 1e9:.0f} GFLOP/s"
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    peak = f", with a measured peak of {results['peak_rate'] / 1e9:.0f} GFLOP/s" * bool(compared)
-    sentences = [f"{_hardware(results)}{peak}. {versions}; commit {results['commit']}."]
+    sentences = [f"{machine}. {versions}; commit {results['commit']}."]
     if "code" in results:
         sentences.append(f"Sources {results['code']}; backend: {results['backend']}.")
-    if len(runs := results.get("runs", [])) > 1:
+    runs = results.get("runs", [])
+    if len(runs) > 1:
         hosts = " and ".join(dict.fromkeys(run["host"] for run in runs))
         sentences.append(f"Joined from {len(runs)} runs on {hosts}; each case comes from one.")
     if results.get("smoke"):
@@ -54,78 +59,33 @@ def _introduction(results: Results, compared: list[Comparison]) -> str:
     return " ".join(sentences)
 
 
-def _device_times(results: Results) -> str:
-    def figures(row: dict[str, Any] | None) -> str:
-        if not row:
-            return ""
-        bound = "≤ " if row["device_waited"] else ""
-        return f"{bound}{milliseconds(row, 'device_seconds')} of {milliseconds(row)}"
-
-    if results["device"] != "cuda":
-        return ""
-    parts = []
-    for prefix, subject in (("job ", "Random features"), ("exact ", "Exact kernel functions")):
-        cases = by_case(results, prefix)
-        names = list(dict.fromkeys(name for found in cases.values() for name in found))
-        rows = [[case, *map(figures, map(found.get, names))] for case, found in cases.items()]
-        title = f"{subject}: the GPU's milliseconds, of those on the wall clock"
-        parts.append(table(title, ["case", *names], rows))
-    return "\n\n".join(filter(None, parts))
-
-
 def _left_out(results: Results) -> str:
-    groups: dict[str, dict[str, list[str]]] = {}
+    """Write the table of the contenders that have no timing, with a row for each reason."""
+    by_reason: dict[str, list[dict[str, str]]] = {}
     for entry in results.get("left_out", []):
-        cases = groups.setdefault(entry["reason"], {})
-        cases.setdefault(entry["case"], []).append(entry["contender"])
+        by_reason.setdefault(entry["reason"], []).append(entry)
     rows = []
-    for reason, cases in groups.items():
-        contenders = dict.fromkeys(name for names in cases.values() for name in names)
+    for reason, entries in by_reason.items():
+        contenders = dict.fromkeys(entry["contender"] for entry in entries)
+        cases = dict.fromkeys(entry["case"] for entry in entries)
         where = ", ".join(cases) if len(cases) <= 3 else f"{len(cases)} cases"
         rows.append([", ".join(contenders), where, reason.replace("|", "/")])
     return table("Left out", ["contender", "case", "reason"], rows)
 
 
-def _growth(results: Results) -> str:
-    cases = by_case(results, "")
-    named = {
-        f"forward and backward, 100-way 5-shot, {int(count):,} features": row
-        for count, row in cases.get("bases", {}).items()
-    }
-    for row in cases.get("rows", {}).values():
-        named["`rff_fit` on a million rows, d = 64, 1,024 features"] = row
-    rows = [[name, milliseconds(row), mebibytes(row)] for name, row in named.items()]
-    return table("Many features, and many rows", ["case", "ms", "peak MiB"], rows)
-
-
-def _exact_times(results: Results) -> str:
-    cases, rows = by_case(results, "exact "), []
-    names = list(dict.fromkeys(name for found in cases.values() for name in found))
-    for cell, found in cases.items():
-        if "fastvrf" in found and "plain" in found:
-            ours, plain = found["fastvrf"], found["plain"]
-            times = [milliseconds(found.get(name)) for name in names]
-            ratio = times_as_fast(plain["seconds"] / ours["seconds"])
-            rows.append([cell, *times, ratio, mebibytes(ours, 1), mebibytes(plain, 1)])
-    head = ["case", *names, "over plain", "MiB, fastvrf", "MiB, plain"]
-    return table("Milliseconds and peak memory", head, rows)
-
-
-def _hardware(results: Results) -> str:
-    return results["hardware"] + f", {results['instruction_set']}" * (results["device"] == "cpu")
-
-
 def write(results: Results, docs: Path) -> None:
-    """Replace these results' tables, and the chart if they have any jobs."""
-    device, page, compared = results["device"], docs / "benchmarks.md", list(comparisons(results))
-    mark = device if compared else f"{device}-covariances"
+    """Replace the tables between these results' marks, if the page has them, and their charts."""
+    measured = [name for name, part in PARTS.items() if any(part.tables(results))]
+    if not measured:
+        return
+    mark = results_name(results["device"], measured)
     between = re.compile(f"(?<=<!-- {mark} -->\n).*(?=<!-- /{mark} -->)", re.DOTALL)
+    page = docs / "benchmarks.md"
     text = between.sub(lambda _: tables(results) + "\n", page.read_text(encoding="utf-8"))
     page.write_text(text, encoding="utf-8")
-    if compared:
-        from bench.chart import draw
-
-        draw(compared, _hardware(results), docs / f"speed-{device}.png")
+    for name in measured:
+        if draw := PARTS[name].draw:
+            draw(results, docs)
 
 
 def main() -> None:

@@ -3,5 +3,6 @@
 import sys
 from pathlib import Path
 
-if (link := Path(__file__).with_name("_triton")).is_file():
+link = Path(__file__).with_name("_triton")
+if link.is_file():  # it holds the link's target as text
     sys.modules["fastvrf"].__path__.append(str(link.parents[1] / "kernels"))

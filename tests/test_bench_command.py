@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -14,12 +16,17 @@ pytest.importorskip("pytest_benchmark")
 
 import fastvrf
 from bench import __main__ as command
-from bench import machine, merge, report, setting, workloads
-from bench.contenders import CONTENDERS, Problem
+from bench import merge, report, workloads
+from bench.harness import machine, setting
+from bench.parts import PARTS
+from bench.parts.jobs.contenders import CONTENDERS, Problem
 from fastvrf.backends import BACKENDS, native
 from fastvrf.backends.cuda.solver import CudaSolver
 from fastvrf.diagnostics import jobs
+from fastvrf.diagnostics.problems import Cell, job_inputs
 
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("FASTVRF_DATA", "")).absolute()
 QUICK = "(fastvrf or plain) and not (torch or graph)"
 
 
@@ -28,7 +35,8 @@ def bench(tmp_path, monkeypatch):
     """Runs the command, and gives its status and what it stored."""
     monkeypatch.chdir(tmp_path)  # where there is no git
     monkeypatch.setattr(machine, "peak_rate", lambda device: 1e11)
-    monkeypatch.setattr(machine, "median_time", lambda run, device, seconds: 0.1)
+    monkeypatch.setattr("bench.test_bench.estimate_seconds", lambda run, device, budget: 0.1)
+    monkeypatch.setattr("bench.test_bench.peak_memory", lambda run, device: 0)
     monkeypatch.setattr(setting, "host", lambda: "a CPU")
 
     def bench(*options, out="out.json"):
@@ -48,7 +56,9 @@ def gpu(monkeypatch):
     card = tiles.Card("NVIDIA H100", 90, 132)
     monkeypatch.setattr(type(BACKENDS["cuda"]), "card", lambda self, device: card)
     monkeypatch.setattr(setting, "require_native_code", lambda device: None)
-    monkeypatch.setattr(workloads, "inputs", lambda cell, device: jobs.inputs(cell, "cpu"))
+    monkeypatch.setattr(
+        "bench.parts.jobs.contenders.job_inputs", lambda cell, device: job_inputs(cell, "cpu")
+    )
     cuda = mock.create_autospec(torch.cuda)
     cuda.get_device_name.return_value = card.name
     cuda.Event.return_value.elapsed_time.return_value = 0.25
@@ -58,7 +68,7 @@ def gpu(monkeypatch):
         monkeypatch.setattr(
             module, "torch", mock.Mock(wraps=torch, cuda=cuda, version=torch.version)
         )
-    monkeypatch.setattr("bench.conftest.peak_memory", lambda run, device: 0)
+    monkeypatch.setattr(torch.accelerator, "synchronize", cuda.synchronize)
     return cuda
 
 
@@ -173,6 +183,8 @@ def test_a_rival_that_is_late_is_left_out(bench):
         (["--after", "out.json"], "--out would replace"),
         (["--after", "none.json"], "none.json cannot be read"),
         (["--after", "other.json"], "differ in their code"),
+        (["--parts", "fit-once", "--device", "cuda"], "fit-once needs cpu"),
+        (["--parts", "many-rows"], "--data is None"),
     ],
 )
 def test_bad_options(bench, tmp_path, capsys, options, message):
@@ -181,6 +193,87 @@ def test_bad_options(bench, tmp_path, capsys, options, message):
     with pytest.raises(SystemExit):
         bench(*options)
     assert message in capsys.readouterr().err
+
+
+def test_only_a_whole_run_is_stored(bench, tmp_path, monkeypatch, capsys):
+    stored = tmp_path / "results"
+    stored.mkdir()
+    monkeypatch.setattr(command, "RESULTS", stored)
+    monkeypatch.setattr(workloads, "cells", lambda device, smoke: [Cell("gram", workloads.SINE)])
+
+    def run(*options):
+        with mock.patch.dict(os.environ), mock.patch.object(sys, "argv", ["bench", *options]):
+            return command.main()
+
+    for partial in ("jobs", "accuracy -k gram", "accuracy --turns 1", "accuracy hadamard"):
+        with pytest.raises(SystemExit):
+            run("--parts", *partial.split())
+        assert "needs --out" in capsys.readouterr().err
+    assert run("--parts", "accuracy") == 0
+    assert [path.name for path in stored.iterdir()] == ["cpu-accuracy.json"]
+
+
+def whole_part(bench, capsys, part, *options):
+    """Runs a part. Every contender of every case must be timed, and the part's tables printed."""
+    status, results = bench("--parts", part, *options)
+    assert (status, results["passed"], results["left_out"]) == (0, True, [])
+    tables = [text for text in PARTS[part].tables(results) if text]
+    printed = capsys.readouterr().out
+    assert tables
+    assert all(text in printed for text in tables)
+    return results
+
+
+SLOW_PARTS = ["scaling", "covariances", "hadamard", "torch-backend"]
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        *["operators", "accuracy", "common-shapes", "random-shapes", "fit-once"],
+        *(pytest.param(part, marks=pytest.mark.full) for part in SLOW_PARTS),
+    ],
+)
+def test_a_part(bench, capsys, part):
+    whole_part(bench, capsys, part)
+
+
+@pytest.mark.full
+def test_every_large_fit_runs(bench, capsys):
+    if not (DATA / "uci" / "kin40k").is_dir():
+        pytest.skip("needs kin40k in FASTVRF_DATA")
+    results = whole_part(bench, capsys, "many-rows", "--data", str(DATA))
+    assert len(results["rows"]) == 7
+
+
+def test_the_gram_error_falls_with_more_features_and_with_orthogonal_pairs(bench, capsys, tmp_path):
+    results = whole_part(bench, capsys, "gram-error")
+    errors = [row["error"] for row in results["rows"]]
+    few, many = errors[:4], errors[4:]
+    assert all(after < before / 2 for before, after in zip(few, many, strict=True))
+    assert max(many[2:]) < many[0] / 2
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "benchmarks.md").write_text("")
+    report.write(results, tmp_path)
+    assert (tmp_path / "figures/gram-error.png").stat().st_size > 1000
+
+
+def test_a_wrong_answer_at_an_odd_shape_fails(bench, monkeypatch):
+    gp_predict = fastvrf.gp_predict
+    monkeypatch.setattr(fastvrf, "gp_predict", lambda **t: [1.001 * r for r in gp_predict(**t)])
+    status, results = bench("--parts", "common-shapes")
+    assert (status, results["rows"]) == (1, [])
+    assert "times what is allowed" in reasons(results)["fastvrf"]
+
+
+@pytest.mark.full
+def test_pytest_alone_runs_the_benchmarks():
+    options = ["bench", "--smoke", "--parts", "operators", "-k", "rff_gram"]
+    environment = {name: x for name, x in os.environ.items() if not name.startswith("PYTEST_")}
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "pytest", *options], cwd=ROOT, env=environment, text=True
+    )
+    assert "benchmark 'operator rff_gram tiny': 2 tests" in printed
 
 
 def test_torch_is_not_timed_as_our_solver(bench, monkeypatch, capsys, tmp_path):

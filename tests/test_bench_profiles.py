@@ -9,7 +9,8 @@ from torch.autograd.profiler_util import FunctionEvent
 
 pytest.importorskip("pytest_benchmark")
 
-from bench import profiles, setting
+from bench import profiles
+from bench.harness import setting
 
 
 def event(name, microseconds, device=DeviceType.CUDA, **options):

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from bench import exact, report, targets, workloads
-from bench.contenders import CONTENDERS
+from bench import exact, report, workloads
+from bench.parts import covariances
+from bench.parts.jobs.contenders import CONTENDERS
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,7 +26,7 @@ def rows(tables, start):
 def test_the_docs_are_what_the_command_writes(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
-    stale = re.sub(r"\| (Gram matrix|gram-mixture-105x40) \|(?=.*\d×)", "| stale |", page)
+    stale = re.sub(r"\| (Gram matrix|spectral mixture) \|(?=.*\d×)", "| stale |", page)
     assert stale != page
     (tmp_path / "benchmarks.md").write_text(stale, encoding="utf-8")
     monkeypatch.setattr(sys, "argv", ["report", "--docs", str(tmp_path)])
@@ -37,7 +38,7 @@ def test_the_docs_are_what_the_command_writes(tmp_path, monkeypatch):
 def test_a_loss_is_marked(results):
     for row in results["rows"]:
         row["seconds"] *= 1000 if row["contender"] == "fastvrf" else 1
-    assert rows(targets.tables(results), "solve,").count("misses") == 3
+    assert rows(report.targets(results), "solve,").count("misses") == 3
     assert rows(report.tables(results), "ridge solve").count("×**") == 4
 
 
@@ -46,16 +47,18 @@ def test_a_loss_of_an_exact_covariance_is_marked():
     for row in results["rows"]:
         if row["contender"] == "fastvrf":
             row |= {"seconds": 1000, "memory": 1 << 40}
-    assert "(target" not in targets.tables(results)
-    assert targets.tables(results).count("misses") == len(targets.EXACT)
+    assert "(target" not in report.targets(results)
+    assert report.targets(results).count("misses") == len(covariances.TARGETS)
     assert report.tables(results).count("×**") == len(exact.CELLS)
 
 
-@pytest.mark.parametrize(("printer", "start"), [(report, "ridge solve"), (targets, "solve,")])
+@pytest.mark.parametrize(
+    ("printer", "start"), [(report.tables, "ridge solve"), (report.targets, "solve,")]
+)
 def test_no_speed_up_is_claimed_with_a_rival_missing(results, printer, start):
-    assert "incomplete" not in rows(printer.tables(results), start)
+    assert "incomplete" not in rows(printer(results), start)
     results["rows"] = [row for row in results["rows"] if row["contender"] != "compiled"]
-    assert rows(printer.tables(results), start).count("incomplete") == 3
+    assert rows(printer(results), start).count("incomplete") == 3
 
 
 @pytest.fixture
@@ -74,7 +77,7 @@ def on_a_gpu(results):
 
 
 def test_like_is_compared_with_like(on_a_gpu):
-    printed = targets.tables(on_a_gpu)
+    printed = report.targets(on_a_gpu)
     assert "incomplete" not in printed + report.tables(on_a_gpu)
     assert "| predict, over plain | 6.00× (target 5) |" in printed
     assert "| predict, over the best rival | 3.00× (target 2) |" in printed
@@ -94,4 +97,4 @@ def test_like_is_compared_with_like(on_a_gpu):
 def test_no_target_is_met_with_a_graph_missing(on_a_gpu, missing, figure):
     gap = "job gram-sine", missing
     on_a_gpu["rows"] = [row for row in on_a_gpu["rows"] if (row["case"], row["contender"]) != gap]
-    assert "incomplete" in rows(targets.tables(on_a_gpu), figure)
+    assert "incomplete" in rows(report.targets(on_a_gpu), figure)

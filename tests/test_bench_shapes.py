@@ -1,16 +1,17 @@
-"""The benchmark of odd shapes draws what it promises, and times no wrong answer in silence."""
+"""The benchmark of odd shapes draws what it promises, and shows the worst of them."""
 
-import sys
+import re
 from itertools import islice
 
 import pytest
 
 import fastvrf
-from bench import shapes
+from bench import odd_shapes as shapes
+from bench.parts import PARTS
 
 
 def drawn(seed, count=300):
-    return list(islice(shapes.random_cases(seed), count))
+    return list(islice(shapes.random_shapes(seed), count))
 
 
 def test_a_seed_decides_the_cases_and_they_reach_every_choice():
@@ -32,23 +33,24 @@ def test_straightforward_torch_agrees_with_us_on_small_cases(monkeypatch):
         assert shapes.error(case._replace(extras=f"{case.extras} float64"), "cpu") <= 1, case
 
 
-def test_the_command_lists_the_worst_and_fails_on_a_wrong_answer(monkeypatch, capsys):
-    monkeypatch.setattr(shapes, "OF_NOTE", [shapes.Case("gram", {"T": 2, "n": 3, "d": 4})] * 3)
-    monkeypatch.setattr(sys, "argv", ["shapes", "--of-note", "--worst", "2", "--seconds", "0"])
-    shapes.main()
-    text = capsys.readouterr().out
-    assert text.count("| `gram` | T 2, n 3, d 4 |") == 2
-    assert "The geometric mean of 3 speed-ups" in text
-    gram = fastvrf.gram
-    monkeypatch.setattr(fastvrf, "gram", lambda **tensors: 1.001 * gram(**tensors))
-    with pytest.raises(SystemExit, match="what the accuracy rule allows"):
-        shapes.main()
+def test_the_table_has_the_worst_first_and_the_summary_counts_them():
+    seconds = {"fast": (1, 8), "slow": (4, 1), "slow but mostly Python": (1e-4, 5e-5)}
+    rows = [
+        {"case": f"random-shape {name}", "contender": contender, "seconds": time}
+        for name, times in seconds.items()
+        for contender, time in zip(["fastvrf", "straightforward"], times, strict=True)
+    ]
+    table, summary = PARTS["random-shapes"].tables({"rows": rows})
+    assert re.findall(r"([\d.]+)×", table) == ["0.25", "0.50", "8.00"]
+    assert "3 speed-ups is 1.00×" in summary
+    assert "2 calls over 0.2 ms, 1 take over" in summary
 
 
 @pytest.mark.parametrize("activation", ["sincos", "relu"])
 def test_both_sides_take_the_activation(activation):
-    case = shapes._sized("rff_features", "T2 n3 d4 D5", "", "", f"{activation} float64")
+    sizes = {"T": 2, "n": 3, "d": 4, "D": 5}
+    case = shapes.Shape("rff_features", sizes, extras=f"{activation} float64")
     tensors = shapes.inputs(case, 0, "cpu")
     expected = fastvrf.reference.rff_features(**tensors, activation=activation)
-    for ours in True, False:
-        assert (shapes.as_run(case, tensors, ours)()[0] - expected).abs().max() < 1e-12
+    for make_run in shapes.ours, shapes.rival:
+        assert (make_run(case, tensors)()[0] - expected).abs().max() < 1e-12

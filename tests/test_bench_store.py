@@ -13,9 +13,9 @@ ROOT = Path(__file__).parents[1]
 # The process ends, with no chance to tidy up, as the second cell starts.
 SCRIPT = """
 import os, runpy
-from bench import workloads
-inputs = workloads.inputs
-workloads.inputs = lambda cell, device: inputs(cell, device) if cell.job == "gram" else os._exit(9)
+from bench.parts.jobs import contenders
+inputs = contenders.job_inputs
+contenders.job_inputs = lambda cell, on: inputs(cell, on) if cell.job == "gram" else os._exit(9)
 runpy.run_module("bench", run_name="__main__")
 """
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from bench import tuned, workloads
-from bench.workloads import Cell, Workload
+from bench.rivals import tuned
 from fastvrf.diagnostics import jobs
+from fastvrf.diagnostics.problems import Cell, Workload, job_inputs
 
 
 class InnerSizes(TorchFunctionMode):
@@ -32,9 +32,11 @@ def inner_size(run):
     [("cpu", 16, 9, 9), ("cuda", 16, 16, 16), ("cuda", 9, 9, 16)],
 )
 def test_padding(monkeypatch, device, faster, in_float32, in_tf32):
-    monkeypatch.setattr(tuned, "median_time", lambda run, *_: 1 if inner_size(run) == faster else 2)
+    monkeypatch.setattr(
+        tuned, "estimate_seconds", lambda run, *_: 1 if inner_size(run) == faster else 2
+    )
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    inputs = workloads.inputs(Cell("train", Workload("tiny", 2, 5, 4, 8, 32, 2)), "cpu")
+    inputs = job_inputs(Cell("train", Workload("tiny", 2, 5, 4, 8, 32, 2)), "cpu")
     rival = tuned.Tuned("train", inputs)
     rival.device = device
     for run, size in ((rival.eager(), in_float32), (rival.compiled("TF32"), in_tf32)):
@@ -44,7 +46,7 @@ def test_padding(monkeypatch, device, faster, in_float32, in_tf32):
 
 def test_on_a_gpu_the_compiler_is_free_to_fuse_the_bias_of_a_gram():
     graphs = []
-    inputs = workloads.inputs(Cell("gram", Workload("tiny", 2, 5, 4, 8, 32)), "cpu")
+    inputs = job_inputs(Cell("gram", Workload("tiny", 2, 5, 4, 8, 32)), "cpu")
     rival = tuned.Tuned("gram", inputs, lambda graph, _: graphs.append(graph.code) or graph)
     rival.device = "cuda"
     torch.testing.assert_close(rival.compiled("float32")(), jobs.plain("gram", inputs)())

@@ -12,11 +12,13 @@ import typer
 from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli import compare, demo, evaluate, fit, info, plot, predict, score, train, tune
 from fastvrf.cli.common.options import with_modules
-from fastvrf.cli.common.processes import among_others
+from fastvrf.cli.common.processes import joined_under_torchrun
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
 
 __all__ = ["main"]
-NO_MEMORY = re.compile("t allocate|not enough memory")  # the second on Windows
+
+# What torch's RuntimeError says when the CPU's memory runs out; the second is Windows's.
+NO_MEMORY = re.compile("t allocate|not enough memory")
 
 app = typer.Typer(
     help="Fast kernel methods for few-shot learning. Start with `fastvrf demo`.",
@@ -40,7 +42,7 @@ app.command("tune")(tune.tune)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status. What the user can mend is told in one line."""
+    """Run a command and return its exit status. A user's mistake is reported in one line."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal keeps its encoding
         encoding = None if sys.stdout.isatty() else "utf-8"
@@ -49,9 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
+    """Run a command, with errors that name its flags in place of Python's arguments."""
     SPEAKS_IN_FLAGS.set(True)
     try:
-        with among_others(arguments[0]):
+        with joined_under_torchrun(arguments[0]):
             return app(arguments, prog_name="fastvrf", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), 2)
@@ -64,5 +67,6 @@ def _run(arguments: list[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
+    """Print the message as one line on standard error, and return the status."""
     print("error:", *message.split(), file=sys.stderr)
     return status

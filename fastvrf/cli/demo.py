@@ -2,21 +2,13 @@
 
 from typing import Annotated
 
-import torch
 from typer import Option
 
 from fastvrf.cli.common.display import describe_rate
 from fastvrf.cli.common.options import Backend, Device, choose_backend, choose_device
-from fastvrf.data import load_dataset
-from fastvrf.diagnostics.speed import print_speed
+from fastvrf.cli.common.speed_table import print_speed_table
+from fastvrf.diagnostics.sines import EPISODES, SineDemo
 from fastvrf.errors import InputError
-from fastvrf.methods import MetaVRF
-from fastvrf.nn.backbones import mlp
-from fastvrf.runs.metrics import Record
-from fastvrf.training import evaluate, train
-from fastvrf.training.recipes import recipe
-
-EPISODES = 2000
 
 
 def demo(
@@ -28,27 +20,22 @@ def demo(
 
     It downloads nothing, and takes about half a minute on a CPU.
     """
-    where = choose_device(device)
-    if not print_speed(chosen := choose_backend(backend, where), where):
+    chosen_device = choose_device(device)
+    chosen_backend = choose_backend(backend, chosen_device)
+    if not print_speed_table(chosen_backend, chosen_device):
         raise InputError(
-            f"a row failed with the {chosen} backend; unless memory ran out, please report the "
-            "output of `fastvrf info --check --benchmark`. --backend chooses another"
+            f"a row failed with the {chosen_backend} backend; unless memory ran out, please report "
+            "the output of `fastvrf info --check --benchmark`. --backend chooses another"
         )
     print("\nEach answer was checked against float64. `fastvrf info --check` shows the errors.")
-    _learn_sines(steps, backend, where)
-
-
-def _learn_sines(steps: int, backend: str | None, device: torch.device) -> None:
-    config, test = recipe("sine", steps=steps), load_dataset("sine", "test", device=device)
-    torch.manual_seed(config.seed)
-    model = MetaVRF(mlp(config.input_shape), backend=backend).to(device)
-    print(f"\nMetaVRF fits a new sine from {config.shot} points, over {EPISODES:,} test tasks:")
-    print(f"  untrained: {evaluate(model, test, episodes=EPISODES)}", flush=True)
-    records: list[Record] = []
-    train(model, load_dataset("sine", device=device), steps=steps, callbacks=[records.append])
-    seconds = records[-1]["seconds"]
-    print(f"  trained:   {evaluate(model, test, episodes=EPISODES)}")
-    print(
-        f"  ({steps:,} steps in {seconds:.1f} s, {describe_rate(steps * config.tasks / seconds)})"
-    )
+    _print_training(SineDemo(backend, chosen_device), steps)
     print("\nNext, real data: fastvrf train omniglot --out runs/omniglot --minutes 10")
+
+
+def _print_training(sines: SineDemo, steps: int) -> None:
+    print(f"\nMetaVRF fits a new sine from {sines.shot} points, over {EPISODES:,} test tasks:")
+    print(f"  untrained: {sines.score()}", flush=True)
+    seconds = sines.train(steps)
+    print(f"  trained:   {sines.score()}")
+    rate = describe_rate(steps * sines.tasks_per_step / seconds)
+    print(f"  ({steps:,} steps in {seconds:.1f} s, {rate})")

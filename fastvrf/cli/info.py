@@ -7,10 +7,10 @@ import torch
 from typer import Exit, Option
 
 from fastvrf import __version__
-from fastvrf.backends import BACKENDS, native
+from fastvrf.backends import BACKENDS
 from fastvrf.cli.common.options import choose_backend, choose_device
-from fastvrf.diagnostics import operators
-from fastvrf.diagnostics.speed import print_speed
+from fastvrf.cli.common.speed_table import print_speed_table
+from fastvrf.diagnostics import installation, operators
 
 
 def info(
@@ -36,20 +36,15 @@ def info(
 
     For a bug report, paste the output of `fastvrf info --check --benchmark`.
     """
-    where = choose_device(device)
+    chosen_device = choose_device(device)
     _print_machine()
-    print(f"{'reference':<10} usable: plain torch, on any device")
-    usable = []
-    for name, backend in BACKENDS.items():
-        if reason := backend.unavailable():
-            print(f"{name:<10} not usable: {reason}")
-        else:
-            print(f"{name:<10} usable: {backend.describe()}")
-            usable.append(name)
-    passed = not check or _check_all(usable, where if device else None)
+    _print_backends()
+    passed = True
+    if check:
+        passed &= _print_checks(only=chosen_device if device else None)
     if benchmark:
         print()
-        passed &= print_speed(choose_backend(None, where), where)
+        passed &= print_speed_table(choose_backend(None, chosen_device), chosen_device)
     if not passed:
         raise Exit(1)
 
@@ -67,29 +62,28 @@ def _print_machine() -> None:
         )
 
 
-def _check_all(usable: list[str], only: torch.device | None) -> bool:
-    agreed = [
-        _print_check(name, only or device)
-        for name in usable
-        for device in devices_of(name)
-        if only is None or only.type == device.type
-    ]
-    faults = [f for f in map(native.load, native.MODULES) if isinstance(f, native.LoadFault)]
-    for fault in faults:
+def _print_backends() -> None:
+    print(f"{'reference':<10} usable: plain torch, on any device")
+    for name, backend in BACKENDS.items():
+        if reason := backend.unavailable():
+            print(f"{name:<10} not usable: {reason}")
+        else:
+            print(f"{name:<10} usable: {backend.describe()}")
+
+
+def _print_checks(only: torch.device | None) -> bool:
+    """Print each usable backend's errors and each module's fault. Return whether all is well."""
+    passed = True
+    for backend, device in installation.usable_backends(only):
+        passed &= _print_errors(backend, device)
+    for fault in installation.module_faults():
         print(f"\nFAILED: {fault}")
-    return all(agreed) and not faults
+        passed = False
+    return passed
 
 
-def devices_of(name: str) -> list[torch.device]:
-    """One of each kind that the backend serves here."""
-    if name != "torch":
-        return [torch.device(BACKENDS[name].device_type)]
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    return [torch.device("cpu"), *([accelerator] if accelerator else [])]
-
-
-def _print_check(backend: str, device: torch.device) -> bool:
-    """Check every operator, and say whether all passed."""
+def _print_errors(backend: str, device: torch.device) -> bool:
+    """Print a row for each operator as it is checked, and return whether all passed."""
     print(
         f"\nError of the {backend} backend on {device} against float64, "
         "over what is allowed (up to 1 passes):"

@@ -1,20 +1,18 @@
 """``fastvrf tune``."""
 
-from typing import Annotated, cast
+from typing import Annotated
 
 import torch
 from typer import Option
 
 from fastvrf._progress import note, progress_bar
 from fastvrf.backends import BACKENDS
-from fastvrf.backends.cuda import CudaBackend
-from fastvrf.backends.cuda import timings as cuda_timings
 from fastvrf.cli.common.options import choose_device
 from fastvrf.diagnostics import timings
 from fastvrf.errors import InputError
 from fastvrf.runs.config import require_choice
 
-SEARCH = 2 / 3  # the share of the time that goes to the tiles
+TILES_SHARE = 2 / 3  # of the time; the rest goes to comparing the backends
 
 
 def tune(
@@ -27,16 +25,22 @@ def tune(
 ) -> None:
     """Find this GPU's fastest tiles, and where the torch backend is faster, for later runs."""
     require_choice("--precision", precision, ("full", "fast"))
+    card = _choose_card(device)
+    _tune_tiles(card, precision, 60 * minutes * TILES_SHARE)
+    _compare_backends(card, precision, 60 * minutes * (1 - TILES_SHARE))
+
+
+def _choose_card(name: str | None) -> torch.device:
+    """Return the named GPU, or the first. Raise if the cuda backend cannot run on it."""
     backend = BACKENDS["cuda"]
     if reason := backend.unavailable():
         raise InputError(f"there is nothing to tune: {reason}")
-    where = choose_device(device or backend.device_type)
-    if where.type != backend.device_type:
-        raise InputError(f"--device is {device!r}; only a CUDA device can be tuned")
-    if reason := backend.unavailable(where):
+    device = choose_device(name or backend.device_type)
+    if device.type != backend.device_type:
+        raise InputError(f"--device is {name!r}; only a CUDA device can be tuned")
+    if reason := backend.unavailable(device):
         raise InputError(f"there is nothing to tune: {reason}")
-    _tune_tiles(where, precision, 60 * minutes * SEARCH)
-    _compare_backends(where, precision, 60 * minutes * (1 - SEARCH))
+    return device
 
 
 def _tune_tiles(device: torch.device, precision: str, seconds: float) -> None:
@@ -60,13 +64,14 @@ def _tune_tiles(device: torch.device, precision: str, seconds: float) -> None:
 
 
 def _compare_backends(device: torch.device, precision: str, seconds: float) -> None:
+    """Print the passes in which the torch backend is faster than the cuda backend."""
     with progress_bar("compare") as report:
-        taken = timings.take(device, precision, seconds, report)
-    path = cuda_timings.write(cast(CudaBackend, BACKENDS["cuda"]), device, precision, taken)
+        taken, path = timings.compare_backends(device, precision, seconds, report)
     wins = [timing for timing in taken if timing.favors_torch()]
     print(f"\nThe torch backend is the faster in {len(wins)} of {len(taken)} timed passes.")
-    for operator, backward, sizes, *times in wins:
-        shape = ", ".join(f"{letter} = {size}" for letter, size in sizes.items())
-        both = "cuda {:.0f} µs, torch {:.0f} µs".format(*(1e6 * time for time in times))
-        print(f"  {operator} {'backward' if backward else 'forward'} at {shape}: {both}")
+    for timing in wins:
+        direction = "backward" if timing.backward else "forward"
+        shape = ", ".join(f"{letter} = {size}" for letter, size in timing.sizes.items())
+        times = f"cuda {1e6 * timing.cuda:.0f} µs, torch {1e6 * timing.torch:.0f} µs"
+        print(f"  {timing.operator} {direction} at {shape}: {times}")
     print(f"Written to {path}")

@@ -1,1 +1,4 @@
-"""The checks and timings of ``fastvrf info``, ``demo`` and ``tune``."""
+"""The checks and timings behind ``fastvrf info``, ``demo`` and ``tune``, and behind ``bench/``.
+
+``problems.py`` makes every input and ``timer.py`` takes every time. Nothing here prints a result.
+"""

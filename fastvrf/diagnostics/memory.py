@@ -10,21 +10,21 @@ from pathlib import Path
 
 import torch
 
-PEAK = Path("/proc/self/clear_refs")  # resets the high-water mark of resident memory
+RESET = Path("/proc/self/clear_refs")  # writing 5 resets the high-water mark of resident memory
 
 
 def warm_allocator() -> None:
-    """Freeing one large block makes glibc reuse memory from then on, as in any long program.
+    """Make glibc reuse freed memory, as it does in any long program, by freeing one large block.
 
-    Otherwise the first rivals would pay for fresh pages on every call.
+    Otherwise whatever is timed first would pay for fresh pages on every call.
     """
     torch.empty(31 << 20, dtype=torch.uint8)
 
 
 def peak_memory(run: Callable[[], object], device: str) -> int | None:
-    """Bytes that one call adds at its peak, results included. On a CPU this needs Linux.
+    """Return the bytes that one call adds at its peak, results included, or None if unknown.
 
-    There it is resident memory, so that what native code allocates for itself counts too.
+    On a CPU this needs Linux, and is resident memory, so that native code's own counts too.
     """
     gc.collect()
     if device == "cuda":
@@ -32,15 +32,16 @@ def peak_memory(run: Callable[[], object], device: str) -> int | None:
         before = torch.cuda.memory_allocated()
         run()
         return torch.cuda.max_memory_allocated() - before
-    if device != "cpu" or platform.libc_ver()[0] != "glibc" or not os.access(PEAK, os.W_OK):
+    if device != "cpu" or platform.libc_ver()[0] != "glibc" or not os.access(RESET, os.W_OK):
         return None
     ctypes.CDLL(None).malloc_trim(0)
-    PEAK.write_text("5")
-    before = _status("VmRSS")
+    RESET.write_text("5")
+    before = _status_bytes("VmRSS")
     run()
-    return max(0, _status("VmHWM") - before)
+    return max(0, _status_bytes("VmHWM") - before)
 
 
-def _status(field: str) -> int:
+def _status_bytes(field: str) -> int:
+    """Read an amount of memory from the process's status."""
     (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return 1024 * int(kilobytes)

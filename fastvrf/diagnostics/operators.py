@@ -1,9 +1,8 @@
-"""One small trial of each operator: what ``info --check`` checks."""
+"""Each public operator against the reference on one small problem: ``fastvrf info --check``."""
 
 import math
-import statistics
-import time
-from collections.abc import Callable, Sequence
+import time  # noqa: F401  (tests/triton_kernels/test_timings.py)
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,21 +12,12 @@ from torch import Tensor
 import fastvrf
 from fastvrf._accuracy import error_ratio
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Matern, SpectralMixture
+from fastvrf.diagnostics.problems import RandomTensors, Sizes, Tensors, operator_inputs
+from fastvrf.diagnostics.timer import ROUNDS, WARM_UPS  # noqa: F401  (the same test)
 from fastvrf.reference import Posterior
-
-
-class Sizes(NamedTuple):
-    T: int  # tasks
-    n: int
-    m: int
-    d: int
-    D: int
-    C: int
-
 
 # Enough tasks to pool the error over, each 10-way 5-shot with 15 queries a class.
 SIZES = Sizes(16, 50, 150, 256, 512, 10)
-WARM_UPS, ROUNDS = 3, 7  # on a GPU the first calls compile, check and record
 NARROW = 20  # the width at which every formula is checked: the reference mixture is costly
 
 ARGUMENTS = {
@@ -44,11 +34,12 @@ ARGUMENTS = {
     "gp_log_marginal": ("covariance", "x", "y", "ridge"),
     "gp_predict": ("covariance", "x", "y", "query", "ridge"),
 }
+# The inputs from which ``bind`` builds an argument that is not a tensor.
 _MADE_FROM = {"omega": ("omega", "mean", "std"), "covariance": ("std",)}
 
 
 class Errors(NamedTuple):
-    """The largest error over what the accuracy rule allows: at most 1 passes."""
+    """The largest errors over what the accuracy rule allows: at most 1 passes."""
 
     values: float
     gradients: float
@@ -60,54 +51,53 @@ class Errors(NamedTuple):
 
 def check(operator: str, backend: str, device: torch.device) -> Errors:
     """Compare the values, and the gradient of every input, with the float64 reference."""
-    trials = [SIZES]
+    problems = [SIZES]
     if backend == "cuda" and "omega" in ARGUMENTS[operator]:
-        trials.append(SIZES._replace(D=8 * SIZES.D))  # enough work for float16 pairs
-    errors = [_errors(operator, sizes, backend, device) for sizes in trials]
-    return Errors(*map(max, zip(*errors, strict=True)))
+        problems.append(SIZES._replace(D=8 * SIZES.D))  # enough work for float16 pairs
+    errors = [_errors(operator, sizes, backend, device) for sizes in problems]
+    return Errors(
+        values=max(each.values for each in errors),
+        gradients=max(each.gradients for each in errors),
+    )
 
 
 def _errors(operator: str, sizes: Sizes, backend: str, device: torch.device) -> Errors:
     ours = _results(operator, sizes, backend, device, torch.float32)
     plain = _results(operator, sizes, "reference", device, torch.float32)
     truth = _results(operator, sizes, "reference", torch.device("cpu"), torch.float64)
-    return Errors(*(max(map(error_ratio, *kind)) for kind in zip(ours, plain, truth, strict=True)))
+    return Errors(
+        values=max(map(error_ratio, ours.values, plain.values, truth.values)),
+        gradients=max(map(error_ratio, ours.gradients, plain.gradients, truth.gradients)),
+    )
 
 
-def measure(calls: Sequence[Callable[[], object]], device: torch.device) -> list[float]:
-    """The median seconds of each eager call, the host's share included, taking them in turn."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(WARM_UPS + ROUNDS):
-        for call, own in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call()
-            if device.type != "cpu":
-                torch.accelerator.synchronize(device)
-            own.append(time.perf_counter() - start)
-    return [statistics.median(own[WARM_UPS:]) for own in times]
+class _Results(NamedTuple):
+    values: list[Tensor]
+    gradients: list[Tensor]
 
 
 def _results(
     operator: str, sizes: Sizes, backend: str, device: torch.device, dtype: torch.dtype
-) -> tuple[list[Tensor], list[Tensor]]:
-    inputs = {
-        name: tensor.requires_grad_() for name, tensor in inputs_of(sizes, device, dtype).items()
-    }
+) -> _Results:
+    """Run an operator forward and backward. A gradient that it does not give counts as NaN."""
+    inputs = operator_inputs(sizes, device, dtype)
+    for tensor in inputs.values():
+        tensor.requires_grad_()
     result = bind(operator, inputs)(backend=backend)
     values = [result] if isinstance(result, Tensor) else list(result[:2])  # no reports
     used = [part for name in ARGUMENTS[operator] for part in _MADE_FROM.get(name, [name])]
     if operator == "gram":
         values += _other_grams(inputs, backend)
         used += ["mean"]
-    generator = torch.Generator().manual_seed(1)
-    incoming = [torch.randn(value.shape, generator=generator).to(value) for value in values]
-    torch.autograd.backward(values, incoming)
+    random = RandomTensors(seed=1)
+    torch.autograd.backward(values, [random.normal(*value.shape).to(value) for value in values])
     gradients = [inputs[name].grad for name in used]
-    return values, [torch.tensor(math.nan) if grad is None else grad for grad in gradients]
+    missing = torch.tensor(math.nan)
+    return _Results(values, [missing if grad is None else grad for grad in gradients])
 
 
-def _other_grams(inputs: dict[str, Tensor], backend: str) -> list[Tensor]:
-    """One from each kernel that the trials' own covariance does not reach."""
+def _other_grams(inputs: Tensors, backend: str) -> list[Tensor]:
+    """Compute a gram with each compiled kernel that the covariance of ``bind`` does not reach."""
     x, mean, std = (inputs[name][..., :NARROW] for name in ("x", "mean", "std"))
     covariances = (
         RBF(std / 4),
@@ -121,44 +111,26 @@ def _other_grams(inputs: dict[str, Tensor], backend: str) -> list[Tensor]:
 
 
 def mixture(mean: Tensor, std: Tensor) -> SpectralMixture:
+    """Build a spectral mixture of two components from a problem's ``mean`` and ``std``."""
     return SpectralMixture(std[:, :2], torch.stack([mean, std], 1), torch.stack([std, std], 1) / 9)
 
 
-def bind(operator: str, inputs: dict[str, Tensor]) -> Callable[..., Tensor | tuple[Tensor, ...]]:
+def bind(operator: str, inputs: Tensors) -> Callable[..., Tensor | tuple[Tensor, ...]]:
+    """Give a public operator its arguments from ``operator_inputs``, and leave its options open."""
     given = inputs | {
         "omega": fastvrf.GaussianBases(inputs["mean"], inputs["std"], inputs["omega"]),
         "covariance": Matern(inputs["std"]),
     }
     arguments = [given[name] for name in ARGUMENTS[operator]]
-    function: Any = _gp_fit if operator == "gp_fit" else getattr(fastvrf, operator)
+    function: Any = _fit_in_two_steps if operator == "gp_fit" else getattr(fastvrf, operator)
     return partial(function, *arguments)
 
 
-def _gp_fit(covariance: Matern, x: Tensor, y: Tensor, noise: Tensor, **options: Any) -> Posterior:
-    """With the steps that ``gp_predict`` lacks."""
-    (x, more_x), (y, more_y) = x.chunk(2, 1), y.chunk(2, 1)
-    return fastvrf.gp_fit(covariance, x, y, noise, **options).update(more_x, more_y).leave_one_out()
-
-
-def inputs_of(sizes: Sizes, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
-    """The same float32 numbers at every call."""
-    generator = torch.Generator().manual_seed(0)
-    tasks, support, queries, width, bases, outputs = sizes
-
-    def normal(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator)
-
-    x = normal(tasks, support, width) / math.sqrt(width)
-    inputs = {
-        "x": x,
-        "y": normal(tasks, support, outputs),
-        "query": normal(tasks, queries, width) / math.sqrt(width),
-        "mean": normal(tasks, width).tanh(),
-        "std": (normal(tasks, width).tanh() / 2).exp(),
-        "omega": normal(bases, width),  # the draws, which all tasks share
-        "bias": math.tau * torch.rand(bases, generator=generator),
-        "ridge": 0.1 + torch.rand(tasks, generator=generator),
-        "gram": (x @ x.mT - 1).exp(),
-        "weights": normal(tasks, bases, outputs),
-    }
-    return {name: tensor.to(device, dtype) for name, tensor in inputs.items()}
+def _fit_in_two_steps(
+    covariance: Matern, x: Tensor, y: Tensor, noise: Tensor, **options: Any
+) -> Posterior:
+    """Fit half the points, add the rest and leave one out: the steps that ``gp_predict`` lacks."""
+    first_x, more_x = x.chunk(2, 1)
+    first_y, more_y = y.chunk(2, 1)
+    posterior = fastvrf.gp_fit(covariance, first_x, first_y, noise, **options)
+    return posterior.update(more_x, more_y).leave_one_out()

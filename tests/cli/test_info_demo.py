@@ -8,8 +8,8 @@ import torch
 
 import fastvrf as package
 from fastvrf.backends import BACKENDS
-from fastvrf.cli.info import devices_of
-from fastvrf.diagnostics import operators, speed
+from fastvrf.diagnostics import operators, speed, timer
+from fastvrf.diagnostics.installation import devices_of
 from fastvrf.diagnostics.memory import peak_memory
 
 SPEED_UP = re.compile(r" [\d.]+x +(?:[\d.]+|unknown) +(?:[\d.]+|unknown)\n")
@@ -18,7 +18,7 @@ SPEED_UP = re.compile(r" [\d.]+x +(?:[\d.]+|unknown) +(?:[\d.]+|unknown)\n")
 @pytest.fixture
 def small(monkeypatch):
     monkeypatch.setattr(operators, "SIZES", operators.SIZES._replace(n=9, m=7, d=8, D=32))
-    monkeypatch.setattr(operators, "ROUNDS", 1)
+    monkeypatch.setattr(timer, "ROUNDS", 1)
     cases = {size._replace(tasks=3, n=9, m=7, D=32): jobs for size, jobs in speed.CASES.items()}
     monkeypatch.setattr(speed, "CASES", cases)
 
@@ -114,7 +114,7 @@ def test_the_demo_leads_with_speed_and_memory_and_then_learns(fastvrf, small):
 
 def test_a_report_checks_only_the_device_that_it_is_given(fastvrf, faults, monkeypatch):
     both = [torch.device("cpu"), torch.device("mps")]
-    monkeypatch.setattr("fastvrf.cli.info.devices_of", lambda name: both)
+    monkeypatch.setattr("fastvrf.diagnostics.installation.devices_of", lambda name: both)
     status, out, _ = fastvrf("info --check --device cpu")
     assert (status, re.findall(r"backend on (\w+)", out)) == (0, ["cpu"])
 

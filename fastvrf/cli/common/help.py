@@ -2,7 +2,7 @@
 
 
 def describe(default: object) -> str:
-    """A default as the help shows it: a switch is on or off."""
+    """Word an option's default for the help. A switch is on or off."""
     if isinstance(default, bool):
         return "on" if default else "off"
     return str(default)

@@ -44,48 +44,61 @@ Decimal = Annotated[
     Option(help="A table's decimal mark, where its numbers leave that in doubt."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+_Modules = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="A module of yours that the run names, and that may be imported. Repeat it for each.",
+    ),
+]
+_RepeatedPart = Annotated[list[str] | None, Option(hidden=True)]
 
 
 def with_modules(command: Callable[..., None]) -> Callable[..., None]:
-    """Add ``--module``. The command may import those, and any ``module:Name`` that is typed.
+    """Give a command ``--module``, which names the user's modules that a run may import.
 
-    So a run's parts may also be named again as they were in training, by hidden options.
+    A ``module:Name`` that is typed as an option may be imported too. A command that lacks such an
+    option, as ``eval`` lacks ``--method``, gets a hidden one, to name a part as training did.
     """
-    text = "A module of yours that the run names, and that may be imported. Repeat it for each."
-    own = inspect.signature(command).parameters
-    again = [name for name in OWN_PARTS if name not in own]
-    added = dict.fromkeys(again, Annotated[list[str] | None, Option(hidden=True)])
-    added["module"] = Annotated[list[str] | None, Option(help=text)]
+    declared = inspect.signature(command).parameters
+    hidden = [name for name in OWN_PARTS if name not in declared]
+    added = dict.fromkeys(hidden, _RepeatedPart) | {"module": _Modules}
 
     @functools.wraps(command)
     def run(module: list[str] | None, **options: Any) -> None:
-        typed = [options[name] for name in OWN_PARTS if name in own and is_own(options[name])]
-        for name in again:
-            typed += (parts := options.pop(name) or [])
-            if not all(map(is_own, parts)):
-                raise InputError(
-                    f"a run keeps its {name}; here --{name} only repeats a module:Name"
-                )
-        with allowing([*(module or ()), *typed]):
+        allowed = list(module or [])
+        for name in OWN_PARTS:
+            if name in hidden:
+                allowed += _require_own_parts(name, options.pop(name) or [])
+            elif is_own(options[name]):
+                allowed.append(options[name])
+        with allowing(allowed):
             command(**options)
 
-    more = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-        for name, kind in added.items()
-    ]
-    run.__signature__ = inspect.Signature([*own.values(), *more])  # type: ignore[attr-defined]
+    parameters = list(declared.values())
+    for name, annotation in added.items():
+        kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = command.__annotations__ | added
     return run
 
 
+def _require_own_parts(option: str, values: list[str]) -> list[str]:
+    """Return a hidden option's values, each of which must be a ``module:Name``."""
+    if not all(map(is_own, values)):
+        raise InputError(f"a run keeps its {option}; here --{option} only repeats a module:Name")
+    return values
+
+
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or the best one, made current so that graphs are captured on it."""
+    """Return the named device or the best one, made current so that graphs are captured on it."""
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
         return torch.device(name)
     if distributed.size() > 1:
-        name = _own_gpu(name)
+        name = _gpu_of_this_process(name)
     present = ["cpu"]
     if accelerator := torch.accelerator.current_accelerator(check_available=True):
         count = torch.accelerator.device_count()
@@ -98,17 +111,22 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def _own_gpu(name: str) -> str:
-    place, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+def _gpu_of_this_process(name: str) -> str:
+    """Name the GPU that this process takes under torchrun."""
+    rank = int(os.environ["LOCAL_RANK"])
+    count = torch.cuda.device_count()
     if name != "cuda":
         raise InputError(f"--device is {name!r}; under torchrun it must be cpu or cuda")
-    if place >= count:
+    if rank >= count:
         raise InputError(f"each process needs a GPU of its own, and this machine has {count}")
-    return f"cuda:{place}"
+    return f"cuda:{rank}"
 
 
 def choose_backend(name: str | None, device: torch.device) -> str:
-    """The name to report. Give the model ``name`` itself: only None lets each call fall back."""
+    """Return the name of the backend that will run, or raise if the named one cannot.
+
+    The result is for reports. Give the model ``name`` itself: only None lets each call fall back.
+    """
     try:
         return select(name, device)
     except (ValueError, RuntimeError) as error:

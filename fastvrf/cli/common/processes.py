@@ -18,8 +18,8 @@ from contextlib import (
 from fastvrf import _distributed as distributed
 from fastvrf.errors import InputError
 
-SHARED_COMMANDS = ("train", "eval")
-ENDINGS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+TORCHRUN_COMMANDS = ("train", "eval")
+TERMINATING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -32,12 +32,12 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def among_others(command: str) -> Iterator[None]:
+def joined_under_torchrun(command: str) -> Iterator[None]:
     """Join the other processes of torchrun, if there are any. Only the first one prints."""
     with ExitStack() as stack:
         if distributed.launched():
-            if command not in SHARED_COMMANDS:
-                raise InputError(f"only {' and '.join(SHARED_COMMANDS)} run under torchrun")
+            if command not in TORCHRUN_COMMANDS:
+                raise InputError(f"only {' and '.join(TORCHRUN_COMMANDS)} run under torchrun")
             stack.enter_context(distributed.joined())
         if distributed.rank():
             nowhere = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
@@ -48,7 +48,7 @@ def among_others(command: str) -> Iterator[None]:
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Ctrl-C and the ``ENDINGS`` are only added to the list. A second Ctrl-C interrupts at once."""
+    """Collect Ctrl-C, SIGTERM and SIGHUP in a list, and go on. A second Ctrl-C interrupts."""
     received: list[int] = []
 
     def receive(number: int, frame: object) -> None:
@@ -56,30 +56,32 @@ def deferred_signals() -> Iterator[list[int]]:
         if received.count(signal.SIGINT) == 2:
             raise KeyboardInterrupt
 
-    with _handling((signal.SIGINT, *ENDINGS), receive):
+    with _handling((signal.SIGINT, *TERMINATING_SIGNALS), receive):
         yield received
 
 
 def orderly_endings() -> AbstractContextManager[None]:
-    """The ``ENDINGS`` unwind the stack as Ctrl-C does, so that temporary files are removed."""
+    """Make SIGTERM and SIGHUP unwind the stack as Ctrl-C does, which removes temporary files."""
 
     def leave(number: int, frame: object) -> None:
         raise SystemExit(128 + number)
 
-    return _handling(ENDINGS, leave)
+    return _handling(TERMINATING_SIGNALS, leave)
 
 
 def discard_errors() -> None:
-    """For when standard error has closed: every write to it would fail, and Python's last too."""
+    """Send standard error to nowhere. Once it has closed, every write to it would fail."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 @contextmanager
 def _handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Install a handler for those of the signals that are not ignored, on the main thread only."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in numbers:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    stack.callback(signal.signal, number, signal.signal(number, handler))
+                    previous = signal.signal(number, handler)
+                    stack.callback(signal.signal, number, previous)
         yield

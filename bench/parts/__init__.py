@@ -1,0 +1,51 @@
+"""What is timed: a file for each choice of ``--parts``, with its cases, tables and targets.
+
+To add one, write a ``Part`` and enter it here. A rival's library is imported only as a case is
+set up, so that the other parts run without it.
+"""
+
+from collections.abc import Sequence
+
+from bench.harness.case import Case
+from bench.harness.options import DEFAULT_PARTS, Options
+from bench.parts import (
+    accuracy,
+    covariances,
+    fit_once,
+    gram_error,
+    hadamard,
+    jobs,
+    many_rows,
+    operators,
+    scaling,
+    shapes,
+    torch_backend,
+)
+
+PARTS = {
+    "jobs": jobs.PART,
+    "operators": operators.PART,
+    "scaling": scaling.PART,
+    "covariances": covariances.PART,
+    "accuracy": accuracy.PART,
+    "common-shapes": shapes.COMMON_PART,
+    "random-shapes": shapes.RANDOM_PART,
+    "hadamard": hadamard.PART,
+    "gram-error": gram_error.PART,
+    "fit-once": fit_once.PART,
+    "many-rows": many_rows.PART,
+    "torch-backend": torch_backend.PART,
+}
+
+
+def cases_of(parts: Sequence[str], options: Options) -> list[Case]:
+    """List the cases of these parts. Raise a ValueError if one cannot run with these options."""
+    for name in parts:
+        if PARTS[name].cpu_only and options.device != "cpu":
+            raise ValueError(f"--device is {options.device}; the part {name} needs cpu")
+    return [case for name in parts for case in PARTS[name].cases(options)]
+
+
+def results_name(device: str, parts: Sequence[str]) -> str:
+    """Name these parts' file in ``bench/results/``, which is also their mark in the manual."""
+    return device if parts[0] in DEFAULT_PARTS else f"{device}-{parts[0]}"

@@ -1,0 +1,57 @@
+"""The README's chart: the speed-up in every benchmark case, losses included."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bench.harness.result_files import Results, hardware
+from bench.parts.jobs.comparisons import OVER_FLOAT32, OVER_PLAIN, Comparison, comparisons, label
+from fastvrf.diagnostics.jobs import TITLES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BARS = [  # each one's name, speed-up, color, and place beside its case
+    ("over plain PyTorch", OVER_PLAIN, "#9ecae1", -0.2),
+    ("over the fastest baseline", OVER_FLOAT32, "#08519c", 0.2),
+]
+TICKS = [2.0**power for power in range(-3, 9)]
+
+
+def draw(results: Results, docs: Path) -> None:
+    """Draw a panel for each job, all on one scale."""
+    from matplotlib.figure import Figure
+
+    compared = comparisons(results)
+    if not compared:
+        return
+    ratios = [each.speed_up(match) for each in compared for match in (OVER_PLAIN, OVER_FLOAT32)]
+    figure = Figure(figsize=(9, 5.6), layout="constrained")
+    for axes, (job, title) in zip(figure.subplots(2, 2).flat, TITLES.items(), strict=True):
+        _draw_panel(axes, title, [each for each in compared if each.cell.job == job])
+        axes.set_xlim(0.85 * min(1, *ratios), 1.7 * max(ratios))
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+    )
+    figure.suptitle(f"How many times as fast fastvrf is ({hardware(results)}, float32)")
+    figure.savefig(docs / f"speed-{results['device']}.png", dpi=150)
+
+
+def _draw_panel(axes: "Axes", title: str, cases: Sequence[Comparison]) -> None:
+    """Draw two bars for each case, which start at a speed-up of 1."""
+    for name, match, color, offset in BARS:
+        values = [case.speed_up(match) for case in cases]
+        places = [index + offset for index in range(len(cases))]
+        axes.barh(places, [value - 1 for value in values], 0.4, 1, color=color, label=name)
+        for place, value in zip(places, values, strict=True):
+            text = f" {value:.2f}×" if value < 1.1 else f" {value:.1f}×"
+            axes.text(max(value, 1), place, text, va="center", fontsize=8)
+    axes.set(title=title[0].upper() + title[1:], xscale="log", axisbelow=True)
+    axes.set_xticks(TICKS, [f"{tick:g}×" for tick in TICKS])
+    axes.set_yticks(range(len(cases)), [label(case.cell) for case in cases])
+    axes.minorticks_off()
+    axes.invert_yaxis()
+    axes.grid(axis="x", color="0.9")
+    axes.axvline(1, color="0.3", linewidth=0.8)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(left=False)

@@ -1,0 +1,1 @@
+"""The baselines: the same jobs in PyTorch, and in other libraries."""
