@@ -22,10 +22,10 @@ def synthesize(data: Path) -> None:
     zipfile.ZipFile(second, "w").close()
     random, side = np.random.default_rng(0), omniglot.SIDE
     with zipfile.ZipFile(first, "w") as archive:
-        for name in (name for split in VINYALS for name in omniglot.characters(split)):
+        for name in (name for split in VINYALS for name in omniglot.list_characters(split)):
             blots = Image.fromarray(random.normal(128, 30, (5, 5)).astype(np.float32))
             pattern = np.array(blots.resize((side, side)))
-            for drawing in range(omniglot.DRAWINGS):
+            for drawing in range(omniglot.DRAWINGS_PER_CHARACTER):
                 pixels = random.normal(pattern, 40).clip(0, 255).astype(np.uint8)
                 Image.fromarray(pixels).save(file := io.BytesIO(), "png", compress_level=0)
                 archive.writestr(f"{name}/{drawing:02}.png", file.getvalue())
@@ -39,7 +39,7 @@ def main() -> None:
     if options.synthetic:
         synthesize(options.data)
     for split in ("train", "test"):  # decoded once, into the cache
-        omniglot.drawings(options.data, omniglot.characters(split))
+        omniglot.read_drawings(options.data, omniglot.list_characters(split))
     print(
         "SYNTHETIC characters, not Omniglot" if options.synthetic else f"Omniglot in {options.data}"
     )
