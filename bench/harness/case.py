@@ -53,11 +53,20 @@ def timing_only(runs: Mapping[str, Callable[[], Any]]) -> Prepare:
 
 
 class Part(NamedTuple):
-    """One choice of ``--parts``. Given results without its cases, its functions give nothing."""
+    """One choice of ``--parts``. Given results without its cases, its functions give nothing.
+
+    Args:
+        cases: lists what to time, and makes no input yet.
+        tables: words the results, as Markdown.
+        targets: sets each figure that has a target beside it.
+        draw: draws its chart into the manual's folder.
+        in_manual: whether ``bench.report`` puts its tables in the manual. A run prints them all.
+        cpu_only: whether it refuses ``--device cuda``.
+    """
 
     cases: Callable[[Options], Iterable[Case]]
     tables: Callable[[Results], list[str]]
     targets: Callable[[Results], Iterable[Target]] = lambda results: ()
-    draw: Callable[[Results, Path], None] | None = None  # its chart, into the manual's folder
-    in_manual: bool = True  # otherwise its tables are only printed
+    draw: Callable[[Results, Path], None] | None = None
+    in_manual: bool = True
     cpu_only: bool = False
