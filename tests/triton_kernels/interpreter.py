@@ -24,6 +24,7 @@ from tests.triton_kernels.memory import Memory
 Handle, Builder = stock.TensorHandle, stock.InterpreterBuilder
 COMPILER_OPTIONS = {"num_warps", "num_stages", "maxnreg", "enable_fp_fusion", "sanitize_overflow"}
 LOCK = threading.RLock()  # the interpreter works by patching triton.language, for all threads
+NUMPY_TYPES: dict[str, np.dtype] = {}
 
 
 class State:
@@ -128,6 +129,12 @@ def _call(original: Any, self: Any, *values: Any, **named: Any) -> Any:
     return self.rewrite()(*values, **named)  # the original patches the language again: 1 ms a call
 
 
+def _numpy_type(original: Any, dtype: Any) -> Any:
+    if dtype.name not in NUMPY_TYPES:  # the original builds its table again for each operation
+        NUMPY_TYPES[dtype.name] = original(dtype)
+    return NUMPY_TYPES[dtype.name]
+
+
 @contextlib.contextmanager
 def _language() -> Iterator[None]:
     scopes = [stock._patch_lang(function) for function in (_run, tl.standard.cdiv.fn)]
@@ -160,6 +167,7 @@ def harden() -> None:
         (Builder, "create_fma", _fma),
         (stock.InterpretedFunction, "run", _run),
         (stock.InterpretedFunction, "__call__", _call),
+        (stock, "_get_np_dtype", _numpy_type),
     ):
         setattr(owner, name, _around(getattr(owner, name), replacement))
 
