@@ -4,6 +4,7 @@ from fastvrf import (
     _as_command,  # noqa: F401  (before anything imports torch)
     _checkout,  # noqa: F401  (before anything imports the kernels)
     _legacy,  # noqa: F401  (keeps old pickles loading)
+    backends,  # noqa: F401  (enters them in the engine's table)
     covariances,
     nn,
     reference,

@@ -9,7 +9,7 @@ FAST_ERROR = 2**-8  # what precision="fast" may add, as a share of the truth's r
 
 
 def rms(values: Tensor) -> float:
-    """Root mean square; 0 for an empty tensor."""
+    """The root mean square; 0 for an empty tensor."""
     return values.detach().double().square().mean().sqrt().item() if values.numel() else 0.0
 
 

@@ -6,7 +6,7 @@ ACTIVATIONS = ("cos", "sincos", "relu")
 
 
 def features_per_basis(activation: str) -> int:
-    """D bases give F features. With ``"sincos"`` those are D cosines, and then D sines."""
+    """How many features one basis gives. With ``"sincos"``, D cosines precede D sines."""
     return 2 if activation == "sincos" else 1
 
 
@@ -22,5 +22,6 @@ def add_to_features(total: Tensor, axis: int, bases: slice, activation: str, par
 
 
 def _by_basis(tensor: Tensor, axis: int, bases: slice, activation: str) -> Tensor:
+    """A view of these bases' features, with the axis split into activations and bases."""
     split = tensor.unflatten(axis, (features_per_basis(activation), -1))
     return split[(slice(None),) * (axis + 1) + (bases,)]

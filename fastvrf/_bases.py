@@ -61,7 +61,8 @@ class HadamardDraws(NamedTuple):
                 raise TypeError(f"{name} is of type {type(size).__name__}; it must be an integer")
             if size < 1:
                 raise ValueError(f"{name} is {size}; it must be at least 1")
-        dtype, count, width = dtype or torch.get_default_dtype(), int(count), int(width)
+        count, width = int(count), int(width)
+        dtype = dtype or torch.get_default_dtype()
         if not dtype.is_floating_point:
             raise TypeError(f"dtype is {dtype}; it must be real floating point")
         options: dict[str, Any] = {"generator": generator, "device": device}
@@ -89,7 +90,8 @@ class HadamardDraws(NamedTuple):
             args: what ``torch.Tensor.to`` takes by position.
             kwargs: and by name.
         """
-        signs, lengths = self.signs.to(*args, **kwargs), self.lengths.to(*args, **kwargs)
+        signs = self.signs.to(*args, **kwargs)
+        lengths = self.lengths.to(*args, **kwargs)
         return self._replace(signs=signs, lengths=lengths)
 
 
@@ -124,12 +126,13 @@ def block_size(width: int) -> int:
 
 
 def padded_count(count: int, width: int) -> int:
+    """The number of bases, rounded up to whole blocks."""
     size = block_size(width)
     return (count + size - 1) // size * size
 
 
 def rows_of(draws: HadamardDraws, rows: slice) -> HadamardDraws:
-    """The draws of some features, which start with a block."""
+    """The draws of a slice of the bases, which must start at a block."""
     start, stop, _ = rows.indices(len(draws.lengths))
     signs = draws.signs[:, start : padded_count(stop, draws.width)]
     return HadamardDraws(signs, draws.lengths[start:stop], draws.width)
@@ -155,5 +158,6 @@ def _times_hadamard(rows: Tensor) -> Tensor:
     span = 1
     while span < rows.shape[-1]:
         a, b = rows.chunk(2, -1)
-        rows, span = torch.stack([a + b, a - b], -1).flatten(-2), 2 * span
+        rows = torch.stack([a + b, a - b], -1).flatten(-2)
+        span *= 2
     return rows

@@ -14,7 +14,9 @@ JITTER_GROWTH = 10.0
 MANY_ROWS = 512  # the rounding of zᵀ z grows with the rows, and a ridge does not
 
 
-class Factorisation(NamedTuple):
+class Factorization(NamedTuple):
+    """A = gram + ridge W⁻¹ as its Cholesky factor, with the report on each task."""
+
     factor: Tensor  # [..., n, n], lower triangular; NaN for a failed task
     info: Tensor  # [...], int32
     jitter: Tensor  # [...], what was added to the diagonal beside the ridge
@@ -30,9 +32,11 @@ class Factorisation(NamedTuple):
         return torch.linalg.solve_triangular(self.balanced, self._scaled(columns), upper=False)
 
     def logdet(self) -> Tensor:
+        """log det A, over the real points."""
         return 2 * self.factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
     def _scaled(self, rows: Tensor) -> Tensor:
+        """The rows, each times the root of its weight."""
         return rows if self.roots is None else rows * self.roots
 
 
@@ -59,6 +63,12 @@ def without_absent(
     return present if mask is None else mask & present, positive + 0 * checked.sqrt()
 
 
+def mirrored(lower: Tensor) -> Tensor:
+    """The symmetric matrices that have this lower half."""
+    below = lower.new_ones(lower.shape[1:], dtype=torch.bool).tril_()
+    return torch.where(below, lower, lower.mT)
+
+
 def all_longer_than(mask: Tensor, count: int) -> bool:
     """Whether every task has more real rows than this. It reads a CPU mask, in little time."""
     flags = mask.numpy()
@@ -72,13 +82,13 @@ def real_rows_first(mask: Tensor, count: int) -> Tensor:
     return (~mask).to(torch.uint8).argsort(dim=-1, stable=True)[..., :count]
 
 
-def factorise(
+def factorize(
     gram: Tensor,
     ridge: Tensor | float,
     mask: Tensor | None,
     jitter: float,
     weights: Tensor | None = None,
-) -> Factorisation:
+) -> Factorization:
     """Cholesky factor of ``gram + ridge W⁻¹``, in which masked points are rows of the identity.
 
     The mask and weights are those that ``without_absent`` gives.
@@ -92,7 +102,8 @@ def factorise(
         gram = torch.where(mask[..., None] & mask[..., None, :], gram, torch.diag_embed(1 - real))
     if isinstance(ridge, Tensor):
         ridge = ridge[..., None]
-    share, roots = real, None  # each row's share of the ridge
+    share = real  # each row's share of the ridge
+    roots = None
     if weights is not None:  # √W A √W, since a derivative of ridge / w overflows at a tiny w
         roots = weights.detach().sqrt()[..., None]
         gram = gram * roots * roots.mT
@@ -111,7 +122,7 @@ def factorise(
     poison = torch.where(info > 0, torch.nan, 1.0).to(factor.dtype)
     balanced = factor * poison[..., None, None]
     factor = balanced if roots is None else balanced / roots
-    return Factorisation(factor, info, added, balanced, roots)
+    return Factorization(factor, info, added, balanced, roots)
 
 
 def _cholesky(system: Tensor) -> tuple[Tensor, Tensor]:
@@ -129,7 +140,9 @@ def raise_if_failed(info: Tensor) -> None:
         return
     failed = np.flatnonzero(pivots)
     index = tuple(map(int, np.unravel_index(failed[0], info.shape)))
-    task = f"task {index[0] if len(index) == 1 else index}" if index else "the task"
+    task = "the task"
+    if index:
+        task = f"task {index[0] if len(index) == 1 else index}"
     others = f" ({len(failed)} of {info.numel()} tasks failed)" if len(failed) > 1 else ""
     raise torch.linalg.LinAlgError(
         f"the ridge system of {task} cannot be factored: pivot {pivots[failed[0]]} is not positive "

@@ -17,9 +17,10 @@ def launched() -> bool:
 
 @contextmanager
 def joined() -> Iterator[None]:
-    """Tensors on the host always go by gloo, so that agreeing never waits for a GPU.
+    """Join the other processes in one group, for as long as the context lasts.
 
-    Nothing may hold the group afterwards: a thread of gloo's that meets Python's exit aborts it.
+    Tensors on the host always go by gloo, so that agreeing never waits for a GPU. Nothing may hold
+    the group afterwards: a thread of gloo's that meets Python's exit aborts the process.
     """
     import torch.distributed.nn  # imported any later, it keeps the group as a default argument
 
@@ -33,6 +34,7 @@ def joined() -> Iterator[None]:
 
 
 def require_joined() -> None:
+    """Raise if torchrun started several processes and they are in no group."""
     if launched() and size() == 1:
         raise RuntimeError(
             "torchrun started several processes, but they have not joined; call "
@@ -41,28 +43,32 @@ def require_joined() -> None:
 
 
 def size() -> int:
+    """The number of processes in the group; 1 if there is none."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """This process's place in the group, from 0."""
     return dist.get_rank() if size() > 1 else 0
 
 
 def shard(indices: range) -> range:
-    """This process's consecutive part. The first processes take what does not divide."""
+    """This process's consecutive part of the indices. The first processes take any remainder."""
     each, extra = divmod(len(indices), size())
     first = rank() * each + min(rank(), extra)
-    return indices[first : first + each + (rank() < extra)]
+    count = each + 1 if rank() < extra else each
+    return indices[first : first + count]
 
 
 def summed(tensor: Tensor) -> Tensor:
-    """Over the processes, in place."""
+    """The tensor, summed over the processes in place."""
     if size() > 1:
         dist.all_reduce(tensor)
     return tensor
 
 
 def mean(tensor: Tensor) -> Tensor:
+    """The tensor's mean over the processes."""
     return summed(tensor / size()) if size() > 1 else tensor
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write in its stead. After a crash, ``path`` holds the old or all of the new."""
+    """Yield a temporary file that replaces ``path`` at the end, so a crash leaves no half file."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         yield partial
@@ -22,16 +22,18 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write the file whole or, after a crash, not at all."""
     with replacing(path) as partial:
         partial.write_bytes(content)
 
 
 def cache_folder() -> Path:
+    """``FASTVRF_CACHE``, or else the platform's cache folder."""
     return Path(os.environ.get("FASTVRF_CACHE") or usual_cache_folder())
 
 
 def usual_cache_folder() -> Path:
-    """The platform's. pooch knows it too, but an offline machine may have no pooch."""
+    """The platform's cache folder. pooch knows it too, but an offline machine may lack pooch."""
     if sys.platform == "win32":
         return Path(os.environ["LOCALAPPDATA"], "fastvrf", "fastvrf", "Cache")
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"

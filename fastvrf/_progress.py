@@ -8,18 +8,21 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-SECONDS_PER_DRAW, SECONDS_PER_LINE = 0.25, 300.0
+SECONDS_PER_DRAW = 0.25
+SECONDS_PER_LINE = 300.0
 
 
 def note(message: str) -> None:
+    """Print a line on standard error."""
     print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[..., None]]:
-    """Yields ``report(done, details)``, which calls ``details`` only for text that it shows.
+    """Show progress, through the ``report(done, details)`` that this yields.
 
-    A terminal gets a bar, a notebook one line that is rewritten, and a log a line at each tenth.
+    ``done`` runs from 0 to 1, and ``details`` is called only for text that is shown. A terminal
+    gets a bar, a notebook one line that is rewritten, and a log a line at each tenth.
     """
     console = Console(stderr=True)
     notebook = console.is_jupyter  # where rich's bar would need ipywidgets
@@ -27,13 +30,17 @@ def progress_bar(label: str) -> Iterator[Callable[..., None]]:
     bar = Progress(label, *columns, console=console, refresh_per_second=4)
     live = console.is_interactive and not notebook
     pause = SECONDS_PER_DRAW if live or notebook else SECONDS_PER_LINE
-    task, tenths, shown_at, width = bar.add_task("", total=1), 0, time.monotonic(), 0
+    task = bar.add_task("", total=1)
+    tenths = 0  # of the work, when it was last shown
+    shown_at = time.monotonic()
+    width = 0  # of the notebook's line
 
     def report(done: float, details: Callable[[], str] = str) -> None:
         nonlocal tenths, shown_at, width
         if int(10 * done) <= tenths and time.monotonic() < shown_at + pause:
             return
-        tenths, shown_at = int(10 * done), time.monotonic()
+        tenths = int(10 * done)
+        shown_at = time.monotonic()
         if live:
             return bar.update(task, completed=done, description=details())
         line = f"{label} {done:4.0%}  {details()}".rstrip()

@@ -16,10 +16,13 @@ FOUND: dict[str, bool] = {}
 
 
 def _find(path: str, substitute: Any = None) -> Any:
+    """The object at this path, or the substitute if this torch lacks it."""
     try:
-        value, FOUND[path] = pkgutil.resolve_name(path), True
+        value = pkgutil.resolve_name(path)
     except (ImportError, AttributeError):
-        value, FOUND[path] = substitute, False
+        FOUND[path] = False
+        return substitute
+    FOUND[path] = True
     return value
 
 
@@ -30,6 +33,7 @@ def _all_found(*values: Any) -> bool:
 # Which route a call may take.
 transforms_are_active = _find("torch._C:_are_functorch_transforms_active", lambda: True)
 dispatch_modes = _find("torch._C:_len_torch_dispatch_stack", lambda: 1)
+is_jit_tracing = _find("torch._C:_is_tracing", torch.jit.is_tracing)
 has_storage = _find("torch._C:_has_storage", lambda tensor: False)
 is_zero_flag = _find("torch:Tensor._is_zerotensor", lambda tensor: True)
 is_view = _find("torch:Tensor._is_view", lambda tensor: True)
@@ -72,10 +76,11 @@ BatchNorm: Any = torch.nn.BatchNorm2d.__base__  # of every kind
 
 def is_traced() -> bool:
     """Whether a graph is being made, which must leave sizes open and can read no values."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return torch.compiler.is_compiling() or is_jit_tracing()
 
 
 def in_forward_mode() -> bool:
+    """Whether forward-mode differentiation may be under way."""
     return not _HAS_LEVELS or forward_ad._current_level >= 0
 
 
@@ -95,12 +100,12 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
 
 
 def assume_constant_result(function: Any) -> None:
-    """What ``torch.compiler``'s namesake does, without its two seconds of imports."""
+    """Mark a function as ``torch.compiler``'s namesake does, without its two seconds of imports."""
     function._dynamo_marked_constant = True
 
 
 def read_unless_zero(tensor: Tensor) -> list[int]:
-    """The integers, flat. None are given if all are 0, or where reading them is not legal."""
+    """The tensor's integers as a flat list; empty if all are 0, or where reading is not legal."""
     if is_traced():
         return []
     if _KNOWS_WRAPPERS:
@@ -138,20 +143,22 @@ def surely_none(flags: Tensor) -> bool:
 
 
 def storage_id(tensor: Tensor) -> int:
-    """Only if ``CAN_RECORD``, like the next two."""
+    """A number that identifies the tensor's storage. It needs ``CAN_RECORD``, like the next two."""
     return tensor.untyped_storage()._cdata
 
 
 def writes_to_an_argument(operator: Any) -> bool:
+    """Whether a dispatcher operator changes the values of one of its arguments."""
     return operator._schema.is_mutable and torch.Tag.inplace_view not in operator.tags
 
 
 def bare_operator(operator: Any) -> Callable[..., Any]:
+    """A dispatcher operator without its Python wrapper."""
     return operator._op
 
 
 def always(condition: bool) -> bool:
-    """Whether it holds for every size that the program may meet. It constrains none."""
+    """Whether a condition on sizes holds for all that a program may meet. It constrains none."""
     if not torch.compiler.is_exporting():
         return condition
     try:  # only now, since it imports sympy

@@ -1,4 +1,4 @@
-"""The error for whatever a user can mend, and how it names the thing to change."""
+"""fastvrf's own exceptions, and how a message names the thing for a user to change."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,18 +13,24 @@ class InputError(ValueError):
     """An argument or a file cannot be used. The command line reports it in one line."""
 
 
+class KernelError(RuntimeError):
+    """A GPU kernel gives wrong answers on this card, or cannot be compiled or launched."""
+
+
 def named(argument: str, value: Any = None) -> str:
     """An argument as its user writes it: ``image_size=32``, or in a command ``--image-size 32``."""
     if not SPEAKS_IN_FLAGS.get():
-        argument = "batch_size" if argument == "tasks" else argument  # `tasks` is the data there
+        if argument == "tasks":  # which in Python is the data
+            argument = "batch_size"
         return argument if value is None else f"{argument}={value!r}"
-    flag = f"--{'no-' if value is False else ''}{argument.replace('_', '-')}"
+    prefix = "--no-" if value is False else "--"
+    flag = prefix + argument.replace("_", "-")
     return flag if value is None or isinstance(value, bool) else f"{flag} {value}"
 
 
 @contextmanager
 def reading_as(kind: str, path: Path, *failures: type[Exception]) -> Iterator[None]:
-    """Turns a library's ``failures`` into an error that names the file."""
+    """Turn a library's ``failures`` into an error that names the file."""
     try:
         yield
     except InputError:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from fastvrf._bases import Bases, GaussianBases, HadamardDraws, products_with
 from fastvrf._cholesky import (
-    Factorisation,
-    factorise,
+    Factorization,
+    factorize,
     raise_if_failed,
     real_rows_first,
     without_absent,
@@ -262,7 +262,7 @@ def log_density(
 ) -> Tensor:
     """``gp_log_marginal`` on a given gram."""
     mask, weights = without_absent(mask, sample_weight)
-    system = _factorise(gram, ridge, mask, weights, jitter, check)
+    system = _factorize(gram, ridge, mask, weights, jitter, check)
     white = system.whiten(_real_rows(y, mask))
     points = y.shape[-2] if mask is None else mask.sum(-1, dtype=y.dtype)
     constant = system.logdet() + points * math.log(2 * math.pi)
@@ -393,7 +393,7 @@ def apart_from(x: Tensor, query: Tensor) -> Tensor:
 def without_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     """Masked points moved onto a real one, where a covariance is finite.
 
-    It is the one nearest to their mean: a gram's centre follows the padding, if there is much.
+    It is the one nearest to their mean: a gram's center follows the padding, if there is much.
     """
     if mask is None:
         return x
@@ -427,10 +427,10 @@ def _solve(
     sample_weight: Tensor | None,
     jitter: float,
     check: bool,
-) -> tuple[Tensor, Factorisation, InverseChange | None]:
+) -> tuple[Tensor, Factorization, InverseChange | None]:
     """α, the system without its rows of weight 0, and what those add. α has its share already."""
     present, weights = without_absent(mask, sample_weight)
-    system = _factorise(gram, ridge, present, weights, jitter, check)
+    system = _factorize(gram, ridge, present, weights, jitter, check)
     alpha = system.solve(_real_rows(y, present))
     zero = zero_rows(mask, sample_weight, y)
     if zero is None or present is None or sample_weight is None:
@@ -440,15 +440,15 @@ def _solve(
     return alpha + change.alpha, system, change
 
 
-def _factorise(
+def _factorize(
     gram: Tensor,
     ridge: Tensor | float,
     mask: Tensor | None,
     weights: Tensor | None,
     jitter: float,
     check: bool,
-) -> Factorisation:
-    system = factorise(gram, ridge, mask, jitter, weights)
+) -> Factorization:
+    system = factorize(gram, ridge, mask, jitter, weights)
     if check:
         raise_if_failed(system.info)
     return system

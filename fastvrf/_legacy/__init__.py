@@ -2,6 +2,6 @@
 
 import sys
 
-from fastvrf._legacy import estimator_names, model_names
+from fastvrf._legacy import estimator_names, model_names, posteriors
 
-sys.meta_path += [estimator_names.FINDER, model_names.FINDER]
+sys.meta_path += [estimator_names.FINDER, model_names.FINDER, posteriors.FINDER]

@@ -21,7 +21,9 @@ class MovedModules(MetaPathFinder, Loader):
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         package, _dot, rest = name.partition(".")
-        return ModuleSpec(name, self) if package == "fastvrf" and rest in self.modules else None
+        if package == "fastvrf" and rest in self.modules:
+            return ModuleSpec(name, self)
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         old_name = module.__name__.removeprefix("fastvrf.")

@@ -1,5 +1,10 @@
-"""The backends, and the choice among them. Here the name ``torch`` is that of a subpackage."""
+"""The backends, each of which runs passes in its own way. Here ``torch`` names a subpackage."""
 
-from fastvrf.backends.selection import BACKENDS, select
+from fastvrf.backends.cpu import CpuBackend
+from fastvrf.backends.cuda import CudaBackend
+from fastvrf.backends.torch import TorchBackend
+from fastvrf.engine.selection import BACKENDS, select
+
+BACKENDS.update(cpu=CpuBackend(), cuda=CudaBackend(), torch=TorchBackend())
 
 __all__ = ["BACKENDS", "select"]

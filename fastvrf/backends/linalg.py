@@ -5,11 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fastvrf._cholesky import factorise
-from fastvrf.backends.interface import Solution
+from fastvrf._cholesky import factorize
+from fastvrf.engine.interface import Solution
 
 
 def substitute(factor: Tensor, y: Tensor) -> Tensor:
+    """(factor factorᵀ)⁻¹ y."""
     # Not cholesky_solve, which reads a status from a GPU and so cannot be captured in a graph.
     half = torch.linalg.solve_triangular(factor, y, upper=False)
     return torch.linalg.solve_triangular(factor.mT, half, upper=True)
@@ -23,9 +24,10 @@ def solve(
     jitter: float,
     substitute: Callable[[Tensor, Tensor], Tensor] = substitute,
 ) -> Solution:
-    system = factorise(gram, ridge, mask, 0.0 if gram.is_cpu else jitter)
+    """``Backend.solve``, which always keeps the factor."""
+    system = factorize(gram, ridge, mask, 0.0 if gram.is_cpu else jitter)
     if gram.is_cpu and jitter and system.info.any():  # which on a GPU would be a wait
-        system = factorise(gram, ridge, mask, jitter)
+        system = factorize(gram, ridge, mask, jitter)
     if mask is not None:
         y = torch.where(mask[..., None], y, 0)
     alpha = substitute(system.factor, y)

@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from fastvrf.covariances.built_in import BuiltIn, CovarianceLike, spectrum_of, terms_of
 from fastvrf.covariances.parameters import check_number, per_task
+from fastvrf.covariances.spectra import Frequencies, Normal, Spectrum, Term
 
-CovarianceLike = Callable[[Tensor, Tensor], Tensor]
 DIAGONAL_BLOCK = 128  # points whose gram is built at once, to find a bare callable's diagonal
 
 
@@ -25,7 +26,7 @@ class Covariance(ABC):
     __array_ufunc__ = None  # so that a NumPy scalar leaves `scalar * covariance` to us
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A new formula does not inherit the diagonal that was written for another."""
+        """Keep a new formula from inheriting the diagonal that was written for another."""
         super().__init_subclass__(**options)
         owner: Any = next(base for base in cls.__mro__ if "diagonal" in vars(base))
         if "formula" in vars(owner) and owner.formula is not cls.formula:
@@ -77,10 +78,12 @@ class Covariance(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Constant(Covariance):
+class Constant(Covariance, BuiltIn):
     """The term c of k + c: a number ≥ 0, or a tensor with one value per task."""
 
     constant: Tensor | float
+
+    DIMS: ClassVar = {"constant": ""}
 
     def __post_init__(self) -> None:
         check_number("an added constant", self.constant)
@@ -92,13 +95,19 @@ class Constant(Covariance):
     def diagonal(self, x: Tensor) -> Tensor:
         return x.new_ones(x.shape[:-1]) * per_task(self.constant, 1)
 
+    def terms(self) -> list[Term]:
+        return [Term(features=lambda x: x.new_ones(*x.shape[:-1], 1), scales=(self.constant,))]
+
 
 @dataclass(frozen=True, eq=False)
-class Scaled(Covariance):
+class Scaled(Covariance, BuiltIn):
     """scale · k, where the scale is a number ≥ 0 or a tensor with one value per task."""
 
     scale: Tensor | float
     covariance: CovarianceLike
+
+    DIMS: ClassVar = {"scale": ""}
+    PARTS = ("covariance",)
 
     def __post_init__(self) -> None:
         check_number("an output scale", self.scale)
@@ -109,13 +118,35 @@ class Scaled(Covariance):
     def diagonal(self, x: Tensor) -> Tensor:
         return diagonal(self.covariance, x) * per_task(self.scale, 1)
 
+    def from_grams(self, gram_of: Callable[[CovarianceLike], Tensor]) -> Tensor:
+        return gram_of(self.covariance) * per_task(self.scale, 2)
+
+    def spectrum(self) -> Spectrum | None:
+        unscaled = spectrum_of(self.covariance)
+        if unscaled is None:
+            return None
+
+        def draw(width: int, normal: Normal) -> Frequencies:
+            drawn = unscaled(width, normal)
+            return drawn._replace(power=drawn.power * per_task(self.scale, 1))
+
+        return draw
+
+    def terms(self) -> list[Term] | None:
+        terms = terms_of(self.covariance)
+        if terms is None:
+            return None
+        return [term._replace(scales=(*term.scales, self.scale)) for term in terms]
+
 
 @dataclass(frozen=True, eq=False)
-class Sum(Covariance):
+class Sum(Covariance, BuiltIn):
     """k₁ + k₂."""
 
     left: CovarianceLike
     right: CovarianceLike
+
+    PARTS = ("left", "right")
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
         return self.left(x, x2) + self.right(x, x2)
@@ -123,19 +154,47 @@ class Sum(Covariance):
     def diagonal(self, x: Tensor) -> Tensor:
         return diagonal(self.left, x) + diagonal(self.right, x)
 
+    def from_grams(self, gram_of: Callable[[CovarianceLike], Tensor]) -> Tensor:
+        return gram_of(self.left) + gram_of(self.right)
+
+    def terms(self) -> list[Term] | None:
+        left, right = terms_of(self.left), terms_of(self.right)
+        return None if left is None or right is None else left + right
+
 
 @dataclass(frozen=True, eq=False)
-class Product(Covariance):
+class Product(Covariance, BuiltIn):
     """k₁ · k₂."""
 
     left: CovarianceLike
     right: CovarianceLike
+
+    PARTS = ("left", "right")
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
         return self.left(x, x2) * self.right(x, x2)
 
     def diagonal(self, x: Tensor) -> Tensor:
         return diagonal(self.left, x) * diagonal(self.right, x)
+
+    def from_grams(self, gram_of: Callable[[CovarianceLike], Tensor]) -> Tensor:
+        return gram_of(self.left) * gram_of(self.right)
+
+    def spectrum(self) -> Spectrum | None:
+        of_left, of_right = spectrum_of(self.left), spectrum_of(self.right)
+        if of_left is None or of_right is None:
+            return None
+
+        def draw(width: int, normal: Normal) -> Frequencies:
+            left = of_left(width, normal)
+            right = of_right(width, normal)
+            return Frequencies(
+                omega=left.omega + right.omega,
+                power=left.power * right.power,
+                importance=left.importance * right.importance,
+            )
+
+        return draw
 
 
 def diagonal(covariance: CovarianceLike, x: Tensor) -> Tensor:

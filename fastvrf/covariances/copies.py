@@ -4,47 +4,33 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import is_dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from fastvrf.covariances.base import Constant, Covariance, Product, Scaled, Sum
-from fastvrf.covariances.cosine import Cosine
-from fastvrf.covariances.gaussian_spectrum import GaussianSpectrum
-from fastvrf.covariances.linear import Linear
-from fastvrf.covariances.matern import Matern
-from fastvrf.covariances.polynomial import Polynomial
-from fastvrf.covariances.rbf import RBF
-from fastvrf.covariances.spectral_mixture import SpectralMixture
-
-# By the exact types: a subclass may have another formula, and state of its own.
-_FORMULAS = (Constant, Cosine, GaussianSpectrum, Linear, Matern, Polynomial, RBF, SpectralMixture)
-_PARTS: dict[type, tuple[str, ...]] = {
-    Scaled: ("covariance",),
-    Sum: ("left", "right"),
-    Product: ("left", "right"),
-}
+from fastvrf.covariances.base import Covariance
+from fastvrf.covariances.built_in import is_built_in
 
 
 def custom_parts(covariance: Any) -> list[Any]:
     """The parts of a covariance that the user wrote."""
-    kind = type(covariance)
-    if kind in _FORMULAS:
-        return []
-    if kind not in _PARTS:
+    if not is_built_in(covariance):
         return [covariance]
-    return [part for name in _PARTS[kind] for part in custom_parts(getattr(covariance, name))]
+    return [part for name in covariance.PARTS for part in custom_parts(getattr(covariance, name))]
 
 
-def with_parameters(covariance: Any, change: Callable[[str, Tensor], Tensor]) -> Any:
-    """A copy with ``change(field's name, tensor)`` for each tensor of the built-in parts."""
+def with_parameters(covariance: Any, change: Callable[[Tensor, int], Tensor]) -> Any:
+    """A copy with ``change(tensor, dims)`` for each tensor of the built-in parts.
+
+    ``dims`` is the number of the tensor's dimensions after its tasks.
+    """
     return _rebuilt(covariance, change, lambda part: part)
 
 
 def with_custom_parts(covariance: Any, change: Callable[[Any], Any]) -> Any:
     """A copy with ``change(part)`` for each part that the user wrote."""
-    return _rebuilt(covariance, lambda name, tensor: tensor, change)
+    return _rebuilt(covariance, lambda tensor, dims: tensor, change)
 
 
 def with_tensors(covariance: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -57,26 +43,25 @@ def with_tensors(covariance: Any, change: Callable[[Tensor], Tensor]) -> Any:
     def custom(part: Any) -> Any:
         return part if torch.compiler.is_compiling() else _copied(part, change, {})
 
-    return _rebuilt(covariance, lambda name, tensor: change(tensor), custom)
+    return _rebuilt(covariance, lambda tensor, dims: change(tensor), custom)
 
 
 def _rebuilt(
-    covariance: Any, change: Callable[[str, Tensor], Tensor], custom: Callable[[Any], Any]
+    covariance: Any, change: Callable[[Tensor, int], Tensor], custom: Callable[[Any], Any]
 ) -> Any:
-    kind = type(covariance)
-    if kind not in _FORMULAS and kind not in _PARTS:
+    """A copy with ``change`` applied to each built-in tensor, and ``custom`` to each other part."""
+    if not is_built_in(covariance):
         return custom(covariance)
     fields = {}
-    for name, value in vars(covariance).items():
-        if name in _PARTS.get(kind, ()):
-            fields[name] = _rebuilt(value, change, custom)
-        elif isinstance(value, Tensor):
-            fields[name] = change(name, value)
-    return replace(covariance, **fields) if fields else covariance
+    for name, tensor in covariance.tensors().items():
+        fields[name] = change(tensor, len(covariance.DIMS[name]))
+    for name in covariance.PARTS:
+        fields[name] = _rebuilt(getattr(covariance, name), change, custom)
+    return replace(cast(Any, covariance), **fields) if fields else covariance
 
 
 def _copied(value: Any, change: Callable[[Tensor], Tensor], done: dict[int, Any]) -> Any:
-    """Like ``copy.deepcopy``, which would cut the copies off from the gradients."""
+    """A deep copy with ``change`` applied to each tensor. ``copy.deepcopy`` would cut gradients."""
     if id(value) in done:
         return done[id(value)]
     if isinstance(value, Tensor):
@@ -95,6 +80,7 @@ def _copied(value: Any, change: Callable[[Tensor], Tensor], done: dict[int, Any]
 
 
 def _keeps_state_in_attributes(value: Any) -> bool:
+    """Whether copying the value's ``vars`` copies its state."""
     if isinstance(value, (type, torch.jit.ScriptModule)) or not hasattr(value, "__dict__"):
         return False
     return isinstance(value, (nn.Module, Covariance)) or is_dataclass(value)

@@ -5,6 +5,7 @@ Each function takes ``x2 is x`` to mean a self-gram, which it makes exactly symm
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,19 +22,37 @@ VANISHING_SQUARE = 256.0  # the r² past which every radial covariance and slope
 EXPANSION_ERROR = 2.0**-14  # a generous bound on an expanded r²'s error, over the norms' sum
 
 
+class Profile(NamedTuple):
+    """A covariance as a function of r², the squared distance in lengthscales. It is 1 at r² = 0.
+
+    Attributes:
+        name: by which the native kernels know it, and exported programs its operator.
+        evaluate: takes r², which it may overwrite, and whether slopes are wanted. It gives k, and
+            ∂k/∂r² or None. The torch backend runs it.
+        has_cusp: whether the slope is unbounded near 0, so that r² must come from differences.
+        settings: the covariance's fields that are not tensors, if it has several profiles.
+    """
+
+    name: str
+    evaluate: Callable[[Tensor, bool], tuple[Tensor, Tensor | None]]
+    has_cusp: bool = False
+    settings: tuple[tuple[str, Any], ...] = ()
+
+
 def both(change: Callable[[Tensor], Tensor], x: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
-    """Change both sets of points, which stay one tensor if they were."""
+    """Apply a change to both sets of points, which stay one tensor if they were."""
     changed = change(x)
     return changed, changed if x2 is x else change(x2)
 
 
 def inner_products(x: Tensor, x2: Tensor) -> Tensor:
+    """x x2ᵀ, ``[..., n, m]``."""
     products = x @ x2.mT
     return (products + products.mT) / 2 if x2 is x else products
 
 
 def is_narrow(x: Tensor) -> bool:
-    """Whether to take differences directly, which cancels nothing, or to expand their squares."""
+    """Whether the points are narrow enough for direct differences, which cancel nothing."""
     return always(x.shape[-1] > 0) and always(x.shape[-1] <= FEW_DIMENSIONS)
 
 
@@ -49,8 +68,8 @@ def lags(x: Tensor, x2: Tensor) -> Iterator[Tensor]:
         yield x[..., :, None, p] - x2[..., None, :, p]
 
 
-def centred(x: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
-    """Both moved to the middle of x, so that distance from the origin costs no digits.
+def centered(x: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    """Both sets moved to the middle of x, so that distance from the origin costs no digits.
 
     In each dimension the middle is a median of three medians of three evenly spaced points. Those
     that are not finite are left out. Between two points, the first of x2 decides.
@@ -63,12 +82,12 @@ def centred(x: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
     decider = x2.detach()[..., :1, :].sum(-2, keepdim=True)  # and so may x2
     samples = torch.where(((rows < n) | (rows < 2))[:, None], own, decider)
     samples = samples.nan_to_num(torch.nan, torch.nan, torch.nan)  # for infinity too
-    centre = _median(*_median(*samples.split(3, -2)).split(1, -2)).nan_to_num(0)
-    return both(lambda points: points - centre, x, x2)
+    center = _median(*_median(*samples.split(3, -2)).split(1, -2)).nan_to_num(0)
+    return both(lambda points: points - center, x, x2)
 
 
 def _median(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """If some are NaN, one of the others."""
+    """The elementwise median or, where some are NaN, one of the others."""
     return a.fmin(b).fmax(a.fmax(b).fmin(c))
 
 
@@ -120,7 +139,7 @@ def _wide_squares(x: Tensor, x2: Tensor, scales: Tensor | float) -> tuple[Tensor
 
 def _expanded_squares(x: Tensor, x2: Tensor, scales: Tensor | float) -> tuple[Tensor, Tensor]:
     """‖x‖² + ‖x′‖² − 2 x · x′ of the centered and scaled points, and ‖x‖² + ‖x′‖²."""
-    x, x2 = both(lambda points: points * per_dimension(scales), *centred(x, x2))
+    x, x2 = both(lambda points: points * per_dimension(scales), *centered(x, x2))
     each, each2 = both(lambda points: points.square().sum(-1), x, x2)
     norms = each[..., None] + each2[..., None, :]
     squares = norms - 2 * inner_products(x, x2)
@@ -156,7 +175,7 @@ def phases(x: Tensor, x2: Tensor, frequencies: Tensor) -> Tensor:
 
     # Whole turns go in float64, or close points would lose the digits of their difference.
     wide = (x, x2) if x.is_mps else both(Tensor.double, x, x2)
-    each, each2 = both(phase_of, *centred(*wide))
+    each, each2 = both(phase_of, *centered(*wide))
     return each[..., None] - each2[..., None, :]
 
 
@@ -174,6 +193,7 @@ def _scaled_lags(x: Tensor, x2: Tensor, factors: Tensor | float) -> Iterator[Ten
 
 
 def _total(parts: Iterator[Tensor]) -> Tensor:
+    """The sum of ``_scaled_lags``'s parts, over all dimensions."""
     total = next(parts)
     for part in parts:
         total = total + part

@@ -1,17 +1,48 @@
 """The Matérn covariances whose functions are continuous, or once or twice differentiable."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from fastvrf.covariances.base import Covariance
-from fastvrf.covariances.geometry import inverse, squared_differences, squared_distances
-from fastvrf.covariances.parameters import check_number
+from fastvrf.covariances.built_in import BuiltIn
+from fastvrf.covariances.geometry import Profile, inverse, squared_differences, squared_distances
+from fastvrf.covariances.parameters import check_number, per_dimension
+from fastvrf.covariances.spectra import Frequencies, Normal, Spectrum, student_draws
+
+FARTHEST_FREQUENCY = {0.5: 1e5, 1.5: 2e3, 2.5: 1e2}  # for each ν, in inverse lengthscales
+
+
+def _profile_12(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
+    s = squares.sqrt_()
+    values = s.neg().exp_()
+    if not with_slopes:
+        return values, None
+    return values, (values / s).mul_(-0.5).masked_fill_(s == 0, 0)
+
+
+def _profile_32(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
+    s = squares.mul_(3).sqrt_()
+    decay = s.neg().exp_()
+    values = s.add_(1).mul_(decay)
+    return values, decay.mul_(-1.5) if with_slopes else None
+
+
+def _profile_52(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
+    s = squares.mul_(5).sqrt()
+    decay = s.neg().exp_()
+    linear = s.add_(1).mul_(decay)
+    values = linear.addcmul(squares, decay, value=1 / 3)
+    return values, linear.mul_(-5 / 6) if with_slopes else None
+
+
+_NAMES = {0.5: "matern12", 1.5: "matern32", 2.5: "matern52"}
 
 
 @dataclass(frozen=True, eq=False)
-class Matern(Covariance):
+class Matern(Covariance, BuiltIn):
     """k = exp(−s) for ν = 0.5, (1 + s) exp(−s) for ν = 1.5, and (1 + s + s² / 3) exp(−s) for 2.5.
 
     Here s = √(2ν) ‖(x − x′) / lengthscale‖.
@@ -23,6 +54,13 @@ class Matern(Covariance):
 
     lengthscale: Tensor | float
     nu: float = 2.5
+
+    DIMS: ClassVar = {"lengthscale": "l"}
+    PROFILES = (
+        Profile(_NAMES[0.5], _profile_12, settings=(("nu", 0.5),), has_cusp=True),
+        Profile(_NAMES[1.5], _profile_32, settings=(("nu", 1.5),)),
+        Profile(_NAMES[2.5], _profile_52, settings=(("nu", 2.5),)),
+    )
 
     def __post_init__(self) -> None:
         check_number("lengthscale", self.lengthscale, positive=True)
@@ -44,3 +82,15 @@ class Matern(Covariance):
 
     def diagonal(self, x: Tensor) -> Tensor:
         return x.new_ones(x.shape[:-1])
+
+    @property
+    def fused_as(self) -> str:
+        return _NAMES[self.nu]
+
+    def spectrum(self) -> Spectrum:
+        def draw(width: int, normal: Normal) -> Frequencies:
+            draws, importance = student_draws(self.nu, FARTHEST_FREQUENCY[self.nu], width, normal)
+            omega = draws * per_dimension(inverse(self.lengthscale, draws))
+            return Frequencies(omega, torch.ones_like(importance), importance)
+
+        return draw

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def check_number(name: str, value: object, *, positive: bool = False) -> None:
-    """A tensor, or a finite number that is not negative."""
+    """Raise unless the value is a tensor, or a finite number ≥ 0; with ``positive``, > 0."""
     if isinstance(value, Tensor):
         return
     if not isinstance(value, Real) or isinstance(value, bool):
@@ -19,6 +19,7 @@ def check_number(name: str, value: object, *, positive: bool = False) -> None:
 
 
 def check_tensors(**values: object) -> None:
+    """Raise unless each value is a tensor."""
     for name, value in values.items():
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} is of type {type(value).__name__}; it must be a torch.Tensor")

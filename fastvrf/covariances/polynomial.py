@@ -1,17 +1,21 @@
 """The polynomial covariance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
+from typing import ClassVar
 
 from torch import Tensor
 
 from fastvrf.covariances.base import Covariance
+from fastvrf.covariances.built_in import BuiltIn, CovarianceLike
 from fastvrf.covariances.geometry import inner_products
+from fastvrf.covariances.linear import Linear
 from fastvrf.covariances.parameters import check_number, per_task
 
 
 @dataclass(frozen=True, eq=False)
-class Polynomial(Covariance):
+class Polynomial(Covariance, BuiltIn):
     """k = (x · x′ + offset) ^ degree.
 
     Attributes:
@@ -22,6 +26,8 @@ class Polynomial(Covariance):
     degree: int
     offset: Tensor | float
 
+    DIMS: ClassVar = {"offset": ""}
+
     def __post_init__(self) -> None:
         if not isinstance(self.degree, Integral) or isinstance(self.degree, bool):
             raise TypeError(f"degree is of type {type(self.degree).__name__}; it must be an int")
@@ -31,6 +37,9 @@ class Polynomial(Covariance):
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
         return self._of_products(inner_products(x, x2))
+
+    def from_grams(self, gram_of: Callable[[CovarianceLike], Tensor]) -> Tensor:
+        return self._of_products(gram_of(Linear()))
 
     def _of_products(self, products: Tensor) -> Tensor:
         """The gram, from that of ``Linear``."""

@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from fastvrf.covariances.base import Covariance
+from fastvrf.covariances.built_in import BuiltIn
 from fastvrf.covariances.parameters import check_tensors
+from fastvrf.covariances.spectra import BASES, Frequencies, Normal, Spectrum, gaussian_draws
 
 
 @dataclass(frozen=True, eq=False)
-class SpectralMixture(Covariance):
+class SpectralMixture(Covariance, BuiltIn):
     """k = Σ_q w_q Π_p exp(−2π² τ_p² v_qp) cos(2π τ_p μ_qp), where τ = x − x′.
 
     A sum over Q components of products over the d dimensions.
@@ -25,6 +29,9 @@ class SpectralMixture(Covariance):
     means: Tensor
     variances: Tensor
 
+    DIMS: ClassVar = {"weights": "Q", "means": "Qd", "variances": "Qd"}
+    fused_as = "spectral_mixture"
+
     def __post_init__(self) -> None:
         check_tensors(weights=self.weights, means=self.means, variances=self.variances)
 
@@ -37,3 +44,18 @@ class SpectralMixture(Covariance):
 
     def diagonal(self, x: Tensor) -> Tensor:
         return self.weights.sum(-1, keepdim=True) * x.new_ones(x.shape[:-1])
+
+    def spectrum(self) -> Spectrum:
+        return self._draw_frequencies
+
+    def _draw_frequencies(self, width: int, normal: Normal) -> Frequencies:
+        """Draw equally many from each component, with a random sign in each dimension."""
+        draws, importance = gaussian_draws(width, normal)
+        components = self.weights.shape[-1]
+        chosen = normal(BASES).argsort() % components
+        means = self.means[..., chosen, :]
+        variances = self.variances[..., chosen, :]
+        omega = math.tau * (normal(*draws.shape).sign() * means + variances.sqrt() * draws)
+        members = chosen[:, None] == torch.arange(components, device=chosen.device)
+        shares = (members * importance[:, None]).sum(0) / importance.sum()
+        return Frequencies(omega, self.weights[..., chosen] / shares[chosen], importance)

@@ -1,1 +1,4 @@
-"""What all operators share: checks, chunking, autograd, ``torch.library`` and GPU launches."""
+"""What operators and backends share: checks, passes, chunking, autograd and ``torch.library``.
+
+It imports neither. Each enters itself in a table: ``operator.OPERATORS`` or ``selection.BACKENDS``.
+"""

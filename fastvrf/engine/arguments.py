@@ -1,4 +1,4 @@
-"""Checks of the arguments that need not be tensors."""
+"""Turn a public function's arguments into an operator's named tensors and its options."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,11 +13,31 @@ from fastvrf._bases import Bases, GaussianBases, HadamardDraws
 from fastvrf._cholesky import without_absent
 from fastvrf._torch_compat import read_unless_zero
 from fastvrf._zero_weights import zero_rows
-from fastvrf.backends import select
-from fastvrf.engine.gpu import BY_DEFAULT
+from fastvrf.engine.options import Options
+from fastvrf.engine.shapes import Tensors
 
 
-def bases(omega: Bases, bias: Tensor | None, points: Tensor, activation: str) -> dict[str, Tensor]:
+def options(
+    *,
+    backend: str | None,
+    precision: str,
+    jitter: float = 0.0,
+    check: bool = True,
+    scale: float | None = None,
+    activation: str = "cos",
+) -> Options:
+    """Check the keywords, and make their record. ``bases`` and ``select`` check the two names."""
+    if precision not in ("full", "fast"):
+        raise ValueError(f"precision is {precision!r}; it must be 'full' or 'fast'")
+    if scale is not None:
+        scale = number("scale", scale, "a number or None", signed=True)
+    if type(jitter) is not float or jitter != 0.0:
+        jitter = number("jitter", jitter)
+    return Options(backend, precision, jitter, check, scale, activation)
+
+
+def bases(omega: Bases, bias: Tensor | None, points: Tensor, activation: str) -> Tensors:
+    """The tensors that stand for omega and the bias, in whichever form they were given."""
     if not (isinstance(activation, str) and activation in ACTIVATIONS):
         raise ValueError(f"activation is {activation!r}; it must be 'cos', 'sincos' or 'relu'")
     if isinstance(omega, GaussianBases):
@@ -28,20 +48,23 @@ def bases(omega: Bases, bias: Tensor | None, points: Tensor, activation: str) ->
     return tensors
 
 
-def _zero_bias(draws: dict[str, Tensor], points: Tensor, activation: str) -> Any:
-    """If the draws are unfit, a later check will say so."""
+def _zero_bias(draws: Tensors, points: Tensor, activation: str) -> Any:
+    """The bias that None stands for. If the draws are invalid, a later check will say so."""
     if activation == "cos":
         raise TypeError(
             "bias is None, but cosines alone estimate a kernel only with a bias that is uniform "
             "on [0, 2π); pass one, or use activation='sincos'"
         )
-    each, axis = (draws["omega"], 2) if "omega" in draws else (draws["lengths"], 1)
-    fit = isinstance(each, Tensor) and not each.is_nested and each.dim() >= axis
-    return constant(points, 0.0, each.shape[-axis] if fit else 1)
+    if "omega" in draws:
+        tensor, axis = draws["omega"], -2
+    else:
+        tensor, axis = draws["lengths"], -1
+    is_valid = isinstance(tensor, Tensor) and not tensor.is_nested and tensor.dim() >= -axis
+    return constant(points, 0.0, tensor.shape[axis] if is_valid else 1)
 
 
-def _draws(draws: Tensor | HadamardDraws, points: Tensor) -> dict[str, Tensor]:
-    """No tensor of ``HadamardDraws`` shows their width, so it is checked here."""
+def _draws(draws: Tensor | HadamardDraws, points: Tensor) -> Tensors:
+    """The tensors of dense or Hadamard draws. The latter's width, which none shows, is checked."""
     if not isinstance(draws, HadamardDraws):
         return {"omega": draws}
     if isinstance(points, Tensor) and points.dim() > 1 and points.shape[-1] != draws.width:
@@ -58,7 +81,7 @@ def system(
     mask: Tensor | None,
     sample_weight: Tensor | None,
     name: str = "ridge",
-) -> dict[str, Tensor]:
+) -> Tensors:
     """The ridge, as a tensor, and the mask and weights if there are any."""
     if not isinstance(ridge, Tensor):
         ridge = constant(like, number(name, ridge, "a number or a tensor"))
@@ -82,19 +105,23 @@ def ridges(like: Tensor, values: Tensor | Sequence[float]) -> Tensor:
     return values
 
 
-def rows(like: Tensor, mask: Tensor | None, sample_weight: Tensor | None) -> dict[str, Tensor]:
-    """Those that are given. The weights may be counts."""
+def rows(like: Tensor, mask: Tensor | None, sample_weight: Tensor | None) -> Tensors:
+    """The mask and the sample weights, if they are given. Integer weights become floating point."""
     tensors = {} if mask is None else {"mask": mask}
     if sample_weight is None:
         return tensors
     if isinstance(sample_weight, Tensor) and isinstance(one := constant(like, 1.0), Tensor):
-        whole = not (sample_weight.is_floating_point() or sample_weight.is_complex())
-        sample_weight = sample_weight.to(one.dtype) if whole else sample_weight
+        are_counts = not (sample_weight.is_floating_point() or sample_weight.is_complex())
+        if are_counts:
+            sample_weight = sample_weight.to(one.dtype)
     return tensors | {"sample_weight": sample_weight}
 
 
-def absent_rows_masked(tensors: dict[str, Tensor], check: bool) -> dict[str, Tensor]:
-    """Checked tensors as the passes take them: with weights comes a mask, and no weight is 0."""
+def absent_rows_masked(tensors: Tensors, check: bool) -> Tensors:
+    """The checked tensors with each row of weight 0 masked, as the passes take them.
+
+    With ``check``, a weight that is negative or not finite raises.
+    """
     mask, weights = without_absent(tensors.get("mask"), tensors.get("sample_weight"))
     if mask is None or weights is None:
         return tensors
@@ -105,16 +132,17 @@ def absent_rows_masked(tensors: dict[str, Tensor], check: bool) -> dict[str, Ten
     return tensors | {"mask": mask, "sample_weight": weights}
 
 
-def raw_weight(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def raw_weight(tensors: Tensors) -> Tensors:
     """The weights with their zeros, as one more tensor, if a gradient by a zero may be needed."""
-    mask, weights = tensors.get("mask"), tensors["sample_weight"]
+    mask = tensors.get("mask")
+    weights = tensors["sample_weight"]
     if "raw_weight" in tensors or zero_rows(mask, weights) is None:
         return {}
     return {"raw_weight": weights if mask is None else torch.where(mask, weights, 1)}
 
 
 def constant(like: Any, value: float, *shape: int) -> Any:
-    """The number as a tensor to go with ``like``. If that is unfit, a later check will say so."""
+    """A tensor of this shape and value to go with ``like``, whose faults a later check reports."""
     if not isinstance(like, Tensor) or not like.is_floating_point() or like.layout != torch.strided:
         return value
     dtype = like.dtype if like.itemsize > 2 else torch.float32
@@ -123,19 +151,11 @@ def constant(like: Any, value: float, *shape: int) -> Any:
     return like.new_full(shape, value, dtype=dtype)
 
 
-def options(backend: str | None, precision: str, device: torch.device) -> str:
-    """Check both, and give the name of the backend to run."""
-    if precision not in ("full", "fast"):
-        raise ValueError(f"precision is {precision!r}; it must be 'full' or 'fast'")
-    name = select(backend, device)
-    return BY_DEFAULT if name == "cuda" and backend is None else name
-
-
-def scale(value: float | None) -> float | None:
-    return None if value is None else number("scale", value, "a number or None", signed=True)
-
-
 def number(name: str, value: Any, form: str = "a number", signed: bool = False) -> float:
+    """The value as a float, if it is finite and, unless ``signed``, not negative.
+
+    ``form`` tells the user what else would have been accepted.
+    """
     if type(value) is not float:
         if not isinstance(value, Real) or isinstance(value, bool):
             raise TypeError(f"{name} is of type {type(value).__name__}; it must be {form}")

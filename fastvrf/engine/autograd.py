@@ -2,11 +2,12 @@
 
 A call takes one of three routes:
 
-- direct, in ordinary eager code: the native passes, behind one autograd node if one is needed,
-  unless the call is cheaper as other calls (``rewrites.py``);
-- registered, while torch traces or watches the call: the same passes as two dispatcher operators;
+- direct, in ordinary eager code: a backend runs the passes, behind one autograd node if one is
+  needed, unless the call is cheaper as other calls (``rewrites.py``);
+- registered, while torch traces or watches the call: the same passes as two dispatcher operators
+  (``library.py``);
 - formula, under ``torch.func``, in forward mode and for a gradient that will be differentiated:
-  plain torch, whose derivatives of any order are right by construction.
+  plain torch, whose derivatives of any order are right by construction (``formulas.py``).
 """
 
 import functools
@@ -19,10 +20,12 @@ from torch import Tensor
 
 from fastvrf import _torch_compat as compat
 from fastvrf._cholesky import raise_if_failed
-from fastvrf.engine import arguments, gpu, shapes
-from fastvrf.engine.chunking import Options
+from fastvrf.engine import arguments, formulas, shapes
 from fastvrf.engine.operator import OPERATORS, Operator
-from fastvrf.engine.shapes import INPUTS, PHASES, Layout
+from fastvrf.engine.options import Options, to_schema
+from fastvrf.engine.passes import Pass
+from fastvrf.engine.selection import BACKENDS, REFERENCE, select
+from fastvrf.engine.shapes import PHASES, Layout, Tensors
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _Route = Literal["direct", "registered", "formula"]
@@ -30,78 +33,67 @@ _REGISTERED: _Route = "registered" if compat.CAN_TRACE_OPERATORS else "formula"
 
 
 def apply(
-    operator: Operator,
-    tensors: dict[str, Tensor],
-    backend: str | None,
-    precision: str,
-    scale: float | None = None,
-    jitter: float = 0.0,
-    check: bool = False,
-    every: bool = False,
-    activation: str = "cos",
+    operator: Operator, tensors: Tensors, options: Options, *, all_results: bool = False
 ) -> Sequence[Tensor]:
-    """Check the arguments and run the operator. Gives its first output, or ``every`` result."""
+    """Check the tensors and run the operator.
+
+    Returns:
+        Its first output or, with ``all_results``, all its outputs and reports. More may follow.
+    """
     route = _route(tensors.values())
-    layout = (shapes.remembered if route == "direct" else shapes.check)(tensors, (), activation)
-    chosen = arguments.options(backend, precision, layout.device)
-    options = Options(chosen, precision, scale, jitter, activation)
+    check_shapes = shapes.remembered if route == "direct" else shapes.check
+    layout = check_shapes(tensors, (), options.activation)
+    backend = select(options.backend, layout.device)
     if layout.half:
-        tensors = {name: t if name == "mask" else t.float() for name, t in tensors.items()}
+        tensors = shapes.in_dtype(tensors, torch.float32)
     if "sample_weight" in tensors:
         raw = arguments.raw_weight(tensors) if operator.takes_raw_weight else {}
-        tensors = arguments.absent_rows_masked(tensors, check) | raw
-        layout = layout_of(tensors, (), activation)
-    if route == "formula" or options.backend == "reference" or layout.empty:
-        return operator.run_formula(tensors, options, check)
+        tensors = arguments.absent_rows_masked(tensors, options.check) | raw
+        layout = layout_of(tensors, (), options.activation)
+    if route == "formula" or backend == REFERENCE or layout.empty:
+        return formulas.run_formula(operator, tensors, options, backend)
+
+    check = options.check and "info" in operator.reports
     rewriter = operator.rewriter
-    if route == "direct" and rewriter and (rewrite := rewriter(operator, tensors, layout)):
-        results = rewrite(tensors, functools.partial(_step_of_rewrite, backend, options))
-    elif route == "registered":
+    if route == "registered":
         results = torch.ops.fastvrf.forward(
-            operator.name, " ".join(tensors), list(tensors.values()), *options
+            operator.name, " ".join(tensors), list(tensors.values()), *to_schema(backend, options)
         )
+    elif rewriter and (rewrite := rewriter(operator, tensors, layout)):
+        results = rewrite(tensors, functools.partial(_step_of_rewrite, options))
     elif torch.is_grad_enabled() and compat.any_requires_grad(*tensors.values()):
-        results = _bare_apply(operator.name)(
-            (operator, tuple(tensors), options, layout), *tensors.values()
-        )
-    elif compat.is_profiling():
-        with torch.profiler.record_function(operator.shown_as or operator.name):
-            results = list(operator.run_forward(tensors, options, layout, operator.public).values())
-    elif options.backend in gpu.NAMES:
-        kept = None if every or check else 1  # the others need no allocation of their own
-        results = gpu.run(operator, False, tensors, options, layout, operator.public, kept)
+        setup = operator, tuple(tensors), options, backend, layout
+        results = _bare_apply(operator.name)(setup, *tensors.values())
     else:
-        results = list(operator.run_forward(tensors, options, layout, operator.public).values())
+        first_only = not (all_results or check)
+        job = Pass(operator, options, layout, operator.public, first_only=first_only)
+        if compat.is_profiling():
+            with torch.profiler.record_function(operator.shown_as or operator.name):
+                results = BACKENDS[backend].run(job, tensors)
+        else:
+            results = BACKENDS[backend].run(job, tensors)
+
     if check:
         info = results[len(operator.outputs) + operator.reports.index("info")]
         raise_if_failed(info if info.shape == layout.batch else info.expand(layout.batch))
     return results
 
 
-def _step_of_rewrite(
-    backend: str | None, options: Options, name: str, tensors: dict[str, Tensor]
-) -> Sequence[Tensor]:
-    operator = OPERATORS[name]
-    jitter = options.jitter if "info" in operator.reports else 0.0
+def _step_of_rewrite(options: Options, name: str, tensors: Tensors) -> Sequence[Tensor]:
+    """Run one of the calls that replace another. Failures are raised for the whole, afterwards."""
     activation = options.activation if "bias" in tensors else "cos"
-    return apply(
-        operator,
-        tensors,
-        backend,
-        options.precision,
-        options.scale,
-        jitter,
-        every=True,
-        activation=activation,
-    )
+    options = options._replace(check=False, activation=activation)
+    return apply(OPERATORS[name], tensors, options, all_results=True)
 
 
-def layout_of(
-    tensors: dict[str, Tensor], tasks: tuple[int, ...], activation: str = "cos"
-) -> Layout:
-    """The checks alone, for a function that is made of several operators."""
+def layout_of(tensors: Tensors, tasks: tuple[int, ...], activation: str = "cos") -> Layout:
+    """Check tensors without running anything, for a function that is made of several operators.
+
+    ``tasks`` are the task dimensions of other arguments, which were checked apart from these.
+    """
     direct = _route(tensors.values()) == "direct"
-    return (shapes.remembered if direct else shapes.check)(tensors, tasks, activation)
+    check_shapes = shapes.remembered if direct else shapes.check
+    return check_shapes(tensors, tasks, activation)
 
 
 def is_plain_eager(tensors: Collection[Tensor]) -> bool:
@@ -112,11 +104,12 @@ def is_plain_eager(tensors: Collection[Tensor]) -> bool:
 
 
 def _route(tensors: Collection[Tensor]) -> _Route:
+    """The route that a pass on these tensors must take just now."""
     if compat.transforms_are_active() or compat.in_forward_mode():
         return "formula"
     if torch.compiler.is_compiling() or compat.dispatch_modes():
         return _REGISTERED
-    if torch.jit.is_tracing():
+    if compat.is_jit_tracing():
         return "formula"
     for tensor in tensors:
         # The dispatcher knows subclasses, and views whose sign is a flag that a pointer would miss.
@@ -129,57 +122,81 @@ def _route(tensors: Collection[Tensor]) -> _Route:
 
 
 class Node(torch.autograd.Function):
-    """It has no ``jvp`` or ``vmap``, so a transform that reaches it anyway raises."""
+    """The autograd node of every operator.
+
+    Its ``setup`` holds the operator, the inputs' names, the options, the selected backend and the
+    layout, which is None on the registered route. It has no ``jvp`` or ``vmap``, so a transform
+    that reaches it anyway raises.
+    """
 
     @staticmethod
     def forward(ctx: Any, setup: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, ...]:
-        operator, names, options, layout = ctx.setup = setup
+        operator, names, options, backend, layout = setup
         tensors = dict(zip(names, inputs, strict=True))
-        needs = ctx.needs = tuple(compress(names, ctx.needs_input_grad[1:]))
+        needs = tuple(compress(names, ctx.needs_input_grad[1:]))
         if "signs" in needs or "lengths" in needs:
             raise ValueError("HadamardDraws are not learned; detach them, or learn their dense()")
-        if layout is None:  # called from the registered operator
+
+        made = operator.results
+        if layout is None:
             results = compat.below_autograd(
-                torch.ops.fastvrf.forward, operator.name, " ".join(names), list(inputs), *options
+                torch.ops.fastvrf.forward,
+                operator.name,
+                " ".join(names),
+                list(inputs),
+                *to_schema(backend, options),
             )
-            made = dict(zip(operator.results, results, strict=True))
+            returned = len(results)
         else:
-            made = operator.run_forward(tensors, options, layout, operator.results, needs)
-            for name in operator.outputs:
-                if compat.is_view(made[name]):  # autograd would forbid writing to it in place
-                    made[name] = made[name].detach()
-            results = [made[name] for name in operator.public]
-        for name, tensor in made.items():
+            job = Pass(operator, options, layout, made, later_gradients=needs)
+            results = BACKENDS[backend].run(job, tensors)
+            if len(results) > len(made):
+                made += shapes.phases_of(tensors)
+            for index in range(len(operator.outputs)):
+                if compat.is_view(results[index]):  # autograd would forbid writing to it in place
+                    results[index] = results[index].detach()
+            returned = len(operator.public)
+
+        for name, result in zip(made, results, strict=True):
             if name in operator.saved or name in PHASES:
-                tensors[name] = tensor
+                tensors[name] = result
+        ctx.setup = setup
+        ctx.needs = needs
         ctx.saved_names = tuple(tensors)
         ctx.save_for_backward(*tensors.values())
-        ctx.mark_non_differentiable(*results[len(operator.outputs) :])
+        ctx.mark_non_differentiable(*results[len(operator.outputs) : returned])
         ctx.set_materialize_grads(False)
-        return tuple(results)
+        return tuple(results[:returned])
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        operator, names, options, layout = ctx.setup
-        given = {n: g for n, g in zip(operator.outputs, grads, strict=False) if g is not None}
+        operator, names, options, backend, layout = ctx.setup
+        needs = ctx.needs
+        named_grads = zip(operator.outputs, grads, strict=False)
+        given = {name: grad for name, grad in named_grads if grad is not None}
         if not given:
             return (None,) * (1 + len(names))
-        tensors, needs = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)), ctx.needs
+
+        tensors = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
         route = _route(given.values())
         empty = layout is None and any(tensor.numel() == 0 for tensor in tensors.values())
         if route == "formula" or torch.is_grad_enabled() or empty:
-            gradients = _differentiate_formula(operator, tensors, options, given, needs)
+            gradients = formulas.formula_gradients(
+                operator, tensors, options, backend, grads=given, needs=needs
+            )
         else:
-            tensors |= {f"{name}.grad": grad for name, grad in given.items()}
+            for name, grad in given.items():
+                tensors[f"{name}.grad"] = grad
             if route == "direct" and layout is not None:
-                gradients = operator.run_backward(tensors, options, layout, needs)
+                job = Pass(operator, options, layout, needs, backward=True)
+                gradients = BACKENDS[backend].run(job, tensors)
             else:
                 gradients = torch.ops.fastvrf.backward(
                     operator.name,
                     " ".join(tensors),
                     list(tensors.values()),
                     " ".join(needs),
-                    *options,
+                    *to_schema(backend, options),
                 )
         found = dict(zip(needs, gradients, strict=True))
         return (None, *map(found.get, names))
@@ -187,42 +204,11 @@ class Node(torch.autograd.Function):
 
 @functools.cache
 def node_of(name: str) -> Any:
-    """A class for each operator, since ``grad_fn`` and the profiler show the class's name."""
+    """The operator's own subclass of ``Node``, whose name ``grad_fn`` and the profiler show."""
     return type(OPERATORS[name].shown_as or name, (Node,), {})
 
 
 @functools.cache
 def _bare_apply(name: str) -> Callable[..., Any]:
-    return compat.bare_apply(node_of(name))  # the direct route has ruled out torch.func
-
-
-def _differentiate_formula(
-    operator: Operator,
-    tensors: dict[str, Tensor],
-    options: Options,
-    grads: dict[str, Tensor],
-    needs: tuple[str, ...],
-) -> Sequence[Tensor]:
-    create_graph = torch.is_grad_enabled()
-    with torch.inference_mode(False), torch.enable_grad():
-        # Aliases, so that a tensor passed twice, or made from another, gets partial derivatives.
-        inputs = {name: t.view_as(t) for name, t in tensors.items() if name in INPUTS}
-        given = dict(inputs)
-        if options.jitter:  # the system that the forward pass solved, with no new search
-            given["ridge"] = inputs["ridge"] + tensors["jitter"]
-        values = operator.run_formula(given, options._replace(jitter=0.0), check=False)
-        used = [
-            (value, grads[name])
-            for name, value in zip(operator.outputs, values, strict=False)
-            if name in grads
-        ]
-        if needs == ("y",) and grads.keys() <= {"logdet", "factor"}:  # which y has no path to
-            return [torch.zeros_like(inputs["y"])]
-        used = [pair for pair in used if pair[0].requires_grad] or used
-        return torch.autograd.grad(
-            [value for value, _ in used],
-            [inputs[name] for name in needs],
-            [grad for _, grad in used],
-            create_graph=create_graph,
-            materialize_grads=True,
-        )
+    """The node's ``apply`` without its search for ``torch.func``, which the route has ruled out."""
+    return compat.bare_apply(node_of(name))

@@ -6,35 +6,35 @@ call's tasks. Costs are counted in multiply-adds.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastvrf.backends import BACKENDS
-from fastvrf.engine.shapes import DIMS, POINTS, Layout
+from fastvrf.engine.operator import Operator, Rewrite, Rewriter, RunOperator
+from fastvrf.engine.selection import least_workspace_on
+from fastvrf.engine.shapes import DIMS, POINTS, Layout, Tensors
 
-if TYPE_CHECKING:
-    from fastvrf.engine.operator import Operator
-
-COSINE, COPY, CALL = 24, 32, 2e6  # one cosine; one number moved; the Python of one more call
+COSINE = 24  # one cosine
+COPY = 32  # one number moved
+CALL = 2e6  # the Python of one more call
 TRANSFORM = 32  # one phase of HadamardDraws
-
-Tensors = dict[str, Tensor]
-Run = Callable[[str, Tensors], Sequence[Tensor]]  # an operator, with the options of the call
-Rewrite = Callable[[Tensors, Run], Sequence[Tensor]]
-Rewriter = Callable[["Operator", Tensors, Layout], Rewrite | None]
 
 
 def folding(**letters: str) -> Rewriter:
-    """If only one of these tensors has tasks, they are folded into its dimension of that letter."""
+    """A rewriter for calls in which only one of these tensors has tasks.
 
-    def rewriter(operator: "Operator", tensors: Tensors, layout: Layout) -> Rewrite | None:
-        if len(layout.own) != 1 or (name := layout.own[0]) not in letters:
+    It makes one task of them, which is longer in that tensor's dimension of the given letter.
+    """
+
+    def rewriter(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | None:
+        if len(layout.own) != 1 or layout.own[0] not in letters:
             return None
-        letter, output = letters[name], operator.outputs[0]
+        name = layout.own[0]
+        letter = letters[name]
+        output = operator.outputs[0]
         if output == "products" and "x2" not in tensors:  # x gives the columns too
             return None
         copied = [output] if DIMS[output][0] != letter else []
@@ -48,15 +48,16 @@ def folding(**letters: str) -> Rewriter:
 
 def folding_pays(layout: Layout, letter: str, copied: Sequence[str]) -> bool:
     """Whether doing the shared tensors' work only once is worth copies of these tensors."""
-    sizes, shared = layout.sizes, layout.shared
+    sizes = layout.sizes
+    shared = layout.shared
     work = system_cost(layout) if "ridge" in shared else 0
     if "D" in sizes:
         rows = sum(sizes[DIMS[name][0]] for name in POINTS if name in shared)
         work += rows * sizes["D"] * feature_cost(layout)
     if sizes[letter] < COPY:  # a task then takes longer to read them than to use them
         work += COPY * _numbers(layout, shared)
-    copies = held = sizes["T"] * _numbers(layout, copied)
-    cost = CALL + COPY * copies
+    held = sizes["T"] * _numbers(layout, copied)
+    cost = CALL + COPY * held
     if letter == "C" and "ridge" in shared:
         if layout.device.type == "cpu":  # where one thread solves for all of a system's outputs
             idle = min(torch.get_num_threads(), sizes["T"]) - 1
@@ -67,29 +68,30 @@ def folding_pays(layout: Layout, letter: str, copied: Sequence[str]) -> bool:
 
 
 def feature_cost(layout: Layout) -> int:
+    """The cost of one random feature of one point."""
     return COSINE + (TRANSFORM if "signs" in layout.shared else layout.sizes["d"])
 
 
 def system_cost(layout: Layout) -> float:
-    """Of one task's factor, and of the gram of its features if it has any."""
-    n, k, features = layout.sizes["n"], layout.sizes["k"], layout.sizes.get("F", 0)
-    return k**3 / 3 + n * k * features / 2
+    """The cost of one task's factor, and of the gram of its features if it has any."""
+    sizes = layout.sizes
+    return sizes["k"] ** 3 / 3 + sizes["n"] * sizes["k"] * sizes.get("F", 0) / 2
 
 
 def fits(layout: Layout, numbers: int) -> bool:
     """Whether a rewrite may hold this many, beside the workspace of its calls on any backend."""
-    backend = BACKENDS["cpu" if layout.device.type == "cpu" else "torch"]
-    return numbers * layout.dtype.itemsize <= backend.workspace // 2
+    return numbers * layout.dtype.itemsize <= least_workspace_on(layout.device) // 2
 
 
 def _numbers(layout: Layout, names: Sequence[str]) -> int:
-    """In one task's share of these tensors."""
+    """How many numbers one task has in these tensors."""
     return sum(math.prod(layout.sizes[letter] for letter in DIMS[name]) for name in names)
 
 
 def _folded(
-    operator: "Operator", layout: Layout, letter: str, tensors: Tensors, run: Run
+    operator: Operator, layout: Layout, letter: str, tensors: Tensors, run: RunOperator
 ) -> list[Tensor]:
+    """Run the operator with its tasks folded into this dimension, and unfold the results."""
     single = {}
     for name, tensor in tensors.items():
         shape = tensor.shape[tensor.dim() - len(DIMS[name]) :]

@@ -9,6 +9,9 @@ from torch import Tensor
 
 from fastvrf._activations import features_per_basis
 from fastvrf._bases import ROUNDS, padded_count
+from fastvrf.covariances.built_in import PARAMETER_DIMS
+
+Tensors = dict[str, Tensor]  # by their names in DIMS
 
 # After the task dimensions: n support points, m queries, d input width, D bases, F features
 # (D, or 2 D with "sincos"), C outputs, Q components of a mixture, l lengthscales (1 or d),
@@ -34,15 +37,7 @@ INPUTS = {
     "mask": "n",
     "sample_weight": "n",
     "raw_weight": "n",  # with its zeros, which the passes' mask and sample_weight hide
-    "covariance.scale": "",
-    "covariance.offset": "",
-    "covariance.constant": "",
-    "covariance.lengthscale": "l",
-    "covariance.mean": "d",
-    "covariance.std": "d",
-    "covariance.weights": "Q",
-    "covariance.means": "Qd",
-    "covariance.variances": "Qd",
+    **{f"covariance.{name}": dims for name, dims in PARAMETER_DIMS.items()},
 }
 RESULTS = {
     "features": "nF",
@@ -59,14 +54,21 @@ RESULTS = {
     "turns": "nm",
 }
 POINTS = ("x", "x2", "query")
-STRUCTURE = ("signs", "lengths")  # which have neither tasks nor gradients
+STRUCTURE = ("signs", "lengths")  # of HadamardDraws, which have neither tasks nor gradients
 BASES = ("omega", *STRUCTURE, "bias", "mean", "std")
 # A forward pass may leave these for the backward.
 PHASES = {f"{name}.phases": f"{INPUTS[name][0]}D" for name in POINTS}
 DIMS = INPUTS | RESULTS | PHASES | {f"{name}.grad": dims for name, dims in RESULTS.items()}
 
-_MEANING = {"n": "{} points", "m": "{} points", "d": "width {}", "D": "{} bases"}
-_MEANING |= {"F": "{} features", "C": "{} outputs", "Q": "{} components"}
+_MEANING = {
+    "n": "{} points",
+    "m": "{} points",
+    "d": "width {}",
+    "D": "{} bases",
+    "F": "{} features",
+    "C": "{} outputs",
+    "Q": "{} components",
+}
 _COMPUTED_IN = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
@@ -75,6 +77,7 @@ _COMPUTED_IN = {
 }
 _PER_TASK = ("ridge", "noise_variance", "mask", "sample_weight", "raw_weight")
 describe = attrgetter("shape", "dtype", "device")
+MOST_LAYOUTS = 1024
 _LAYOUTS: dict[tuple[Any, ...], "Layout"] = {}
 
 
@@ -100,10 +103,7 @@ def check(
 
     ``tasks`` are the task dimensions of other arguments, which were checked apart from these.
     """
-    labels = {name: name for name in tensors}
-    draws = "omega.draws" if "mean" in tensors else "omega"
-    labels |= {"omega": draws, "signs": f"{draws}.signs", "lengths": f"{draws}.lengths"}
-    labels |= {"mean": "omega.mean", "std": "omega.std"}
+    labels = _labels(tensors)
     dtype, device = _check_types(tensors, labels)
     sizes = _check_sizes(tensors, labels, activation)
     batch = _check_tasks(tensors, labels, tasks)
@@ -125,11 +125,24 @@ def check(
     half = any(tensor.dtype not in (dtype, torch.bool) for tensor in tensors.values())
     own = tuple(name for name, tensor in tensors.items() if _has_tasks(name, tensor))
     shared = tuple(name for name in tensors if name not in own)
-    return Layout(batch, sizes, dtype, device, empty, half, own, shared, {})
+    return Layout(
+        batch=batch,
+        sizes=sizes,
+        dtype=dtype,
+        device=device,
+        empty=empty,
+        half=half,
+        own=own,
+        shared=shared,
+        shapes={},
+    )
 
 
 def with_shapes(layout: Layout) -> Layout:
-    """Apart from ``check``, so that ``torch.compile`` need not trace it or guard on the route."""
+    """The layout with its ``shapes``, and the size k of its system.
+
+    This is apart from ``check``, so that ``torch.compile`` need not trace it or guard on the route.
+    """
     sizes = dict(layout.sizes)
     if "n" in sizes:
         sizes["k"] = cast(int, torch.sym_min(sizes["n"], sizes.get("F", sizes["n"])))
@@ -144,28 +157,54 @@ def with_shapes(layout: Layout) -> Layout:
 def remembered(
     tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = (), activation: str = "cos"
 ) -> Layout:
-    """The checks cost more than a small problem does, and depend on this key alone."""
+    """``check`` and ``with_shapes``, from a cache: they cost more than a small problem does."""
     key = tasks, activation, *tensors, *map(describe, tensors.values())
     layout = _LAYOUTS.get(key)
     if layout is None:
-        if len(_LAYOUTS) >= 1024:
+        if len(_LAYOUTS) >= MOST_LAYOUTS:
             _LAYOUTS.clear()
         layout = with_shapes(check(tensors, tasks, activation))
-        layout = _LAYOUTS[key] = layout._replace(signature=repr(key))
+        layout = layout._replace(signature=repr(key))
+        _LAYOUTS[key] = layout
     return layout
 
 
+def in_dtype(tensors: Mapping[str, Tensor], dtype: torch.dtype) -> Tensors:
+    """The tensors in this dtype, but for the mask."""
+    return {name: t if name == "mask" else t.to(dtype) for name, t in tensors.items()}
+
+
+def phases_of(tensors: Mapping[str, Tensor]) -> tuple[str, ...]:
+    """The names of the phases that a forward pass on these tensors may save."""
+    return tuple([f"{name}.phases" for name in POINTS if name in tensors])
+
+
+def _labels(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """What an error calls each tensor: the argument, or the part of it, that the user gave."""
+    draws = "omega.draws" if "mean" in tensors else "omega"
+    return {name: name for name in tensors} | {
+        "omega": draws,
+        "signs": f"{draws}.signs",
+        "lengths": f"{draws}.lengths",
+        "mean": "omega.mean",
+        "std": "omega.std",
+    }
+
+
 def _has_tasks(name: str, tensor: Tensor) -> bool:
+    """Whether any dimension before the tensor's own is longer than 1."""
     return any(size != 1 for size in tensor.shape[: tensor.dim() - len(DIMS[name])])
 
 
 def flatten(tensors: Mapping[str, Tensor], layout: Layout) -> dict[str, Tensor]:
+    """The tensors, each with exactly one task dimension."""
     return {name: _flatten(name, tensor, layout) for name, tensor in tensors.items()}
 
 
 def _flatten(name: str, tensor: Tensor, layout: Layout) -> Tensor:
-    """Give a tensor exactly one task dimension: a view, unless only some of them broadcast."""
-    shape, count = tensor.shape, layout.sizes["T"]
+    """The tensor with one task dimension: a view, unless only some of its tasks broadcast."""
+    shape = tensor.shape
+    count = layout.sizes["T"]
     rank = len(shape) - len(DIMS[name])
     if rank == 0:
         return tensor.expand(count, *shape)
@@ -175,10 +214,14 @@ def _flatten(name: str, tensor: Tensor, layout: Layout) -> Tensor:
 
 
 def check_mask(mask: Tensor, points: int | None = None, error: type[Exception] = TypeError) -> None:
-    """Operators leave ``points`` to the check of all sizes, and modules raise ``ValueError``."""
-    if mask.dtype != torch.bool or (points is not None and mask.shape[-1:] != (points,)):
-        if points is None:
+    """Raise unless the mask is boolean and, if ``points`` is given, has that many.
+
+    Operators leave ``points`` to the check of all sizes, and modules raise ``ValueError``.
+    """
+    if points is None:
+        if mask.dtype != torch.bool:
             raise error(f"mask is {mask.dtype}; it must be torch.bool")
+    elif mask.dtype != torch.bool or mask.shape[-1:] != (points,):
         raise error(
             f"mask is {mask.dtype} {list(mask.shape)}; it must be torch.bool [..., {points}]"
         )
@@ -187,6 +230,7 @@ def check_mask(mask: Tensor, points: int | None = None, error: type[Exception] =
 def _check_types(
     tensors: Mapping[str, Tensor], labels: dict[str, str]
 ) -> tuple[torch.dtype, torch.device]:
+    """Check each tensor's type, dtype and device. Gives the dtype and device to compute in."""
     lead, first = next(iter(tensors.items()))
     for name, tensor in tensors.items():
         label = labels[name]
@@ -217,19 +261,24 @@ def _check_types(
 def _check_sizes(
     tensors: Mapping[str, Tensor], labels: dict[str, str], activation: str
 ) -> dict[str, int]:
+    """Check that each letter has one size in all tensors, and give those sizes."""
     sizes: dict[str, int] = {}
     source: dict[str, str] = {}
     for name, tensor in tensors.items():
-        label, dims = labels[name], INPUTS[name]
+        label = labels[name]
+        dims = INPUTS[name]
         if tensor.dim() < len(dims) or (name == "gram" and tensor.shape[-1] != tensor.shape[-2]):
             form = ", ".join(dims.replace("F", "D"))  # as the manual calls the features
             raise ValueError(f"{label} has shape {list(tensor.shape)}; it must be [..., {form}]")
         for letter, size in zip(dims, tensor.shape[tensor.dim() - len(dims) :], strict=True):
             if letter not in sizes:
-                sizes[letter], source[letter] = size, label
+                sizes[letter] = size
+                source[letter] = label
                 if letter == "D":
                     sizes["F"] = features_per_basis(activation) * size
-                    source["F"] = label + " with activation 'sincos'" * (activation == "sincos")
+                    source["F"] = label
+                    if activation == "sincos":
+                        source["F"] += " with activation 'sincos'"
             elif size != sizes[letter]:
                 meaning = _MEANING[letter].format
                 form = ", ".join(f"{sizes[letter]}" if dim == letter else dim for dim in dims)
@@ -244,6 +293,7 @@ def _check_sizes(
 def _check_structure(
     tensors: Mapping[str, Tensor], labels: dict[str, str], sizes: dict[str, int]
 ) -> None:
+    """Check the shapes of the tensors of ``HadamardDraws``."""
     shapes = (ROUNDS, padded_count(sizes["D"], sizes["d"])), (sizes["D"],)
     for name, shape in zip(STRUCTURE, shapes, strict=True):
         if tensors[name].shape != shape:

@@ -1,3 +1,3 @@
-"""The public operators: their checks, their passes and the engine that joins them to autograd."""
+"""The operators: each public function with its two passes, which any backend can run."""
 
 from fastvrf.engine import library  # noqa: F401  (defines torch.ops.fastvrf)

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from fastvrf import reference
-from fastvrf.backends.interface import Solution
-from fastvrf.backends.torch.products import mirrored
+from fastvrf._cholesky import mirrored
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import apply
-from fastvrf.engine.chunking import Call
+from fastvrf.engine.call import Call
+from fastvrf.engine.interface import Solution
 from fastvrf.engine.operator import Operator
 from fastvrf.engine.rewrites import folding
 from fastvrf.reference import KrrSolution
@@ -53,8 +53,8 @@ def krr_solve(
         [[1.0], [2.0]]
     """
     tensors = {"gram": gram, "y": y, **arguments.system(gram, ridge, mask, sample_weight)}
-    jitter = arguments.number("jitter", jitter)
-    return apply(_SOLVE, tensors, backend, precision, None, jitter, check)[0]
+    options = arguments.options(backend=backend, precision=precision, jitter=jitter, check=check)
+    return apply(_SOLVE, tensors, options)[0]
 
 
 def krr_solve_ex(
@@ -92,19 +92,24 @@ def krr_solve_ex(
         [0, 1]
     """
     tensors = {"gram": gram, "y": y, **arguments.system(gram, ridge, mask, sample_weight)}
-    jitter = arguments.number("jitter", jitter)
-    return KrrSolution(*apply(_SOLVE_EX, tensors, backend, precision, None, jitter, every=True)[:4])
+    options = arguments.options(backend=backend, precision=precision, jitter=jitter, check=False)
+    alpha, logdet, info, added, *_ = apply(_SOLVE_EX, tensors, options, all_results=True)
+    return KrrSolution(alpha, logdet, info, added)
 
 
 def solve(call: Call, gram: Tensor) -> Solution:
     """Solve with A = gram + ridge W⁻¹, and add the results that the call needs."""
-    y, weights = call["y"], call.get("sample_weight")
-    system = call["ridge"], call.get("mask"), call.options.jitter, "factor" in call.needs
-    if weights is None:
-        solution = call.backend.solve(gram, y, *system)
-    else:  # √W A √W has one ridge for all points
+    y = call["y"]
+    weights = call.get("sample_weight")
+    if weights is not None:  # √W A √W has one ridge for all points
         roots = weights.sqrt()[..., None]
-        solution = call.backend.solve((gram * roots).mul_(roots.mT), y * roots, *system)
+        gram = (gram * roots).mul_(roots.mT)
+        y = y * roots
+    keep_factor = "factor" in call.needs
+    solution = call.backend.solve(
+        gram, y, call["ridge"], call.get("mask"), call.options.jitter, keep_factor
+    )
+    if weights is not None:
         solution.alpha.mul_(roots)
         solution.logdet.sub_(weights.log().sum(1))
         if solution.factor is not None:
@@ -114,20 +119,24 @@ def solve(call: Call, gram: Tensor) -> Solution:
 
 
 def add_solution(call: Call, solution: Solution) -> Tensor:
+    """Add each part of the solution that the call needs, and give α."""
     for name, result in zip(solution._fields, solution, strict=True):
         call.add(name, result)
     return solution.alpha
 
 
 def wants_noise(call: Call) -> bool:
+    """Whether a gradient through the diagonal, ridge / w, is needed."""
     return "ridge" in call.needs or "sample_weight" in call.needs
 
 
 def add_noise_grad(call: Call, left: Tensor, right: Tensor | None = None) -> None:
     """Add the gradients that follow through ridge / w from that of A: left rightᵀ, or left."""
     weights = call.get("sample_weight")
-    left = left.diagonal(dim1=1, dim2=2)[..., None] if right is None else left
-    left = left if weights is None else left / weights[..., None]  # before a product underflows
+    if right is None:
+        left = left.diagonal(dim1=1, dim2=2)[..., None]
+    if weights is not None:
+        left = left / weights[..., None]  # before a product underflows
     diagonal = (left if right is None else left * right).sum(2)
     if weights is not None:
         ridge = (call["ridge"] + call["jitter"])[:, None]
@@ -146,15 +155,19 @@ def _forward(call: Call) -> None:
 
 
 def _backward(call: Call) -> None:
-    alpha, factor, noise = call["alpha"], call["factor"], wants_noise(call)
+    """The gradient of y is β = A⁻¹ α′, and that of A is −β αᵀ + logdet′ A⁻¹ and L's share."""
+    alpha = call["alpha"]
+    factor = call["factor"]
+    noise = wants_noise(call)
     terms = []  # of the gradient of A
     if "logdet.grad" in call.tensors and ("gram" in call.needs or noise):
         diagonal = torch.diag_embed(call["logdet.grad"][:, None].expand(alpha.shape[:2]))
         terms.append(call.backend.substitute(factor, call.real_rows(diagonal)))
     if "factor.grad" in call.tensors and ("gram" in call.needs or noise):
         terms.append(_through_factor(call))
-    for term in terms if noise else ():
-        add_noise_grad(call, term)
+    if noise:
+        for term in terms:
+            add_noise_grad(call, term)
     if "alpha.grad" in call.tensors:
         beta = call.backend.substitute(factor, call.real_rows(call["alpha.grad"]))
         call.add("y", beta)
@@ -170,15 +183,22 @@ def _backward(call: Call) -> None:
 
 
 def _through_zero_weights(call: Call, beta: Tensor) -> None:
-    """A row of weight 0 has the residual y − gram α, and the pull (α′ − gram β) / ridge."""
+    """Add the gradient of the weights that are 0.
+
+    A row of weight 0 has the residual y − gram α, and the pull (α′ − gram β) / ridge.
+    """
     gram = torch.where(call["mask"][:, None], mirrored(call["gram"]), 0)
-    fitted, taken = (call.inner(gram, columns.mT) for columns in (call["alpha"], beta))
+    fitted = call.inner(gram, call["alpha"].mT)
+    taken = call.inner(gram, beta.mT)
     ridge = (call["ridge"] + call["jitter"])[:, None, None]
     add_zero_weight_grad(call, call["y"] - fitted, (call["alpha.grad"] - taken).div_(ridge))
 
 
 def _through_factor(call: Call) -> Tensor:
-    """L⁻ᵀ Pᵀ L⁻¹, where P is the lower triangle of Lᵀ L′, with its diagonal halved."""
+    """The gradient of A that follows from that of L.
+
+    L⁻ᵀ Pᵀ L⁻¹, where P is the lower triangle of Lᵀ L′, with its diagonal halved.
+    """
     upper = call["factor"].mT
     lower = call.inner(upper, call["factor.grad"].tril().mT).tril_()
     lower.diagonal(dim1=1, dim2=2).mul_(0.5)
@@ -187,11 +207,11 @@ def _through_factor(call: Call) -> Tensor:
 
 
 _SOLVE = Operator(
-    "krr_solve",
-    reference.krr_solve,
-    ("jitter", "check"),
-    _forward,
-    _backward,
+    name="krr_solve",
+    formula=reference.krr_solve,
+    formula_options=("jitter", "check"),
+    forward=_forward,
+    backward=_backward,
     outputs=("alpha",),
     reports=("info",),
     saved=("alpha", "factor", "jitter"),
@@ -199,11 +219,11 @@ _SOLVE = Operator(
     takes_raw_weight=True,
 )
 _SOLVE_EX = Operator(
-    "krr_solve_ex",
-    reference.krr_solve_ex,
-    ("jitter",),
-    _forward,
-    _backward,
+    name="krr_solve_ex",
+    formula=reference.krr_solve_ex,
+    formula_options=("jitter",),
+    forward=_forward,
+    backward=_backward,
     outputs=("alpha", "logdet"),
     reports=("info", "jitter"),
     saved=("alpha", "factor", "jitter"),
@@ -211,11 +231,11 @@ _SOLVE_EX = Operator(
     takes_raw_weight=True,
 )
 FACTOR = Operator(
-    "krr_factor",
-    reference.krr_factor,
-    ("jitter", "check"),
-    _forward,
-    _backward,
+    name="krr_factor",
+    formula=reference.krr_factor,
+    formula_options=("jitter", "check"),
+    forward=_forward,
+    backward=_backward,
     outputs=("alpha", "logdet", "factor"),
     reports=("info", "jitter"),
     saved=("alpha", "factor", "jitter"),

@@ -17,7 +17,8 @@ from fastvrf.covariances import (
     Polynomial,
     SpectralMixture,
 )
-from fastvrf.ops.factor import Solving, inverse_diagonal
+from fastvrf.engine.options import Options
+from fastvrf.ops.inverse import inverse_diagonal
 from tests.ops.problems import assert_same
 
 GENERATOR = torch.Generator().manual_seed(0)
@@ -119,7 +120,7 @@ def test_many_outputs_of_many_points_are_solved_apart():
 def test_the_inverses_diagonal_by_panels(n, differentiable):
     factor = torch.eye(n).double() + torch.randn(n, n).double().tril() / n
     factor.requires_grad_(differentiable)
-    assert_same(inverse_diagonal(factor, Solving()), torch.cholesky_inverse(factor).diagonal())
+    assert_same(inverse_diagonal(factor, Options()), torch.cholesky_inverse(factor).diagonal())
 
 
 @pytest.mark.parametrize("name", WITH_PATHS)

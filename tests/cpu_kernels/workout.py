@@ -12,7 +12,7 @@ import torch
 
 from fastvrf._activations import ACTIVATIONS
 from fastvrf.backends import BACKENDS, native
-from fastvrf.engine import single_call
+from fastvrf.backends.cpu import single_call
 from tests.covariances.test_wide_points import clustered
 from tests.cpu_kernels import elementary
 from tests.ops import random_cases

@@ -56,9 +56,9 @@ def backend_for(case: OperatorCase | SolverCase, small: bool = False) -> CudaBac
     real = backend.card(DEVICE)
     capability = 80 if case.portable else real.capability
     card = Card("Untuned", capability, PROCESSORS if small else real.processors)
-    verdicts = Credulous()
+    credulous = Credulous()
     backend.card = lambda device: card
-    backend.verdicts = lambda *key: verdicts
+    backend.self_test_results = lambda *key: credulous
     return backend
 
 

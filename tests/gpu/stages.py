@@ -88,7 +88,7 @@ def all_jobs(setting: Setting) -> list[Job]:
         "OMP_NUM_THREADS": "1",
         "OMP_WAIT_POLICY": "passive",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
-        # A cache of its own has no tuned tiles and no verdicts, and leaves the user's alone.
+        # A cache of its own has no tuned tiles or self-test results, and leaves the user's alone.
         "FASTVRF_CACHE": f"{setting.scratch}/cache",
     }
     checks = [

@@ -16,7 +16,7 @@ from bench import exact, workloads
 from fastvrf._triton import tiles
 from fastvrf._triton.launch import TritonLaunch
 from fastvrf.backends import BACKENDS
-from fastvrf.backends.cuda.verdicts import survey
+from fastvrf.backends.cuda.self_test.launches import survey
 from tests.cuda_solver import problems as systems
 from tests.cuda_solver.test_launches import declared_kernels
 from tests.gpu import smoke

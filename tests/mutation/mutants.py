@@ -13,11 +13,8 @@ from typing import NamedTuple
 KEYS_ONLY = "fastvrf/engine/shapes.py"
 SOURCES = [
     "kernels/_triton/*.py",
-    "fastvrf/backends/cuda/*.py",
-    "fastvrf/engine/first_use.py",
-    "fastvrf/engine/gpu.py",
+    "fastvrf/backends/cuda/**/*.py",
     KEYS_ONLY,
-    "fastvrf/engine/small_problems.py",
     "csrc/cuda/*.cu*",
 ]
 # For each operator, the kind of fault and what takes its place.

@@ -19,7 +19,7 @@ from tests.mutation.trial import Profile
 # Left out: those that count registers, and those that edit the source, which a mutant would upset
 # without being noticed.
 TESTS = (
-    "(cuda or triton or replay or first_use)"
+    "(cuda or triton or replay or self_test)"
     " and not (test_budgets or test_nvcc or test_faults or planted_in or left_out)"
 )
 FAR = "cli", "data", "estimators", "gpu", "methods", "mutation", "nn", "packaging", "training"

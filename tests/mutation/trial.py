@@ -13,15 +13,15 @@ from tests.mutation.mutants import Mutant
 SOLVER = "fastvrf/backends/cuda/solver.py"  # a test that runs any of this may run the C++
 # Words of a mutant's path, and of the tests that were written for that code.
 HOMES = {
-    "radial|distances|near_pairs|centre|mixture|cuda_pairs": r"test_radial|past_a_tile.*cuda",
-    "first_use|small_problems|verdicts|launch.py": "test_first_use|test_verdicts",
-    "gpu.py|shapes|cuda.py|cuda_re|watch": "test_replay|test_backend",
+    "radial|distances|near_pairs|centre|mixture|cuda/pairs": r"test_radial|past_a_tile.*cuda",
+    "self_test|launch.py": "test_self_test",
+    "backend.py|shapes|kernels.py|replay|recorder|watch": "test_replay|test_backend",
     "tuner|probes|tiles": "test_tuner",
     "timings": "test_timings",
     "halves|split|balance": "test_pairs",
     "one_pass": "test_fast",
     "plan.py|matrix": "test_backend",
-    "_triton|cuda_features": "test_sharing",
+    "_triton|cuda/features": "test_sharing",
 }
 FIRST = 6  # tests that are tried apart, since collecting all the others takes seconds
 

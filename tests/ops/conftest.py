@@ -4,7 +4,10 @@ import pytest
 import torch
 
 from fastvrf.backends import BACKENDS
-from fastvrf.engine import small_problems
+from fastvrf.backends.cpu import CpuBackend
+from fastvrf.backends.cuda import CudaBackend
+from fastvrf.backends.cuda.self_test import small_problems
+from fastvrf.backends.torch import TorchBackend
 from tests.ops.problems import COVARIANCES
 
 
@@ -41,7 +44,7 @@ def pytest_collection_modifyitems(items):
 def _simulated_cache(request):
     """The cache folder of the simulated card, or None if its kernels go unchecked.
 
-    A run with ``full`` tests meets the real check at first use. Its workers share the verdicts.
+    A run with ``full`` tests meets the real check at first use. Its workers share its results.
     """
     if not any(item.get_closest_marker("full") for item in request.session.items):
         return None
@@ -59,7 +62,9 @@ def _target(name, request):
 
         if cache := _simulated_cache(request):
             monkeypatch.setenv("FASTVRF_CACHE", str(cache))
-            shortest = dict.fromkeys(small_problems.SIZES, (16,))  # test_first_use.py has the usual
+            shortest = dict.fromkeys(
+                small_problems.SIZES, (16,)
+            )  # test_self_test_*.py have the usual
             monkeypatch.setattr(small_problems, "SIZES", shortest)
         monkeypatch.setitem(BACKENDS, "cuda", simulated_backend(checked=bool(cache)))
         return Target(name, simulated=True)
@@ -82,6 +87,21 @@ def native(request):
 @pytest.fixture
 def cpu(request):
     return _target("cpu", request)
+
+
+@pytest.fixture
+def around_passes(monkeypatch):
+    """Installs ``wrapper(job, run)`` around each pass of any backend. ``run()`` runs that pass."""
+
+    def install(wrapper):
+        for kind in (CpuBackend, CudaBackend, TorchBackend):
+
+            def wrapped(backend, job, tensors, run=kind.run):
+                return wrapper(job, lambda: run(backend, job, tensors))
+
+            monkeypatch.setattr(kind, "run", wrapped)
+
+    return install
 
 
 @pytest.fixture

@@ -10,20 +10,14 @@ import torch
 import fastvrf
 from fastvrf._accuracy import error_ratio
 from fastvrf._activations import features_per_basis
-from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern, SpectralMixture
+from fastvrf.covariances import RBF, Matern
 from fastvrf.engine.operator import OPERATORS
 from fastvrf.engine.shapes import INPUTS, STRUCTURE
+from fastvrf.ops.exact import fused
 
 # Each of these operators is reached through the public function that takes its covariance.
 COVARIANCES = {
-    "gram_linear": Linear,
-    "gram_cosine": Cosine,
-    "gram_rbf": lambda lengthscale: RBF(lengthscale),
-    "gram_matern12": lambda lengthscale: Matern(lengthscale, nu=0.5),
-    "gram_matern32": lambda lengthscale: Matern(lengthscale, nu=1.5),
-    "gram_matern52": lambda lengthscale: Matern(lengthscale),
-    "gram_gaussian_spectrum": GaussianSpectrum,
-    "gram_spectral_mixture": SpectralMixture,
+    **fused.COVARIANCES,
     "gp_log_marginal": lambda scale, lengthscale: scale * Matern(lengthscale),
     "gp_fit": lambda scale, lengthscale: scale * Matern(lengthscale, nu=1.5),
     "gp_predict": lambda scale, lengthscale: scale * RBF(lengthscale),

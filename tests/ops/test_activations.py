@@ -110,7 +110,7 @@ def test_threads_share_out_bases(cpu, threads, activation, count):
 @pytest.mark.parametrize("outputs", [1, 300], ids=["by weights", "by grams"])
 def test_work_that_tasks_share(cpu, activation, outputs, monkeypatch):
     monkeypatch.setattr("fastvrf.engine.rewrites.CALL", 0)
-    monkeypatch.setattr("fastvrf.engine.single_call.SMALL_GRADIENT", 0)
+    monkeypatch.setattr("fastvrf.backends.cpu.single_call.SMALL_GRADIENT", 0)
     tensors = problem("rff_krr", Sizes((6,), 3, 2, 40, 130, outputs), torch.float64)
     tensors |= {key: tensors[key][0] for key in ("query", "mean", "std")}
     agrees(cpu, "rff_krr", tensors, activation)

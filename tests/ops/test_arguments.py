@@ -6,7 +6,7 @@ import torch
 
 import fastvrf
 from fastvrf.backends import BACKENDS
-from fastvrf.engine.operator import Operator
+from fastvrf.engine import formulas
 from fastvrf.engine.shapes import INPUTS
 from tests.ops.problems import (
     Sizes,
@@ -31,9 +31,9 @@ FAULTS = {
 
 
 @pytest.fixture
-def nothing_runs(monkeypatch):
-    for method in ("run_forward", "run_formula"):
-        monkeypatch.setattr(Operator, method, lambda *_, **__: pytest.fail("it was computed"))
+def nothing_runs(monkeypatch, around_passes):
+    around_passes(lambda *_: pytest.fail("a pass ran"))
+    monkeypatch.setattr(formulas, "run_formula", lambda *_: pytest.fail("the formula ran"))
 
 
 @every_operator
@@ -126,7 +126,7 @@ def test_a_named_backend_runs_or_says_why_not(monkeypatch):
 
 @every_operator
 def test_the_default_is_the_native_backend(cpu, name, monkeypatch):
-    monkeypatch.setattr(Operator, "run_formula", lambda *_: pytest.fail("the formula ran"))
+    monkeypatch.setattr(formulas, "run_formula", lambda *_: pytest.fail("the formula ran"))
     tensors = problem(name)
     torch.testing.assert_close(call(name, tensors), call(name, tensors, fastvrf.reference))
 

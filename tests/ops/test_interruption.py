@@ -6,10 +6,12 @@ import pytest
 import torch
 
 import fastvrf
+from fastvrf.backends import BACKENDS
 from fastvrf.covariances import SpectralMixture
 from fastvrf.engine import shapes
-from fastvrf.engine.chunking import Options
 from fastvrf.engine.operator import OPERATORS
+from fastvrf.engine.options import Options
+from fastvrf.engine.passes import Pass
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -27,10 +29,11 @@ def forward(m):
 
 
 def backward():
-    tensors, options = prediction(2**17), Options("cpu", "full", None, 0.0)
+    tensors = prediction(2**17)
     layout = shapes.with_shapes(shapes.check(tensors))
     tensors["predictions.grad"] = torch.randn(2**17, 1)
-    return lambda: OPERATORS["rff_predict"].run_backward(tensors, options, layout, ["query"])
+    job = Pass(OPERATORS["rff_predict"], Options(), layout, ("query",), backward=True)
+    return lambda: BACKENDS["cpu"].run(job, tensors)
 
 
 def mixture():

@@ -26,7 +26,7 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda:0")
 @pytest.fixture(autouse=True)
 def warned(monkeypatch):
     """The messages of all warnings, in a process that has given none."""
-    monkeypatch.setattr(native, "_WARNED", {})
+    monkeypatch.setattr("fastvrf.engine.selection._WARNED", {})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield lambda: [str(w.message) for w in caught if w.category is RuntimeWarning]

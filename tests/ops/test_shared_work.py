@@ -9,8 +9,7 @@ import fastvrf
 from fastvrf import _cholesky
 from fastvrf.backends import BACKENDS, linalg
 from fastvrf.engine import rewrites
-from fastvrf.engine.chunking import Call
-from fastvrf.engine.operator import Operator
+from fastvrf.engine.call import Call
 from fastvrf.engine.shapes import BASES, INPUTS
 from tests.ops.problems import (
     Sizes,
@@ -53,17 +52,18 @@ every_rewrite = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def calls(monkeypatch, threads):
+def calls(monkeypatch, threads, around_passes):
     """The forward passes that run. Calls cost nothing, so that small problems are rewritten."""
     monkeypatch.setattr(rewrites, "CALL", 0)
     threads(1)
-    seen, run_forward = [], Operator.run_forward
+    seen = []
 
-    def watched(operator, tensors, options, layout, *rest):
-        seen.append(f"{operator.name} {layout.sizes['T']}")
-        return run_forward(operator, tensors, options, layout, *rest)
+    def watched(job, run):
+        if not job.backward:
+            seen.append(f"{job.operator.name} {job.layout.sizes['T']}")
+        return run()
 
-    monkeypatch.setattr(Operator, "run_forward", watched)
+    around_passes(watched)
     return seen
 
 
@@ -255,7 +255,7 @@ def test_the_gradient_of_shared_bases_is_made_once(
         add(call, name, part)
 
     tasks, add = set(), Call.add
-    monkeypatch.setattr("fastvrf.engine.single_call.SMALL_GRADIENT", 0)
+    monkeypatch.setattr("fastvrf.backends.cpu.single_call.SMALL_GRADIENT", 0)
     if workspace:
         monkeypatch.setattr(BACKENDS[native.name], "workspace", workspace)
     if native.name == "cuda":  # the check at first use makes calls of its own

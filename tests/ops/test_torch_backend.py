@@ -12,9 +12,8 @@ from torch.utils._pytree import tree_leaves
 import fastvrf
 from fastvrf._accuracy import error_ratio
 from fastvrf.backends import BACKENDS
-from fastvrf.backends import torch as torch_backend
+from fastvrf.backends.torch import backend as torch_backend
 from fastvrf.backends.torch import features, products
-from fastvrf.engine.operator import Operator
 from tests.ops.conftest import Target
 from tests.ops.problems import (
     NAMES,
@@ -33,17 +32,15 @@ RFF = [name for name in NAMES if name.startswith("rff")]
 
 
 @pytest.fixture
-def within_passes(monkeypatch):
+def within_passes(around_passes):
     """Enters a mode around each pass. Around the call, it would see one opaque operator."""
 
     def install(mode):
-        for method in (Operator.run_forward, Operator.run_backward):
+        def watched(job, run):
+            with mode:
+                return run()
 
-            def watched(*arguments, run=method):
-                with mode:
-                    return run(*arguments)
-
-            monkeypatch.setattr(Operator, method.__name__, watched)
+        around_passes(watched)
         return mode
 
     return install

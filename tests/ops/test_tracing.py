@@ -7,7 +7,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import fastvrf
 from fastvrf.covariances import RBF
-from fastvrf.engine.gpu import BY_DEFAULT
 from fastvrf.engine.operator import OPERATORS
 from tests.ops.conftest import Target
 from tests.ops.problems import (
@@ -136,12 +135,12 @@ def test_export(cpu, name, strict, tmp_path):
     assert_same(with_gradients(loaded, empty), expected(name, empty))
 
 
-@pytest.mark.parametrize("recorded", ["cuda", BY_DEFAULT])
-def test_a_program_from_a_gpu_runs_on_a_cpu(recorded, cpu, monkeypatch):
+@pytest.mark.parametrize(("backend", "recorded"), [("cuda", "cuda"), (None, "cuda or torch")])
+def test_a_program_from_a_gpu_runs_on_a_cpu(backend, recorded, cpu, monkeypatch):
     tensors = inputs("rff_krr", cpu, Sizes())
     with monkeypatch.context() as on_a_gpu:
-        on_a_gpu.setattr("fastvrf.engine.arguments.options", lambda *_: recorded)
-        program = torch.export.export(Model("rff_krr", None), (tensors,))
+        on_a_gpu.setattr("fastvrf.engine.autograd.select", lambda *_: "cuda")
+        program = torch.export.export(Model("rff_krr", backend), (tensors,))
     assert repr(recorded) in program.graph_module.code
     assert_same(with_gradients(program.module(), tensors), expected("rff_krr", tensors))
 

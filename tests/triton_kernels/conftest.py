@@ -1,6 +1,9 @@
 import pytest
 import torch
 
+from fastvrf.backends import BACKENDS
+from fastvrf.backends.cuda.self_test import check, small_problems
+
 pytest.importorskip("triton")
 
 
@@ -31,6 +34,35 @@ def simulate():
 @pytest.fixture
 def simulated(simulate):
     return simulate()
+
+
+@pytest.fixture
+def start(simulate, monkeypatch):
+    """Starts a process, as it were, whose default is a simulated card that tests its kernels."""
+    shortest = dict.fromkeys(small_problems.SIZES, (16,))  # for speed
+    monkeypatch.setattr(small_problems, "SIZES", shortest)
+    monkeypatch.setattr(BACKENDS["cpu"], "unavailable", lambda device=None: "hidden")
+
+    def start(processors=8):
+        backend = simulate(90, processors, checked=True)
+        backend.calls_before_recording = 1
+        monkeypatch.setitem(BACKENDS, "cuda", backend)
+        return backend
+
+    return start
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """The problems that the self-test has judged."""
+    found, judge = [], check._judge
+
+    def watched(problem, *rest):
+        found.append(problem)
+        judge(problem, *rest)
+
+    monkeypatch.setattr(check, "_judge", watched)
+    return found
 
 
 @pytest.fixture

@@ -8,12 +8,15 @@ from torch import Tensor
 
 from fastvrf import GaussianBases, HadamardDraws, reference
 from fastvrf._accuracy import error_ratio
-from fastvrf.backends.interface import FeatureMap, Mixture, Radial, Wanted
+from fastvrf.covariances.built_in import BUILT_IN
+from fastvrf.engine.interface import FeatureMap, Mixture, Radial, Wanted
 
 Tensors = dict[str, Tensor]
 SCALE = 0.3  # no float32, so that a float64 kernel which takes it as one is found out
 ALL = Wanted(points=True, bases=True, right=True)
 NO_BASES = ALL._replace(bases=False)  # then no slopes are stored
+
+PROFILES = {profile.name: profile for kind in BUILT_IN for profile in kind.PROFILES}
 
 
 class Sizes(NamedTuple):
@@ -74,7 +77,11 @@ def run_exact(backend, t: Tensors, precision: str = "full", formulas=("spectrum"
     for x2 in None, t["draws"]:
         pairs = backend.pairs(x, x2, precision)
         for name in formulas:
-            radial = Radial("rbf", row, row) if name == "spectrum" else Radial(name, row, None)
+            radial = (
+                Radial(PROFILES["rbf"], row, row)
+                if name == "spectrum"
+                else Radial(PROFILES[name], row, None)
+            )
             pairs.radial_gradients(radial, *pairs.radial(radial, keep=True))
         mixture = Mixture(x[:, :2, 0], x[:, :2], x[:, :2])
         pairs.mixture_gradients(mixture, pairs.mixture(mixture))

@@ -13,20 +13,20 @@ from triton.runtime.jit import JITFunction
 
 from fastvrf._triton.tiles import Card
 from fastvrf.backends.cuda import CudaBackend
-from fastvrf.backends.cuda.verdicts import Verdicts
+from fastvrf.backends.cuda.self_test.results import SelfTestResults
 from tests.cuda_solver.host import host_solver
 from tests.triton_kernels.interpreter import harden
 
 PROCESSORS = {80: 108, 86: 82, 89: 128, 90: 132, 100: 148, 120: 170}
 
 
-class Credulous(Verdicts):
+class Credulous(SelfTestResults):
     """Takes every kernel for right."""
 
     def __init__(self) -> None:
-        super().__init__(Path("no verdicts"))
+        super().__init__(Path("no results"))
 
-    def unchecked(self, traits: Collection[str]) -> set[str]:
+    def untested(self, traits: Collection[str]) -> set[str]:
         return set()
 
 
@@ -49,8 +49,8 @@ class ImaginaryBackend(CudaBackend):
     def card(self, device: torch.device) -> Card:
         return self._card
 
-    def verdicts(self, device: torch.device, precision: str = "full") -> Verdicts:
-        return self._credulous or super().verdicts(device, precision)
+    def self_test_results(self, device: torch.device, precision: str = "full") -> SelfTestResults:
+        return self._credulous or super().self_test_results(device, precision)
 
     def capturing(self, device: torch.device) -> bool:
         return self.in_capture

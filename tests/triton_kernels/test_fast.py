@@ -175,7 +175,7 @@ def test_a_small_ridge_keeps_the_bound(backend, monkeypatch):
 
 
 def test_what_has_no_faster_way_launches_the_kernels_of_full(backend):
-    from fastvrf.backends.cuda.verdicts import survey
+    from fastvrf.backends.cuda.self_test.launches import survey
 
     wide, narrow = on(backend, Sizes(1, 129, 600, 70, 33)), on(backend, PAIRS._replace(d=16))
 

@@ -5,7 +5,8 @@ import torch
 
 from fastvrf._accuracy import error_ratio
 from fastvrf._triton import watch
-from fastvrf.backends.interface import Radial
+from fastvrf.engine.interface import Radial
+from tests.triton_kernels.problems import PROFILES
 
 pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
 
@@ -36,7 +37,7 @@ def check(backend, t, waves=False):
     """Holds both passes to the accuracy rule, and gives the names of the forward's kernels."""
     given = {name: tensor.to(backend.device_type) for name, tensor in t.items()}
     pairs = backend.pairs(given["x"], given.get("x2"), "full")
-    covariance = Radial("rbf", given["scales"], given["frequencies"] if waves else None)
+    covariance = Radial(PROFILES["rbf"], given["scales"], given["frequencies"] if waves else None)
     kernels = []
     with watch.watching(lambda launch: (kernels.append(launch.kernel.fn.__name__), launch.run())):
         gram, slopes, turns = pairs.radial(covariance, keep=True)
@@ -94,6 +95,8 @@ def test_only_such_tasks_take_their_gradients_from_differences(backend, span, sp
         name: tensor.to(backend.device_type) for name, tensor in problem(20, None, 36, span).items()
     }
     x, scales = spread * t["x"], t["scales"]
-    _, slopes, _ = backend.pairs(x, None, "full").radial(Radial("rbf", scales, None), keep=True)
+    _, slopes, _ = backend.pairs(x, None, "full").radial(
+        Radial(PROFILES["rbf"], scales, None), keep=True
+    )
     points = Points.of(x, None, scales, None, narrow=False)
     assert near_pairs(points, "rbf", slopes, None).max() == found

@@ -4,6 +4,7 @@ import gc
 import json
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,9 +17,9 @@ from fastvrf.backends.cuda import recorder
 from fastvrf.backends.cuda.recorder import Buffer
 from fastvrf.backends.cuda.replay import pack
 from fastvrf.covariances import RBF, Matern
-from fastvrf.engine import autograd, gpu, shapes
-from fastvrf.engine.chunking import Options
-from fastvrf.engine.operator import OPERATORS
+from fastvrf.engine import autograd, shapes
+from fastvrf.engine.options import Options
+from fastvrf.engine.passes import Pass
 from tests.cuda_solver.host import on_stream
 from tests.cuda_solver.problems import assert_same_bits
 from tests.ops.problems import Sizes, call, evaluate, problem, ragged, transposed
@@ -172,7 +173,7 @@ def test_the_stream_is_read_at_every_replay(install):
 
 
 def test_way_and_shot_may_change_and_the_oldest_is_dropped(install, monkeypatch):
-    monkeypatch.setattr(gpu, "MOST_REPLAYS", 3)
+    monkeypatch.setattr("fastvrf.backends.cuda.backend.MOST_REPLAYS", 3)
     backend = install(1)
     for n, outputs in [(2, 1), (3, 1), (2, 1), (3, 2), (4, 2), (2, 1), (5, 5), (2, 1), (5, 5)]:
         tensors = problem("krr_solve", Sizes(n=n, C=outputs))
@@ -183,7 +184,7 @@ def test_way_and_shot_may_change_and_the_oldest_is_dropped(install, monkeypatch)
 
 
 def test_threads_share_a_replay(install, monkeypatch):
-    monkeypatch.setattr(gpu, "MOST_REPLAYS", 2)
+    monkeypatch.setattr("fastvrf.backends.cuda.backend.MOST_REPLAYS", 2)
     problems = [problem("krr_solve", Sizes(n=3 + seed % 3), seed=seed) for seed in range(48)]
     install(NEVER)
     expected = [call("krr_solve", tensors, backend="cuda") for tensors in problems]
@@ -314,19 +315,17 @@ def test_calls_that_differ_in_one_field(install, planned, field):
 
 @pytest.mark.parametrize("field", ["name", "device", "backend"])
 @pytest.mark.parametrize("backward", [False, True])
-def test_fields_that_simulation_cannot_vary_through_a_call(install, monkeypatch, field, backward):
-    install()
-    keys = []
-    monkeypatch.setattr(gpu, "_decide", lambda backend, job, tensors, key, calls: keys.append(key))
+def test_fields_that_simulation_cannot_vary_through_a_call(install, field, backward):
+    backend, counts = install(NEVER), []
+    idle = SimpleNamespace(name="idle", forward=lambda call: None, backward=lambda call: None)
     first = {"name": "x", "device": "cpu", "backend": "cuda"}
-    second = {"name": "query", "device": "meta", "backend": gpu.BY_DEFAULT}
+    second = {"name": "query", "device": "meta", "backend": None}
     for case in (first, first, first | {field: second[field]}):
         tensors = {case["name"]: torch.empty(2, 3, device=case["device"])}
-        options = Options(case["backend"], "full", None, 0.0)
-        gpu.run(
-            OPERATORS["rff_features"], backward, tensors, options, shapes.remembered(tensors), ()
-        )
-    assert keys[0] == keys[1] != keys[2]
+        options, layout = Options(backend=case["backend"]), shapes.remembered(tensors)
+        backend.run(Pass(idle, options, layout, (), backward), tensors)
+        counts.append(len(backend.replays))
+    assert counts == [1, 1, 2]
 
 
 @pytest.mark.parametrize(

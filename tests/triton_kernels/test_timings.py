@@ -12,10 +12,10 @@ import fastvrf
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import timings as cuda_timings
 from fastvrf.backends.cuda import tuner
-from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli import main
 from fastvrf.diagnostics import operators, timings
 from fastvrf.engine.operator import OPERATORS
+from fastvrf.errors import KernelError
 from tests.ops.problems import Sizes, call, evaluate, problem
 
 CPU, FIXTURE = torch.device("cpu"), Path(__file__).parent / "format-1/timings.json"
@@ -41,7 +41,7 @@ def ran(simulated, monkeypatch):
 
 @pytest.fixture
 def stored(simulated, ran):
-    path = cuda_timings.record_path(simulated, CPU, "full")
+    path = cuda_timings.table_path(simulated, CPU, "full")
     path.parent.mkdir(parents=True)
     return Path(shutil.copy(FIXTURE, path))
 
@@ -78,7 +78,7 @@ def test_the_command_times_every_pass_and_the_default_follows(rehearsal, ran, si
     assert set(record) == {(name, backward) for name in timed for backward in (False, True)}
     assert f"the faster in 3 of {2 * len(timed)} timed passes" in out
     assert "rff_krr backward at T = 2, n = 5, d = 3, C = 2, m = 4, D = 12" in out
-    assert str(cuda_timings.record_path(simulated, CPU, "full")) in out
+    assert str(cuda_timings.table_path(simulated, CPU, "full")) in out
     ran.clear()
     for name in ("rff_krr", "gram_spectral_mixture", "gp_log_marginal"):
         expected = evaluate(name, problem(name), fastvrf.reference)
@@ -130,7 +130,7 @@ def test_what_the_stored_record_steers(stored, ran, sizes, dtype, options, expec
 
 
 def test_the_record_is_not_followed_where_torch_would_slice(stored, ran, monkeypatch):
-    monkeypatch.setattr("fastvrf.engine.gpu.kept_bits", lambda like: 11)
+    monkeypatch.setattr("fastvrf.backends.cuda.backend.kept_bits", lambda like: 11)
     call("rff_gram", problem("rff_gram"))
     assert ran == []
 
@@ -155,10 +155,10 @@ def test_one_compiled_graph_follows_the_record_at_each_size(stored, ran):
 
 
 def test_another_card_or_version_has_its_own_record(simulate, monkeypatch):
-    paths = {cuda_timings.record_path(simulate(card), CPU, "full") for card in (80, 90)}
+    paths = {cuda_timings.table_path(simulate(card), CPU, "full") for card in (80, 90)}
     for version in ("torch.__version__", "triton.__version__"):
         monkeypatch.setattr(version, "99.0")
-        paths.add(cuda_timings.record_path(simulate(90), CPU, "full"))
+        paths.add(cuda_timings.table_path(simulate(90), CPU, "full"))
     assert len(paths) == 4
 
 

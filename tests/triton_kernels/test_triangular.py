@@ -7,7 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import fastvrf
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import solver, triangular
-from fastvrf.ops import factor
+from fastvrf.engine.options import Options
+from fastvrf.ops.triangular import solve_triangular
 from tests.ops.problems import Sizes, call, problem
 
 
@@ -55,7 +56,7 @@ def system(n=50, tasks=2):
 
 CALLS = {
     "a huge system": lambda: call("krr_solve", problem("krr_solve", Sizes(n=50)), backend="cuda"),
-    "a kept factor": lambda: factor.solve_triangular(*system(), factor.Solving("cuda")),
+    "a kept factor": lambda: solve_triangular(*system(), Options("cuda")),
 }
 
 
@@ -99,16 +100,16 @@ def test_slow_float64_is_for_few_unknowns_only(monkeypatch, allow_tf32, few, dty
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_the_gradient_passes_the_check_at_first_use(simulate, monkeypatch, transposed):
+def test_the_gradient_passes_the_self_test(simulate, monkeypatch, transposed):
     backend = simulate(checked=True)
     monkeypatch.setitem(BACKENDS, "cuda", backend)
     inputs = [tensor.requires_grad_() for tensor in system(n=9)]
     actual, expected = (
-        torch.autograd.grad(factor.solve_triangular(*inputs, solving, transposed).sum(), inputs)
-        for solving in (factor.Solving("cuda"), factor.Solving("reference"))
+        torch.autograd.grad(solve_triangular(*inputs, options, transposed).sum(), inputs)
+        for options in (Options("cuda"), Options("reference"))
     )
     torch.testing.assert_close(actual, expected)
-    assert backend.verdicts(torch.device("cpu")).right
+    assert backend.self_test_results(torch.device("cpu")).right
 
 
 def test_a_list_of_ridges_is_not_copied_from_the_host():

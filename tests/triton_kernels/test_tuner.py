@@ -16,7 +16,7 @@ from triton.runtime.errors import OutOfResources
 from fastvrf._triton import tiles
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import candidate, probes, tuner, worker
-from fastvrf.backends.cuda.probes import Sizes
+from fastvrf.backends.cuda.probes import ProbeSizes
 from fastvrf.cli import main
 
 CPU, NAME = torch.device("cpu"), "gram/small"
@@ -43,8 +43,8 @@ class InProcess:
 def rehearsal(simulated, monkeypatch):
     """The backend, where ``cost`` says how long a tile takes and ``spoil`` edits its results."""
     monkeypatch.setitem(BACKENDS, "cuda", simulated)
-    sizes = dict.fromkeys(probes.SIZES, Sizes(1, 9, 20, 40, 3))
-    monkeypatch.setattr(probes, "SIZES", sizes | {"product/large": Sizes(1, 36, 36, 40, 3)})
+    sizes = dict.fromkeys(probes.SIZES, ProbeSizes(1, 9, 20, 40, 3))
+    monkeypatch.setattr(probes, "SIZES", sizes | {"product/large": ProbeSizes(1, 36, 36, 40, 3)})
     monkeypatch.setattr("fastvrf.diagnostics.timings.GRID", [])
     simulated.cost, simulated.spoil = lambda tile: 1.0, lambda tile, results: None
     launcher, tried = probes._launcher, []
@@ -116,7 +116,7 @@ def test_candidates_compile_side_by_side_and_are_timed_alone(rehearsal, monkeypa
 
     running, seen = [], set()
     two = [START._replace(stages=2), START._replace(stages=4)]
-    monkeypatch.setattr(tuner, "neighbours", lambda name, tile: two)
+    monkeypatch.setattr(tuner, "neighbors", lambda name, tile: two)
     search(rehearsal, [Watched() for _ in range(3)])
     assert seen == {("compile",), ("compile",) * 2, ("compile",) * 3, ("time",)}
 
@@ -146,7 +146,7 @@ def misbehave(function):
 @pytest.mark.full
 def test_the_search_outlives_a_crash_a_dead_context_and_a_hang(rehearsal, monkeypatch):
     others = [START._replace(stages=stages) for stages in (4, 5, 6, 7)]
-    monkeypatch.setattr(tuner, "neighbours", lambda name, tile: others)
+    monkeypatch.setattr(tuner, "neighbors", lambda name, tile: others)
     monkeypatch.setattr(tuner, "TIMING_SECONDS", 8)
     monkeypatch.setattr(tuner, "Worker", Simulating)
     plan = rehearsal.plan(torch.empty(0), "full")
@@ -189,7 +189,7 @@ def test_a_run_that_is_cut_short_keeps_the_tiles_that_it_finished(rehearsal, mon
         return tile.stages
 
     first, second, *_ = tiles.HOPPER
-    monkeypatch.setattr(tuner, "neighbours", lambda name, tile: [tile._replace(stages=2)])
+    monkeypatch.setattr(tuner, "neighbors", lambda name, tile: [tile._replace(stages=2)])
     rehearsal.cost = cost
     assert main(["tune"]) != 0
     assert first in capsys.readouterr().out
@@ -201,7 +201,7 @@ def test_a_run_that_is_cut_short_keeps_the_tiles_that_it_finished(rehearsal, mon
 def test_the_command_writes_the_table_that_launchers_read(
     rehearsal, precision, capsys, monkeypatch
 ):
-    monkeypatch.setattr(tuner, "neighbours", lambda name, tile: [tile._replace(stages=2)])
+    monkeypatch.setattr(tuner, "neighbors", lambda name, tile: [tile._replace(stages=2)])
     rehearsal.cost = lambda tile: tile.stages
     assert "default tiles" in rehearsal.describe()
     assert main(["tune", "--precision", precision]) == 0

@@ -7,7 +7,7 @@ import torch
 
 from fastvrf._accuracy import error_ratio
 from fastvrf.backends.cuda.features import LITTLE_WORK
-from fastvrf.backends.interface import FeatureMap, Wanted
+from fastvrf.engine.interface import FeatureMap, Wanted
 from tests.triton_kernels.problems import (
     ALL,
     METHODS,

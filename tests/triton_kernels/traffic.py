@@ -12,8 +12,7 @@ import fastvrf
 from bench.workloads import Workload
 from fastvrf._triton.matrix import Matrix
 from fastvrf.backends import BACKENDS
-from fastvrf.backends.interface import Solution
-from fastvrf.engine import gpu
+from fastvrf.engine.interface import Solution
 from tests.triton_kernels.simulated import PROCESSORS, ImaginaryBackend
 
 
@@ -74,11 +73,12 @@ def traffic(job: str, workload: Workload, each: Callable = lambda launch: None) 
             counter.bytes += 2 * (visits - 1) * given["totals"].right.start.nbytes
         each(launch)
 
-    def counted(*arguments, run=gpu.run):  # from outside, a mode sees a pass as one operation
+    def counted(*arguments, run=backend.run):  # from outside, a mode sees a pass as one operation
         with counter, mock.patch("fastvrf._triton.launch.submit", submit):
             return run(*arguments)
 
-    with mock.patch.dict(BACKENDS, cuda=backend), mock.patch.object(gpu, "run", counted):
+    backend.run = counted
+    with mock.patch.dict(BACKENDS, cuda=backend):
         if job == "gram":
             fastvrf.rff_gram(x, torch.empty(tasks, bases, d), bias, backend="cuda")
         else:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastvrf.backends.interface import (
+from fastvrf.engine.interface import (
     Mixture,
     MixtureGradients,
     Radial,
@@ -17,6 +17,8 @@ from fastvrf.backends.interface import (
 
 @dataclass(slots=True)
 class CpuPairs:
+    """``Pairs`` on the kernels, which raise for a profile whose name they do not know."""
+
     kernels: Any
     x: Tensor
     x2: Tensor | None
@@ -51,9 +53,11 @@ class CpuPairs:
         return self.x.new_empty(tasks, n, n if self.x2 is None else self.x2.shape[1])
 
     def _radial(self, covariance: Radial, **operands: Tensor | None) -> None:
-        formula, scales, frequencies = covariance
+        """Run the forward or the backward kernel, whichever the operands ask for."""
+        profile, scales, frequencies = covariance
         operands |= {"x2": self.x2, "scales": scales, "frequencies": frequencies}
-        self.kernels.radial(self.x.shape[0], formula, self.x, operands, torch.get_num_threads())
+        threads = torch.get_num_threads()
+        self.kernels.radial(self.x.shape[0], profile.name, self.x, operands, threads)
 
     def _mixture(self, covariance: Mixture, **operands: Tensor | None) -> None:
         operands |= covariance._asdict() | {"x2": self.x2}
@@ -61,6 +65,7 @@ class CpuPairs:
 
 
 def _new_gradients(names: tuple[str, ...], inputs: tuple[Tensor | None, ...]) -> dict[str, Any]:
+    """An empty gradient for each input that is given, under the kernels' name for it."""
     return {
         f"{name}_grad": None if tensor is None else tensor.new_empty(tensor.shape)
         for name, tensor in zip(names, inputs, strict=True)

@@ -16,10 +16,12 @@ from fastvrf.backends.cuda.worker import failure
 
 
 class Candidate(NamedTuple):
+    """A tile for one place in the table, with all that a worker needs to try it."""
+
     name: str  # of its place in the table
     tile: Tile
     plan: Plan  # with the tiles that the search started from
-    sizes: probes.Sizes
+    sizes: probes.ProbeSizes
     device: torch.device
 
     def compile(self) -> str | None:
@@ -38,13 +40,15 @@ class Candidate(NamedTuple):
         Raises:
             ArithmeticError: its answers are wrong, and so it may have overwritten the probe.
         """
-        probe, plan = _probe(self.name, self.sizes, self.device), self._plan()
+        probe = _probe(self.name, self.sizes, self.device)
+        plan = self._plan()
         worst = probe.error(probe.run(plan), plan.precision)
         if worst > 1:
             raise ArithmeticError(f"it errs by {worst:.3g} times what the accuracy rule allows")
         return measure(lambda: probe.run(plan))
 
     def _plan(self) -> Plan:
+        """The plan with this tile in its place."""
         kernel = self.name.split("/")[0]
         # A launcher that picks between two tiles by their padding must have no choice.
         picks = kernel in ("features", "predict", "backward", "radial")
@@ -53,12 +57,13 @@ class Candidate(NamedTuple):
 
 
 def measure(run: Callable[[], object]) -> float:
-    """Seconds on the device alone: replayed as a graph, the host's share drops out."""
+    """The seconds that a run takes on the device, as a graph, so without the host's share."""
     return triton.testing.do_bench_cudagraph(run, rep=10, return_mode="median") / 1000
 
 
 @functools.lru_cache(maxsize=1)
-def _probe(name: str, sizes: probes.Sizes, device: torch.device) -> probes.Probe:
+def _probe(name: str, sizes: probes.ProbeSizes, device: torch.device) -> probes.Probe:
+    """The probe for a place in the table, which a worker keeps from one candidate to the next."""
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # graphs are captured on the current device
     torch.cuda.empty_cache()  # of the last probe's graphs, since other workers share the card

@@ -20,7 +20,7 @@ from fastvrf._triton.predict import OUTPUTS, predict
 from fastvrf._triton.product import product
 from fastvrf._triton.split import halves
 from fastvrf.backends.cuda.pieces import FeaturesInPieces, Results, Window
-from fastvrf.backends.interface import FeatureMap, Wanted
+from fastvrf.engine.interface import FeatureMap, Wanted
 
 # Draws that meet no more points than this are read about once. To split them beforehand would move
 # four times their bytes, so the main loop does it.
@@ -45,12 +45,15 @@ class Draws:
 
 
 class CudaFeatures(FeaturesInPieces):
+    """``Features`` of dense draws, by fused kernels wherever the outputs are few."""
+
     def __init__(
         self, plan: Plan, x: Tensor, feature_map: FeatureMap, draws: Draws | None = None
     ) -> None:
         super().__init__(plan, x, feature_map)
         assert isinstance(feature_map.draws, Tensor)
-        self.values, self.draws = feature_map.draws, draws or Draws(feature_map.draws)
+        self.values = feature_map.draws
+        self.draws = draws or Draws(feature_map.draws)
         self.shared = self.draws.shared
         self.fused = plan.for_width(x.shape[2]).for_activation(self.activation)
         self.splits = self._splits(x.shape[1])
@@ -64,12 +67,16 @@ class CudaFeatures(FeaturesInPieces):
 
     def gram(self, other: Self | None) -> Tensor:
         n = self.x.shape[1]
-        if other is None and fits_one_tile(self.fused, n):
-            return self._total("gram", lambda p, _: gram(p.fused, p.inputs, p.scale), together=n)
-        return super().gram(other)
+        if other is not None or not fits_one_tile(self.fused, n):
+            return super().gram(other)
+
+        def fused_gram(piece: Self, window: Window) -> Tensor:
+            return gram(piece.fused, piece.inputs, piece.scale)
+
+        return self._total("gram", fused_gram, together=n)
 
     def _stores_for(self, operand: Tensor) -> bool:
-        """For many outputs it pays to store z, and multiply it in large tiles."""
+        # For many outputs it pays to store z, and multiply it in large tiles.
         return operand.shape[2] > OUTPUTS
 
     def _stores_to_pull_back(self, left: Tensor | None, wanted: Wanted) -> bool:
@@ -86,7 +93,8 @@ class CudaFeatures(FeaturesInPieces):
 
     @cached_property
     def inputs(self) -> AnyInputs:
-        bias, mean, std = self.map[1:4]
+        """The points and the feature map, in the form that the fused kernels read."""
+        bias, mean, std = self.map.bias, self.map.mean, self.map.std
         if self.splits:
             return SplitInputs.of(self.points, self.draws.split, bias, mean, std)
         draws = self.draws.aligned.expand(len(self.x), -1, -1)
@@ -118,34 +126,40 @@ class CudaFeatures(FeaturesInPieces):
         return backward(self.fused, self.inputs, self.scale, values, None, project=True).right.mT
 
     def _fuses(self, left: Tensor, width: int) -> bool:
+        """Whether one kernel can make both zᵀ left and this many columns of x's gradient."""
         return not self._stores_for(left) and can_fuse(self.fused, self.inputs, width, left)
 
     def _pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Results:
         results: Results = {}
-        width, project = self.x.shape[2] * wanted.points, wanted.right and left is not None
+        width = self.x.shape[2] if wanted.points else 0
+        project = wanted.right and left is not None
         if left is not None and project and not self._fuses(left, width):
-            results["right"], project = self._project(left), False
+            results["right"] = self._project(left)
+            project = False
         if not (width or project or wanted.bases):
             return results
-        arguments = self.scale, left, right, width, project, wanted.bases
-        of_x, sums, of_right, slopes = backward(self.fused, self.inputs, *arguments)
+        of_x, sums, of_right, slopes = backward(
+            self.fused, self.inputs, self.scale, left, right, width, project, wanted.bases
+        )
         results |= self._of_points(of_x, sums)
         if of_right is not None:
             results["right"] = of_right.mT
         if slopes is not None:
-            of_draws, std = product(self.plan, slopes.mT, self.x), self.map.std
-            results["draws"] = of_draws if std is None else of_draws.mul_(std[:, None])
+            of_draws = product(self.plan, slopes.mT, self.x)
+            if self.map.std is not None:
+                of_draws.mul_(self.map.std[:, None])
+            results["draws"] = of_draws
             results["bias"] = slopes.sum(1)
         return results
 
     def _pieces(self, windows: list[Window]) -> Iterator[Self]:
-        """One after another, pieces with the same draws use the same ``Draws``."""
+        # One after another, pieces with the same draws use the same ``Draws``.
         last = None
         for window in windows:
             part = self.values[window.T, window.D]
             if (key := (window.D, self.shared or window.T)) != last:
-                whole, last = part.shape[1] == self.values.shape[1] and self.shared, key
+                last = key
+                whole = self.shared and part.shape[1] == self.values.shape[1]
                 draws = self.draws if whole else Draws(part)
-            yield type(self)(
-                self.plan, self.x[window.T, window.n], self._map_of(window, part), draws
-            )
+            x = self.x[window.T, window.n]
+            yield type(self)(self.plan, x, self._map_of(window, part), draws)

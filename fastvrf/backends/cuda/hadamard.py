@@ -14,22 +14,24 @@ from fastvrf._triton.hadamard import HadamardInputs, hadamard_backward, hadamard
 from fastvrf._triton.plan import Plan
 from fastvrf._triton.product import product
 from fastvrf.backends.cuda.pieces import FeaturesInPieces, Results, Window
-from fastvrf.backends.interface import FeatureMap, Wanted
+from fastvrf.engine.interface import FeatureMap, Wanted
 
 
 class HadamardFeatures(FeaturesInPieces):
+    """``Features`` of ``HadamardDraws``, in pieces that start at a block of the draws."""
+
     def __init__(self, plan: Plan, x: Tensor, feature_map: FeatureMap) -> None:
         super().__init__(plan, x, feature_map)
         assert isinstance(feature_map.draws, HadamardDraws)
-        self.draws, self.grain = feature_map.draws, max(self.grain, block_size(x.shape[2]))
+        self.draws = feature_map.draws
+        self.grain = max(self.grain, block_size(x.shape[2]))
 
     def at(self, x: Tensor) -> Self:
         return type(self)(self.plan, x, self.map)
 
     @cached_property
     def inputs(self) -> HadamardInputs:
-        bias, mean, std = self.map[1:4]
-        return HadamardInputs.of(self.x, self.draws, bias, mean, std)
+        return HadamardInputs.of(self.x, self.draws, self.map.bias, self.map.mean, self.map.std)
 
     def _stored(self) -> Tensor:
         return hadamard_features(self.inputs, self.activation, self.scale)
@@ -42,7 +44,7 @@ class HadamardFeatures(FeaturesInPieces):
             return results
         grad = right.mT if left is None else product(self.plan, left, right.mT)
         of_x, sums, slopes = hadamard_backward(
-            self.plan, self.inputs, self.activation, self.scale, grad, *wanted[:2]
+            self.plan, self.inputs, self.activation, self.scale, grad, wanted.points, wanted.bases
         )
         results |= self._of_points(of_x, sums)
         return results if slopes is None else results | {"bias": slopes.sum(1)}

@@ -6,7 +6,7 @@ from fastvrf._triton import mixture, mixture_gradients, radial, radial_gradients
 from fastvrf._triton.distances import Points
 from fastvrf._triton.near_pairs import near_pairs
 from fastvrf._triton.plan import Plan
-from fastvrf.backends.interface import (
+from fastvrf.engine.interface import (
     Mixture,
     MixtureGradients,
     Radial,
@@ -14,24 +14,34 @@ from fastvrf.backends.interface import (
     RadialGram,
 )
 
+# The names that ``profile`` in ``_triton/radial.py`` knows. It would take any other for the RBF.
+PROFILES = ("rbf", "matern12", "matern32", "matern52")
+
 
 class CudaPairs:
+    """``Pairs`` on the Triton kernels."""
+
     def __init__(self, plan: Plan, x: Tensor, x2: Tensor | None) -> None:
-        self.plan, self.x, self.x2 = plan, x, x2
+        self.plan = plan
+        self.x = x
+        self.x2 = x2
 
     def radial(self, covariance: Radial, keep: bool) -> RadialGram:
-        points, symmetric = self._points(covariance), self.x2 is None
-        return RadialGram(*radial.gram(self.plan, points, covariance.formula, symmetric, keep))
+        name = _known_profile(covariance)
+        points = self._points(covariance)
+        return RadialGram(*radial.gram(self.plan, points, name, self.x2 is None, keep))
 
     def radial_gradients(
         self, covariance: Radial, grad: Tensor, slopes: Tensor, turns: Tensor | None
     ) -> RadialGradients:
+        name = _known_profile(covariance)
         points = self._points(covariance)
-        side, of_x2 = radial_gradients.one_side, None
-        near = None if points.narrow() else near_pairs(points, covariance.formula, slopes, turns)
+        side = radial_gradients.one_side
+        near = None if points.narrow() else near_pairs(points, name, slopes, turns)
         if self.x2 is None:
             grad = grad + grad.mT
         of_x, sums = side(self.plan, points, grad, slopes, turns, near)
+        of_x2 = None
         if self.x2 is not None:
             turned = None if turns is None else turns.mT
             of_x2, more = side(self.plan, points.swapped(), grad.mT, slopes.mT, turned, near, -1)
@@ -42,11 +52,13 @@ class CudaPairs:
         return mixture.gram(self.x, self.x2, *covariance)
 
     def mixture_gradients(self, covariance: Mixture, grad: Tensor) -> MixtureGradients:
-        x, x2, (weights, *shape) = self.x, self.x2, covariance
+        x, x2 = self.x, self.x2
+        weights, means, variances = covariance
         if x2 is None:  # each pair is then met twice, which is right for the points alone
-            x2, grad = x, grad + grad.mT
+            x2 = x
+            grad = grad + grad.mT
         ones = weights.new_ones(1).expand(weights.shape)
-        terms = mixture.components(x, x2, ones, *shape).unflatten(0, weights.shape)
+        terms = mixture.components(x, x2, ones, means, variances).unflatten(0, weights.shape)
         terms *= grad[:, None]
         of_x, *rest = mixture_gradients.one_side(x, x2, *covariance, terms.flatten(0, 1))
         of_parameters = terms.sum((2, 3)), *rest
@@ -56,5 +68,14 @@ class CudaPairs:
         return MixtureGradients(of_x, of_x2, *of_parameters)
 
     def _points(self, covariance: Radial) -> Points:
+        """Both sets of points, as the radial kernels read them."""
         _, scales, frequencies = covariance
         return Points.of(self.x, self.x2, scales, frequencies, covariance.takes_differences(self.x))
+
+
+def _known_profile(covariance: Radial) -> str:
+    """The name of the covariance's profile, if the kernels have it."""
+    name = covariance.profile.name
+    if name not in PROFILES:
+        raise ValueError(f"formula {name!r} is unknown to the GPU's kernels, which have {PROFILES}")
+    return name

@@ -14,31 +14,45 @@ from fastvrf._triton.matrix import align
 from fastvrf._triton.plan import Plan
 from fastvrf._triton.product import product
 from fastvrf._triton.split import padded
-from fastvrf.backends.interface import FeatureMap, Gradients, Wanted
-from fastvrf.backends.torch.tiles import even_slices, row_groups
+from fastvrf.engine.chunking import chunks, row_chunks
+from fastvrf.engine.interface import FeatureMap, Gradients, Wanted
 
 ALL = slice(None)
 Results = dict[str, Tensor | None]
 # Which of the points (n), bases (D) and features (F) each result has, after the tasks. It sums over
 # the rest.
-AXES = {"z": "nF", "gram": "", "predictions": "n", "x": "n", "mean": "", "std": ""}
-AXES |= {"draws": "D", "bias": "D", "right": "F"}
+AXES = {
+    "z": "nF",
+    "gram": "",
+    "predictions": "n",
+    "x": "n",
+    "mean": "",
+    "std": "",
+    "draws": "D",
+    "bias": "D",
+    "right": "F",
+}
 
 
 class Window(NamedTuple):
+    """The tasks, points and bases of one piece."""
+
     T: slice = ALL
     n: slice = ALL
     D: slice = ALL
 
 
 class FeaturesInPieces(ABC):
-    """Each piece stores its z and multiplies it, unless a subclass has a fused kernel."""
+    """``Features`` in pieces, each of which stores its z unless a subclass has a fused kernel."""
 
     grain = 128  # of the bases in a piece
     shared = True  # whether all tasks have the same draws
 
     def __init__(self, plan: Plan, x: Tensor, feature_map: FeatureMap) -> None:
-        self.plan, self.x, self.map, self.scale = plan, x, feature_map, float(feature_map.scale)
+        self.plan = plan
+        self.x = x
+        self.map = feature_map
+        self.scale = float(feature_map.scale)
         self.activation = feature_map.activation
 
     @abstractmethod
@@ -81,15 +95,19 @@ class FeaturesInPieces(ABC):
     # One piece.
 
     @abstractmethod
-    def _stored(self) -> Tensor: ...
+    def _stored(self) -> Tensor:
+        """This piece's z."""
 
     @abstractmethod
-    def _pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Results: ...
+    def _pull_back(self, left: Tensor | None, right: Tensor, wanted: Wanted) -> Results:
+        """This piece's share of ``pull_back``, by the names of ``Gradients``."""
 
     def _stores_for(self, operand: Tensor) -> bool:
+        """Whether z is stored for a product with this operand."""
         return True
 
     def _stores_to_pull_back(self, left: Tensor | None, wanted: Wanted) -> bool:
+        """Whether these gradients take a temporary of z's size."""
         return True
 
     def _splits(self, n: int) -> bool:
@@ -97,7 +115,7 @@ class FeaturesInPieces(ABC):
         return False
 
     def _splits_points(self, n: int) -> bool:
-        """Whether the points are, with the draws or without."""
+        """Whether the points are made into float16 pairs, with the draws or without."""
         return False
 
     @cached_property
@@ -125,13 +143,19 @@ class FeaturesInPieces(ABC):
     # All pieces.
 
     @abstractmethod
-    def _pieces(self, windows: list[Window]) -> Iterator[Self]: ...
+    def _pieces(self, windows: list[Window]) -> Iterator[Self]:
+        """The features of each window."""
 
     def _map_of(self, window: Window, draws: Tensor | HadamardDraws) -> FeatureMap:
-        bias, mean, std = self.map[1:4]
-        shift, spread = (None if vector is None else vector[window.T] for vector in (mean, std))
+        """The window's part of the feature map, given its draws."""
+        mean, std = self.map.mean, self.map.std
         return FeatureMap(
-            draws, bias[window.T, window.D], shift, spread, self.scale, self.activation
+            draws=draws,
+            bias=self.map.bias[window.T, window.D],
+            mean=None if mean is None else mean[window.T],
+            std=None if std is None else std[window.T],
+            scale=self.scale,
+            activation=self.activation,
         )
 
     def _rows_of(self, matrix: Tensor, window: Window) -> Tensor:
@@ -145,6 +169,7 @@ class FeaturesInPieces(ABC):
         stores: bool = False,
         together: int = 0,
     ) -> Tensor:
+        """``_totals``, for a product with one result."""
         total = self._totals(lambda *piece: {name: part(*piece)}, stores, together)[name]
         assert total is not None
         return total
@@ -152,6 +177,7 @@ class FeaturesInPieces(ABC):
     def _totals(
         self, part: Callable[[Self, Window], Results], stores: bool, together: int = 0
     ) -> Results:
+        """The results of ``part`` on each piece, added up. See ``_windows`` for the others."""
         windows = list(self._windows(stores, together))
         if len(windows) == 1:
             return part(self, Window())
@@ -178,17 +204,21 @@ class FeaturesInPieces(ABC):
 
         A gram needs ``together`` rows of each task at once, and so is cut along the bases instead.
         """
-        (count, n, d), room = self.x.shape, self.plan.scratch // self.x.itemsize
-        total, paired = self.map.bias.shape[1], padded(d) * self._splits(max(n, together))
-        paired_points = padded(d) * self._splits_points(max(n, together))
-        stored = stores * features_per_basis(self.activation)
-        for bases in even_slices(total, room // max(paired, together * stored, 1), self.grain):
+        count, n, d = self.x.shape
+        room = self.plan.scratch // self.x.itemsize
+        # The numbers in the float16 pairs of one basis and of one point, and in z for both.
+        of_basis = padded(d) if self._splits(max(n, together)) else 0
+        of_point = padded(d) if self._splits_points(max(n, together)) else 0
+        stored = features_per_basis(self.activation) if stores else 0
+
+        each_basis = max(of_basis, together * stored)
+        for bases in chunks(self.map.bias.shape[1], room=room, each=each_basis, grain=self.grain):
             length = padded(bases.stop - bases.start)
-            each_row = max(paired_points, length * stored)
+            each_row = max(of_point, length * stored)
             rows = room // each_row if each_row else count * n
             if together:
                 rows = max(rows // together, 1) * n
-            if paired and not self.shared:
-                rows = min(rows, max(room // (length * paired), 1) * n)
-            for tasks, points in row_groups(count, n, rows):
+            if of_basis and not self.shared:
+                rows = min(rows, max(room // (length * of_basis), 1) * n)
+            for tasks, points in row_chunks(count, n, room=rows):
                 yield Window(tasks, points, bases)

@@ -21,7 +21,7 @@ from fastvrf._triton.product import product
 from fastvrf._triton.split import halves
 
 
-class Sizes(NamedTuple):
+class ProbeSizes(NamedTuple):
     tasks: int
     n: int
     d: int
@@ -31,31 +31,35 @@ class Sizes(NamedTuple):
 
 # Few-shot shapes that fill a large card, with fewer tasks where sums should have to be split.
 SIZES = {
-    "features/small": Sizes(512, 25, 256, 512, 5),
-    "features/large": Sizes(16, 500, 256, 2048, 100),
-    "gram/small": Sizes(128, 25, 256, 2048, 5),
-    "gram/large": Sizes(16, 100, 256, 16384, 20),
-    "predict/small": Sizes(32, 300, 256, 2048, 20),
-    "predict/large": Sizes(16, 1000, 256, 2048, 20),
-    "backward/small": Sizes(512, 25, 256, 512, 10),
-    "backward/large": Sizes(16, 500, 256, 2048, 20),
-    "product/small": Sizes(32, 100, 256, 8192, 20),
-    "product/large": Sizes(16, 500, 256, 2048, 100),
-    "pair_product": Sizes(16, 500, 256, 2048, 500),
-    "radial/small": Sizes(512, 25, 256, 75, 1),  # here the bases are the other points
-    "radial/large": Sizes(16, 500, 256, 1500, 1),
+    "features/small": ProbeSizes(512, 25, 256, 512, 5),
+    "features/large": ProbeSizes(16, 500, 256, 2048, 100),
+    "gram/small": ProbeSizes(128, 25, 256, 2048, 5),
+    "gram/large": ProbeSizes(16, 100, 256, 16384, 20),
+    "predict/small": ProbeSizes(32, 300, 256, 2048, 20),
+    "predict/large": ProbeSizes(16, 1000, 256, 2048, 20),
+    "backward/small": ProbeSizes(512, 25, 256, 512, 10),
+    "backward/large": ProbeSizes(16, 500, 256, 2048, 20),
+    "product/small": ProbeSizes(32, 100, 256, 8192, 20),
+    "product/large": ProbeSizes(16, 500, 256, 2048, 100),
+    "pair_product": ProbeSizes(16, 500, 256, 2048, 500),
+    "radial/small": ProbeSizes(512, 25, 256, 75, 1),  # here the bases are the other points
+    "radial/large": ProbeSizes(16, 500, 256, 1500, 1),
 }
 
 
 class Probe(NamedTuple):
+    """A problem for one tile, with its right answers."""
+
     run: Callable[[Plan], list[Tensor]]  # launches the tile in every form that it serves
     plain: list[Tensor]  # the results in float32, on the CPU, where no TF32 flag reaches
     truth: list[Tensor]
     always_full: bool  # whether "fast" leaves its kernel as it is
 
     def error(self, results: list[Tensor], precision: str) -> float:
-        """The worst, as a multiple of what the precision's bound allows."""
-        worst, precision = 0.0, "full" if self.always_full else precision
+        """The worst error of the results, as a multiple of what the precision's bound allows."""
+        if self.always_full:
+            precision = "full"
+        worst = 0.0
         for result, plain, truth in zip(results, self.plain, self.truth, strict=True):
             last = result[-1]
             if last.dtype == torch.float16:
@@ -65,20 +69,24 @@ class Probe(NamedTuple):
         return worst
 
 
-def probe(name: str, sizes: Sizes, device: torch.device) -> Probe:
-    """The answers cover the last task only, to keep the CPU's share short."""
+def probe(name: str, sizes: ProbeSizes, device: torch.device) -> Probe:
+    """A random problem for the named tile. Its answers cover the last task only, for speed."""
     tasks, n, d, bases, outputs = sizes
     generator = torch.Generator(device).manual_seed(0)
     shapes = (n, d), (bases, d), (bases,), (n, outputs), (outputs, bases), (n, bases)
     tensors = [torch.randn(tasks, *shape, generator=generator, device=device) for shape in shapes]
     tensors[0] *= d**-0.5
     last = [tensor[-1].cpu() for tensor in tensors]
-    plain, truth = _expected(name, *last), _expected(name, *(tensor.double() for tensor in last))
-    return Probe(_launcher(name, *tensors), plain, truth, name.startswith(("product", "radial")))
+    return Probe(
+        run=_launcher(name, *tensors),
+        plain=_expected(name, *last),
+        truth=_expected(name, *(tensor.double() for tensor in last)),
+        always_full=name.startswith(("product", "radial")),
+    )
 
 
 def _launcher(name: str, *tensors: Tensor) -> Callable[[Plan], list[Tensor]]:
-    """Operands are split beforehand, since no tile has a part in that."""
+    """A function that launches the named tile's kernel, on operands that are split beforehand."""
     x, omega, bias, left, right, z = tensors
     raw: dict[str, AnyInputs] = {
         "full": Inputs.of(x, omega, bias, None, None),
@@ -103,7 +111,9 @@ def _launcher(name: str, *tensors: Tensor) -> Callable[[Plan], list[Tensor]]:
         case "predict", _:
             return both(lambda plan, inputs: predict(plan, inputs, 1.0, right.mT))
         case "backward", size:
-            forms = [(True, False)] + [(False, True), (True, True)] * (size == "small")
+            forms = [(True, False)]
+            if size == "small":
+                forms += [(False, True), (True, True)]
             return lambda plan: [total for form in forms for total in sweep(plan, *form)]
         case "product", "small":
             return lambda plan: [product(plan, z, right.mT), product(plan, left.mT, z)]
@@ -114,11 +124,13 @@ def _launcher(name: str, *tensors: Tensor) -> Callable[[Plan], list[Tensor]]:
             others = omega * x.shape[2] ** -0.5
             points = Points.of(x, others, torch.ones_like(x[:, 0]), None, narrow=False)
             return lambda plan: [radial.gram(plan, points, "rbf", symmetric=False, keep=False)[0]]
-    (a, a_terms), (b, b_terms) = halves(z), halves(right)
+    a, a_terms = halves(z)
+    b, b_terms = halves(right)
     return lambda plan: [pair_product(plan, a, b, 1.0, b_terms) * a_terms[..., :1]]
 
 
 def _expected(name: str, *tensors: Tensor) -> list[Tensor]:
+    """What ``_launcher`` should give for one task, in plain torch."""
     x, omega, bias, left, right, z = tensors
     phases = x @ omega.mT + bias
     cosines = phases.cos()

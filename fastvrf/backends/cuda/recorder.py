@@ -10,6 +10,8 @@ from torch import Tensor
 from fastvrf import _torch_compat as compat
 from fastvrf._triton.watch import Launch, Prepared, watching
 
+Work = Callable[[Mapping[str, Tensor]], list[Tensor]]  # a pass, as a function of its tensors
+
 MOST_STEPS = 512  # a longer pass has been cut to fit the workspace, so its launches are long
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 # The commonest steps, by the Python functions that take the same arguments in half the time.
@@ -43,6 +45,8 @@ class Place(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One launch or torch operation, with a ``Place`` for each tensor among its arguments."""
+
     function: Callable[..., Any]
     arguments: Sequence[Any]
     keywords: dict[str, Any]
@@ -50,6 +54,8 @@ class Step(NamedTuple):
 
 
 class Recording(NamedTuple):
+    """A pass as a list of steps."""
+
     inputs: list[Place]
     steps: list[Step]
     results: list[Place]
@@ -58,14 +64,16 @@ class Recording(NamedTuple):
 
 
 def record(
-    work: Callable[[Mapping[str, Tensor]], list[Tensor]],
-    tensors: Mapping[str, Tensor],
-    prepare: Callable[[Launch], Prepared],
+    work: Work, tensors: Mapping[str, Tensor], prepare: Callable[[Launch], Prepared]
 ) -> Recording:
-    """Torch's operations do run, on memory that no kernel has filled, to show their layouts."""
+    """Record the work's steps. ``prepare`` compiles each launch, and none is run.
+
+    Torch's operations do run, on memory that no kernel has filled, to show their layouts.
+    """
     if not compat.CAN_RECORD:
         raise UnrecordableError("this version of torch cannot be watched")
-    recorder, apart = _Recorder(), {name: _apart(tensor) for name, tensor in tensors.items()}
+    recorder = _Recorder()
+    apart = {name: _apart(tensor) for name, tensor in tensors.items()}
     inputs = [recorder.adopt(tensor, "input") for tensor in apart.values()]
     with recorder, watching(lambda launch: recorder.add_launch(prepare(launch))):
         results = work(apart)
@@ -80,6 +88,8 @@ def _apart(tensor: Tensor) -> Tensor:
 
 
 class _Recorder(compat.DispatchMode):
+    """Notes each torch operation that makes or changes a tensor, and each launch it is given."""
+
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[Step] = []
@@ -123,21 +133,24 @@ class _Recorder(compat.DispatchMode):
         keywords: dict[str, Any],
         made: list[Tensor] | None = None,
     ) -> None:
+        """Append a step, which for a torch operation has ``made`` these new tensors."""
         if len(self.steps) == MOST_STEPS:
             raise UnrecordableError(f"the pass has more than {MOST_STEPS} steps")
-        arguments, keywords = self.places(arguments), self.places(keywords)
+        arguments = self.places(arguments)
+        keywords = self.places(keywords)
         for tensor in made or ():
             self.adopt(tensor, "torch")
         self.steps.append(Step(function, arguments, keywords, self.places(made)))
 
     def adopt(self, tensor: Tensor, origin: Literal["input", "empty", "torch"]) -> Place:
+        """Note the tensor's storage as a new buffer."""
         buffer = Buffer(origin, tensor.untyped_storage().nbytes())
         self._buffers[compat.storage_id(tensor)] = buffer
         buffer.whole = _place(buffer, tensor)
         return buffer.whole
 
     def places(self, value: Any) -> Any:
-        """The nest with a place for each tensor, whose buffer the coming step is noted to use."""
+        """The value with a ``Place`` for each tensor in it. Notes that the next step uses those."""
         if isinstance(value, Tensor):
             if (buffer := self._buffers.get(compat.storage_id(value))) is None:
                 raise UnrecordableError("the pass uses a tensor that is not among its inputs")

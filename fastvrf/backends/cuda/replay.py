@@ -28,6 +28,7 @@ ALIGNMENT = 512  # bytes, as of torch's own allocations
 
 
 def compile_replay(recording: Recording, device: torch.device) -> Replay:
+    """The function that repeats the recorded steps on other tensors of the same layouts."""
     writer = _Writer(recording, device)
     exec(compile(writer.source(), "<fastvrf replay>", "exec"), writer.names)
     return writer.names.pop("replay")
@@ -37,9 +38,10 @@ def pack(buffers: list[Buffer]) -> tuple[dict[Buffer, int], int]:
     """Offsets in one allocation, and its size. Buffers share bytes only if no step has both."""
     spans: dict[Buffer, tuple[int, int]] = {}
     for buffer in sorted(buffers, key=lambda buffer: -buffer.nbytes):
-        start, size = 0, math.ceil(buffer.nbytes / ALIGNMENT) * ALIGNMENT
-        rivals = (b for b in spans if b.first <= buffer.last and buffer.first <= b.last)
-        for low, high in sorted(spans[rival] for rival in rivals):
+        start = 0
+        size = math.ceil(buffer.nbytes / ALIGNMENT) * ALIGNMENT
+        overlapping = (b for b in spans if b.first <= buffer.last and buffer.first <= b.last)
+        for low, high in sorted(spans[other] for other in overlapping):
             if start + size <= low:
                 break
             start = max(start, high)
@@ -49,13 +51,21 @@ def pack(buffers: list[Buffer]) -> tuple[dict[Buffer, int], int]:
 
 
 class _Writer:
-    """Buffer i is the tensor ``ti`` at the address ``ai``, unless it lies in the scratch."""
+    """Writes the source of a replay.
+
+    Buffer i is the tensor ``ti`` at the address ``ai``, unless it lies in the scratch.
+    """
 
     def __init__(self, recording: Recording, device: torch.device) -> None:
-        self.recording, self.device = recording, device
-        self.names: dict[str, Any] = {"current_stream": current_stream, "torch": torch}
-        self.names |= {"enter_device": enter_device, "leave_device": leave_device}
-        self.names["binaries"] = recording.binaries  # which stay loaded while the replay lives
+        self.recording = recording
+        self.device = device
+        self.names: dict[str, Any] = {  # the function's globals
+            "current_stream": current_stream,
+            "torch": torch,
+            "enter_device": enter_device,
+            "leave_device": leave_device,
+            "binaries": recording.binaries,  # which stay loaded while the replay lives
+        }
         self.lines: list[str] = []
         kept = {place.buffer for place in recording.results}
         self.offsets, self.size = pack(
@@ -83,6 +93,7 @@ class _Writer:
         )
 
     def _step(self, number: int, step: Step) -> None:
+        """Write the line of one step, and free the tensors that no later step uses."""
         leaf = self._address if step.made is None else self._tensor
         arguments = [self._value(value, leaf) for value in step.arguments]
         arguments += [f"{key}={self._value(value, leaf)}" for key, value in step.keywords.items()]
@@ -96,6 +107,7 @@ class _Writer:
             del self.held[buffer]
 
     def _value(self, value: Any, leaf: Callable[[Place], str]) -> str:
+        """The source of an argument, in which ``leaf`` gives that of each place."""
         if isinstance(value, Place):
             return leaf(value)
         if isinstance(value, tuple | list) and _varies(value):
@@ -106,12 +118,15 @@ class _Writer:
         return "stream" if value is STREAM else self._constant(value)
 
     def _constant(self, value: Any) -> str:
+        """A new global name for the value."""
         name = f"c{len(self.names)}"
         self.names[name] = value
         return name
 
     def _address(self, place: Place) -> str:
-        buffer, number = place.buffer, self.numbers[place.buffer]
+        """The source of the place's address, as a launch takes it."""
+        buffer = place.buffer
+        number = self.numbers[buffer]
         if buffer in self.offsets:
             return f"base + {self.offsets[buffer] + place.offset}"
         offset = place.offset - self._hold(buffer).offset
@@ -121,12 +136,15 @@ class _Writer:
         return f"a{number} + {offset}" if offset else f"a{number}"
 
     def _tensor(self, place: Place) -> str:
+        """The source of the place as a tensor, as a torch operation takes it."""
         buffer, dtype, shape, strides, offset = place
         if buffer in self.offsets:
-            name, held = "scratch", self.recording.inputs[0]
+            name = "scratch"
+            held = self.recording.inputs[0]
             offset += self.offsets[buffer]
         else:
-            name, held = f"t{self.numbers[buffer]}", self._hold(buffer)
+            name = f"t{self.numbers[buffer]}"
+            held = self._hold(buffer)
             if place == held:
                 return name
         if dtype != held.dtype:
@@ -135,14 +153,14 @@ class _Writer:
         return f"{name}.as_strided({shape}, {strides}, {start}{offset // dtype.itemsize})"
 
     def _hold(self, buffer: Buffer) -> Place:
-        """A result's buffer is allocated at its first use: as that result, if it fills it."""
+        """The tensor that holds the buffer. A result's is allocated here, at its first use."""
         if buffer not in self.held:
             filling = (p for p in self.recording.results if p.buffer is buffer and _fills(p))
             place = next(filling, buffer.whole)
             assert place is not None
-            dtype = (
-                "" if place.dtype == self.recording.inputs[0].dtype else f", dtype={place.dtype}"
-            )
+            dtype = ""
+            if place.dtype != self.recording.inputs[0].dtype:
+                dtype = f", dtype={place.dtype}"
             made = f"t0.new_empty_strided({place.shape}, {place.strides}{dtype})"
             self.lines.append(f"t{self.numbers[buffer]} = {made}")
             self.held[buffer] = place
@@ -150,12 +168,14 @@ class _Writer:
 
 
 def _varies(value: Any) -> bool:
+    """Whether the argument differs from one replay to the next."""
     if isinstance(value, Place) or value is STREAM:
         return True
     return isinstance(value, tuple | list) and any(map(_varies, value))
 
 
 def _fills(place: Place) -> bool:
+    """Whether the place ends where its buffer does."""
     last = sum((size - 1) * step for size, step in zip(place.shape, place.strides, strict=True))
     return (last + 1) * place.dtype.itemsize == place.buffer.nbytes
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.backends.torch import TorchBackend, products
+from fastvrf.engine.chunking import chunks
 
 FAST_FLOAT64 = ((8, 0), (9, 0), (10, 0))  # compute capabilities; others have 1/64 of the rate
 # Up to this many unknowns, slow float64 costs less than the launches of a refinement.
@@ -35,14 +36,12 @@ def has_slow_float64(device: torch.device) -> bool:
 def _in_float64(triangle: Tensor, y: Tensor, upper: bool) -> Tensor:
     """Solve a panel of rows at a time, so that a huge triangle is never copied whole."""
     tasks, n, _ = y.shape
-    height = max(PANEL_BYTES // (8 * tasks * n), 1)
+    panels = chunks(n, room=PANEL_BYTES, each=8 * tasks * n, even=False)
     solution = y.double()
-    if height >= n:
+    if len(panels) == 1:
         return torch.linalg.solve_triangular(triangle.double(), solution, upper=upper)
-    starts = range(0, n, height)
-    for start in reversed(starts) if upper else starts:
-        rows = slice(start, start + height)
-        known = slice(start + height, n) if upper else slice(0, start)
+    for rows in reversed(panels) if upper else panels:
+        known = slice(rows.stop, n) if upper else slice(0, rows.start)
         rest = solution[:, rows] - triangle[:, rows, known].double() @ solution[:, known]
         corner = triangle[:, rows, rows].double()
         solution[:, rows] = torch.linalg.solve_triangular(corner, rest, upper=upper)

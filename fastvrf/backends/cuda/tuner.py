@@ -15,10 +15,11 @@ import torch
 from fastvrf._triton import tiles
 from fastvrf._triton.plan import Plan
 from fastvrf._triton.tiles import Tile, write_table
-from fastvrf.backends import BACKENDS
-from fastvrf.backends.cuda import CudaBackend, probes
+from fastvrf.backends.cuda import probes
 from fastvrf.backends.cuda.candidate import Candidate
+from fastvrf.backends.cuda.kernels import CudaKernels
 from fastvrf.backends.cuda.worker import Worker, WorkerError
+from fastvrf.engine.selection import BACKENDS
 
 GAIN = 0.98  # a candidate must beat the timing noise
 COMPILE_SECONDS = 120  # a candidate that takes longer, with the start of its worker, has hung
@@ -30,25 +31,28 @@ WORKER_BYTES = 3 << 30  # of the card: a CUDA context, the largest probe and its
 FIXED = {"gram/small": "rows", "gram/large": "rows", "product/small": "columns"}
 
 
-class Trial(NamedTuple):
+class TileTrial(NamedTuple):
+    """A tile's time on its probe, or why it has none."""
+
     tile: Tile
     seconds: float  # infinite if it was turned down
     fault: str | None = None
 
 
-class Outcome(NamedTuple):
+class TileSearch(NamedTuple):
     """The search for one tile of the table."""
 
     name: str
-    trials: list[Trial]  # the first is the tile that the search started from
-    best: Trial  # it has a fault only if all have
+    trials: list[TileTrial]  # the first is the tile that the search started from
+    best: TileTrial  # it has a fault only if all have
 
 
-def tune(device: torch.device, precision: str, seconds: float) -> Iterator[Outcome]:
+def tune(device: torch.device, precision: str, seconds: float) -> Iterator[TileSearch]:
     """Search for about this long. Each tile is saved and put to use before it is yielded."""
-    backend = cast(CudaBackend, BACKENDS["cuda"])
+    backend = cast(CudaKernels, BACKENDS["cuda"])
     plan = backend.plan(torch.empty(0, dtype=torch.float32, device=device), precision)
-    end, table = time.monotonic() + seconds, dict(plan.tiles)
+    end = time.monotonic() + seconds
+    table = dict(plan.tiles)
     workers = [Worker() for _ in range(worker_count(device))]
     try:
         for index, name in enumerate(plan.tiles):
@@ -66,29 +70,33 @@ def tune(device: torch.device, precision: str, seconds: float) -> Iterator[Outco
 
 def destination(device: torch.device, precision: str) -> Path:
     """The file in which ``tune`` saves the tiles."""
-    return tiles.table_path(cast(CudaBackend, BACKENDS["cuda"]).card(device), precision)
+    return tiles.table_path(cast(CudaKernels, BACKENDS["cuda"]).card(device), precision)
 
 
 def worker_count(device: torch.device) -> int:
-    """One for each core, as far as the card's free memory goes."""
+    """How many workers to start: one for each core, as far as the card's free memory goes."""
     free, _ = torch.cuda.mem_get_info(device)
     return max(min(len(os.sched_getaffinity(0)), free // WORKER_BYTES, MOST_WORKERS), 1)
 
 
 def search(
     name: str, plan: Plan, device: torch.device, deadline: float, workers: list[Worker]
-) -> Outcome:
-    """Try a candidate for each worker at a time, and go on from the best so far."""
-    start, sizes = plan.tiles[name], probes.SIZES[name]
+) -> TileSearch:
+    """Find the fastest tile for one place in the table.
+
+    Try a candidate for each worker at a time, and go on from the best so far.
+    """
+    start = plan.tiles[name]
+    sizes = probes.SIZES[name]
     if name.startswith("gram"):
         sizes = sizes._replace(n=min(sizes.n, start.rows))
-    trials: dict[Tile, Trial] = {}
-    best = Trial(start, math.inf)
+    trials: dict[Tile, TileTrial] = {}
+    best = TileTrial(start, math.inf)
     while True:
-        near = neighbours(name, best.tile) if time.monotonic() < deadline else ()
+        near = neighbors(name, best.tile) if time.monotonic() < deadline else ()
         untried = [tile for tile in (start, *near) if tile not in trials][: len(workers)]
         if not untried:
-            return Outcome(name, list(trials.values()), trials[best.tile])
+            return TileSearch(name, list(trials.values()), trials[best.tile])
         batch = [Candidate(name, tile, plan, sizes, device) for tile in untried]
         for trial in attempt(batch, workers):
             trials[trial.tile] = trial
@@ -96,7 +104,7 @@ def search(
                 best = trial
 
 
-def neighbours(name: str, tile: Tile) -> Iterator[Tile]:
+def neighbors(name: str, tile: Tile) -> Iterator[Tile]:
     """The tiles one step away. ``waves`` comes first, since it needs no compilation."""
     splits = not name.startswith(("features", "radial"))
     moves = [{"waves": tile.waves + step} for step in (1, -1) if splits]
@@ -115,26 +123,28 @@ def neighbours(name: str, tile: Tile) -> Iterator[Tile]:
             yield candidate
 
 
-def attempt(batch: list[Candidate], workers: list[Worker]) -> Iterator[Trial]:
+def attempt(batch: list[Candidate], workers: list[Worker]) -> Iterator[TileTrial]:
     """Compile all at once, and then time in turn those that compile and give right answers."""
     jobs = list(zip(batch, workers, strict=False))
     for candidate, worker in jobs:
         worker.send(COMPILE_SECONDS, candidate.compile)
     faults = [_compile_fault(worker) for _, worker in jobs]  # all end before any is timed
     for (candidate, worker), fault in zip(jobs, faults, strict=True):
-        yield Trial(candidate.tile, math.inf, fault) if fault else _timed(candidate, worker)
+        yield TileTrial(candidate.tile, math.inf, fault) if fault else _timed(candidate, worker)
 
 
 def _compile_fault(worker: Worker) -> str | None:
+    """Wait for the worker's compilation, and give the reason if it failed."""
     try:
         return worker.receive()
     except WorkerError as error:
         return str(error)
 
 
-def _timed(candidate: Candidate, worker: Worker) -> Trial:
+def _timed(candidate: Candidate, worker: Worker) -> TileTrial:
+    """Have the worker check and time a candidate that it has compiled."""
     worker.send(TIMING_SECONDS, candidate.time)
     try:
-        return Trial(candidate.tile, worker.receive())
+        return TileTrial(candidate.tile, worker.receive())
     except WorkerError as error:
-        return Trial(candidate.tile, math.inf, str(error))
+        return TileTrial(candidate.tile, math.inf, str(error))

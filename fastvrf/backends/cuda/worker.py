@@ -57,6 +57,7 @@ class Worker:
             self._process = None
 
     def _start(self) -> None:
+        """Start a new process, in place of any that is there."""
         self.stop()
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         self._pipe, theirs = context.Pipe()
@@ -73,6 +74,7 @@ def failure(error: Exception) -> str:
 
 
 def _serve(pipe: Connection) -> None:
+    """The worker's loop: run each function that arrives, and send its result or its failure."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent stops its workers
     torch.set_num_threads(1)  # there may be a worker for each core
     while True:

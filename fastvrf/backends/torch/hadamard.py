@@ -28,7 +28,8 @@ def times_transpose(points: Tensor, draws: HadamardDraws) -> Tensor:
 
 def times(rows: Tensor, draws: HadamardDraws) -> Tensor:
     """rows draws: ``[T, n, D]`` to ``[T, n, d]``, by the same steps in reverse."""
-    size, count = block_size(draws.width), len(draws.lengths)
+    size = block_size(draws.width)
+    count = len(draws.lengths)
     columns = rows.new_empty(draws.signs.shape[1], *rows.shape[:2])
     torch.mul(rows.permute(2, 0, 1), _lengths(draws)[..., None], out=columns[:count])
     columns[count:].zero_()
@@ -39,26 +40,31 @@ def times(rows: Tensor, draws: HadamardDraws) -> Tensor:
 
 
 def _lengths(draws: HadamardDraws) -> Tensor:
+    """The rows' lengths ``[D, 1]``, with the normalization that ``_rounds`` leaves out."""
     return draws.lengths[:, None] * block_size(draws.width) ** (-ROUNDS / 2)
 
 
 def _rounds(blocks: Tensor, signs: Sequence[Tensor]) -> Tensor:
     """H S H S H times each of ``[blocks, p, points]``, with an H that is not normalized."""
-    shape, bits = blocks.shape, blocks.shape[1].bit_length() - 1
+    shape = blocks.shape
+    bits = shape[1].bit_length() - 1
     count = math.ceil(bits / MOST_BITS)
     sides = [1 << (bits + index) // count for index in range(count)]
     largest = _hadamard(sides[-1], blocks)
     for diagonal in None, *signs:
         span = shape[2]
         for index, side in enumerate(sides):
-            columns, factor = blocks.reshape(-1, side, span), largest[:side, :side]
+            columns = blocks.reshape(-1, side, span)
+            factor = largest[:side, :side]
             if index == 0 and diagonal is not None:
                 factor = factor * diagonal.reshape(-1, 1, side)
-            blocks, span = product(factor.expand(len(columns), -1, -1), columns), span * side
+            blocks = product(factor.expand(len(columns), -1, -1), columns)
+            span *= side
     return blocks.view(shape)
 
 
 def _hadamard(side: int, like: Tensor) -> Tensor:
+    """The Hadamard matrix of this size, of ones and minus ones."""
     matrix = like.new_ones(1, 1)
     while len(matrix) < side:
         matrix = torch.cat([torch.cat([matrix, matrix], 1), torch.cat([matrix, -matrix], 1)])

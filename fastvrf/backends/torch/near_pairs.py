@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fastvrf.backends.interface import Radial, RadialGradients
 from fastvrf.covariances import geometry
 from fastvrf.covariances.geometry import MOST_CANCELLATION, VANISHING_SQUARE
+from fastvrf.engine.chunking import chunk_length
+from fastvrf.engine.interface import Radial, RadialGradients
 
 Index = tuple[Tensor, ...]  # the task, row and column of each pair
 
@@ -33,7 +34,7 @@ def cancelled_pairs(squares: Tensor, norms: Tensor, norms2: Tensor) -> Tensor | 
 def steep_pairs(
     slopes: Tensor, norms: Tensor, norms2: Tensor, slope_at: Callable[[Tensor], Tensor]
 ) -> Tensor | None:
-    """About the same pairs in the backward pass, which has their slopes and no squares."""
+    """The places of about those pairs, found from the slopes: a backward pass has no squares."""
 
     def limits(each: Tensor) -> Tensor:
         reach = each * (2 / MOST_CANCELLATION)
@@ -47,6 +48,8 @@ def steep_pairs(
 
 @dataclass(slots=True)
 class NearPairs:
+    """The pairs at these places, ``[pairs, 3]``, computed from their differences."""
+
     x: Tensor
     x2: Tensor
     covariance: Radial
@@ -63,7 +66,7 @@ class NearPairs:
             squares[index] = lags.mul_(scales[task]).square_().sum(1)
 
     def gradients(self, grad: Tensor, slopes: Tensor, turns: Tensor | None) -> RadialGradients:
-        """What these pairs give, with x2 as points of its own."""
+        """These pairs' share of the gradients, with x2 as points of its own."""
         _, scales, frequencies = self.covariance
         n, m = self.x.shape[1], self.x2.shape[1]
         # The parameters' sums go by point first, so that none is long.
@@ -71,7 +74,8 @@ class NearPairs:
         of_x2 = self.x2.new_zeros(self.x2.shape)
         for index, lags in self._lags():
             task, row, column = index
-            row, column = task * n + row, task * m + column
+            row = task * n + row
+            column = task * m + column
             pulls = lags * (2 * grad[index] * slopes[index])[:, None] * scales[task]
             squared.flatten(0, 1).index_add_(0, row, pulls * lags)
             pulls.mul_(scales[task])
@@ -86,6 +90,8 @@ class NearPairs:
 
     def _lags(self) -> Iterator[tuple[Index, Tensor]]:
         """A tile of pairs at a time, with x − x′, ``[pairs, d]``."""
-        for places in self.places.split(max(self.tile_numbers // self.x.shape[2], 1)):
-            task, row, column = index = places.unbind(1)
+        length = chunk_length(room=self.tile_numbers, each=self.x.shape[2])
+        for places in self.places.split(length):
+            index = places.unbind(1)
+            task, row, column = index
             yield index, self.x[task, row] - self.x2[task, column]

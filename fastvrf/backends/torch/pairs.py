@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fastvrf.backends.interface import Mixture, MixtureGradients
-from fastvrf.backends.torch.products import mirrored, product
+from fastvrf._cholesky import mirrored
+from fastvrf.backends.torch.products import product
 from fastvrf.backends.torch.radial import RadialPairs
-from fastvrf.backends.torch.tiles import even_slices, row_groups
 from fastvrf.covariances.geometry import both
+from fastvrf.engine.chunking import chunks, row_chunks
+from fastvrf.engine.interface import Mixture, MixtureGradients
 
 DECAY = -2 * math.pi**2
 
@@ -27,6 +28,8 @@ class Block(NamedTuple):
 
 
 class TorchPairs(RadialPairs):
+    """``Pairs`` in torch operations."""
+
     def mixture(self, covariance: Mixture) -> Tensor:
         gram = self.x.new_empty(*self.x.shape[:2], self._others().shape[1])
         for tasks, rows, columns, lags, _, components in self._blocks(covariance):
@@ -35,7 +38,7 @@ class TorchPairs(RadialPairs):
         return mirrored(gram) if self.x2 is None else gram
 
     def mixture_gradients(self, covariance: Mixture, grad: Tensor) -> MixtureGradients:
-        """By the phase θ of one dimension, a component's derivative is itself times −tan θ."""
+        # By the phase θ of one dimension, a component's derivative is itself times −tan θ.
         weights, means, variances = covariance
         of_x, of_weights, of_means, of_variances = (
             tensor.new_zeros(tensor.shape) for tensor in (self.x, *covariance)
@@ -57,10 +60,11 @@ class TorchPairs(RadialPairs):
         return MixtureGradients(of_x, second, of_weights, of_means, of_variances)
 
     def _blocks(self, covariance: Mixture) -> Iterator[Block]:
+        """All pairs, in blocks whose phases fit a tile."""
         x, x2 = both(lambda points: points.mT.contiguous(), self.x, self._others())
         room = self.tile_numbers // covariance.means[0].numel()  # in pairs
-        for columns in even_slices(x2.shape[2], room):
-            for tasks, rows in row_groups(len(x), x.shape[2], room // x2.shape[2]):
+        for columns in chunks(x2.shape[2], room=room):
+            for tasks, rows in row_chunks(len(x), x.shape[2], room=room // x2.shape[2]):
                 lags = x[tasks, :, rows, None] - x2[tasks, :, None, columns]
                 tau = lags.flatten(2)
                 phases = (math.tau * tau)[:, None] * covariance.means[tasks, :, :, None]

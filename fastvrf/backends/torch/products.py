@@ -26,9 +26,12 @@ def kept_bits(like: Tensor) -> int | None:
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """``[T, n, k]`` times ``[T, k, m]``."""
-    out = result = a.new_empty(*a.shape[:2], b.shape[2])
+    result = a.new_empty(*a.shape[:2], b.shape[2])
+    out = result
     if b.stride(0) == 0 and a.is_contiguous():  # tasks that share b become rows
-        out, a, b = result.view(1, -1, b.shape[2]), a.view(1, -1, a.shape[2]), b[:1]
+        out = result.view(1, -1, b.shape[2])
+        a = a.view(1, -1, a.shape[2])
+        b = b[:1]
     bits = kept_bits(a)
     if bits is None:
         torch.bmm(a, b, out=out)
@@ -45,14 +48,9 @@ def add_lower_gram(total: Tensor, a: Tensor) -> None:
     n = a.shape[1]
     bands = min(max(n // BAND, 1), BANDS)
     for band in range(bands):
-        start, stop = n * band // bands, n * (band + 1) // bands
+        start = n * band // bands
+        stop = n * (band + 1) // bands
         total[:, start:stop, :stop].add_(product(a[:, start:stop], a[:, :stop].mT))
-
-
-def mirrored(lower: Tensor) -> Tensor:
-    """The symmetric matrices that have this lower half."""
-    below = lower.new_ones(lower.shape[1:], dtype=torch.bool).tril_()
-    return torch.where(below, lower, lower.mT)
 
 
 def _slices(operand: Tensor, bits: int) -> list[Tensor]:

@@ -6,16 +6,19 @@ from functools import partial
 
 from torch import Tensor
 
+from fastvrf._cholesky import mirrored
 from fastvrf._torch_compat import may_wait_for
-from fastvrf.backends.interface import Formula, Radial, RadialGradients, RadialGram
 from fastvrf.backends.torch.near_pairs import NearPairs, cancelled_pairs, steep_pairs
-from fastvrf.backends.torch.products import mirrored, product
+from fastvrf.backends.torch.products import product
 from fastvrf.covariances import geometry
-from fastvrf.covariances.geometry import both, centred
+from fastvrf.covariances.geometry import Profile, both, centered
+from fastvrf.engine.interface import Radial, RadialGradients, RadialGram
 
 
 @dataclass(slots=True)
 class RadialPairs:
+    """The radial half of ``Pairs``, for any profile."""
+
     x: Tensor
     x2: Tensor | None
     tile_numbers: int
@@ -27,12 +30,13 @@ class RadialPairs:
             waves = _phases(x, x2, covariance.frequencies)
         else:
             squares, waves = self._wide_squares_and_phases(covariance)
-        gram, slopes = _profile(covariance.formula, squares, keep)
+        gram, slopes = covariance.profile.evaluate(squares, keep)
         turns = None
         if waves is not None:
             turns = waves.sin().mul_(gram).neg_() if keep else None
             gram.mul_(waves.cos_())
-            slopes = None if slopes is None else slopes.mul_(waves)
+            if slopes is not None:
+                slopes.mul_(waves)
         if self.x2 is not None:
             return RadialGram(gram, slopes, turns)
         if slopes is not None:
@@ -46,28 +50,32 @@ class RadialPairs:
         if covariance.takes_differences(x):
             return self._both_sides(_narrow_side, covariance, x, x2, grad, slopes, turns)
         if not may_wait_for(x):  # float64 has the digits to spare for every pair
-            points = centred(*both(Tensor.double, x, x2))
+            points = centered(*both(Tensor.double, x, x2))
             wide = self._both_sides(_wide_side, covariance, *points, grad.double(), slopes, turns)
             return RadialGradients._make(None if t is None else t.to(x.dtype) for t in wide)
-        points = centred(x, x2)
+        points = centered(x, x2)
         norms = both(lambda side: (side * covariance.scales[:, None]).square_().sum(2), *points)
-        places = steep_pairs(slopes, *norms, partial(_slope, covariance.formula))
+        places = steep_pairs(slopes, *norms, partial(_slopes, covariance.profile))
         if places is None or len(places) == 0:
             return self._both_sides(_wide_side, covariance, *points, grad, slopes, turns)
         rest = grad.index_put(places.unbind(1), grad.new_zeros(()))
         total = self._both_sides(_wide_side, covariance, *points, rest, slopes, turns)
         near = NearPairs(x, x2, covariance, places, self.tile_numbers)
         for name, term in near.gradients(grad, slopes, turns)._asdict().items():
-            if term is not None:
-                getattr(total, "x" if name == "x2" and self.x2 is None else name).add_(term)
+            if name == "x2" and self.x2 is None:
+                total.x.add_(term)
+            elif term is not None:
+                getattr(total, name).add_(term)
         return total
 
     def _wide_squares_and_phases(self, covariance: Radial) -> tuple[Tensor, Tensor | None]:
+        """Squared distances and phases from one product, mended where that cancels."""
         _, scales, frequencies = covariance
         x, x2 = self.x, self._others()
         if not may_wait_for(x):  # as for the gradients
             points = both(Tensor.double, x, x2)
-            squares, waves = _expanded_squares(*points, scales)[0], _phases(*points, frequencies)
+            squares, _, _ = _expanded_squares(*points, scales)
+            waves = _phases(*points, frequencies)
             return squares.to(x.dtype), None if waves is None else waves.to(x.dtype)
         squares, *norms = _expanded_squares(x, x2, scales)
         waves = _phases(x, x2, frequencies)
@@ -85,9 +93,11 @@ class RadialPairs:
         slopes: Tensor,
         turns: Tensor | None,
     ) -> RadialGradients:
+        """The gradients for x and for x2, each by ``one_side``, with the parameters' summed."""
         if self.x2 is None:
             grad = grad + grad.mT
-        pulls, twists = grad * slopes, None if turns is None else grad * turns
+        pulls = grad * slopes  # the gradient of the squared distances
+        twists = None if turns is None else grad * turns  # and of the phases
         first = one_side(covariance, x, x2, pulls, twists)
         if self.x2 is None:
             return first
@@ -97,10 +107,12 @@ class RadialPairs:
         return first._replace(x2=second.x, scales=first.scales + second.scales)
 
     def _others(self) -> Tensor:
+        """The second set of points, which for a self-gram is x."""
         return self.x if self.x2 is None else self.x2
 
 
 def _narrow_squares(x: Tensor, x2: Tensor, scales: Tensor) -> Tensor:
+    """The squared distances from direct differences, a dimension at a time."""
     squares = x.new_zeros(*x.shape[:2], x2.shape[1])
     for p, lag in enumerate(geometry.lags(x, x2)):
         squares.addcmul_(lag.mul_(scales[:, p, None, None]), lag)
@@ -109,7 +121,7 @@ def _narrow_squares(x: Tensor, x2: Tensor, scales: Tensor) -> Tensor:
 
 def _expanded_squares(x: Tensor, x2: Tensor, scales: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The squared distances from one product, and both sides' squared norms about the center."""
-    x, x2 = both(lambda points: points * scales[:, None], *centred(x, x2))
+    x, x2 = both(lambda points: points * scales[:, None], *centered(x, x2))
     norms, norms2 = both(lambda points: points.square().sum(2), x, x2)
     squares = product(x, x2.mT).mul_(-2).add_(norms[:, :, None] + norms2[:, None])
     if x2 is x:  # a product, so that a point with a NaN keeps it
@@ -121,37 +133,21 @@ def _phases(x: Tensor, x2: Tensor, frequencies: Tensor | None) -> Tensor | None:
     return None if frequencies is None else geometry.phases(x, x2, frequencies)
 
 
-def _slope(formula: Formula, squares: Tensor) -> Tensor:
-    _, slopes = _profile(formula, squares, keep=True)
+def _slopes(profile: Profile, squares: Tensor) -> Tensor:
+    """The profile's slopes at these squared distances, which are overwritten."""
+    _, slopes = profile.evaluate(squares, True)
     assert slopes is not None
     return slopes
-
-
-def _profile(formula: Formula, squares: Tensor, keep: bool) -> tuple[Tensor, Tensor | None]:
-    """The covariance and, if it is to be kept, its slope by the squares, which are overwritten."""
-    if formula == "rbf":
-        gram = squares.mul_(-0.5).exp_()
-        return gram, -0.5 * gram if keep else None
-    if formula == "matern12":
-        s = squares.sqrt_()
-        gram = s.neg().exp_()
-        return gram, (gram / s).mul_(-0.5).masked_fill_(s == 0, 0) if keep else None
-    s = squares.mul_(3 if formula == "matern32" else 5).sqrt()
-    decay = s.neg().exp_()
-    linear = s.add_(1).mul_(decay)
-    if formula == "matern32":
-        return linear, decay.mul_(-1.5) if keep else None
-    gram = linear.addcmul(squares, decay, value=1 / 3)
-    return gram, linear.mul_(-5 / 6) if keep else None
 
 
 def _wide_side(
     covariance: Radial, x: Tensor, x2: Tensor, pulls: Tensor, twists: Tensor | None
 ) -> RadialGradients:
-    """What follows for x from the gradients of the squared distances and of the phases."""
+    """The gradients for x by one product, from those of the squared distances and phases."""
     _, scales, frequencies = covariance
     pulled = (pulls.sum(2, keepdim=True) * x).sub_(product(pulls, x2)).mul_(2 * scales[:, None])
-    of_scales, of_x = (pulled * x).sum(1), pulled.mul_(scales[:, None])
+    of_scales = (pulled * x).sum(1)
+    of_x = pulled.mul_(scales[:, None])
     if twists is None or frequencies is None:
         return RadialGradients(of_x, None, of_scales, None)
     of_phase = twists.sum(2, keepdim=True)
@@ -162,7 +158,7 @@ def _wide_side(
 def _narrow_side(
     covariance: Radial, x: Tensor, x2: Tensor, pulls: Tensor, twists: Tensor | None
 ) -> RadialGradients:
-    """The same from direct differences. Each side has half of the parameters' gradients."""
+    """The gradients for x by direct differences, with half of those of the parameters."""
     _, scales, frequencies = covariance
     pulled, squared, twisted = (x.new_empty(x.shape) for _ in range(3))
     for p, lag in enumerate(geometry.lags(x, x2)):
@@ -171,10 +167,8 @@ def _narrow_side(
         squared[..., p] = terms.mul_(lag).sum(2)
         if twists is not None:
             twisted[..., p] = lag.mul_(twists).sum(2)
-    of_x, of_scales = (
-        pulled.mul_(2 * scales[:, None]).mul_(scales[:, None]),
-        squared.sum(1) * scales,
-    )
+    of_x = pulled.mul_(2 * scales[:, None]).mul_(scales[:, None])
+    of_scales = squared.sum(1) * scales
     if twists is None or frequencies is None:
         return RadialGradients(of_x, None, of_scales, None)
     of_x.addcmul_(twists.sum(2, keepdim=True), frequencies[:, None])

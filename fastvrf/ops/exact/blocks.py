@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from fastvrf._torch_compat import is_traced
-from fastvrf.backends import BACKENDS
 from fastvrf.covariances.copies import custom_parts, with_parameters
-from fastvrf.engine.shapes import INPUTS
+from fastvrf.engine.chunking import chunk_length, chunks
+from fastvrf.engine.selection import workspace_on
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.conditioned import Conditioned
 
@@ -44,25 +44,27 @@ def by_tasks(
         tasks: the shape to cut. Along a dimension of size 1, or one that it lacks, nothing is cut.
         each: the bytes that one task needs.
     """
-    count, budget = math.prod(tasks), _workspace(posterior._x)
+    count = math.prod(tasks)
+    budget = workspace_on(posterior._x.device)
     if is_traced() or count <= 1 or count * each <= budget or _has_hidden_tasks(posterior):
         return work(posterior, *matrices)
     first = next(index for index, size in enumerate(tasks) if size > 1)
-    axis, total = first - len(tasks), tasks[first]
-    step = max(1, budget // (each * count // total))
+    axis = first - len(tasks)
+    total = tasks[first]
 
-    def part(start: int) -> list[Tensor]:
-        length = min(step, total - start)
+    def part(window: slice) -> list[Tensor]:
+        length = window.stop - window.start
 
         def cut(tensor: Tensor, own_dims: int) -> Tensor:
             dim = axis - own_dims
             shared = tensor.dim() < -dim or tensor.shape[dim] == 1
-            return tensor if shared else tensor.narrow(dim, start, length)
+            return tensor if shared else tensor.narrow(dim, window.start, length)
 
         some = [cut(matrix, 2) for matrix in matrices]
         return by_tasks(work, _sliced(posterior, cut), some, (length, *tasks[first + 1 :]), each)
 
-    return _gathered(map(part, range(0, total, step)), axis - 2, total)
+    windows = chunks(total, room=budget, each=each * count // total, even=False)
+    return _gathered(map(part, windows), axis - 2, total)
 
 
 def by_queries(
@@ -72,9 +74,9 @@ def by_queries(
     n, m = posterior._alpha.shape[-2], query.shape[-2]
     if is_traced() or m <= min(n, FEWEST_QUERIES):
         return work(query)
-    budget = _workspace(query) // CROSS_GRAMS
+    budget = workspace_on(query.device) // CROSS_GRAMS
     each = math.prod(tasks_of(posterior, query)) * (n + query.shape[-1]) * query.itemsize
-    size = max(min(n, FEWEST_QUERIES), budget // max(1, each), 1)
+    size = max(min(n, FEWEST_QUERIES), chunk_length(room=budget, each=each))
     if m <= size:
         return work(query)
     return _gathered(map(work, query.split(size, -2)), -2, m)
@@ -82,7 +84,8 @@ def by_queries(
 
 def least_block(posterior: Conditioned, query: Tensor) -> int:
     """The numbers in one task's cross gram and queries, for the least block of ``by_queries``."""
-    n, (m, width) = posterior._alpha.shape[-2], query.shape[-2:]
+    n = posterior._alpha.shape[-2]
+    m, width = query.shape[-2:]
     return (n + width) * min(m, n, FEWEST_QUERIES)
 
 
@@ -94,36 +97,34 @@ def tasks_of(posterior: Conditioned, query: Tensor) -> tuple[int, ...]:
     return own or asked
 
 
-def _workspace(like: Tensor) -> int:
-    return BACKENDS["cpu" if like.is_cpu else "cuda"].workspace
-
-
 def _has_hidden_tasks(posterior: Conditioned) -> bool:
     """Whether a user's kernel function has tasks of its own, which cannot be cut."""
-    x, options = posterior._x, posterior._solving[:2]
+    x = posterior._x
     point = x[(slice(1),) * (x.dim() - 1)]
-    grams = (gram.evaluate(k, {"x": point}, *options) for k in custom_parts(posterior._covariance))
+    parts = custom_parts(posterior._covariance)
+    grams = (gram.evaluate(part, {"x": point}, posterior._options) for part in parts)
     return any(math.prod(each.shape[:-2]) > 1 for each in grams)
 
 
 def _sliced(posterior: Conditioned, cut: Callable[[Tensor, int], Tensor]) -> Conditioned:
-    covariance = with_parameters(
-        posterior._covariance, lambda name, tensor: cut(tensor, len(INPUTS[f"covariance.{name}"]))
-    )
+    """The posterior with ``cut(tensor, its dimensions after the tasks)`` for each tensor."""
+    covariance = with_parameters(posterior._covariance, cut)
     fields = {name: getattr(posterior, name) for name in _OWN_DIMS}
     fields = {name: cut(t, _OWN_DIMS[name]) for name, t in fields.items() if t is not None}
     return replace(posterior, _covariance=covariance, **fields)
 
 
 def _gathered(parts: Iterable[list[Tensor]], axis: int, total: int) -> list[Tensor]:
-    """Like ``torch.cat``, for which small results among freed grams would keep those in use.
+    """Join the parts' results along an axis, which counts from the end of the first result.
 
-    The axis counts from the end of a part's first result. The others have it as far from the start.
+    The other results have it as far from their start. With ``torch.cat``, small results that
+    lay among freed grams would keep that memory in use.
     """
     results: list[Tensor] = []
     start = 0
     for part in parts:
-        dim, length = part[0].dim() + axis, part[0].shape[axis]
+        dim = part[0].dim() + axis
+        length = part[0].shape[axis]
         if not results:
             results = [t.new_empty(*t.shape[:dim], total, *t.shape[dim + 1 :]) for t in part]
         for result, tensor in zip(results, part, strict=True):

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from fastvrf import reference
-from fastvrf.engine.chunking import Call
-from fastvrf.engine.operator import Operator
-from fastvrf.engine.rewrites import Rewrite, Run, Tensors, folding_pays
-from fastvrf.engine.shapes import Layout
+from fastvrf.engine.call import Call
+from fastvrf.engine.operator import Operator, Rewrite, RunOperator
+from fastvrf.engine.rewrites import folding_pays
+from fastvrf.engine.shapes import Layout, Tensors
 from fastvrf.ops.solve import add_noise_grad, solve, wants_noise
 
 
@@ -28,7 +28,8 @@ def density(y: Tensor, mask: Tensor | None, alpha: Tensor, logdet: Tensor) -> Te
 
 def _backward(call: Call) -> None:
     """The gradient of y is −α, and that of A is (α αᵀ − C A⁻¹) / 2."""
-    alpha, grad = call["alpha"], call["density.grad"][:, None, None]
+    alpha = call["alpha"]
+    grad = call["density.grad"][:, None, None]
     if "y" in call.needs:
         call.add("y", (alpha * grad).neg_())
     if "gram" not in call.needs and not wants_noise(call):
@@ -44,22 +45,23 @@ def _backward(call: Call) -> None:
 
 
 def _rewriter(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | None:
-    """A solve can fold tasks into outputs, which a sum over the outputs cannot."""
+    """Go through a solve if only y has tasks: a solve can fold them into its outputs."""
     pays = layout.own == ("y",) and folding_pays(layout, "C", ["y", "alpha"])
     return _by_solve if pays else None
 
 
-def _by_solve(tensors: Tensors, run: Run) -> list[Tensor]:
+def _by_solve(tensors: Tensors, run: RunOperator) -> list[Tensor]:
+    """The density and ``info``, from ``krr_solve_ex``."""
     alpha, logdet, info, _ = run("krr_solve_ex", tensors)
     return [density(tensors["y"], tensors.get("mask"), alpha, logdet), info]
 
 
 LOG_DENSITY = Operator(
-    "log_density",
-    reference.log_density,
-    ("jitter", "check"),
-    _forward,
-    _backward,
+    name="log_density",
+    formula=reference.log_density,
+    formula_options=("jitter", "check"),
+    forward=_forward,
+    backward=_backward,
     outputs=("density",),
     reports=("info",),
     saved=("alpha", "factor", "jitter"),

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from fastvrf._torch_compat import is_traced, read_unless_zero
 from fastvrf.covariances.base import CovarianceLike
+from fastvrf.engine.options import Options
 from fastvrf.ops.exact import gram
-from fastvrf.ops.factor import Solving
 
-ROWS, COLUMNS = 4, 256  # of the support's gram
+# How much of the support's gram is kept.
+ROWS = 4
+COLUMNS = 256
 TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-10}  # of the largest entry in a row
 
 
@@ -21,17 +23,19 @@ class Fingerprint(NamedTuple):
     values: Tensor  # NaN where they differ from call to call, as under dropout
 
 
-def fingerprint(covariance: CovarianceLike, x: Tensor, solving: Solving) -> Fingerprint:
+def fingerprint(covariance: CovarianceLike, x: Tensor, options: Options) -> Fingerprint:
+    """Take some entries of the gram of x, to compare with later."""
     points = _spread(x.detach(), COLUMNS)
-    values, again = _entries(covariance, points, solving), _entries(covariance, points, solving)
+    values = _entries(covariance, points, options)
+    again = _entries(covariance, points, options)
     return Fingerprint(points, values.where((values == again).all(), torch.nan))
 
 
-def require_unchanged(covariance: CovarianceLike, fitted: Fingerprint, solving: Solving) -> None:
+def require_unchanged(covariance: CovarianceLike, fitted: Fingerprint, options: Options) -> None:
     """Raise if the covariance now gives other values, wherever reading them is legal."""
     if is_traced() or fitted.values.numel() == 0:
         return
-    errors = (_entries(covariance, fitted.points, solving) - fitted.values).abs()
+    errors = (_entries(covariance, fitted.points, options) - fitted.values).abs()
     allowed = TOLERANCE[errors.dtype] * fitted.values.abs().amax(-1, keepdim=True)
     if read_unless_zero((errors > allowed).any()):
         raise ValueError(
@@ -41,9 +45,10 @@ def require_unchanged(covariance: CovarianceLike, fitted: Fingerprint, solving: 
         )
 
 
-def _entries(covariance: CovarianceLike, points: Tensor, solving: Solving) -> Tensor:
+def _entries(covariance: CovarianceLike, points: Tensor, options: Options) -> Tensor:
+    """A few rows of the gram of these points."""
     pair = {"x": _spread(points, ROWS), "x2": points}
-    return gram.evaluate(covariance, pair, *solving[:2]).detach()
+    return gram.evaluate(covariance, pair, options).detach()
 
 
 def _spread(points: Tensor, count: int) -> Tensor:

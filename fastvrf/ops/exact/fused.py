@@ -1,83 +1,115 @@
-"""The covariances that have native passes, and the operator of each."""
+"""The operators ``gram_NAME`` of the covariances that are fused, and the call of one.
 
-import functools
+A function of distance gets one for each of its ``PROFILES``. Any other has passes of its own, and
+is entered here. None but the linear one folds its tasks: the others have temporaries that are cut
+along tasks alone, or a center for each task.
+"""
+
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from fastvrf.backends.interface import Formula
-from fastvrf.covariances import (
-    RBF,
-    Cosine,
-    Covariance,
-    GaussianSpectrum,
-    Linear,
-    Matern,
-    SpectralMixture,
-)
+from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, SpectralMixture
+from fastvrf.covariances.built_in import BUILT_IN, BuiltIn
 from fastvrf.engine import arguments
-from fastvrf.engine.chunking import Call
+from fastvrf.engine.autograd import apply
+from fastvrf.engine.call import Call
 from fastvrf.engine.operator import Operator
-from fastvrf.engine.rewrites import folding
-from fastvrf.ops.exact import inner_products, stationary
+from fastvrf.engine.options import Options
+from fastvrf.engine.shapes import Tensors
+from fastvrf.ops.exact import cosine, stationary
+from fastvrf.ops.products import LINEAR
 
-PARAMETERS: dict[type, tuple[str, ...]] = {
-    Linear: (),
-    Cosine: (),
-    RBF: ("lengthscale",),
-    Matern: ("lengthscale",),
-    GaussianSpectrum: ("mean", "std"),
-    SpectralMixture: ("weights", "means", "variances"),
-}
-_Pass = Callable[[Call], None]
+_OPERATORS: dict[str, Operator] = {"linear": LINEAR}  # by the covariance's ``fused_as``
+# For each operator's name, what makes its covariance from the tensors of its fields.
+COVARIANCES: dict[str, Callable[..., Any]] = {LINEAR.name: Linear}
 
 
-def operator_for(covariance: Any, x: Tensor) -> tuple[Operator, dict[str, Tensor]]:
-    """The operator that makes the covariance's gram, and its tensors beside the points."""
-    kind = type(covariance)
-    operator = _MATERN[covariance.nu] if kind is Matern else _OPERATORS[kind]
-    tensors = tensors_of(covariance, PARAMETERS[kind])
-    if (kind is RBF or kind is Matern) and not tensors:
-        tensors["covariance.lengthscale"] = arguments.constant(x, float(covariance.lengthscale), 1)
-    return operator, tensors
+def operator_of(covariance: Any) -> Operator | None:
+    """The operator that makes the covariance's gram, or None if it is not fused."""
+    if type(covariance) not in BUILT_IN or (name := covariance.fused_as) is None:
+        return None
+    if name not in _OPERATORS:
+        raise ValueError(
+            f"{type(covariance).__name__} is fused as {name!r}, which no operator computes; "
+            f"it must be None or one of {', '.join(map(repr, _OPERATORS))}"
+        )
+    return _OPERATORS[name]
 
 
-def tensors_of(covariance: Any, fields: tuple[str, ...]) -> dict[str, Tensor]:
-    """Those of the fields that are tensors, by their names in ``shapes.INPUTS``."""
+def gram(operator: Operator, covariance: Any, points: Tensors, options: Options) -> Tensor:
+    """Run the covariance's operator on ``x`` and any ``x2``."""
+    return apply(operator, points | named_parameters(covariance, points["x"]), options)[0]
+
+
+def named_parameters(covariance: BuiltIn, like: Tensor | None = None) -> Tensors:
+    """The covariance's own parameters, with the names and dimensions of ``shapes.INPUTS``.
+
+    Numbers become tensors to go with ``like``, or are left out if that is None.
+    """
     tensors = {}
-    for field in fields:
-        if isinstance(value := getattr(covariance, field), Tensor):
-            single = field == "lengthscale" and value.dim() == 0
-            tensors[f"covariance.{field}"] = value[None] if single else value
+    for field, dims in covariance.DIMS.items():
+        value = getattr(covariance, field)
+        if not isinstance(value, Tensor):
+            if like is None:
+                continue
+            value = arguments.constant(like, float(value), *[1] * len(dims))
+        elif dims == "l" and value.dim() == 0:  # one lengthscale for all dimensions
+            value = value[None]
+        tensors[f"covariance.{field}"] = value
     return tensors
 
 
-def _operator(
-    name: str, make: Callable[..., Covariance], passes: tuple[_Pass, _Pass], *saved: str
-) -> Operator:
+def _define(
+    name: str,
+    make: Callable[..., Any],
+    *,
+    forward: Callable[[Call], None],
+    backward: Callable[[Call], None],
+    saved: tuple[str, ...] = (),
+) -> None:
+    """Define the operator for the covariances that are fused under this name."""
+    if name in _OPERATORS:
+        raise ValueError(f"two covariances are fused as {name!r}; give one another name")
+
     def formula(x: Tensor, x2: Tensor | None = None, **tensors: Tensor) -> Tensor:
-        return make(**{key.removeprefix("covariance."): t for key, t in tensors.items()})(x, x2)
+        fields = {key.removeprefix("covariance."): tensor for key, tensor in tensors.items()}
+        return make(**fields)(x, x2)
 
-    # The others have temporaries that are cut along tasks alone, or a center for each task.
-    rewriter = folding(x="n", x2="m") if make is Linear else None
-    return Operator(
-        f"gram_{name}", formula, (), *passes, ("products",), (), saved, rewriter=rewriter
+    operator = Operator(
+        name=f"gram_{name}",
+        formula=formula,
+        forward=forward,
+        backward=backward,
+        outputs=("products",),
+        saved=saved,
     )
+    _OPERATORS[name] = operator
+    COVARIANCES[operator.name] = make
 
 
-LINEAR = _operator("linear", Linear, inner_products.LINEAR)
-_OPERATORS: dict[type, Operator] = {
-    Linear: LINEAR,
-    Cosine: _operator("cosine", Cosine, inner_products.COSINE, "slopes"),
-    RBF: _operator("rbf", RBF, stationary.radial("rbf"), "slopes"),
-    GaussianSpectrum: _operator(
-        "gaussian_spectrum", GaussianSpectrum, stationary.radial("rbf"), "slopes", "turns"
-    ),
-    SpectralMixture: _operator("spectral_mixture", SpectralMixture, stationary.MIXTURE),
-}
-_FORMULAS: dict[float, Formula] = {0.5: "matern12", 1.5: "matern32", 2.5: "matern52"}
-_MATERN = {
-    nu: _operator(formula, functools.partial(Matern, nu=nu), stationary.radial(formula), "slopes")
-    for nu, formula in _FORMULAS.items()
-}
+for _kind in BUILT_IN:
+    for _profile in _kind.PROFILES:
+        _define(
+            _profile.name,
+            partial(_kind, **dict(_profile.settings)),
+            forward=partial(stationary.radial_forward, _profile),
+            backward=partial(stationary.radial_backward, _profile),
+            saved=("slopes",),
+        )
+_define("cosine", Cosine, forward=cosine.forward, backward=cosine.backward, saved=("slopes",))
+_define(
+    "gaussian_spectrum",
+    GaussianSpectrum,
+    forward=partial(stationary.radial_forward, *RBF.PROFILES),
+    backward=partial(stationary.radial_backward, *RBF.PROFILES),
+    saved=("slopes", "turns"),
+)
+_define(
+    "spectral_mixture",
+    SpectralMixture,
+    forward=stationary.mixture_forward,
+    backward=stationary.mixture_backward,
+)

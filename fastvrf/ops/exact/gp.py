@@ -15,7 +15,6 @@ from fastvrf.ops.exact.posterior import (
     with_zero_rows,
 )
 from fastvrf.ops.exact.zero_weights import ZeroRows
-from fastvrf.ops.factor import Solving
 from fastvrf.reference import Posterior, without_padding
 
 
@@ -62,11 +61,11 @@ def gp_fit(
         >>> posterior.update(query[:1], mean[:1]).sample(query, 16).shape
         torch.Size([16, 100, 1])
     """
-    solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
+    options = arguments.options(backend=backend, precision=precision, jitter=jitter, check=check)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
-    covariance, t = gram.checked(covariance, {"x": x, "y": y} | system, backend, precision)
-    posterior = condition_on_copies(covariance, _for_solver(t, check), solving)
-    return with_zero_rows(posterior, ZeroRows.among(t))
+    covariance, given = gram.checked(covariance, {"x": x, "y": y} | system, options)
+    posterior = condition_on_copies(covariance, _for_solver(given, check), options)
+    return with_zero_rows(posterior, ZeroRows.among(given))
 
 
 def gp_log_marginal(
@@ -108,12 +107,12 @@ def gp_log_marginal(
         >>> gp_log_marginal(Matern(2.0), torch.randn(8, 25, 4), torch.randn(8, 25, 5), 0.1).shape
         torch.Size([8])
     """
-    solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
+    options = arguments.options(backend=backend, precision=precision, jitter=jitter, check=check)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
-    covariance, t = gram.checked(covariance, {"x": x, "y": y} | system, backend, precision)
-    t = _for_solver(t, check)
-    prior = gram.evaluate(covariance, {"x": t.pop("x")}, backend, precision)
-    return apply(LOG_DENSITY, {"gram": prior} | t, backend, precision, None, *solving[2:])[0]
+    covariance, given = gram.checked(covariance, {"x": x, "y": y} | system, options)
+    tensors = _for_solver(given, check)
+    prior = gram.evaluate(covariance, {"x": tensors.pop("x")}, options)
+    return apply(LOG_DENSITY, {"gram": prior} | tensors, options)[0]
 
 
 def gp_predict(
@@ -165,13 +164,14 @@ def gp_predict(
         ([[0.25], [0.0]], [0.75, 1.0])
     """
     require_variance(variance)
-    solving = Solving(backend, precision, arguments.number("jitter", jitter), check)
+    options = arguments.options(backend=backend, precision=precision, jitter=jitter, check=check)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
     given = {"x": x, "y": y, "query": query} | system
-    covariance, given = gram.checked(covariance, given, backend, precision)
-    t = _for_solver(given, check)
-    x, y, query = t.pop("x"), t.pop("y"), t.pop("query")
-    posterior = with_zero_rows(condition(covariance, x, y, t, solving), ZeroRows.among(given))
+    covariance, given = gram.checked(covariance, given, options)
+    system = _for_solver(given, check)
+    x, y, query = system.pop("x"), system.pop("y"), system.pop("query")
+    posterior = condition(covariance, x, y, system, options)
+    posterior = with_zero_rows(posterior, ZeroRows.among(given))
     return posterior._predict(query, variance)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from fastvrf._torch_compat import is_traced, surely_none
 from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, tasks_of
 from fastvrf.ops.exact.conditioned import Conditioned
-from fastvrf.ops.factor import earlier_squares, inverse_excess
+from fastvrf.ops.inverse import earlier_squares, inverse_excess
 from fastvrf.reference import Posterior
 
 HELD = 4  # matrices of a cross gram's or a joint variance's size that exist at once
@@ -26,6 +26,8 @@ def predict(posterior: Conditioned, query: Tensor, variance: str | None) -> Post
 
 
 def _moments(variance: str | None, posterior: Conditioned, query: Tensor) -> list[Tensor]:
+    """The mean, and the variance if one is asked for, of tasks that fit the workspace."""
+
     def moments(query: Tensor) -> list[Tensor]:
         cross = posterior._cross(query)
         mean = posterior._mean(cross).contiguous()
@@ -48,10 +50,12 @@ def leave_one_out(posterior: Conditioned) -> Posterior:
     There the variance is the prior's, less what the earlier points and the later ones explain.
     """
     factor, noise, alpha = posterior._factor, posterior._noise, posterior._alpha
-    excess = inverse_excess(factor, posterior._solving)
+    excess = inverse_excess(factor, posterior._options)
     total = factor.diagonal(dim1=-2, dim2=-1).square() / (1 + excess)  # 1 / (A⁻¹)ᵢᵢ
-    spread, prior = total - noise, posterior._prior_variances(posterior._x)
-    if not surely_none(noisy := noise > prior):
+    spread = total - noise
+    prior = posterior._prior_variances(posterior._x)
+    noisy = noise > prior
+    if not surely_none(noisy):
         spread = (prior - earlier_squares(factor) - total * excess).where(noisy, spread)
     mean = posterior._real_rows(posterior._y) - alpha * total[..., None]
     spread = posterior._real_rows(spread[..., None])[..., 0]

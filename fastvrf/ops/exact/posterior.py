@@ -8,15 +8,17 @@ from torch import Tensor
 
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.covariances.copies import custom_parts, with_tensors
+from fastvrf.covariances.spectra import Normal
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import layout_of
+from fastvrf.engine.options import Options
+from fastvrf.engine.shapes import in_dtype
+from fastvrf.ops.cholesky import factored
 from fastvrf.ops.exact import gram, moments, samples
 from fastvrf.ops.exact.conditioned import Conditioned, noise_of, with_finite_noise
 from fastvrf.ops.exact.density import density
 from fastvrf.ops.exact.fingerprint import fingerprint, require_unchanged
-from fastvrf.ops.exact.spectra import Normal
 from fastvrf.ops.exact.zero_weights import Observed, ZeroRows, joined_rows
-from fastvrf.ops.factor import Solving, factored
 from fastvrf.reference import Posterior, joined, without_padding
 
 
@@ -62,7 +64,8 @@ class GaussianProcess(Conditioned):
         """
         if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
             raise ValueError(f"count is {count!r}; it must be a whole number ≥ 1")
-        query, outputs = self._checked(query), self._alpha.shape[-1]
+        query = self._checked(query)
+        outputs = self._alpha.shape[-1]
         rows = self._zero_rows
         points = query if rows is None else joined([query, rows.x], -2)
         columns = samples.sample(self, points, int(count), Normal(generator, query), exact)
@@ -75,7 +78,8 @@ class GaussianProcess(Conditioned):
         A point is left out whole, whatever its weight. Both are 0 at the masked points.
         """
         self._require_same_covariance()
-        left_out, rows = moments.leave_one_out(self), self._zero_rows
+        left_out = moments.leave_one_out(self)
+        rows = self._zero_rows
         return left_out if rows is None else Observed(self, rows).leave_one_out(left_out)
 
     def log_marginal(self) -> Tensor:
@@ -99,17 +103,19 @@ class GaussianProcess(Conditioned):
             sample_weight: ``[..., k]``, ≥ 0. It divides a point's noise; 0 masks the point.
         """
         x, y, rows, zero_rows = self._checked_support(x, y, arguments.rows(x, mask, sample_weight))
-        mask, cross = rows.get("mask"), self._cross(x)
-        cross = cross if mask is None else cross.where(mask[..., None, :], 0)
+        mask = rows.get("mask")
+        cross = self._cross(x)
+        if mask is not None:
+            cross = cross.where(mask[..., None, :], 0)
         white = self._solve(cross)  # [..., n, k]
         residuals = y - self._mean(cross)
         system, lost_logdet = with_finite_noise({"ridge": self._ridge} | rows)
-        new = self._remainder(self._gram(x), white, residuals, system, self._solving)
+        new = self._remainder(self._gram(x), white, residuals, system, self._options)
         pull = self._inner(white, new.alpha.mT)
         alpha = self._alpha - self._solve(pull, transposed=True)
         above = torch.nn.functional.pad(self._factor, (0, x.shape[-2]))
         if mask is not None or self._mask is not None:
-            mask = joined([_every(self._mask, self._x), _every(mask, x)], -1, 1)
+            mask = joined([_mask_or_all(self._mask, self._x), _mask_or_all(mask, x)], -1, 1)
         grown = replace(
             self,
             _x=joined([self._x, x], -2),
@@ -125,30 +131,35 @@ class GaussianProcess(Conditioned):
         return grown if self._fingerprint is None else grown._with_fingerprint()
 
     def _predict(self, query: Tensor, variance: str | None) -> Posterior:
-        found, rows = moments.predict(self, query, variance), self._zero_rows
+        """``predict``, for checked arguments."""
+        found = moments.predict(self, query, variance)
+        rows = self._zero_rows
         return found if rows is None else Observed(self, rows).moments(found, query, variance)
 
     def _evidence(self) -> Tensor:
         """``log_marginal``, with derivatives by weights of 0 that hold between kernel functions."""
-        found, rows = self.log_marginal(), self._zero_rows
+        found = self.log_marginal()
+        rows = self._zero_rows
         return found if rows is None else Observed(self, rows).evidence(found)
 
     def _for_means(self) -> "GaussianProcess":
-        """Without the factor's memory. Only ``predict(query, None)`` means anything then."""
+        """A copy without the factor's memory, which serves only ``predict(query, None)``."""
         return replace(self, _factor=self._factor[..., :0, :0].clone())
 
     def _with_weights(self, weights: Tensor) -> "GaussianProcess":
-        """One whose mean is ``_whitened(query)``ᵀ weights."""
+        """A copy whose mean is ``_whitened(query)``ᵀ weights."""
         return replace(self, _alpha=self._solve(weights, transposed=True))
 
     def _with_fingerprint(self) -> "GaussianProcess":
-        return replace(self, _fingerprint=fingerprint(self._covariance, self._x, self._solving))
+        """A copy that will notice a change in its kernel function from now on."""
+        return replace(self, _fingerprint=fingerprint(self._covariance, self._x, self._options))
 
     def _require_same_covariance(self) -> None:
         if self._fingerprint is not None:
-            require_unchanged(self._covariance, self._fingerprint, self._solving)
+            require_unchanged(self._covariance, self._fingerprint, self._options)
 
     def _checked(self, query: Tensor) -> Tensor:
+        """The queries, checked against the support and widened if in half precision."""
         layout = layout_of({"x": self._x, "query": query}, tuple(self._alpha.shape[:-2]))
         self._require_same_covariance()
         return query.float() if layout.half else query
@@ -156,6 +167,7 @@ class GaussianProcess(Conditioned):
     def _checked_support(
         self, x: Tensor, y: Tensor, rows: dict[str, Tensor]
     ) -> tuple[Tensor, Tensor, dict[str, Tensor], ZeroRows | None]:
+        """Check new points against the support. Gives x, y, mask and weights, and zero rows."""
         rows = {"x": x, "y": y} | rows
         layout = layout_of(rows, tuple(self._alpha.shape[:-2]))
         for name, old in (("x", self._x), ("y", self._y)):
@@ -166,25 +178,38 @@ class GaussianProcess(Conditioned):
                     f"it must be {old.dtype} [..., k, {old.shape[-1]}] on {old.device}"
                 )
         self._require_same_covariance()
-        rows = {name: t if name == "mask" else t.to(layout.dtype) for name, t in rows.items()}
+        rows = in_dtype(rows, layout.dtype)
         zero_rows = ZeroRows.among(rows)
-        rows = arguments.absent_rows_masked(rows, self._solving.check)
+        rows = arguments.absent_rows_masked(rows, self._options.check)
         return without_padding(rows.pop("x"), rows.get("mask")), rows.pop("y"), rows, zero_rows
 
 
 def condition(
-    covariance: CovarianceLike, x: Tensor, y: Tensor, system: dict[str, Tensor], solving: Solving
+    covariance: CovarianceLike, x: Tensor, y: Tensor, system: dict[str, Tensor], options: Options
 ) -> GaussianProcess:
-    """From checked tensors. ``system`` holds the noise as ``ridge``, and any mask and weights."""
-    prior = gram.evaluate(covariance, {"x": x}, *solving[:2])
-    alpha, logdet, factor, _, jitter = factored(prior, y, system, solving)
-    ridge = system["ridge"] + jitter
-    noise, mask = noise_of(ridge, system, x), system.get("mask")
-    return GaussianProcess(covariance, x, y, mask, ridge, noise, alpha, logdet, factor, solving)
+    """The posterior, from checked tensors.
+
+    ``system`` holds the noise variance as ``ridge``, and any mask and weights.
+    """
+    prior = gram.evaluate(covariance, {"x": x}, options)
+    solved = factored(prior, y, system, options)
+    ridge = system["ridge"] + solved.jitter
+    return GaussianProcess(
+        _covariance=covariance,
+        _x=x,
+        _y=y,
+        _mask=system.get("mask"),
+        _ridge=ridge,
+        _noise=noise_of(ridge, system, x),
+        _alpha=solved.alpha,
+        _logdet=solved.logdet,
+        _factor=solved.factor,
+        _options=options,
+    )
 
 
 def condition_on_copies(
-    covariance: CovarianceLike, tensors: dict[str, Tensor], solving: Solving
+    covariance: CovarianceLike, tensors: dict[str, Tensor], options: Options
 ) -> GaussianProcess:
     """``condition``, for a posterior that outlives changes to its arguments."""
     system = {name: tensor.clone() for name, tensor in tensors.items()}
@@ -192,22 +217,26 @@ def condition_on_copies(
     system, lost_logdet = with_finite_noise(system)
     if custom_parts(covariance):
         # A user's module itself sees the support, since it may keep statistics, as batch norm does.
-        posterior = condition(covariance, x, y, system, solving)
+        posterior = condition(covariance, x, y, system, options)
         posterior = replace(posterior, _covariance=with_tensors(covariance, torch.clone))
-        posterior = posterior._with_fingerprint() if solving.check else posterior
+        if options.check:
+            posterior = posterior._with_fingerprint()
     else:
-        posterior = condition(with_tensors(covariance, torch.clone), x, y, system, solving)
+        posterior = condition(with_tensors(covariance, torch.clone), x, y, system, options)
     return replace(posterior, _logdet=posterior._logdet + lost_logdet)
 
 
 def with_zero_rows(posterior: GaussianProcess, rows: ZeroRows | None) -> GaussianProcess:
+    """The posterior with these rows of weight 0, if there are any."""
     return posterior if rows is None else replace(posterior, _zero_rows=rows)
 
 
 def require_variance(variance: object) -> None:
+    """Raise unless this is a valid value of the argument ``variance``."""
     if not (variance is None or (isinstance(variance, str) and variance in ("diagonal", "full"))):
         raise ValueError(f"variance is {variance!r}; it must be 'diagonal', 'full' or None")
 
 
-def _every(mask: Tensor | None, points: Tensor) -> Tensor:
+def _mask_or_all(mask: Tensor | None, points: Tensor) -> Tensor:
+    """The mask, or for None one that is true for all these points."""
     return points.new_ones(points.shape[-2], dtype=torch.bool) if mask is None else mask

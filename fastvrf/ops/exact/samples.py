@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from fastvrf._torch_compat import is_traced
+from fastvrf.covariances.built_in import terms_of
+from fastvrf.covariances.spectra import BASES, Normal
 from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, tasks_of
 from fastvrf.ops.exact.conditioned import Conditioned
-from fastvrf.ops.exact.paths import Features, draw_features, has_paths
-from fastvrf.ops.exact.spectra import BASES, Normal
+from fastvrf.ops.exact.paths import TermFeatures, draw_features
 from fastvrf.ops.exact.widening import widened
 
 EXACT_SAMPLES = 1024  # the most queries that are sampled exactly unless that is asked for
@@ -22,7 +23,7 @@ def sample(
     posterior: Conditioned, query: Tensor, count: int, normal: Normal, exact: bool | None
 ) -> Tensor:
     """Draws at checked queries, by the route that ``exact`` asks for or allows."""
-    linear = has_paths(posterior._covariance)
+    linear = terms_of(posterior._covariance) is not None
     if exact or (exact is None and (not linear or query.shape[-2] <= EXACT_SAMPLES)):
         return _exact(posterior, query, count, normal)
     if not linear:
@@ -62,8 +63,8 @@ def _joint_root(posterior: Conditioned, query: Tensor, white: Tensor) -> Tensor:
     variances = prior.diagonal(dim1=-2, dim2=-1)
     levels = variances.detach().nan_to_num().clamp(min=1e-30)
     system = {"ridge": prior.new_full((), jitter), "sample_weight": 1 / levels}
-    zeros, solving = prior.new_zeros(query.shape[-2], 1), posterior._solving._replace(jitter=jitter)
-    root = posterior._remainder(prior, white, zeros, system, solving).factor
+    zeros, options = prior.new_zeros(query.shape[-2], 1), posterior._options._replace(jitter=jitter)
+    root = posterior._remainder(prior, white, zeros, system, options).factor
     wanted = (variances - white.square().sum(-2)).maximum(rounding * levels)
     return root * (wanted.sqrt() / torch.linalg.vector_norm(root, dim=-1))[..., None]
 
@@ -93,7 +94,7 @@ def _pathwise(
 class _Estimate:
     """The variance that pathwise draws have, given their random features."""
 
-    def __init__(self, posterior: Conditioned, terms: list[Features]) -> None:
+    def __init__(self, posterior: Conditioned, terms: list[TermFeatures]) -> None:
         self.posterior, self.terms = posterior, terms
         self.features = [posterior._real_rows(term.at(posterior._x)) for term in terms]
         self.system = sum(map(posterior._inner, self.features), torch.diag_embed(posterior._noise))
@@ -113,7 +114,9 @@ class _Paths:
         x, alpha = posterior._x, posterior._alpha
         tasks = torch.broadcast_shapes(alpha.shape[:-2], query.shape[:-2])
         columns = count * alpha.shape[-1]
-        self.terms = draw_features(posterior._covariance, x, normal, posterior._solving)
+        terms = terms_of(posterior._covariance)
+        assert terms is not None
+        self.terms = [draw_features(term, x, normal, posterior._options) for term in terms]
         self.weights = [normal(*tasks, term.amplitudes.shape[-1], columns) for term in self.terms]
         noise = posterior._noise.sqrt()[..., None] * normal(*tasks, x.shape[-2], columns)
         seen = posterior._solve(posterior._real_rows(self._prior(x) + noise))

@@ -1,30 +1,27 @@
 """The passes of the covariances that depend on x − x′ alone, which have kernels of their own."""
 
-from collections.abc import Callable
-from functools import partial
+from fastvrf.covariances.geometry import Profile
+from fastvrf.engine.call import Call
+from fastvrf.engine.interface import Mixture, Pairs, Radial
 
-from fastvrf.backends.interface import Formula, Mixture, Pairs, Radial
-from fastvrf.engine.chunking import Call
-
-_LENGTHSCALE, _MEAN, _STD = "covariance.lengthscale", "covariance.mean", "covariance.std"
+_LENGTHSCALE = "covariance.lengthscale"
+_MEAN = "covariance.mean"
+_STD = "covariance.std"
 _MIXTURE = tuple(f"covariance.{field}" for field in Mixture._fields)
 
 
-def radial(formula: Formula) -> tuple[Callable[[Call], None], Callable[[Call], None]]:
-    """Both passes, for a lengthscale or for a Gaussian spectrum's mean and std."""
-    return partial(_radial_forward, formula), partial(_radial_backward, formula)
-
-
-def _radial_forward(formula: Formula, call: Call) -> None:
+def radial_forward(profile: Profile, call: Call) -> None:
+    """The gram of a profile, with a lengthscale or with a Gaussian spectrum's mean and std."""
     for part in call.cut("T", call.pair_numbers()):
-        made = _pairs(part).radial(_radial(formula, part), keep="slopes" in call.needs)
+        made = _pairs(part).radial(_radial(profile, part), keep="slopes" in call.needs)
         for name, result in zip(made._fields, made, strict=True):
             part.add(name, result)
 
 
-def _radial_backward(formula: Formula, call: Call) -> None:
+def radial_backward(profile: Profile, call: Call) -> None:
+    """The backend's gradients, with that of the scales carried on to a lengthscale."""
     for part in call.cut("T", call.pair_numbers()):
-        covariance = _radial(formula, part)
+        covariance = _radial(profile, part)
         gradients = _pairs(part).radial_gradients(
             covariance, part["products.grad"], part["slopes"], part.get("turns")
         )
@@ -35,18 +32,21 @@ def _radial_backward(formula: Formula, call: Call) -> None:
             part.add(_LENGTHSCALE, each.sum_to_size(part[_LENGTHSCALE].shape))
 
 
-def _radial(formula: Formula, call: Call) -> Radial:
+def _radial(profile: Profile, call: Call) -> Radial:
+    """The call's covariance as the backends take it."""
     if _STD in call.tensors:
-        return Radial(formula, call[_STD], call[_MEAN])
-    return Radial(formula, call[_LENGTHSCALE].reciprocal().expand(-1, call.size("d")), None)
+        return Radial(profile, call[_STD], call[_MEAN])
+    return Radial(profile, call[_LENGTHSCALE].reciprocal().expand(-1, call.size("d")), None)
 
 
-def _mixture_forward(call: Call) -> None:
+def mixture_forward(call: Call) -> None:
+    """The gram of a spectral mixture."""
     for part in _mixture_parts(call):
         part.add("products", _pairs(part).mixture(Mixture(*map(part.__getitem__, _MIXTURE))))
 
 
-def _mixture_backward(call: Call) -> None:
+def mixture_backward(call: Call) -> None:
+    """The gradients of the points and of a spectral mixture's parameters."""
     for part in _mixture_parts(call):
         covariance = Mixture(*map(part.__getitem__, _MIXTURE))
         gradients = _pairs(part).mixture_gradients(covariance, part["products.grad"])
@@ -55,11 +55,10 @@ def _mixture_backward(call: Call) -> None:
 
 
 def _mixture_parts(call: Call) -> list[Call]:
-    return call.cut("T", call.size("Q") * call.pair_numbers())  # a GPU keeps components apart
+    """Parts over the tasks, with room for a gram of each component, as a GPU keeps them."""
+    return call.cut("T", call.size("Q") * call.pair_numbers())
 
 
 def _pairs(call: Call) -> Pairs:
+    """The backend's ``Pairs`` of the call's points."""
     return call.backend.pairs(call["x"], call.get("x2"), call.options.precision)
-
-
-MIXTURE = _mixture_forward, _mixture_backward

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from fastvrf._torch_compat import is_traced, read_unless_zero
 from fastvrf.covariances.copies import custom_parts, with_custom_parts, with_tensors
+from fastvrf.ops.cholesky import factored
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.conditioned import Conditioned
 from fastvrf.ops.exact.promotion import Promoted
-from fastvrf.ops.factor import factored
 
 SOUND_NOISE = 1e-5  # times √n and the prior variance; a float32 factor errs by a hundredth of that
 JITTER = 1e-12  # for a system without noise that float32 factored by luck
@@ -34,7 +34,7 @@ def widened(posterior: Conditioned, queries: int) -> Conditioned:
     if wide._mask is not None:
         system["mask"] = wide._mask
     noisy = wide._gram(wide._x) + torch.diag_embed(wide._noise)
-    solved = factored(noisy, wide._y, system, wide._solving._replace(jitter=JITTER))
+    solved = factored(noisy, wide._y, system, wide._options._replace(jitter=JITTER))
     return replace(wide, _alpha=solved.alpha, _factor=solved.factor)
 
 
@@ -49,7 +49,7 @@ def _takes_float64(wide: Conditioned) -> bool:
     if is_traced():  # where its error could not be caught
         return False
     try:
-        gram.evaluate(wide._covariance, {"x": wide._x[..., :2, :]}, *wide._solving[:2])
+        gram.evaluate(wide._covariance, {"x": wide._x[..., :2, :]}, wide._options)
     except Exception:  # it worked in float32, so whatever it raises is about the dtype
         return False
     return True
@@ -61,7 +61,7 @@ def _factor_will_do(posterior: Conditioned, queries: int) -> bool:
     n = x.shape[-2]
     if is_traced():
         return False
-    if not x.is_cpu and (n <= queries or not posterior._solving.check):  # not worth a wait
+    if not x.is_cpu and (n <= queries or not posterior._options.check):  # not worth a wait
         return False
     sound = posterior._noise >= SOUND_NOISE * n**0.5 * posterior._prior_variances(x)
     return bool(read_unless_zero(sound.all()))

@@ -12,7 +12,7 @@ from torch import Tensor
 from fastvrf._zero_weights import gain, in_float64, zero_rows
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.conditioned import Conditioned
-from fastvrf.ops.factor import inverse_diagonal
+from fastvrf.ops.inverse import inverse_diagonal
 from fastvrf.reference import Posterior, apart_from, joined, without_padding
 
 
@@ -76,7 +76,7 @@ class Observed:
         """With G = A⁻¹ k(x, rows), α loses G gain residuals, and A⁻¹ gains G gain Gᵀ."""
         posterior = self.posterior
         reach = _finite(posterior._solve(self.white, transposed=True))
-        inverse = in_float64(inverse_diagonal(posterior._factor, posterior._solving))[..., None]
+        inverse = in_float64(inverse_diagonal(posterior._factor, posterior._options))[..., None]
         more = (reach @ self.gain * reach).sum(-1, keepdim=True)
         lost = reach @ (self.gain @ self.residuals)
         mean = _plus(before.mean, (lost + posterior._alpha / inverse * more) / (inverse + more))
@@ -97,7 +97,7 @@ class Observed:
         """c, the posterior's between the rows and the queries: ``[..., k, m]``."""
         posterior = self.posterior
         points = {"x": self.x, "x2": apart_from(self.x, query)}
-        prior = gram.evaluate(posterior._covariance, points, *posterior._solving[:2])
+        prior = gram.evaluate(posterior._covariance, points, posterior._options)
         return _finite(prior - posterior._inner(self.white.mT, posterior._whitened(query).mT))
 
 

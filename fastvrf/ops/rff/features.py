@@ -6,7 +6,7 @@ from fastvrf import reference
 from fastvrf._bases import Bases
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import apply
-from fastvrf.engine.chunking import Call
+from fastvrf.engine.call import Call
 from fastvrf.engine.operator import Operator
 from fastvrf.engine.rewrites import folding
 
@@ -48,9 +48,10 @@ def rff_features(
         torch.Size([25, 1024])
     """
     tensors = {"x": x, **arguments.bases(omega, bias, x, activation)}
-    return apply(
-        _FEATURES, tensors, backend, precision, arguments.scale(scale), activation=activation
-    )[0]
+    options = arguments.options(
+        backend=backend, precision=precision, scale=scale, activation=activation
+    )
+    return apply(_FEATURES, tensors, options)[0]
 
 
 def _forward(call: Call) -> None:
@@ -64,11 +65,11 @@ def _backward(call: Call) -> None:
 
 
 _FEATURES = Operator(
-    "rff_features",
-    reference.rff_features,
-    ("activation", "scale"),
-    _forward,
-    _backward,
-    ("features",),
+    name="rff_features",
+    formula=reference.rff_features,
+    formula_options=("activation", "scale"),
+    forward=_forward,
+    backward=_backward,
+    outputs=("features",),
     rewriter=folding(x="n"),
 )

@@ -6,7 +6,7 @@ from fastvrf import reference
 from fastvrf._bases import Bases
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import apply
-from fastvrf.engine.chunking import Call
+from fastvrf.engine.call import Call
 from fastvrf.engine.operator import Operator
 from fastvrf.engine.rewrites import folding
 
@@ -49,9 +49,10 @@ def rff_gram(
     tensors = {"x": x, **arguments.bases(omega, bias, x, activation)}
     if x2 is not None:
         tensors["x2"] = x2
-    return apply(_GRAM, tensors, backend, precision, arguments.scale(scale), activation=activation)[
-        0
-    ]
+    options = arguments.options(
+        backend=backend, precision=precision, scale=scale, activation=activation
+    )
+    return apply(_GRAM, tensors, options)[0]
 
 
 def _forward(call: Call) -> None:
@@ -63,7 +64,8 @@ def _forward(call: Call) -> None:
 def _backward(call: Call) -> None:
     cross = "x2" in call.tensors
     for part in _parts(call, 3):
-        z, grad = part.features("x", passes=3), part["products.grad"]
+        z = part.features("x", passes=3)
+        grad = part["products.grad"]
         if not cross:
             part.pull_back("x", z, grad + grad.mT, z.dense().mT)
             continue
@@ -81,23 +83,21 @@ def _parts(call: Call, copies: int) -> list[Call]:
     whole = (copies * (call.size("n") + call.size("m")) + call.gradient_width()) * call.size("F")
     narrowest = min(call.size("D"), call.grain("D")) * call.size("F") // call.size("D")
     row = copies * narrowest + call.size("d")
-    return [
-        part
-        for group in call.cut("T", whole + call.point_numbers())
-        for rows in group.cut("n", row)
-        for tile in rows.cut("m", row)
-        for part in tile.cut(
-            "D", copies * (tile.size("n") + tile.size("m")) + tile.gradient_width()
-        )
-    ]
+    parts = []
+    for group in call.cut("T", whole + call.point_numbers()):
+        for rows in group.cut("n", row):
+            for tile in rows.cut("m", row):
+                points = tile.size("n") + tile.size("m")
+                parts += tile.cut("D", copies * points + tile.gradient_width())
+    return parts
 
 
 _GRAM = Operator(
-    "rff_gram",
-    reference.rff_gram,
-    ("activation", "scale"),
-    _forward,
-    _backward,
-    ("products",),
+    name="rff_gram",
+    formula=reference.rff_gram,
+    formula_options=("activation", "scale"),
+    forward=_forward,
+    backward=_backward,
+    outputs=("products",),
     rewriter=folding(x="n", x2="m"),
 )

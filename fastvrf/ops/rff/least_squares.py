@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from fastvrf.backends.interface import Solution
-from fastvrf.engine.chunking import Call
+from fastvrf.engine.call import Call
+from fastvrf.engine.interface import Solution
 
 
 def solve_by_qr(call: Call) -> Solution:
@@ -13,17 +13,19 @@ def solve_by_qr(call: Call) -> Solution:
     A task that is not finite, or whose ridge is lost in the rounding of z itself, is left to the
     usual solver to fail or retry.
     """
-    features, outputs, ridge = call.size("F"), call.size("C"), call["ridge"]
-    z, y = (call["y"].new_zeros(call.size("T"), features, width) for width in (features, outputs))
+    features, outputs = call.size("F"), call.size("C")
+    ridge = call["ridge"]
+    z = call["y"].new_zeros(call.size("T"), features, features)
+    y = call["y"].new_zeros(call.size("T"), features, outputs)
     for part in call.cut("n", 4 * features + 2 * outputs + call.size("d")):
         more = part.features("x").dense(), part["y"]
-        z, y = _fold(call, z, y, *map(part.weighted_rows, more))
+        z, y = _add_rows(call, z, y, *map(part.weighted_rows, more))
         del more
     usual = call.backend.solve(
-        call.inner(z.mT), call.inner(z.mT, y.mT), ridge, None, call.options.jitter, True
+        call.inner(z.mT), call.inner(z.mT, y.mT), ridge, None, call.options.jitter, keep_factor=True
     )
     root = torch.diag_embed(ridge.sqrt()[:, None].expand(-1, features))
-    z, y = _fold(call, z, y, root, torch.zeros_like(y))
+    z, y = _add_rows(call, z, y, root, torch.zeros_like(y))
     pivots = z.diagonal(dim1=1, dim2=2)
     ours = Solution(
         alpha=torch.linalg.solve_triangular(z, y, upper=True),
@@ -41,9 +43,9 @@ def solve_by_qr(call: Call) -> Solution:
     )
 
 
-def _fold(
+def _add_rows(
     call: Call, z: Tensor, y: Tensor, more_z: Tensor, more_y: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """A triangle and its targets, with the zᵀ z and zᵀ y of all these rows."""
+    """A new triangle and targets, with the zᵀ z and zᵀ y of the old and of these further rows."""
     q, triangle = torch.linalg.qr(torch.cat([z, more_z], 1))
     return triangle, call.inner(q.mT, torch.cat([y, more_y], 1).mT)

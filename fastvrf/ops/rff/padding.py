@@ -5,13 +5,13 @@ real rows instead, as it does alone. Its α and its factor then have the primal 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from fastvrf._cholesky import all_longer_than, real_rows_first
-from fastvrf.engine import gpu
-from fastvrf.engine.chunking import Call
+from fastvrf.engine.call import Call
 
 ROWS = ("x", "y", "mask", "sample_weight")
 _ZERO_IF_IDLE = ("alpha", "fitted.grad", "predictions.grad")
@@ -25,22 +25,24 @@ def by_real_size(call: Call, dual: Callable[[Call], None], primal: Callable[[Cal
     """
     if "mask" not in call.tensors:
         return primal(call)
-    mask, features = call["mask"], call.size("F")
-    may_read = mask.is_cpu and call.options.backend not in gpu.NAMES
+    mask = call["mask"]
+    features = call.size("F")
+    may_read = mask.is_cpu and not call.backend.replays_passes
     if may_read and all_longer_than(mask, features):
         return primal(call)
-    short, order = mask.sum(1) <= features, real_rows_first(mask, features)
+    short = mask.sum(1) <= features
+    order = real_rows_first(mask, features)
     part = _only(call, short, order)
     dual(part)
-    _add_totals(call, part, short, order)
+    _add_results(call, part, short, order)
     if not (may_read and short.all()):
         part = _only(call, ~short, None)
         primal(part)
-        _add_totals(call, part, ~short, None)
+        _add_results(call, part, ~short, None)
 
 
 def _only(call: Call, chosen: Tensor, order: Tensor | None) -> Call:
-    """A call of its own, with these rows. The other tasks' systems are the identity."""
+    """A new call on the chosen tasks, with the rows in ``order``. The others solve the identity."""
     tensors = {name: call[name] for name in call.tensors}
     tensors["mask"] = _where(chosen, tensors["mask"], False)
     tensors["ridge"] = _where(chosen, tensors["ridge"], 1)
@@ -58,23 +60,25 @@ def _only(call: Call, chosen: Tensor, order: Tensor | None) -> Call:
             own=tuple(dict.fromkeys([*layout.own, *gathered])),
             shared=tuple(name for name in layout.shared if name not in gathered),
         )
-    return Call(call.backend, call.options, layout, tensors, call.needs, {}, {})
+    return replace(call, layout=layout, tensors=tensors, results={}, window={})
 
 
-def _add_totals(call: Call, part: Call, chosen: Tensor, order: Tensor | None) -> None:
-    """All of an empty task's are 0, but for its factor."""
-    for name, total in part.totals.items():
+def _add_results(call: Call, part: Call, chosen: Tensor, order: Tensor | None) -> None:
+    """Add the results of a call from ``_only``. Those of the tasks left out are 0."""
+    for name, result in part.results.items():
         if name == "factor":
-            total = _where(chosen, total, 0)
+            result = _where(chosen, result, 0)
         elif name in ROWS and order is not None:
-            whole = total.new_zeros(call[name].shape)
-            total = whole.scatter_(1, _index(order, total), total)
-        call.add(name, total)
+            whole = result.new_zeros(call[name].shape)
+            result = whole.scatter_(1, _index(order, result), result)
+        call.add(name, result)
 
 
 def _where(chosen: Tensor, values: Tensor, otherwise: Tensor | float) -> Tensor:
+    """The values of the chosen tasks, and ``otherwise`` for the rest."""
     return torch.where(chosen.view(-1, *[1] * (values.dim() - 1)), values, otherwise)
 
 
 def _index(order: Tensor, rows: Tensor) -> Tensor:
+    """``order`` as an index for ``gather`` and ``scatter_`` on a tensor like ``rows``."""
     return order if rows.dim() == 2 else order[..., None].expand(-1, -1, rows.shape[2])

@@ -6,7 +6,7 @@ from fastvrf import reference
 from fastvrf._bases import Bases
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import apply
-from fastvrf.engine.chunking import Call
+from fastvrf.engine.call import Call
 from fastvrf.engine.operator import Operator
 from fastvrf.engine.rewrites import folding
 
@@ -48,9 +48,10 @@ def rff_predict(
         **arguments.bases(omega, bias, query, activation),
         "weights": weights,
     }
-    return apply(
-        _PREDICT, tensors, backend, precision, arguments.scale(scale), activation=activation
-    )[0]
+    options = arguments.options(
+        backend=backend, precision=precision, scale=scale, activation=activation
+    )
+    return apply(_PREDICT, tensors, options)[0]
 
 
 def _forward(call: Call) -> None:
@@ -68,11 +69,11 @@ def _backward(call: Call) -> None:
 
 
 _PREDICT = Operator(
-    "rff_predict",
-    reference.rff_predict,
-    ("activation", "scale"),
-    _forward,
-    _backward,
-    ("predictions",),
+    name="rff_predict",
+    formula=reference.rff_predict,
+    formula_options=("activation", "scale"),
+    forward=_forward,
+    backward=_backward,
+    outputs=("predictions",),
     rewriter=folding(query="m", weights="C"),
 )

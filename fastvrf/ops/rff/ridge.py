@@ -14,12 +14,12 @@ from torch import Tensor
 from fastvrf import reference
 from fastvrf._bases import Bases
 from fastvrf._cholesky import needs_float64
-from fastvrf.backends.interface import Features, Solution
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import apply
-from fastvrf.engine.chunking import Call
-from fastvrf.engine.operator import Operator
-from fastvrf.engine.rewrites import Rewriter, folding
+from fastvrf.engine.call import Call
+from fastvrf.engine.interface import Features, Solution
+from fastvrf.engine.operator import Operator, Rewriter
+from fastvrf.engine.rewrites import folding
 from fastvrf.ops.rff import orders
 from fastvrf.ops.rff.least_squares import solve_by_qr
 from fastvrf.ops.rff.padding import by_real_size
@@ -77,8 +77,15 @@ def rff_fit(
     tensors = {"x": x, "y": y}
     tensors |= arguments.bases(omega, bias, x, activation)
     tensors |= arguments.system(x, ridge, mask, sample_weight)
-    scale, jitter = arguments.scale(scale), arguments.number("jitter", jitter)
-    return apply(_FIT, tensors, backend, precision, scale, jitter, check, activation=activation)[0]
+    options = arguments.options(
+        backend=backend,
+        precision=precision,
+        jitter=jitter,
+        check=check,
+        scale=scale,
+        activation=activation,
+    )
+    return apply(_FIT, tensors, options)[0]
 
 
 def rff_krr(
@@ -134,11 +141,19 @@ def rff_krr(
     tensors = {"x": x, "y": y, "query": query}
     tensors |= arguments.bases(omega, bias, x, activation)
     tensors |= arguments.system(x, ridge, mask, sample_weight)
-    scale, jitter = arguments.scale(scale), arguments.number("jitter", jitter)
-    return apply(_KRR, tensors, backend, precision, scale, jitter, check, activation=activation)[0]
+    options = arguments.options(
+        backend=backend,
+        precision=precision,
+        jitter=jitter,
+        check=check,
+        scale=scale,
+        activation=activation,
+    )
+    return apply(_KRR, tensors, options)[0]
 
 
 def _forward(call: Call) -> None:
+    """Fit each group of tasks by the smaller of the two systems."""
     n, features, outputs = call.size("n"), call.size("F"), call.size("C")
     if features < n:
         dtype = torch.float64 if needs_float64(call["x"], features) else call.layout.dtype
@@ -152,6 +167,7 @@ def _forward(call: Call) -> None:
 
 
 def _backward(call: Call) -> None:
+    """Differentiate each group of tasks by the route that its forward pass took."""
     features = call.size("F")
     each = features * _backward_width(call) + call.point_numbers() + _gathered_numbers(call)
     for group in call.cut("T", each):
@@ -163,17 +179,18 @@ def _backward(call: Call) -> None:
 
 def _forward_width(call: Call) -> int:
     """The numbers that a feature takes on the dual route: z(x), and W in two layouts."""
-    return call.size("n") * call.backend.keeps_features + 2 * call.size("C")
+    kept = call.size("n") if call.backend.keeps_features else 0
+    return kept + 2 * call.size("C")
 
 
 def _backward_width(call: Call) -> int:
-    """The numbers that a feature takes: cosines and sines, W and its kin, and its own gradient."""
-    kept = 2 * call.size("n") * call.backend.keeps_features
+    """The numbers that a feature takes in the backward pass: z and its slopes, W, gradients."""
+    kept = 2 * call.size("n") if call.backend.keeps_features else 0
     return kept + 6 * call.size("C") + call.gradient_width()
 
 
 def _gathered_numbers(call: Call) -> int:
-    """What ``by_real_size`` copies of one task: its real rows, and its factor."""
+    """The numbers that ``by_real_size`` copies of one task: its real rows, and its factor."""
     features = call.size("F")
     if "mask" not in call.tensors or features >= call.size("n"):
         return 0
@@ -198,7 +215,8 @@ def _dual_backward(call: Call, whole: Call) -> None:
     ``whole`` has the same tasks with all their rows, of which ``call`` may have the real ones only.
     """
     parts = call.cut("D", _backward_width(call), call.backend.workspace // 2)
-    alpha, support = call["alpha"], _support(parts, passes=3)
+    alpha = call["alpha"]
+    support = _support(parts, passes=3)
     through_support = any(call.wants("x"))
     alpha_grad = None
     for part in parts:
@@ -248,7 +266,8 @@ def _primal_forward(call: Call, dtype: torch.dtype, words: int) -> None:
     The sums and the solve are in ``dtype``, whose numbers take the room of ``words`` of the call's.
     """
     if words > 1 and not call.backend.has_float64:
-        return _use_weights(call, add_solution(call, solve_by_qr(call)))
+        _use_weights(call, add_solution(call, solve_by_qr(call)))
+        return
     features = call.size("F")
     moments = call["y"].new_zeros(call.size("T"), features, features, dtype=dtype)
     targets = call["y"].new_zeros(call.size("T"), features, call.size("C"), dtype=dtype)
@@ -257,7 +276,8 @@ def _primal_forward(call: Call, dtype: torch.dtype, words: int) -> None:
         moments += call.inner(columns)
         targets += call.inner(columns, part.weighted_rows(part["y"].to(dtype)).mT)
         del columns
-    ridge, keep = call["ridge"].to(dtype), "factor" in call.needs
+    ridge = call["ridge"].to(dtype)
+    keep = "factor" in call.needs
     solution = call.backend.solve(moments, targets, ridge, None, call.options.jitter, keep)
     if words > 1:
         solution = Solution._make(
@@ -268,14 +288,16 @@ def _primal_forward(call: Call, dtype: torch.dtype, words: int) -> None:
 
 def _primal_backward(call: Call) -> None:
     """With V = (zᵀ z + ridge I)⁻¹ W', the gradient of z is (y − z W) Vᵀ − z V Wᵀ."""
-    weights, outputs = call["alpha"], call.size("C")
+    weights = call["alpha"]
+    outputs = call.size("C")
     adjoint = call.backend.substitute(call["factor"], _weights_grad(call, weights))
     if "ridge" in call.needs:
         call.add("ridge", (weights * adjoint).sum((1, 2)).neg_())
     by_rows = any(name in call.needs for name in ("y", "sample_weight", "raw_weight"))
     if not (by_rows or any(call.wants("x"))):
         return
-    both, right = torch.cat([weights, adjoint], 2), torch.cat([adjoint, -weights], 2)
+    both = torch.cat([weights, adjoint], 2)
+    right = torch.cat([adjoint, -weights], 2)
     for part in call.cut("n", 2 * call.size("F") + 3 * call.size("d") + 6 * outputs):
         if "raw_weight" in call.needs:
             fitted, pulls = part.features("x", masked=False).predict(both).split(outputs, 2)
@@ -285,12 +307,14 @@ def _primal_backward(call: Call) -> None:
         residuals = part.real_rows(part["y"]) - fitted
         if (each := part.get("sample_weight")) is not None:
             part.add("sample_weight", (residuals * y_grad).sum(2))
-            residuals, y_grad = residuals * each[..., None], y_grad * each[..., None]
+            residuals = residuals * each[..., None]
+            y_grad = y_grad * each[..., None]
         part.pull_back("x", z, torch.cat([residuals, y_grad], 2), right)
         part.add("y", y_grad)
 
 
 def _use_weights(call: Call, weights: Tensor, support: Features | None = None) -> None:
+    """Add the operator's output: the predictions from W, or W itself."""
     if "query" in call.tensors:
         call.add("predictions", call.queries(support).predict(weights))
     else:
@@ -299,13 +323,14 @@ def _use_weights(call: Call, weights: Tensor, support: Features | None = None) -
 
 
 def _weights_grad(call: Call, weights: Tensor, support: Features | None = None) -> Tensor:
+    """The gradient of W. For predictions, this also adds the gradients through the queries."""
     if "query" in call.tensors:
         return call.pull_back_predictions(weights, support)
     return call["fitted.grad"]
 
 
 def _support(parts: list[Call], passes: int) -> Callable[[Call], Features]:
-    """z(x) for a part of the bases. It lasts from one loop to the next if it fits whole."""
+    """A function that gives z(x) for a part of the bases. With one part, z is made only once."""
     if len(parts) > 1:
         return lambda part: part.features("x", passes)
     z = parts[0].features("x", passes)
@@ -313,6 +338,7 @@ def _support(parts: list[Call], passes: int) -> Callable[[Call], Features]:
 
 
 def _total(parts: list[Call], term: Callable[[Call], Tensor]) -> Tensor:
+    """The sum of a term over the parts."""
     total = term(parts[0])
     for part in parts[1:]:
         total += term(part)
@@ -320,12 +346,13 @@ def _total(parts: list[Call], term: Callable[[Call], Tensor]) -> Tensor:
 
 
 def _operator(formula: Callable[..., Tensor], output: str, rewriter: Rewriter) -> Operator:
+    """``rff_fit`` or ``rff_krr``, which have the same passes."""
     return Operator(
-        formula.__name__,
-        formula,
-        ("activation", "scale", "jitter", "check"),
-        _forward,
-        _backward,
+        name=formula.__name__,
+        formula=formula,
+        formula_options=("activation", "scale", "jitter", "check"),
+        forward=_forward,
+        backward=_backward,
         outputs=(output,),
         reports=("info",),
         saved=("alpha", "factor", "jitter"),

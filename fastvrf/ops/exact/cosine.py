@@ -1,29 +1,16 @@
-"""The passes of the linear and cosine covariances, whose work is all in the backend's product."""
+"""The passes of the cosine covariance, whose work is all in the backend's product."""
 
 import torch
 from torch import Tensor
 
-from fastvrf.engine.chunking import Call
+from fastvrf.engine.call import Call
 
 
-def _linear_forward(call: Call) -> None:
-    call.add("products", call.inner(call["x"], call.get("x2")))
+def forward(call: Call) -> None:
+    """Scale the products, and not the points, of which there are usually more numbers.
 
-
-def _linear_backward(call: Call) -> None:
-    for part in call.cut("T", call.pair_numbers()):
-        grad = part["products.grad"]
-        if "x2" not in part.tensors:
-            part.add("x", part.inner(grad + grad.mT, part["x"].mT))
-            continue
-        if "x" in part.needs:
-            part.add("x", part.inner(grad, part["x2"].mT))
-        if "x2" in part.needs:
-            part.add("x2", part.inner(grad.mT, part["x"].mT))
-
-
-def _cosine_forward(call: Call) -> None:
-    """The products are scaled, and not the points, of which there are usually more numbers."""
+    The bare products are saved under the name of the slopes.
+    """
     for part in call.cut("T", call.pair_numbers()):
         products = part.inner(part["x"], part.get("x2"))
         rows, columns = _inverse_norms(part, products)
@@ -31,10 +18,12 @@ def _cosine_forward(call: Call) -> None:
         part.add("slopes", products)
 
 
-def _cosine_backward(call: Call) -> None:
+def backward(call: Call) -> None:
     """With W = K′ / (‖x‖ ‖x2‖), the gradient of x is W x2 − x · rowsum(W ⊙ x x2ᵀ) / ‖x‖²."""
     for part in call.cut("T", call.pair_numbers()):
-        x, x2, grad, products = part["x"], part.get("x2"), part["products.grad"], part["slopes"]
+        x, x2 = part["x"], part.get("x2")
+        grad = part["products.grad"]
+        products = part["slopes"]
         rows, columns = _inverse_norms(part, products)
         weights = (rows * columns).mul_(grad + grad.mT if x2 is None else grad)
         along = weights * products
@@ -51,7 +40,7 @@ def _cosine_backward(call: Call) -> None:
 
 
 def _inverse_norms(call: Call, products: Tensor) -> tuple[Tensor, Tensor]:
-    """``[T, n, 1]`` and ``[T, 1, m]``, with 1 for a zero vector."""
+    """1 / ‖x‖ and 1 / ‖x2‖, as ``[T, n, 1]`` and ``[T, 1, m]``, with 1 for a zero vector."""
     if "x2" in call.tensors:
         rows, columns = (_inverse(torch.linalg.vector_norm(call[k], dim=2)) for k in ("x", "x2"))
     else:
@@ -61,7 +50,3 @@ def _inverse_norms(call: Call, products: Tensor) -> tuple[Tensor, Tensor]:
 
 def _inverse(norms: Tensor) -> Tensor:
     return norms.reciprocal_().nan_to_num_(torch.nan, posinf=1)
-
-
-LINEAR = _linear_forward, _linear_backward
-COSINE = _cosine_forward, _cosine_backward

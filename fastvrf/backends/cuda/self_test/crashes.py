@@ -37,7 +37,7 @@ def counted(folder: Path, suspects: Collection[str]) -> Iterator[None]:
 
 
 def _add_mark(marks: Path) -> None:
-    """Each byte of the file is a trial that has not ended."""
+    """Append a byte for this trial, or raise if too many recent trials have left theirs."""
     with marks.open("ab") as file:
         if file.tell() >= MOST_DEATHS and time.time() - marks.stat().st_mtime < RETRY_SECONDS:
             raise RepeatedCrashError(marks)

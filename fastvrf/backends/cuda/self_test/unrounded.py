@@ -1,7 +1,7 @@
 """Plain float32 products on the CPU, whatever ``torch.set_float32_matmul_precision`` says.
 
 That flag belongs to the whole process, so it cannot be turned off for one thread. Nor would
-float64 do: the check at first use needs float32's own error as its yardstick.
+float64 do: the self-test needs float32's own error as its yardstick.
 """
 
 import contextlib
@@ -14,12 +14,14 @@ from fastvrf.backends.torch.products import kept_bits
 
 
 def unrounded_products() -> contextlib.AbstractContextManager[Any]:
-    """Within it, this thread's products of CPU tensors keep every bit of their operands."""
+    """A context in which this thread's products of CPU tensors keep all their operands' bits."""
     rounded = kept_bits(torch.empty(0, dtype=torch.float32, device="cpu"))
     return _ProductsByNumpy() if rounded else contextlib.nullcontext()
 
 
 class _ProductsByNumpy(compat.DispatchMode):
+    """Hands matrix products to NumPy, which knows nothing of torch's flag."""
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # else the first operation would import it, which takes seconds

@@ -7,21 +7,11 @@ import time
 import pytest
 import torch
 
-from fastvrf.backends.cuda import crashes
+from fastvrf.backends.cuda.self_test import check, crashes
 from fastvrf.backends.cuda.solver import SolverLaunch
-from fastvrf.engine import first_use
 from tests.ops.problems import call, problem
-from tests.triton_kernels.test_first_use import (  # noqa: F401
-    CPU,
-    SIZES,
-    assert_right,
-    checks,
-    plant,
-    start,
-    warns,
-)
+from tests.triton_kernels.self_testing import CPU, SIZES, assert_right, plant, warns
 
-# ruff: noqa: F811
 TENSORS = problem("krr_solve", SIZES)
 
 
@@ -34,9 +24,9 @@ def die(start, monkeypatch, tmp_path):
     """Leaves the cache as a process would that was killed after a launch of its trial."""
 
     def die():
-        folder, left = start().verdicts(CPU).path.parent, tmp_path / "left"
+        folder, left = start().self_test_results(CPU).path.parent, tmp_path / "left"
         with monkeypatch.context() as patch:
-            patch.setattr(first_use, "_judge", lambda *_: [shutil.copytree(folder, left), fault()])
+            patch.setattr(check, "_judge", lambda *_: [shutil.copytree(folder, left), fault()])
             with pytest.raises(torch.AcceleratorError):
                 call("krr_solve", TENSORS)
         shutil.rmtree(folder)
@@ -116,7 +106,7 @@ def test_trials_under_way_in_other_processes_are_no_deaths(tmp_path, monkeypatch
 
 
 def test_a_cache_that_cannot_be_written_stops_no_trial(start):
-    verdicts = start().verdicts(CPU)
-    verdicts.path.parent.touch()
+    known = start().self_test_results(CPU)
+    known.path.parent.touch()
     call("krr_solve", TENSORS, backend="cuda")
-    assert verdicts.right
+    assert known.right

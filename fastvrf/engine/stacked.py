@@ -4,11 +4,11 @@ from functools import cached_property
 
 from torch import Tensor
 
-from fastvrf.backends.interface import Backend, FeatureMap, Features, Gradients, Wanted
+from fastvrf.engine.interface import Backend, FeatureMap, Features, Gradients, Wanted
 
 
 class StackedFeatures:
-    """It stores z and its gradient, which for few points are smaller than the bases' gradient.
+    """``Features`` that store z and its gradient, which for few points take little memory.
 
     The gradients of the feature map are then one product for all tasks, and have one task.
     """
@@ -16,7 +16,10 @@ class StackedFeatures:
     def __init__(
         self, backend: Backend, x: Tensor, feature_map: FeatureMap, precision: str
     ) -> None:
-        self.backend, self.x, self.map, self.precision = backend, x, feature_map, precision
+        self.backend = backend
+        self.x = x
+        self.map = feature_map
+        self.precision = precision
         single = FeatureMap._make(t[:1] if isinstance(t, Tensor) else t for t in feature_map)
         self.z = backend.features(x.flatten(0, 1)[None], single, precision, passes=3)
 

@@ -1,4 +1,4 @@
-"""What a native backend provides: products with a feature matrix, exact grams and a solver.
+"""What a backend provides: products with a feature matrix, exact grams and a solver.
 
 The operators, their derivatives and the chunking that bounds memory are built from these once, in
 ``fastvrf.ops``. Every tensor here has one task dimension T, is not empty, and may have any strides:
@@ -9,28 +9,28 @@ Points are ``[T, n, d]`` and ``[T, m, d]``. With no x2 an exact gram is that of 
 is exactly symmetric. Its gradients are each task's own.
 """
 
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
 
 from fastvrf._activations import features_per_basis
 from fastvrf._bases import HadamardDraws
-from fastvrf.covariances.geometry import is_narrow
+from fastvrf.covariances.geometry import Profile, is_narrow
 
-Formula = Literal["rbf", "matern12", "matern32", "matern52"]
+SMALL_TRIANGLE = 512  # on a CPU, every backend leaves a larger triangular solve to LAPACK
 
 
 class Radial(NamedTuple):
-    """k = formula(‖scales ⊙ τ‖²) · cos(frequencies · τ), where τ = x − x′."""
+    """k = profile(‖scales ⊙ τ‖²) · cos(frequencies · τ), where τ = x − x′."""
 
-    formula: Formula
+    profile: Profile
     scales: Tensor  # [T, d]
-    frequencies: Tensor | None  # [T, d], with "rbf" alone
+    frequencies: Tensor | None  # [T, d], with the RBF's profile alone
 
     def takes_differences(self, x: Tensor) -> bool:
         """Whether to subtract the points, and not expand the square, which may cancel."""
-        return self.formula == "matern12" or is_narrow(x)
+        return self.profile.has_cusp or is_narrow(x)
 
 
 class RadialGram(NamedTuple):
@@ -42,6 +42,8 @@ class RadialGram(NamedTuple):
 
 
 class RadialGradients(NamedTuple):
+    """Each task's gradients of the points and of the fields of ``Radial``."""
+
     x: Tensor
     x2: Tensor | None
     scales: Tensor
@@ -57,6 +59,8 @@ class Mixture(NamedTuple):
 
 
 class MixtureGradients(NamedTuple):
+    """Each task's gradients of the points and of the fields of ``Mixture``."""
+
     x: Tensor
     x2: Tensor | None
     weights: Tensor
@@ -67,15 +71,19 @@ class MixtureGradients(NamedTuple):
 class Pairs(Protocol):
     """Every point of x with every point of x2. No method makes a tensor that is n × m × d."""
 
-    def radial(self, covariance: Radial, keep: bool) -> RadialGram: ...
+    def radial(self, covariance: Radial, keep: bool) -> RadialGram:
+        """The gram and, with ``keep``, its derivatives. Raises for a profile that it lacks."""
 
     def radial_gradients(
         self, covariance: Radial, grad: Tensor, slopes: Tensor, turns: Tensor | None
-    ) -> RadialGradients: ...
+    ) -> RadialGradients:
+        """The gradients, from the gram's and from the derivatives that ``radial`` kept."""
 
-    def mixture(self, covariance: Mixture) -> Tensor: ...
+    def mixture(self, covariance: Mixture) -> Tensor:
+        """The gram of a spectral mixture."""
 
-    def mixture_gradients(self, covariance: Mixture, grad: Tensor) -> MixtureGradients: ...
+    def mixture_gradients(self, covariance: Mixture, grad: Tensor) -> MixtureGradients:
+        """The gradients of the points and the parameters, from the gram's."""
 
 
 class FeatureMap(NamedTuple):
@@ -137,7 +145,7 @@ class Features(Protocol):
 
 
 class Solution(NamedTuple):
-    """A failed task's alpha, logdet and factor are NaN."""
+    """A solved system, with the report on each task. A failed task's numbers are NaN."""
 
     alpha: Tensor  # [T, n, C], 0 in masked rows
     logdet: Tensor  # [T]
@@ -147,10 +155,13 @@ class Solution(NamedTuple):
 
 
 class Backend(Protocol):
+    """The products and solves from which every pass is built. See also ``passes.Executor``."""
+
     device_type: str
     workspace: int  # bytes of temporaries that one call may hold
     keeps_features: bool  # whether ``features`` takes up the offer of its ``passes``
     has_float64: bool  # on every device that it runs on, so that float32 work may use it
+    replays_passes: bool  # if so, the steps of a pass must not depend on its tensors' values
 
     def unavailable(self, device: torch.device | None = None) -> str | None:
         """Why this backend cannot run, on this device or on any, or None if it can."""
