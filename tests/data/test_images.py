@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from fastvrf.data.datasets.photos import square
+from fastvrf.data.datasets.photos import center_square
 from fastvrf.data.io import images
 from fastvrf.data.io.images import class_folders, decode, list_images, read_image
 from fastvrf.errors import InputError
 
-ORANGE, GREY, WHITE = (200, 100, 50), (100, 100, 100), (255, 255, 255)
+ORANGE, GRAY, WHITE = (200, 100, 50), (100, 100, 100), (255, 255, 255)
 
 
-def plain(colour, mode="RGB"):
-    return Image.new(mode, (16, 8), colour)
+def plain(color, mode="RGB"):
+    return Image.new(mode, (16, 8), color)
 
 
 def touch(folder, *names):
@@ -24,20 +24,20 @@ def touch(folder, *names):
 
 
 @pytest.mark.parametrize(
-    ("name", "image", "options", "colour"),
+    ("name", "image", "options", "color"),
     [
         ("capitals.JPG", plain(ORANGE), {}, ORANGE),
-        ("grey.jpg", plain(100, "L"), {}, GREY),
+        ("gray.jpg", plain(100, "L"), {}, GRAY),
         ("bilevel.png", plain(1, "1"), {}, WHITE),
         ("palette.png", plain(ORANGE).quantize(), {}, ORANGE),
         ("clear palette.gif", plain(ORANGE).quantize(), {"transparency": 0}, WHITE),
         ("clear.png", plain((0, 0, 0, 0), "RGBA"), {}, WHITE),
         ("half clear.png", plain((0, 128), "LA"), {}, (127, 127, 127)),
         ("cmyk.jpg", plain(ORANGE).convert("CMYK"), {}, ORANGE),
-        ("16 bits.png", plain(100 * 257, "I;16"), {}, GREY),
-        ("16 bits.tif", plain(100 * 257, "I;16B"), {}, GREY),
-        ("16 bits.pgm", plain(100 * 257, "I;16"), {}, GREY),
-        ("floats.tif", plain(100 / 255, "F"), {}, GREY),
+        ("16 bits.png", plain(100 * 257, "I;16"), {}, GRAY),
+        ("16 bits.tif", plain(100 * 257, "I;16B"), {}, GRAY),
+        ("16 bits.pgm", plain(100 * 257, "I;16"), {}, GRAY),
+        ("floats.tif", plain(100 / 255, "F"), {}, GRAY),
         ("bad profile.png", plain(ORANGE), {"icc_profile": b"nonsense"}, ORANGE),
         ("bad tags.jpg", plain(ORANGE), {"exif": b"Exif\0\0II*\0\x08\0\0\0\x09\0cut"}, ORANGE),
         ("misnamed.jpg", plain(ORANGE), {"format": "webp", "lossless": True}, ORANGE),
@@ -45,15 +45,15 @@ def touch(folder, *names):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 @pytest.mark.filterwarnings("error")
-def test_images_are_read_as_a_viewer_shows_them(name, image, options, colour, tmp_path):
+def test_images_are_read_as_a_viewer_shows_them(name, image, options, color, tmp_path):
     image.save(tmp_path / name, **options)
     shown = read_image(tmp_path / name)
     assert shown.mode == "RGB"
-    np.testing.assert_allclose(np.array(shown, int), plain(colour), atol=2)  # JPEG rounds
+    np.testing.assert_allclose(np.array(shown, int), plain(color), atol=2)  # JPEG rounds
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
-def test_a_colour_profile_is_applied(mode, tmp_path):
+def test_a_color_profile_is_applied(mode, tmp_path):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
     plain(ORANGE).quantize().convert(mode).save(tmp_path / "a.png", icc_profile=swapped)
@@ -124,8 +124,8 @@ def test_without_pillow_heif_the_cure_is_named(tmp_path, monkeypatch):
 
 def test_a_jpeg_of_108_megapixels_is_read_at_a_fraction(tmp_path):
     Image.new("L", (12_000, 9_000), 100).save(path := tmp_path / "phone.jpg")
-    small = decode(path, "phone.jpg", 224)
-    assert (small.size, small.getpixel((0, 0))) == ((1500, 1125), GREY)
+    small = decode(path, "phone.jpg", 224, {})
+    assert (small.size, small.getpixel((0, 0))) == ((1500, 1125), GRAY)
     with pytest.raises(InputError, match="has more than 89,478,485 pixels"):
         read_image(path)
 
@@ -139,11 +139,11 @@ def test_a_jpeg_of_up_to_four_times_the_limit_is_read_at_a_fraction(
         return io.BytesIO(path.read_bytes()) if in_archive else path
 
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100**2)
-    small = decode(photo(200), "phone.jpg", 12)
-    assert (small.size, small.getpixel((0, 0))) == ((25, 25), GREY)
+    small = decode(photo(200), "phone.jpg", 12, {})
+    assert (small.size, small.getpixel((0, 0))) == ((25, 25), GRAY)
     for side, wanted in [(201, 12), (200, None)]:
         with pytest.raises(InputError, match="has more than 10,000 pixels"):
-            decode(photo(side), "phone.jpg", wanted)
+            decode(photo(side), "phone.jpg", wanted, {})
 
 
 @pytest.mark.parametrize("side", [10_000, 100_000])  # Pillow only warns of the first
@@ -157,9 +157,9 @@ def test_the_central_square_of_a_large_photo_is_kept():
     photo, file = Image.new("RGB", (1600, 800)), io.BytesIO()
     photo.paste(ORANGE, (300, 0, 1300, 800))
     photo.save(file, "jpeg")
-    small = decode(file, "photo", 32)
+    small = decode(file, "photo", 32, {})
     assert small.size == (200, 100)
-    np.testing.assert_allclose(square(small, 3, 32)[:, 0, 0].int(), ORANGE, atol=8)
+    np.testing.assert_allclose(center_square(small, 3, 32)[:, 0, 0].int(), ORANGE, atol=8)
 
 
 def test_listing_is_recursive_and_sorted_and_passes_over_litter_and_loops(tmp_path):

@@ -3,20 +3,19 @@
 import importlib
 import io
 import os
-import re
 import struct
-import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, JpegImagePlugin
 
-from fastvrf.data.io.levels import Levels, fit_levels, to_bytes
+from fastvrf._legacy.images import depth_rule
+from fastvrf.data.io.bit_depth import ImageFile, deep_samples, require_interleaved
+from fastvrf.data.io.levels import Levels, Ranges, fit_levels
 from fastvrf.errors import InputError
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "SUN", "HEIF")
@@ -27,7 +26,6 @@ _SUFFIXES = (
 )
 _LARGEST_JPEG = 4  # times the limit on pixels; a progressive one is held whole as it is decoded
 _UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error)
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's raw modes, with their byte order
 _TO_UPRIGHT = {  # by the EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -41,7 +39,7 @@ _TO_UPRIGHT = {  # by the EXIF orientation
 
 def read_image(path: Path) -> Image.Image:
     """The picture in sRGB, upright, on white where it is transparent."""
-    return decode(path, str(path), None, {})
+    return decode(path, str(path), side=None, levels={})
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -67,6 +65,7 @@ def class_folders(folder: Path) -> dict[str, list[Path]]:
 
 
 def subfolders(folder: Path) -> list[str]:
+    """The sorted names of the folders in this one, without litter."""
     return sorted(p.name for p in folder.iterdir() if p.is_dir() and not is_litter(p.name))
 
 
@@ -79,8 +78,10 @@ def walk(folder: Path) -> list[str]:
     names = []
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         relative = Path(parent).relative_to(folder)
-        if os.path.islink(parent) and any((folder / p).samefile(parent) for p in relative.parents):
-            folders[:] = files[:] = []  # a link back to a folder on the way here
+        ancestors = (folder / ancestor for ancestor in relative.parents)
+        if os.path.islink(parent) and any(ancestor.samefile(parent) for ancestor in ancestors):
+            folders.clear()  # a link back to a folder on the way here
+            continue
         folders[:] = [name for name in folders if not is_litter(name)]
         prefix = "".join(f"{part}/" for part in relative.parts)
         names += [prefix + name for name in files if not is_litter(name)]
@@ -88,30 +89,39 @@ def walk(folder: Path) -> list[str]:
 
 
 def is_litter(name: str) -> bool:
+    """Whether a file or a folder is hidden, or is one that operating systems leave behind."""
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def is_image(name: str) -> bool:
+    """Whether a file name has the suffix of an image."""
     return name.lower().endswith(_SUFFIXES)
 
 
-def measure_levels(paths: Iterable[Path]) -> dict[str, list[float]]:
-    """Unreadable images are left to ``decode``."""
+def measure_levels(paths: Iterable[Path]) -> Ranges:
+    """The levels that hold the samples of all these images. Unreadable ones are passed over."""
 
     def deep_images() -> Iterator[np.ndarray | None]:
         for path in paths:
             with suppress(InputError), _opened(path, str(path), None) as image:
-                yield _deep_samples(image, path)
+                yield deep_samples(image, path)
 
     return fit_levels(deep_images())
 
 
-def decode(
-    file: Path | io.BytesIO, name: str, side: int | None = None, levels: Levels = None
-) -> Image.Image:
-    """As ``read_image``. Given the side that is needed, a large JPEG is decoded at a fraction."""
+def decode(file: ImageFile, name: str, side: int | None, levels: Levels) -> Image.Image:
+    """The picture in sRGB, upright, on white where it is transparent.
+
+    Args:
+        file: its path or its content.
+        name: what errors call it.
+        side: the size that is needed, so that a large JPEG is decoded at a fraction; or None.
+        levels: black and white, if it has more than 8 bits.
+    """
     with _opened(file, name, side) as image:
-        shown = _in_srgb(_in_bytes(image, file, name, levels), image.info.get("icc_profile"))
+        require_interleaved(image, name)
+        in_8_bits = depth_rule(levels).to_8_bits(image, file, name)
+        shown = _in_srgb(in_8_bits, image.info.get("icc_profile"))
         # Pillow's `exif_transpose` writes the other tags back, and fails on a camera's odd ones.
         # A TIFF was turned as it was loaded, and has lost its tag.
         turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -121,6 +131,7 @@ def decode(
 
 @cache
 def _formats() -> list[str]:
+    """The formats that we read, of those that Pillow and its plugins have here."""
     Image.init()
     with suppress(ImportError):
         importlib.import_module("pillow_heif").register_heif_opener()
@@ -128,8 +139,11 @@ def _formats() -> list[str]:
 
 
 @contextmanager
-def _opened(file: Path | io.BytesIO, name: str, side: int | None) -> Iterator[Image.Image]:
-    """Not yet decoded. The limit on pixels is for those that will be."""
+def _opened(file: ImageFile, name: str, side: int | None) -> Iterator[Image.Image]:
+    """Open an image without decoding it, and turn Pillow's errors into ones that name it.
+
+    The limit on pixels is for those that will be decoded.
+    """
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # of damaged tags, which viewers pass over
@@ -153,8 +167,8 @@ def _opened(file: Path | io.BytesIO, name: str, side: int | None) -> Iterator[Im
         raise InputError(f"{name} is not a readable image: {reason}") from error
 
 
-def _open(file: Path | io.BytesIO) -> Image.Image:
-    """Pillow refuses a large JPEG by its whole size, though only a fraction may be decoded."""
+def _open(file: ImageFile) -> Image.Image:
+    """Open an image, even a JPEG that Pillow finds too large, since a fraction may be decoded."""
     try:
         return Image.open(file, formats=_formats())
     except Image.DecompressionBombError as error:
@@ -170,62 +184,8 @@ def _open(file: Path | io.BytesIO) -> Image.Image:
         return image
 
 
-def _in_bytes(
-    image: Image.Image, file: Path | io.BytesIO, name: str, levels: Levels
-) -> Image.Image:
-    earliest = levels is None  # that rule took colours' high bytes, and knew no MinIsWhite
-    tiff_tags = getattr(image, "tag_v2", {})
-    planes = tiff_tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
-    if planes and np.max(tiff_tags.get(ExifTags.Base.BitsPerSample, 1)) > 8:  # Pillow garbles it
-        raise InputError(f"{name} is a planar TIFF of more than 8 bits; save it interleaved")
-    samples = None if earliest and len(image.getbands()) > 1 else _deep_samples(image, file)
-    if samples is None:
-        image.load()
-        return image
-    pixels = to_bytes(samples, levels, name)
-    if not earliest and tiff_tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
-        pixels = 255 - pixels  # MinIsWhite, which Pillow heeds only up to 8 bits
-    scaled = Image.fromarray(pixels)
-    if image.mode == "RGBA":
-        scaled.putalpha(image.getchannel("A"))
-    return scaled
-
-
-def _deep_samples(image: Image.Image, file: Path | io.BytesIO) -> np.ndarray | None:
-    """``[H, W]`` or ``[H, W, 3]``; None, with nothing decoded, if they have 8 bits or fewer."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        return np.asarray(image)
-    # Of several bands, Pillow keeps the high bytes. Told of another layout, it gives the low ones.
-    tiles = getattr(image, "tile", None) or []
-    codec, _, _, arguments = tiles[0] if tiles else (None,) * 4
-    if arguments == "LA;16B":
-        both = _redecoded(file, lambda tile: tile._replace(args="RGBA"))
-        return both[..., 0] << 8 | both[..., 1]
-    if (codec, arguments) == ("ppm", ("RGB", 65535)):  # a lower maximum says where white is
-        high = _redecoded(file, lambda tile: tile._replace(codec_name="raw", args="RGB;16B"))
-        low = _redecoded(file, lambda tile: tile._replace(codec_name="raw", args="RGB;16L"))
-        return high << 8 | low
-    if not _DEEP_COLOUR.search(str(arguments)):
-        return None
-    low = _redecoded(file, lambda tile: tile._replace(args=_byte_swapped(tile.args)))
-    return (np.asarray(image).astype(np.uint16) << 8 | low)[..., :3]
-
-
-def _redecoded(file: Path | io.BytesIO, change: Callable[[Any], Any]) -> np.ndarray:
-    with Image.open(file, formats=_formats()) as image:
-        image.tile = [change(tile) for tile in image.tile]
-        return np.asarray(image).astype(np.uint16)
-
-
-def _byte_swapped(arguments: Any) -> Any:
-    """A decoder's arguments: its raw mode, alone or first."""
-    if isinstance(arguments, tuple):
-        return (_byte_swapped(arguments[0]), *arguments[1:])
-    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-    return _DEEP_COLOUR.sub(lambda mode: mode[1] + opposite[mode[2]], arguments)
-
-
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """The image in RGB, converted from its ICC profile, with white behind its transparency."""
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

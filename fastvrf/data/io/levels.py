@@ -12,8 +12,9 @@ import numpy as np
 from fastvrf.errors import InputError
 
 # Black and white, for "integer" and for "float" samples. An image of a kind that is absent is
-# scaled by its own range. None is the rule of the earliest formats, which store no levels.
-Levels = dict[str, list[float]] | None
+# scaled by its own range.
+Ranges = dict[str, list[float]]
+Levels = Ranges | None  # as a model or a run stores them; _legacy/images.py says what None means
 BYTES = "byte"  # this kind says that some images had 8 bits, and the others must look like those
 _USUAL_WHITES = {"integer": (255, 1023, 4095, 65535), "float": (1, 255)}
 _NO_DATA = 1e30  # maps mark gaps with float32's extremes
@@ -21,8 +22,8 @@ _FAR = 16  # an end value this many spreads from all others would leave them und
 _MOST_OUTLIERS = 8  # distinct values at each end; more are data
 
 
-def fit_levels(images: Iterable[np.ndarray | None]) -> dict[str, list[float]]:
-    """For each kind of sample, the range that holds those of all the images; None has bytes."""
+def fit_levels(images: Iterable[np.ndarray | None]) -> Ranges:
+    """For each kind of sample, the range that holds those of all the images. None has 8 bits."""
     extremes: dict[str, list[float]] = {}
     for samples in images:
         if samples is None:
@@ -36,24 +37,23 @@ def fit_levels(images: Iterable[np.ndarray | None]) -> dict[str, list[float]]:
     }
 
 
-def to_bytes(samples: np.ndarray, levels: Levels, name: str) -> np.ndarray:
+def to_bytes(samples: np.ndarray, levels: Ranges, name: str) -> np.ndarray:
+    """Scale an image's samples to 0..255, and refuse it if that would clip most of them."""
     kind = _kind(samples)
-    if levels is None:
-        scaled = np.nan_to_num(samples) * (255.0 if kind == "float" else 1 / 257)
-    else:
-        company = [None] if BYTES in levels else []
-        black, white = levels.get(kind) or fit_levels([samples, *company])[kind]
-        scaled = (samples.astype(np.float64) - black) * (255 / (white - black))
-        if _is_mostly_outside(scaled[np.abs(samples) < _NO_DATA], samples.size):
-            raise InputError(
-                f"most samples of {name} lie outside {black:g} to {white:g}, the range of the "
-                "images that the model learned from; scale it as those were"
-            )
+    if kind not in levels:
+        levels = fit_levels([samples, None] if BYTES in levels else [samples])
+    black, white = levels[kind]
+    scaled = (samples.astype(np.float64) - black) * (255 / (white - black))
+    if _is_mostly_outside(scaled[np.abs(samples) < _NO_DATA], samples.size):
+        raise InputError(
+            f"most samples of {name} lie outside {black:g} to {white:g}, the range of the "
+            "images that the model learned from; scale it as those were"
+        )
     return np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8)
 
 
 def require_levels(levels: Any) -> Levels:
-    """As they were stored."""
+    """Check that each range of stored levels is a black below a white, and return them."""
     for ends in ({} if levels is None else levels).values():
         if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
             raise ValueError(f"levels has the range {ends}; it must be [black, white]")
@@ -94,14 +94,20 @@ def _span(ends: list[float]) -> tuple[float, float]:
 
 
 def _range(kind: str, least: float, most: float, beside_bytes: bool) -> list[float]:
-    """White is the first of … 1/4, 1, 4, 16, 64, 255, 1023, 4095 … that is high enough."""
+    """Black and white for samples from ``least`` to ``most``.
+
+    White is the first of … 1/4, 1, 4, 16, 64, 255, 1023, 4095 … that is high enough.
+    ``beside_bytes`` says that other images of the model have 8 bits.
+    """
     top = most / 1.1 if kind == "float" else max(most, 255)  # resampled floats overshoot
     usual = [white for white in _USUAL_WHITES.get(kind, (255,)) if white >= top]
     spread = most - least
     if beside_bytes and usual and least >= -usual[0] / 10 and not 0 < spread < usual[0] / 16:
         return [0.0, float(usual[0])]  # a dark or a pale photograph stays so
     white = 4.0 ** math.ceil(math.log2(top) / 2) if top > 0 else float(least == 0)
-    black, white = min(least, 0.0), white - (white >= 256)
+    if white >= 256:
+        white -= 1
+    black = min(least, 0.0)
     if 0 < spread < (white - black) / 8:  # a narrow band, such as temperatures in kelvin
         return [least - spread / 2, most + spread / 2]
     return [black, white]
