@@ -19,8 +19,8 @@ SIDES = {"triangle": 3, "square": 4, "disc": 40}
 def draw(shape: str, path: Path) -> None:
     image = Image.new("RGB", (128, 128), "white")
     circle = (random.uniform(50, 78), random.uniform(50, 78), random.uniform(25, 48))
-    colour = tuple(random.randrange(200) for _ in range(3))
-    ImageDraw.Draw(image).regular_polygon(circle, SIDES[shape], random.uniform(0, 360), colour)
+    color = tuple(random.randrange(200) for _ in range(3))
+    ImageDraw.Draw(image).regular_polygon(circle, SIDES[shape], random.uniform(0, 360), color)
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
 

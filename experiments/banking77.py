@@ -38,7 +38,8 @@ class Length(nn.Module):
 
     def __init__(self, gain: float, unit: bool) -> None:
         super().__init__()
-        self.gain, self.unit = gain, unit
+        self.gain = gain
+        self.unit = unit
 
     def forward(self, x: Tensor) -> Tensor:
         return self.gain * (nn.functional.normalize(x, dim=-1) if self.unit else x)
@@ -55,6 +56,7 @@ class Setting(NamedTuple):
 
 
 def grid(*axes: tuple[float, ...]) -> list[Setting]:
+    """Every learning rate, with every combination of the further values."""
     return [Setting(*values) for values in product(RATES, *axes)]
 
 
@@ -70,6 +72,7 @@ MODELS: dict[str, tuple[Callable[[float], Method], list[Setting]]] = {
 
 
 def accuracy(path: Path) -> None:
+    """Each model's test accuracy over the seeds, at the setting that validates best."""
     tasks, validation, test = (load_dataset(path, split) for split in ("train", "val", "test"))
 
     def trained(make: Callable[[float], Method], setting: Setting, seed: int) -> Method:
@@ -117,6 +120,7 @@ def speed(path: Path) -> None:
 
 
 def embedded(data: Path) -> Path:
+    """The file of the sentences' features and labels, computed once."""
     if not (path := cache_folder() / "banking77-minilm.npz").exists():
         table = pd.read_csv(data / "banking77/train.csv.gz")
         features = SentenceEncoder(ENCODER).eval()(list(table["text"]))

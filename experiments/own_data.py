@@ -30,9 +30,9 @@ from sklearn.svm import SVC
 
 from fastvrf._files import cache_folder
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor
-from fastvrf.estimators.core.encoders import TextEncoder, open_backbone
-from fastvrf.estimators.core.intake import encode_images
-from fastvrf.nn.pretrained import DEFAULT, sentences
+from fastvrf.estimators.encoder_choice import open_backbone
+from fastvrf.estimators.pretrained_encoders import TextEncoder
+from fastvrf.nn.pretrained import DEFAULT_IMAGE_MODEL, sentences
 
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGES = 40  # the first of each test class, by name
@@ -40,6 +40,7 @@ Task = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # x, y, queries, t
 
 
 def photos(options: argparse.Namespace) -> None:
+    """Five-way accuracy on CIFAR-FS, beside nearest centroid and logistic regression."""
     features, labels = _embedded(options.data, options.cache / "cifar-fs-test.npz")
     print("| shots | ours | ECE | centroid, raw | unit | logistic, raw | unit |")
     for shot in (5, 2, 1):
@@ -54,6 +55,7 @@ def photos(options: argparse.Namespace) -> None:
 
 
 def tables(options: argparse.Namespace) -> None:
+    """Five-shot accuracy on scikit-learn's tables, beside a tuned SVC."""
     print("| data | ours | ECE | SVC, raw | SVC, standardized |")
     for name in ("digits", "wine", "iris", "breast_cancer"):
         tasks = list(_draws(*getattr(datasets, f"load_{name}")(return_X_y=True), 10, 5))
@@ -62,6 +64,7 @@ def tables(options: argparse.Namespace) -> None:
 
 
 def regression(options: argparse.Namespace) -> None:
+    """R² and the coverage of the 95% band, from 10 to 100 examples."""
     print("| data | examples | R² | within the 95% band |")
     sets = {
         "diabetes": datasets.load_diabetes(return_X_y=True, scaled=False),
@@ -82,6 +85,7 @@ def regression(options: argparse.Namespace) -> None:
 
 
 def uci(options: argparse.Namespace) -> None:
+    """The error on three UCI regression sets, from 1,000 examples."""
     print("| data | standardized RMSE | the worst draw | seconds, at most |")
     for name in ("pol", "kin40k", "protein"):
         rows, masks = (
@@ -100,9 +104,10 @@ def uci(options: argparse.Namespace) -> None:
 
 
 def texts(options: argparse.Namespace) -> None:
+    """Accuracy on Banking77, with and without the class names as examples."""
     print("| encoder | shots | accuracy | ECE | without class names | ECE |")
     test = _intents(options, "test")
-    for backbone in (sentences.DEFAULT, MINI):
+    for backbone in (sentences.DEFAULT_SENTENCE_MODEL, MINI):
         for shot in (10, 5, 1):
             x, y = _intents(options, f"train_{max(shot, 5)}")
             draws = [task[:2] for task in _draws(x, y, 5, 1)] if shot == 1 else [(x, y)]
@@ -112,6 +117,7 @@ def texts(options: argparse.Namespace) -> None:
 
 
 def unlabeled(options: argparse.Namespace) -> None:
+    """What three pools of unlabeled sentences add to the accuracy on Banking77."""
     print("| class names | shots | none | 2,000 at random | unequal | 7 classes alone |")
     (x, y), test = _intents(options, "train"), _intents(options, "test")
     for use, shot in ((False, 1), (False, 2), (False, 5), (None, 1), (None, 2), (None, 5)):
@@ -129,6 +135,7 @@ def unlabeled(options: argparse.Namespace) -> None:
 
 
 def acting(options: argparse.Namespace) -> None:
+    """How well the leave-one-out score, ``reject`` and ``suggest`` serve on Banking77."""
     (x, y), (query, truth) = _intents(options, "train"), _intents(options, "test")
     print("| shots | leave-one-out | true | members lost at 0.05 | strangers rejected |")
     known = np.unique(y)[::2]
@@ -143,17 +150,18 @@ def acting(options: argparse.Namespace) -> None:
         _row(shot, *(f"{share:.1%}" for share in np.mean(results, 0)))
     print("| from 2 shots, 4 rounds of 77 more labels | at random | suggested |")
     scores = [
-        [_labeled(*task, ask).score(query, truth) for ask in (False, True)]
+        [_actively_learned(*task, suggested).score(query, truth) for suggested in (False, True)]
         for task in _draws(x, y, 3, 2)
     ]
     _row("accuracy", *map(_percent, np.transpose(scores)))
 
 
 def scale(options: argparse.Namespace) -> None:
+    """The time and memory of the commands, for many classes and many queries."""
     random = np.random.default_rng(0)
     labels = np.arange(1000).repeat(5)
-    centres = random.normal(size=(1000, 384))
-    features = (centres[labels] + 2 * random.normal(size=(5000, 384))).astype(np.float32)
+    centers = random.normal(size=(1000, 384))
+    features = (centers[labels] + 2 * random.normal(size=(5000, 384))).astype(np.float32)
     print("| command | CPU seconds | peak MiB |")
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "large.npz"), features=features, labels=labels)
@@ -165,7 +173,7 @@ def scale(options: argparse.Namespace) -> None:
             _row(f"predict, {rows:,} rows", *_cost("predict small new.npz --out new.csv", folder))
 
 
-class _Remembering(TextEncoder):
+class _CachedTextEncoder(TextEncoder):
     """Embeds each text once, over all fits and runs."""
 
     def __init__(self, name: str) -> None:
@@ -173,38 +181,46 @@ class _Remembering(TextEncoder):
         self.path = options.cache / f"{name.partition('/')[2]}.pt"
         self.known = torch.load(self.path) if self.path.exists() else {}
 
-    def texts(self, texts: Sequence[str], report: Any = id) -> torch.Tensor:
+    def encode_texts(self, texts: Sequence[str], on_progress: Any = None) -> torch.Tensor:
         if new := sorted({*texts} - {*self.known}):
-            self.known |= zip(new, super().texts(new), strict=True)
+            self.known |= zip(new, super().encode_texts(new), strict=True)
             self.path.parent.mkdir(parents=True, exist_ok=True)
             torch.save(self.known, self.path)
         return torch.stack([self.known[text] for text in texts])
 
 
 class _Classifier(FewShotClassifier):
-    encoders = staticmethod(cache(_Remembering))
+    """The classifier, with one cached encoder for each backbone."""
 
-    def _open(self, inputs: Any, own_head: bool) -> Any:
-        return self.encoders(self.backbone) if self.backbone else super()._open(inputs, own_head)
+    encoders = staticmethod(cache(_CachedTextEncoder))
+
+    def _open_encoder(self, inputs: Any, use_head: bool) -> Any:
+        if self.backbone:
+            return self.encoders(self.backbone)
+        return super()._open_encoder(inputs, use_head)
 
 
 def _intents(options: argparse.Namespace, split: str) -> tuple[np.ndarray, ...]:
+    """The sentences and the labels of a split of Banking77."""
     files = (options.intents / split / name for name in ("seq.in", "label"))
     return tuple(np.array(file.read_text(encoding="utf-8").splitlines(), object) for file in files)
 
 
-def _labeled(x: np.ndarray, y: np.ndarray, rest: np.ndarray, hidden: np.ndarray, ask: bool) -> Any:
-    """After four rounds of labeling, among 2,000 sentences."""
+def _actively_learned(
+    x: np.ndarray, y: np.ndarray, rest: np.ndarray, hidden: np.ndarray, suggested: bool
+) -> Any:
+    """A classifier after four rounds of labeling suggested or random sentences, of 2,000."""
     rows = np.random.default_rng(0).permutation(len(rest))[:2000]
     model = _Classifier(backbone=MINI).fit(x, y)
     for _ in range(4):
-        chosen = model.suggest(rest[rows], 77) if ask else np.arange(77)
+        chosen = model.suggest(rest[rows], 77) if suggested else np.arange(77)
         model.partial_fit(rest[rows[chosen]], hidden[rows[chosen]])
         rows = np.delete(rows, chosen)
     return model
 
 
 def _embedded(data: Path, cached: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The features and the labels of CIFAR-FS's test images, computed once."""
     if not cached.exists():
         with zipfile.ZipFile(data / "cifar_fs/cifar100.zip") as archive:
             classes = archive.read("cifar100/splits/bertinetto/test.txt").decode().split()
@@ -212,8 +228,8 @@ def _embedded(data: Path, cached: Path) -> tuple[np.ndarray, np.ndarray]:
             names = [n for c in classes for n in [f for f in files if f"/{c}/" in f][:IMAGES]]
             with tempfile.TemporaryDirectory() as folder:
                 paths = [Path(archive.extract(name, folder)) for name in names]
-                encoder = open_backbone(DEFAULT, torch.device("cpu"), "images")
-                features = torch.cat([batch[1] for batch in encode_images(encoder, paths)])
+                encoder = open_backbone(DEFAULT_IMAGE_MODEL, torch.device("cpu"), "images")
+                features = torch.cat([batch.features for batch in encoder.encode_images(paths)])
         cached.parent.mkdir(parents=True, exist_ok=True)
         np.savez(cached, features=features.float().numpy(), labels=np.repeat(classes, IMAGES))
     with np.load(cached) as arrays:
@@ -223,7 +239,7 @@ def _embedded(data: Path, cached: Path) -> tuple[np.ndarray, np.ndarray]:
 def _draws(
     x: np.ndarray, y: np.ndarray, count: int, shot: int, way: int = 0, queries: int = 10**9
 ) -> Iterator[Task]:
-    """By default every class, and all the rest of its rows as queries."""
+    """Draw ``count`` tasks: by default of every class, with all its other rows as queries."""
     for seed in range(count):
         random, classes = np.random.default_rng(seed), np.unique(y)
         classes = random.choice(classes, way, replace=False) if way else classes
@@ -265,7 +281,7 @@ def _svc(
 
 
 def _cost(command: str, folder: str) -> tuple[str, str]:
-    """Of a whole process on one thread. Linux counts its peak from the start of the program."""
+    """The CPU seconds and the peak MiB of a command, in a process of its own on one thread."""
     program = (
         "import sys, time; from fastvrf.cli import main; assert main(sys.argv[1:]) == 0; "
         "print(time.process_time(), open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
@@ -282,6 +298,7 @@ def _cost(command: str, folder: str) -> tuple[str, str]:
 
 
 def _percent(scores: list[float]) -> str:
+    """The mean in percent, with its 95% interval if there are several scores."""
     if len(scores) == 1:
         return f"{100 * scores[0]:.2f}"
     return f"{100 * np.mean(scores):.2f} ± {196 * np.std(scores, ddof=1) / len(scores) ** 0.5:.2f}"

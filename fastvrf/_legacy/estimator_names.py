@@ -1,16 +1,23 @@
-"""The modules and classes that released pickles of estimators name."""
+"""The modules that released pickles of estimators name. No module of today may have these names."""
 
 from fastvrf._legacy.moved import MovedModules
 
+_OF_0_1_0 = ("encoders", "head", "predictor", "process", "scaling", "support")
+_OF_0_2_0 = (
+    "core",
+    "core.columns",
+    "core.encoders",
+    "core.gaussian_process",
+    "core.intake",
+    "core.neighbors",
+    "core.predictor",
+    "core.run_head",
+    "core.scaling",
+    "core.sparse_process",
+    "core.support",
+)
+
 FINDER = MovedModules(
-    modules={
-        "estimators.encoders": "estimators.core.encoders",
-        "estimators.head": "estimators.core.run_head",
-        "estimators.predictor": "estimators.core.predictor",
-        "estimators.process": "estimators.core.gaussian_process",
-        "estimators.scaling": "estimators.core.scaling",
-        "estimators.search": "estimators.core.search",
-        "estimators.support": "estimators.core.support",
-    },
+    modules={f"estimators.{name}": "_legacy.estimator_parts" for name in _OF_0_1_0 + _OF_0_2_0},
     classes={"Head": "RunHead"},
 )

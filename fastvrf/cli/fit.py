@@ -1,6 +1,7 @@
 """``fastvrf fit`` and ``fastvrf add``."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,19 +10,20 @@ from typer import Option
 from fastvrf._progress import note
 from fastvrf.cli.common import own_data as own
 from fastvrf.cli.common.options import Decimal, Device, Json, choose_device
-from fastvrf.errors import InputError
-from fastvrf.nn.pretrained import DEFAULT, sentences
+from fastvrf.nn.pretrained import DEFAULT_IMAGE_MODEL, sentences
 
 if TYPE_CHECKING:
-    from fastvrf.estimators.files.labeled_table import Examples
-    from fastvrf.estimators.model import Estimator
+    from fastvrf.estimators.loading import Estimator
+    from fastvrf.estimators.tables.labeled_table import Examples
 
+MOST_LINES = 40  # in a list of columns
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing model or report.")]
 Task = Literal["classification", "regression"] | None
 Names = list[str] | None
 
 
-def _columns(text: str) -> object:
+def _column_option(text: str) -> object:
+    """An option that names a column, with this help."""
     return Option(metavar="COLUMN", help=text, rich_help_panel="Columns; all but --id repeatable")
 
 
@@ -31,8 +33,8 @@ def fit(
     backbone: Annotated[
         str | None,
         Option(
-            help=f"A Hugging Face name or folder, or a run. By default {DEFAULT} for images, and "
-            f"{sentences.DEFAULT} for text."
+            help=f"A Hugging Face name or folder, or a run. By default {DEFAULT_IMAGE_MODEL} for "
+            f"images, and {sentences.DEFAULT_SENTENCE_MODEL} for text."
         ),
     ] = None,
     label: Annotated[
@@ -52,11 +54,13 @@ def fit(
             help="Use each class's name as one more text; by default if the names have meaning."
         ),
     ] = None,
-    id: Annotated[str | None, _columns("It names the rows, and is no feature.")] = None,
-    ignore: Annotated[Names, _columns("Leave it out.")] = None,
-    text: Annotated[Names, _columns("Embed it as text.")] = None,
-    category: Annotated[Names, _columns("Take its cells as categories, even numbers.")] = None,
-    keep: Annotated[Names, _columns("Use it, though it seems to name the rows.")] = None,
+    id: Annotated[str | None, _column_option("It names the rows, and is no feature.")] = None,
+    ignore: Annotated[Names, _column_option("Leave it out.")] = None,
+    text: Annotated[Names, _column_option("Embed it as text.")] = None,
+    category: Annotated[
+        Names, _column_option("Take its cells as categories, even numbers.")
+    ] = None,
+    keep: Annotated[Names, _column_option("Use it, though it seems to name the rows.")] = None,
     decimal: Decimal = None,
     dates: own.Dates = None,
     encoding: own.Encoding = None,
@@ -69,24 +73,33 @@ def fit(
 ) -> None:
     """Learn from a few labeled examples of your own: photos, a table, texts or embeddings."""
     with own.needs_estimators():
-        from fastvrf.estimators.core.encoders import is_run
-        from fastvrf.estimators.files import jobs
-        from fastvrf.estimators.files.examples import TRAINING, read_examples, split_part
-        from fastvrf.estimators.files.labeled_table import Roles
-    where = choose_device(device)
-    _require_free(out, report, overwrite, support, unlabeled)
-    said = {"keep": keep, "category": category, "text": text, "ignore": ignore}
-    kinds = {name: kind for kind, names in said.items() for name in names or ()}
-    roles = Roles(label, task, merge_case, id, kinds, is_run(backbone))
-    reading = own.reading(decimal, dates, encoding, no_header, sheet)
-    examples = read_examples(split_part(support, TRAINING, note), roles, reading, note)
-    if len(set(examples.labels) if examples.task == "classification" else examples.labels) < 2:
-        raise InputError(f"{support} has only one class or one example; it needs two or more")
-    others = unlabeled and jobs.read_beside(unlabeled, examples, reading, note)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    options = {"class_weight": "balanced" if balanced else None, "class_names": class_names}
-    model = jobs.fit_examples(examples, others, backbone=backbone, device=where, **options)
-    _conclude(model, examples, out, report, as_json)
+        from fastvrf.estimators import from_files
+        from fastvrf.estimators.examples import TRAINING, split_part
+        from fastvrf.estimators.run_encoder import is_run
+        from fastvrf.estimators.tables.labeled_table import Roles
+    chosen_device = choose_device(device)
+    _require_free_model(out, overwrite, support, unlabeled)
+    own.require_free_report(report, overwrite, out, support, unlabeled)
+    names_by_kind = {"keep": keep, "category": category, "text": text, "ignore": ignore}
+    kinds = {name: kind for kind, names in names_by_kind.items() for name in names or ()}
+    roles = Roles(label, task, merge_case, id, kinds, all_numbers=is_run(backbone))
+    options = own.table_options(decimal, dates, encoding, no_header, sheet)
+    examples = from_files.read_to_fit(split_part(support, TRAINING, note), roles, options, note)
+    unlabeled_inputs = None
+    if unlabeled is not None:
+        unlabeled_inputs = from_files.read_unlabeled_like(examples, unlabeled, options, note)
+    out.parent.mkdir(parents=True, exist_ok=True)  # if that fails, it does so before a long fit
+    model = from_files.fit_examples(
+        examples,
+        unlabeled_inputs,
+        backbone=backbone,
+        device=chosen_device,
+        balanced=balanced,
+        class_names=class_names,
+    )
+    model.save(out, overwrite=True)
+    _note_columns(model, examples)
+    _print_outcome(model, examples, out, report, as_json, added=False)
 
 
 def add(
@@ -107,78 +120,80 @@ def add(
 ) -> None:
     """Add labeled examples, of known or new classes, to a fitted model."""
     with own.needs_estimators():
-        from fastvrf.estimators import load
-        from fastvrf.estimators.files import jobs
-        from fastvrf.estimators.files.examples import TRAINING, split_part
-    _require_free(out, report, overwrite, labeled)
-    own.require_apart("--report", report, model)
-    fitted, path = load(model, choose_device(device)), split_part(labeled, TRAINING, note)
-    reading = own.reading(decimal, dates, encoding, no_header, sheet)
-    examples = jobs.read_for(fitted, path, label, merge_case, reading, note)
-    jobs.add_examples(fitted, examples)
-    _conclude(fitted, examples, out, report, as_json, added=True)
+        from fastvrf.estimators import from_files, load
+        from fastvrf.estimators.examples import TRAINING, split_part
+    _require_free_model(out, overwrite, labeled)
+    own.require_free_report(report, overwrite, out, labeled, model)
+    fitted = load(model, choose_device(device))
+    path = split_part(labeled, TRAINING, note)
+    options = own.table_options(decimal, dates, encoding, no_header, sheet)
+    examples = from_files.read_for_model(fitted, path, label, merge_case, options, note)
+    from_files.add_examples(fitted, examples)
+    fitted.save(out, overwrite=True)
+    _print_outcome(fitted, examples, out, report, as_json, added=True)
 
 
-def _require_free(out: Path, report: Path | None, overwrite: bool, *read: Path | None) -> None:
-    from fastvrf.estimators.model import require_vacant
+def _require_free_model(out: Path, overwrite: bool, *inputs: Path | None) -> None:
+    """Refuse an ``--out`` that would replace something, before any work is done."""
+    from fastvrf.estimators.model_file import require_vacant
 
-    own.require_apart("--out", out, *read)
-    own.require_apart("--report", report, out, *read)
+    own.require_apart("--out", out, *inputs)
     require_vacant(out, overwrite)
-    if report:
-        from fastvrf.estimators.files.report import require_replaceable
-
-        require_replaceable(report, overwrite)
 
 
-def _conclude(
+def _print_outcome(
     model: "Estimator",
     examples: "Examples",
     out: Path,
     report: Path | None,
     as_json: bool,
-    added: bool = False,
+    added: bool,
 ) -> None:
-    from fastvrf.data.io.cells import counted, listed
-    from fastvrf.estimators.files import jobs
+    """Print the leave-one-out score of a model that was just saved, and write its report."""
+    from fastvrf.cli.common.scorecards import print_json, print_scorecard
+    from fastvrf.data.io.cells import quoted_list, with_count
+    from fastvrf.estimators.scorecard import Scorecard
 
-    model.save(out, overwrite=True)
-    card, columns = jobs.own_scorecard(model, examples), model._intake.columns
-    if not added:
-        _note_columns(model, examples)
+    card = Scorecard(model.last_validation(), examples.names)
+    inputs = model.describe_inputs()
     if as_json:
-        features = [*columns.kinds] if columns else None
-        own.print_json(card, "loo_", classes=card.classes, features=features)
+        features = list(inputs.columns.kinds) if inputs.columns else None
+        print_json(card, score_key=f"loo_{card.metric}", classes=card.classes, features=features)
     else:
-        what = f"{len(card.classes):,} classes" if card.classes else "a regression target"
-        width = model._predictor.solver.support.points.shape[1]
-        count = (
-            f"{len(examples.labels):,} {'more examples, and in all' if added else 'examples of'}"
-        )
-        print(f"{count} {what}, with {counted(width, 'feature')}")
-        own.print_scorecard(card)
-        lone = sorted(name for name, size in Counter(examples.labels).items() if size == 1)
-        if card.classes and card.examples and lone and not added:
-            print(f"not scored, having one example each: {listed(lone)}")
+        count = f"{len(examples.labels):,}"
+        opening = f"{count} more examples, and in all" if added else f"{count} examples of"
+        labels = f"{len(card.classes):,} classes" if card.classes else "a regression target"
+        print(f"{opening} {labels}, with {with_count(inputs.features, 'feature')}")
+        print_scorecard(card)
+        alone = sorted(name for name, size in Counter(examples.labels).items() if size == 1)
+        if card.classes and card.examples and alone and not added:
+            print(f"not scored, having one example each: {quoted_list(alone)}")
     if report:
-        from fastvrf.estimators.files.report import write_report
+        from fastvrf.estimators.report import write_report
 
-        write_report(report, out.name, card, examples.inputs, model._intake.encoder.levels)
-    note(f"Wrote {out}{f' and {report}' * bool(report)}. Next: fastvrf predict {out} INPUT")
+        write_report(report, out.name, card, examples.inputs, inputs.levels)
+    written = f"{out} and {report}" if report else out
+    note(f"Wrote {written}. Next: fastvrf predict {out} INPUT")
 
 
 def _note_columns(model: "Estimator", examples: "Examples") -> None:
-    from fastvrf.data.io.cells import listed
-
-    columns, uses = model._intake.columns, {}
-    for column in columns.used if columns else ():
-        uses[column.name] = column.describe()
-    for title, reasons in ("Columns used", uses), ("Not used as features", examples.unused):
-        alike: dict[str, list[str]] = {}
-        for name, reason in reasons.items():
-            alike.setdefault(reason, []).append(name)
-        lines = [f"  {listed(names, 12)}: {reason}" for reason, names in alike.items()]
-        if lines:
-            note("\n".join([f"{title}:", *lines[:40], *["  …"] * (len(lines) > 40)]))
+    """Tell the user what each column of a table was taken for."""
+    if columns := model.describe_inputs().columns:
+        _note_grouped("Columns used", {column.name: column.describe() for column in columns.used})
+    _note_grouped("Not used as features", examples.unused)
     if getattr(model, "class_names_", False):
         note("Each class's name serves as one more example; --no-class-names turns that off.")
+
+
+def _note_grouped(title: str, descriptions: Mapping[str, str]) -> None:
+    """List columns under a title, with a line for all that have the same description."""
+    from fastvrf.data.io.cells import quoted_list
+
+    groups: dict[str, list[str]] = {}
+    for name, description in descriptions.items():
+        groups.setdefault(description, []).append(name)
+    lines = [f"  {quoted_list(names, 12)}: {description}" for description, names in groups.items()]
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES:] = ["  …"]
+    if lines:
+        note("\n".join([f"{title}:", *lines]))

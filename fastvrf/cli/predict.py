@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,9 @@ from fastvrf.cli.common.options import Decimal, Device, choose_device
 from fastvrf.cli.common.processes import orderly_endings
 
 if TYPE_CHECKING:
-    from fastvrf.estimators.files.queries import Batch
+    from fastvrf.data.io.sheets import TableOptions
+    from fastvrf.estimators.encoder import FeatureBatch
+    from fastvrf.estimators.loading import Estimator
 
 Inputs = Annotated[list[Path], Argument(help="Images, folders of them, tables, .npz or .npy.")]
 Out = Annotated[Path | None, Option(metavar="FILE.csv", help="By default standard output.")]
@@ -47,8 +49,17 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Predict with a fitted model: a CSV row for each input, with a confidence."""
-    table = decimal, dates, encoding, no_header, sheet
-    rows = _answer(model, inputs, out, skip_unreadable, table, device, overwrite, top, reject)
+    with own.needs_estimators():
+        from fastvrf.estimators.predictions_csv import open_output, write_predictions
+    own.require_apart("--out", out, model, *inputs)
+    options = own.table_options(decimal, dates, encoding, no_header, sheet)
+    with (
+        _model_and_queries(model, inputs, options, skip_unreadable, device) as (fitted, batches),
+        open_output(out, overwrite) as file,
+    ):
+        if not (file is sys.stdout and file.isatty()):  # where the rows show the progress
+            batches = _with_progress_bar(batches)
+        rows = write_predictions(fitted, batches, file, top, reject)
     if out:
         note(f"Wrote {rows:,} predictions to {out}.")
 
@@ -68,46 +79,38 @@ def suggest(
     overwrite: Overwrite = False,
 ) -> None:
     """List what to label next: the inputs that a fitted model is least sure of."""
-    table = decimal, dates, encoding, no_header, sheet
-    _answer(model, inputs, out, skip_unreadable, table, device, overwrite, count=count)
+    with own.needs_estimators():
+        from fastvrf.estimators.predictions_csv import open_output, write_suggestions
+    own.require_apart("--out", out, model, *inputs)
+    options = own.table_options(decimal, dates, encoding, no_header, sheet)
+    with (
+        _model_and_queries(model, inputs, options, skip_unreadable, device) as (fitted, batches),
+        open_output(out, overwrite) as file,
+    ):
+        write_suggestions(fitted, _with_progress_bar(batches), file, count)
     note(f"Label these, and then: fastvrf add {model} LABELED --out NEW")
 
 
-def _answer(
+@contextmanager
+def _model_and_queries(
     model: Path,
     inputs: list[Path],
-    out: Path | None,
+    options: "TableOptions",
     skip_unreadable: bool,
-    table: tuple[str | None, str | None, str | None, bool, str | None],
     device: str | None,
-    overwrite: bool,
-    top: int = 1,
-    reject: float | None = None,
-    count: int | None = None,
-) -> int:
-    """Writes a row for every input, or for the ``count`` least certain with their runner-up."""
-    with own.needs_estimators():
-        from fastvrf.estimators import load
-        from fastvrf.estimators.files.predictions import (
-            least_certain,
-            open_output,
-            write_predictions,
-        )
-        from fastvrf.estimators.files.queries import read_queries
-    own.require_apart("--out", out, model, *inputs)
+) -> "Iterator[tuple[Estimator, Iterator[FeatureBatch]]]":
+    """Load a model and start to read its inputs. Inside, a signal leaves no temporary file."""
+    from fastvrf.estimators import load
+    from fastvrf.estimators.queries import read_queries
+
+    on_unreadable = (lambda error: note(f"skipped: {error}")) if skip_unreadable else None
     with orderly_endings():
         fitted = load(model, choose_device(device))
-    skip = (lambda error: note(f"skipped: {error}")) if skip_unreadable else None
-    queries = read_queries(fitted, inputs, own.reading(*table), skip, note)
-    with orderly_endings(), closing(queries), open_output(out, overwrite) as file:
-        on_screen = file is sys.stdout and file.isatty() and not count  # rows show the progress
-        batches = queries if on_screen else _with_bar(queries)
-        if count:
-            batches, top = least_certain(fitted, batches, count), 1 + hasattr(fitted, "classes_")
-        return write_predictions(fitted, batches, file, top, reject)
+        with closing(read_queries(fitted, inputs, options, on_unreadable, note)) as batches:
+            yield fitted, batches
 
 
-def _with_bar(batches: "Iterator[Batch]") -> "Iterator[Batch]":
+def _with_progress_bar(batches: "Iterator[FeatureBatch]") -> "Iterator[FeatureBatch]":
     with progress_bar("predict") as report:
         for batch in batches:
             yield batch

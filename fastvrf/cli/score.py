@@ -28,23 +28,23 @@ def score(
 ) -> None:
     """Score a fitted model on labeled examples that it has not seen."""
     with own.needs_estimators():
-        from fastvrf.estimators import load
-        from fastvrf.estimators.files import jobs
-        from fastvrf.estimators.files.examples import HELD_OUT, split_part
-        from fastvrf.estimators.files.report import require_replaceable, write_report
-    own.require_apart("--report", report, model, labeled)
-    if report:
-        require_replaceable(report, overwrite)
-    fitted, path = load(model, choose_device(device)), split_part(labeled, HELD_OUT, note)
-    reading = own.reading(decimal, dates, encoding, no_header, sheet)
-    examples = jobs.read_for(fitted, path, label, merge_case, reading, note)
-    card = jobs.score_examples(fitted, examples, note)
+        from fastvrf.cli.common.scorecards import print_json, print_scorecard
+        from fastvrf.estimators import from_files, load
+        from fastvrf.estimators.examples import HELD_OUT, split_part
+    own.require_free_report(report, overwrite, model, labeled)
+    fitted = load(model, choose_device(device))
+    path = split_part(labeled, HELD_OUT, note)
+    options = own.table_options(decimal, dates, encoding, no_header, sheet)
+    examples = from_files.read_for_model(fitted, path, label, merge_case, options, note)
+    card = from_files.score_examples(fitted, examples, note)
     if as_json:
-        own.print_json(card, "")
+        print_json(card, score_key=card.metric)
     else:
         print(f"{card.examples:,} examples")
-        own.print_scorecard(card)
+        print_scorecard(card)
     if report:
+        from fastvrf.estimators.report import write_report
+
         title = f"{model.name} on {path.name}"
-        write_report(report, title, card, examples.inputs, fitted._intake.encoder.levels)
+        write_report(report, title, card, examples.inputs, fitted.describe_inputs().levels)
         note(f"Wrote {report}.")

@@ -8,18 +8,22 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
 from fastvrf.errors import InputError, named
-from fastvrf.estimators.base import FewShotEstimator, all_or_nothing, least, on_the_cpu
-from fastvrf.estimators.core.class_names import are_meaningful, as_phrases, with_names
-from fastvrf.estimators.core.neighbors import stranger_test
-from fastvrf.estimators.core.predictor import Solver, calibrated, class_sizes
-from fastvrf.estimators.core.sparse_process import SparseProcess
-from fastvrf.estimators.core.support import CLASS_NAME, MAX_EXACT, Support, require_few_classes
+from fastvrf.estimators.base import FewShotEstimator
+from fastvrf.estimators.calibrated_predictor import calibrate
+from fastvrf.estimators.class_names import as_phrases, names_are_meaningful, with_class_names
+from fastvrf.estimators.guards import all_or_nothing, on_the_cpu
+from fastvrf.estimators.limits import MAX_EXACT, require_few_classes
+from fastvrf.estimators.solver import Solver
+from fastvrf.estimators.suggestions import least_certain
+from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.validation import Validation
 
 
 class FewShotClassifier(ClassifierMixin, FewShotEstimator):
@@ -61,9 +65,14 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
     """
 
     _task = "classification"
-    _learned: np.ndarray | None = None  # the classes' numbers, if some had no weight
-    class_weight: str | Mapping[Any, float] | None = None  # for earlier pickles and subclasses
-    class_names: bool | None = None
+    _recorded_parameters = (*FewShotEstimator._recorded_parameters, "class_names", "class_weight")
+    _fitted_attributes = (
+        *FewShotEstimator._fitted_attributes,
+        "_learned",
+        "classes_",
+        "loo_accuracy_",
+    )
+    _learned: np.ndarray | None  # the places in classes_ of the solver's classes; None if all
 
     def __init__(
         self,
@@ -89,9 +98,11 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             device=device,
             verbose=verbose,
         )
-        self.class_weight, self.class_names = class_weight, class_names
+        self.class_weight = class_weight
+        self.class_names = class_names
 
     @all_or_nothing
+    @on_the_cpu
     def fit(self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None) -> Self:
         """Learn from labeled examples.
 
@@ -102,19 +113,24 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             unlabeled: more inputs like ``X``, of the same classes in any shares. The estimator
                 keeps up to 10,000, and moves every input towards the nearest of them.
         """
-        X, y, weights = self._examples(X, y, sample_weight)
-        if len(learned := _labels(y[weights > 0])) < 2:
+        examples = self._first_examples(X, y, sample_weight)
+        learned = _distinct_labels(examples.y[examples.weights > 0])
+        if len(learned) < 2:
             raise ValueError(f"y has only one class, {learned[0]}; it must have two or more")
-        self._check_class_weight(np.unique(y), complete=True)
-        support = self._gather(X, learned.searchsorted(y), weights, unlabeled)
-        return self._finish(self._solve(self._with_names(support, learned)), np.unique(y), learned)
+        classes = np.unique(examples.y)
+        self._check_class_weight()
+        self._require_weighted_classes(classes)
+        numbered = examples._replace(y=learned.searchsorted(examples.y))
+        solver = self._fit_with_names(self._first_support(numbered, unlabeled), learned)
+        return self._calibrate(solver, classes, learned)
 
     @all_or_nothing
+    @on_the_cpu
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add labeled examples, of known or new classes, to those learned so far.
 
         Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long. Past
-        that the settings stay as they are, and a call solves again even for one row. The first
+        that the hyperparameters stay, and a call solves again even for one row. The first
         call settles how a table's columns are encoded.
 
         Args:
@@ -123,21 +139,27 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             classes: not needed. Labels to put in ``classes_`` before they have any example.
             sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
         """
-        first = not self._is_fitted()
-        X, y, weights = self._examples(X, y, sample_weight, reset=first)
-        known, old = (y[:0], y[:0]) if first else (self.classes_, self._learned_classes())
-        every = _labels(known, y, y[:0] if classes is None else np.array([*classes]))
-        learned = _labels(old, y[weights > 0])
-        self._check_class_weight(every, complete=False)
-        support = (self._gather if first else self._gather_more)(
-            X, learned.searchsorted(y), weights
-        )
-        if not first:
-            solver, numbers = self._predictor.solver, torch.from_numpy(learned.searchsorted(old))
-            if isinstance(solver, SparseProcess):
-                return self._finish(solver.extended(support, numbers), every, learned)
-            support = solver.support.renumbered(numbers).merged(support)
-        return self._finish(self._solve(self._with_names(support, learned)), every, learned)
+        is_first = not self.__sklearn_is_fitted__()
+        if is_first:
+            examples = self._first_examples(X, y, sample_weight)
+            old_classes = old_learned = examples.y[:0]
+        else:
+            examples = self._more_examples(X, y, sample_weight)
+            old_classes, old_learned = self.classes_, self.learned_classes_
+        announced = np.array([] if classes is None else list(classes))
+        all_classes = _distinct_labels(old_classes, examples.y, announced)
+        learned = _distinct_labels(old_learned, examples.y[examples.weights > 0])
+        self._check_class_weight()
+        numbered = examples._replace(y=learned.searchsorted(examples.y))
+        if is_first:
+            solver = self._fit_with_names(self._first_support(numbered), learned)
+        else:
+            solver = self._predictor.solver.extended(
+                self._more_support(numbered),
+                class_numbers=torch.from_numpy(learned.searchsorted(old_learned)),
+                fit=lambda support: self._fit_with_names(support, learned),
+            )
+        return self._calibrate(solver, all_classes, learned)
 
     @on_the_cpu
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -150,19 +172,28 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         probabilities = self._predictor.probabilities(features)
         if self._learned is None:
             return probabilities
-        every = np.zeros((len(features), len(self.classes_)))
-        every[:, self._learned] = probabilities
-        return every
+        of_all_classes = np.zeros((len(features), len(self.classes_)))
+        of_all_classes[:, self._learned] = probabilities
+        return of_all_classes
 
-    @on_the_cpu
     def predict(self, X: Any) -> np.ndarray:
         """The most probable label of each row.
 
         Args:
             X: inputs of the kind that ``fit`` took. A DataFrame's columns are found by name.
         """
+        places, _ = self.most_probable(X, 1)
+        return self.classes_[places[:, 0]]
+
+    @on_the_cpu
+    def most_probable(self, X: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's ``count`` likeliest classes as places in ``classes_``, and their probability.
+
+        Unlike ``predict_proba``, it never holds the probabilities of all rows and classes.
+        """
         features = self._features(X)
-        return self._learned_classes()[self._predictor.most_probable(features)[0][:, 0]]
+        numbers, probabilities = self._predictor.most_probable(features, count)
+        return numbers if self._learned is None else self._learned[numbers], probabilities
 
     @on_the_cpu
     def reject(self, X: Any, rate: float = 0.05) -> np.ndarray:
@@ -173,7 +204,9 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             rate: the share of the classes' true members that may be rejected too.
         """
         features = self._features(X)
-        return stranger_test(self._predictor.solver, rate)(features)
+        if not 0 < rate < 1:
+            raise InputError(f"the rate to reject at is {rate}; it must be a share such as 0.05")
+        return self._predictor.outlier_detector.is_outlier(features, rate)
 
     def suggest(self, X: Any, count: int = 10) -> np.ndarray:
         """The numbers of the rows to label next: those whose two likeliest classes are closest.
@@ -182,29 +215,48 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             X: unlabeled inputs of the kind that ``fit`` took.
             count: how many to suggest, at most.
         """
-        return least(self._certainty(self._features(X)), count)
+        return least_certain(self.certainty(X), count)
+
+    def certainty(self, X: Any) -> np.ndarray:
+        """What ``suggest`` ranks by: the lead in probability of each row's likeliest class."""
+        _, probabilities = self.most_probable(X, 2)
+        return probabilities[:, 0] - probabilities[:, -1]
 
     @on_the_cpu
-    def _certainty(self, features: Tensor) -> np.ndarray:
-        chances = self._predictor.most_probable(features, 2)[1]
-        return chances[:, 0] - chances[:, -1]
+    def validate(self, X: Any, y: np.ndarray) -> Validation:
+        """Predict new examples. Labels are compared as strings, and unknown ones count as wrong."""
+        features = self._features(X)
+        labels = [str(label) for label in y]
+        classes = [str(label) for label in self.learned_classes_]
+        classes += sorted(set(labels) - set(classes))
+        truth = torch.tensor(pd.Index(classes).get_indexer(labels))
+        return self._predictor.validate(features, truth)._replace(classes=classes)
 
-    def _learned_classes(self) -> np.ndarray:
+    @property
+    def learned_classes_(self) -> np.ndarray:
+        """Those of ``classes_`` that have an example of some weight."""
         return self.classes_ if self._learned is None else self.classes_[self._learned]
 
-    def _with_names(self, support: Support, classes: np.ndarray) -> Support:
-        encoder, columns, _ = self._intake
+    @property
+    def class_names_(self) -> bool:
+        return bool(self._predictor.solver.support.is_class_name.any())
+
+    def _fit_with_names(self, support: Support, classes: np.ndarray) -> Solver:
+        """Fit a solver. Each class's name is one more example, if that is asked for or helps."""
+        columns = self._intake.columns
         only_text = columns is not None and columns.only_text
         if self.class_names and not only_text:
             raise InputError(f"{named('class_names', True)} takes texts, with no other column")
         wanted = isinstance(classes[0], str) if self.class_names is None else self.class_names
-        if not (only_text and wanted and len(support.y) + len(classes) <= MAX_EXACT):
-            return support
-        names = self._intake.moved(encoder.texts(as_phrases(classes.tolist())))
-        useful = self.class_names or are_meaningful(names, support)
-        return with_names(support, names) if useful else support
+        if only_text and wanted and len(support) + len(classes) <= MAX_EXACT:
+            phrases = as_phrases(classes.tolist())
+            features = self._intake.moved(self._intake.encoder.encode_texts(phrases))
+            if self.class_names or names_are_meaningful(features, support):
+                support = with_class_names(support, features)
+        return self._fit_solver(support)
 
-    def _check_class_weight(self, classes: np.ndarray, complete: bool) -> None:
+    def _check_class_weight(self) -> None:
+        """Refuse a ``class_weight`` of the wrong type, or with a weight that is not positive."""
         weights = self.class_weight
         if weights is None or (isinstance(weights, str) and weights == "balanced"):
             return
@@ -215,35 +267,50 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
                 f"class_weight is {weights!r}; it must be None, 'balanced', or a dictionary from "
                 "labels to weights above 0"
             )
-        if complete and (strange := {*weights} - {*classes.tolist()}) and {*classes} - {*weights}:
-            raise ValueError(f"class_weight has {strange.pop()!r}, which is no label in y")
 
-    def _finish(self, solver: Solver, every: np.ndarray, learned: np.ndarray) -> Self:
-        boost = None
+    def _require_weighted_classes(self, classes: np.ndarray) -> None:
+        """Refuse a ``class_weight`` that lacks a class and has another label, as a typo would."""
         if isinstance(self.class_weight, Mapping):
-            weights = [float(self.class_weight.get(label, 1)) for label in learned.tolist()]
-            boost = solver.support.weights.new_tensor(weights).log()
-        elif self.class_weight is not None:
-            boost = -class_sizes(solver).log()
-        predictor, validation = calibrated(solver, boost)
-        self._keep(predictor, validation)
-        self.classes_, self.loo_accuracy_ = every, validation.accuracy
-        self._learned = every.searchsorted(learned) if len(learned) < len(every) else None
+            unknown = set(self.class_weight) - set(classes.tolist())
+            if unknown and set(classes) - set(self.class_weight):
+                raise ValueError(f"class_weight has {unknown.pop()!r}, which is no label in y")
+
+    def _log_class_weights(self, solver: Solver, learned: np.ndarray) -> Tensor | None:
+        """What ``class_weight`` adds to the logit of each of the solver's classes."""
+        if self.class_weight is None:
+            return None
+        if not isinstance(self.class_weight, Mapping):  # balanced
+            return -solver.class_totals().log()
+        weights = [float(self.class_weight.get(label, 1)) for label in learned.tolist()]
+        return torch.tensor(weights, dtype=torch.float64).log()
+
+    def _calibrate(self, solver: Solver, classes: np.ndarray, learned: np.ndarray) -> Self:
+        """End a fit: calibrate the solver, whose classes are ``learned``, and keep it."""
+        predictor, validation = calibrate(solver, self._log_class_weights(solver, learned))
+        self._set_predictor(predictor, validation._replace(classes=[str(x) for x in learned]))
+        self.classes_ = classes
+        self._learned = classes.searchsorted(learned) if len(learned) < len(classes) else None
+        self.loo_accuracy_ = validation.accuracy
         return self
 
-    @property
-    def class_names_(self) -> bool:
-        return bool((self._predictor.solver.support.origins == CLASS_NAME).any())
+    def _label_values(self) -> dict[str, Any]:
+        score = None if math.isnan(self.loo_accuracy_) else self.loo_accuracy_
+        return {"classes": self.classes_, "learned": self._learned, "outputs": None, "score": score}
+
+    def _restore_labels(self, values: dict[str, Any]) -> None:
+        self.classes_ = np.array(values["classes"])
+        self._learned = None if values["learned"] is None else np.array(values["learned"])
+        self.loo_accuracy_ = math.nan if values["score"] is None else values["score"]
 
 
-def _labels(*labels: np.ndarray) -> np.ndarray:
-    """All that occur, sorted. NumPy would turn numbers among strings into strings."""
-    labels = tuple(part for part in labels if len(part))
+def _distinct_labels(*parts: np.ndarray) -> np.ndarray:
+    """The sorted labels that occur in any of the arrays, checked to be classes of one kind."""
+    parts = tuple(part for part in parts if len(part))
     with warnings.catch_warnings(action="ignore"):  # of many classes, which is usual here
-        for part in labels:
+        for part in parts:
             check_classification_targets(part)
-    if len({isinstance(part[0], str) for part in labels}) > 1:
+    if len({isinstance(part[0], str) for part in parts}) > 1:  # NumPy would make all strings
         raise ValueError("some labels are strings and some are numbers; all must be of one kind")
-    classes = np.unique(np.concatenate(labels))
+    classes = np.unique(np.concatenate(parts))
     require_few_classes(len(classes))
     return classes

@@ -4,12 +4,17 @@ import math
 from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from torch import Tensor
 
-from fastvrf.estimators.base import FewShotEstimator, all_or_nothing, least, on_the_cpu
-from fastvrf.estimators.core.predictor import Solver, calibrated
-from fastvrf.estimators.core.sparse_process import SparseProcess
+from fastvrf.estimators.base import CheckedExamples, FewShotEstimator
+from fastvrf.estimators.calibrated_predictor import calibrate
+from fastvrf.estimators.guards import all_or_nothing, on_the_cpu
+from fastvrf.estimators.solver import Solver
+from fastvrf.estimators.suggestions import least_certain
+from fastvrf.estimators.validation import Validation
+
+_Y_CHECKS = {"multi_output": True, "y_numeric": True}
 
 
 class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
@@ -36,6 +41,7 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
         bandwidth_, ridge_, scaling_: what was used; None with a run's head.
         column_kinds_: what each column of a DataFrame was taken for.
         loo_rmse_: the root-mean-square error of leaving one example out.
+        n_outputs_: the number of targets that each example has.
 
     Example:
         >>> x = np.linspace(0, 3, 10)[:, None]
@@ -45,8 +51,16 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
     """
 
     _task = "regression"
+    _fitted_attributes = (
+        *FewShotEstimator._fitted_attributes,
+        "_output_shape",
+        "loo_rmse_",
+        "n_outputs_",
+    )
+    _output_shape: tuple[int, ...]  # of one example's targets: () or (C,)
 
     @all_or_nothing
+    @on_the_cpu
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from examples.
 
@@ -55,18 +69,18 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             y: their regression targets, ``[n]`` or ``[n, C]``.
             sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
         """
-        X, y, weights = self._examples(X, y, sample_weight, multi_output=True, y_numeric=True)
-        if np.count_nonzero(weights) < 2:
+        examples = self._first_examples(X, y, sample_weight, **_Y_CHECKS)
+        if np.count_nonzero(examples.weights) < 2:
             raise ValueError("X has only 1 sample; it must have two or more")
-        solver = self._solve(self._gather(X, y.astype(np.float64), weights))
-        return self._finish(solver, y.shape[1:])
+        return self._fit_first(examples)
 
     @all_or_nothing
+    @on_the_cpu
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add examples to those learned so far.
 
         Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long. Past
-        that the settings stay as they are, and a call solves again even for one row. The first
+        that the hyperparameters stay, and a call solves again even for one row. The first
         call settles how a table's columns are encoded.
 
         Args:
@@ -74,23 +88,15 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             y: their regression targets, ``[n]`` or ``[n, C]``.
             sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
         """
-        first, checks = not self._is_fitted(), {"multi_output": True, "y_numeric": True}
-        X, y, weights = self._examples(X, y, sample_weight, reset=first, **checks)
-        if first:
-            return self._finish(self._solve(self._gather(X, y.astype(float), weights)), y.shape[1:])
-        shape, solver = self._output_shape, self._predictor.solver
-        if math.prod(y.shape[1:]) != math.prod(shape):
-            raise ValueError(f"y has shape {y.shape}; as before, it must be {(len(y), *shape)}")
-        more = self._gather_more(X, y.astype(np.float64), weights)
-        if isinstance(solver, SparseProcess):
-            return self._finish(solver.extended(more, None), shape)
-        return self._finish(self._solve(solver.support.merged(more)), shape)
-
-    def _finish(self, solver: Solver, shape: tuple[int, ...]) -> Self:
-        predictor, validation = calibrated(solver)
-        self._keep(predictor, validation)
-        self.loo_rmse_, self._output_shape = validation.rmse, shape
-        return self
+        if not self.__sklearn_is_fitted__():
+            return self._fit_first(self._first_examples(X, y, sample_weight, **_Y_CHECKS))
+        examples = self._more_examples(X, y, sample_weight, **_Y_CHECKS)
+        shape = examples.y.shape
+        if math.prod(shape[1:]) != self.n_outputs_:
+            wanted = (shape[0], *self._output_shape)
+            raise ValueError(f"y has shape {shape}; as before, it must be {wanted}")
+        more = self._more_support(_with_real_targets(examples))
+        return self._calibrate(self._predictor.solver.extended(more, None, self._fit_solver))
 
     @on_the_cpu
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -114,8 +120,47 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             X: unlabeled inputs of the kind that ``fit`` took.
             count: how many to suggest, at most.
         """
-        return least(self._certainty(self._features(X)), count)
+        return least_certain(self.certainty(X), count)
 
     @on_the_cpu
-    def _certainty(self, features: Tensor) -> np.ndarray:
-        return -self._predictor.mean_and_std(features)[1].sum(1)
+    def certainty(self, X: Any) -> np.ndarray:
+        """What ``suggest`` ranks by: minus the sum of each row's standard deviations."""
+        features = self._features(X)
+        _, std = self._predictor.mean_and_std(features)
+        return -std.sum(1)
+
+    @on_the_cpu
+    def validate(self, X: Any, y: np.ndarray) -> Validation:
+        """Predict new examples, whose targets are ``[m]`` or ``[m, C]``."""
+        features = self._features(X)
+        truth = torch.tensor(y, dtype=torch.float64).reshape(len(features), self.n_outputs_)
+        return self._predictor.validate(features, truth)
+
+    def _set_output_shape(self, shape: tuple[int, ...]) -> None:
+        self._output_shape = shape
+        self.n_outputs_ = math.prod(shape)
+
+    def _fit_first(self, examples: CheckedExamples) -> Self:
+        """Fit the first examples, which settle the shape of the targets."""
+        self._set_output_shape(examples.y.shape[1:])
+        return self._calibrate(self._fit_solver(self._first_support(_with_real_targets(examples))))
+
+    def _calibrate(self, solver: Solver) -> Self:
+        """End a fit: calibrate the solver, and keep it."""
+        predictor, validation = calibrate(solver)
+        self._set_predictor(predictor, validation)
+        self.loo_rmse_ = validation.rmse
+        return self
+
+    def _label_values(self) -> dict[str, Any]:
+        score = None if math.isnan(self.loo_rmse_) else self.loo_rmse_
+        return {"classes": None, "learned": None, "outputs": self._output_shape, "score": score}
+
+    def _restore_labels(self, values: dict[str, Any]) -> None:
+        self._set_output_shape(tuple(values["outputs"]))
+        self.loo_rmse_ = math.nan if values["score"] is None else values["score"]
+
+
+def _with_real_targets(examples: CheckedExamples) -> CheckedExamples:
+    """The examples with float64 targets, so that whole numbers are not taken for classes."""
+    return examples._replace(y=examples.y.astype(np.float64))

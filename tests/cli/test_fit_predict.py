@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from tests.cli.outcomes import column, refused, rows, write
 from tests.estimators.fixtures import *  # noqa: F403
-from tests.estimators.fixtures import COLOURS, paint
+from tests.estimators.fixtures import COLORS, paint
 
 pytest.importorskip("pandas")
 estimators = pytest.importorskip("fastvrf.estimators", exc_type=ModuleNotFoundError)
@@ -36,9 +36,9 @@ def test_photos_through_a_pretrained_backbone(fastvrf, photos, tiny_backbone):
     assert "9 examples of 3 classes" in result.out
     assert "leave-one-out accuracy 100.0%" in result.out
     shutil.rmtree("backbone")
-    paint(Path("=1.JPG"), COLOURS["=green"], 7)
-    paint(Path("new/deep/a.png"), COLOURS["青"], 8)
-    paint(Path("new/b.png"), COLOURS["rosé wine"], 9)
+    paint(Path("=1.JPG"), COLORS["=green"], 7)
+    paint(Path("new/deep/a.png"), COLORS["青"], 8)
+    paint(Path("new/b.png"), COLORS["rosé wine"], 9)
     result = fastvrf("predict model =1.JPG new")
     assert column(result, "input") == ["'=1.JPG", "new/b.png", "new/deep/a.png"]
     assert column(result, "prediction") == ["'=green", "rosé wine", "青"]
@@ -82,7 +82,7 @@ def test_a_tables_columns_are_found_by_name(fastvrf, fitted):
     refused(fastvrf("predict model q.csv"), "row 4 of q.csv seems to sum up the others")
     write("q.csv", "x,y\n")
     refused(fastvrf("predict model q.csv"), "nothing to predict")
-    paint(Path("a.png"), COLOURS["青"])
+    paint(Path("a.png"), COLORS["青"])
     refused(fastvrf("predict model a.png"), "the model takes rows of numbers")
     refused(fastvrf("fit a.png --out other"), "a.png has no labels to read")
 
@@ -117,7 +117,7 @@ def test_repeated_rows_are_each_counted(fastvrf):
 
 @pytest.mark.parametrize("query", ["c.npz", "fortran.npy", "q.safetensors", "q.csv"])
 def test_arrays_give_what_the_estimator_gives(fastvrf, query, monkeypatch):
-    monkeypatch.setattr("fastvrf.estimators.files.queries.CELLS", 12)
+    monkeypatch.setattr("fastvrf.estimators.queries.CELLS", 12)
     x = np.random.default_rng(0).normal(size=(20, 3))
     y = x[:, 0] - 5
     np.savez("s.npz", features=x[:10], labels=y[:10])
@@ -199,7 +199,7 @@ def test_bad_arrays(fastvrf, arrays, message):
 
 
 def test_too_many_examples_are_refused_before_any_is_encoded(fastvrf, photos, monkeypatch):
-    monkeypatch.setattr("fastvrf.estimators.core.support.MAX_EXAMPLES", 3)
+    monkeypatch.setattr("fastvrf.estimators.limits.MAX_EXAMPLES", 3)
     write("t.csv", TABLE)
     for support in ("photos", "t.csv"):
         refused(fastvrf(f"fit {support} --out model --backbone ."), "more than 3 examples")
@@ -252,7 +252,7 @@ def test_sigterm_leaves_no_temporary_file(fastvrf, fitted, monkeypatch, request)
     np.savez("q.npz", features=np.ones((3, 2)))
     monkeypatch.setattr("tempfile.tempdir", os.getcwd())
     monkeypatch.setattr(
-        "fastvrf.estimators.core.predictor.Predictor.most_probable",
+        "fastvrf.estimators.FewShotClassifier.most_probable",
         lambda *_: signal.raise_signal(signal.SIGTERM),
     )
     with pytest.raises(SystemExit, match="143"):

@@ -195,7 +195,7 @@ def test_a_workbooks_own_numbers_are_never_read_by_its_texts_mark(fastvrf):
     frame.to_excel("t.xlsx", index=False)
     refused(fastvrf("fit t.xlsx --out model"), "holds '3,50 €'")
     fastvrf("fit t.xlsx --out model --decimal comma")
-    means = [column.mean for column in estimators.load("model")._intake.columns.used]
+    means = [column.mean for column in estimators.load("model").describe_inputs().columns.used]
     assert means == pytest.approx([2.0035, 1.75])
 
 

@@ -5,3 +5,12 @@ from tests.estimators.fixtures import *  # noqa: F403
 
 pytest.importorskip("sklearn")
 pytest.importorskip("pandas")
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    """So that a few hundred rows are many."""
+    monkeypatch.setattr("fastvrf.estimators.solver_choice.MAX_EXACT", 200)
+    monkeypatch.setattr("fastvrf.estimators.grid_search.SEARCHED", 100)
+    for name, value in {"INDUCING": 80, "MOST_INDUCING": 160, "SAMPLED": 150}.items():
+        monkeypatch.setattr(f"fastvrf.estimators.sparse_solver.{name}", value)

@@ -12,7 +12,7 @@ from fastvrf.cli import main
 
 __all__ = ["dkt_run", "photos", "tiny_backbone", "tiny_sentences"]
 
-COLOURS = {"rosé wine": (220, 40, 60), "=green": (30, 200, 50), "青": (20, 60, 230)}
+COLORS = {"rosé wine": (220, 40, 60), "=green": (30, 200, 50), "青": (20, 60, 230)}
 TOPICS = {
     "refund": ["refund", "money", "back", "payment", "return"],
     "login": ["login", "password", "account", "locked", "fails"],
@@ -27,10 +27,10 @@ def overwrite_with_zeros(path):
         file.write(bytes(path.stat().st_size))
 
 
-def paint(path, colour, seed=0):
+def paint(path, color, seed=0):
     noise = np.random.default_rng(seed).integers(-20, 20, (20, 24, 3))
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray((noise + colour).astype(np.uint8)).save(path)
+    Image.fromarray((noise + color).astype(np.uint8)).save(path)
 
 
 @pytest.fixture(scope="session")
@@ -72,9 +72,9 @@ def tiny_sentences(tmp_path_factory):
 
 @pytest.fixture
 def photos(tmp_path):
-    for name, colour in COLOURS.items():
+    for name, color in COLORS.items():
         for index in range(3):
-            paint(tmp_path / "photos" / name / f"{index}.png", colour, index)
+            paint(tmp_path / "photos" / name / f"{index}.png", color, index)
     return tmp_path / "photos"
 
 

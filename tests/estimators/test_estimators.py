@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor, classifier, regressor
-from fastvrf.estimators.core.gaussian_process import Process
+from fastvrf.estimators.exact_solver import ExactSolver
 
 
 def few(name, shot=5, seed=0):
@@ -163,15 +163,15 @@ def test_torchs_default_device_does_not_matter():
 def test_predictions_keep_nothing_of_a_block_and_solve_for_no_unasked_variance(monkeypatch):
     x, y, query, _ = few("iris")
     model, blocks = FewShotRegressor().fit(x, y), []
-    expected, mean = model.predict(query), Process.mean
+    expected, mean = model.predict(query), ExactSolver.mean
 
     def watched(self, block):
         assert all(earlier() is None for earlier in blocks)
         blocks.append(weakref.ref(result := mean(self, block)))
         return result
 
-    monkeypatch.setattr("fastvrf.estimators.core.predictor.BLOCK", 50)
-    monkeypatch.setattr(Process, "mean", watched)
+    monkeypatch.setattr("fastvrf.estimators.calibrated_predictor.QUERY_BLOCK", 50)
+    monkeypatch.setattr(ExactSolver, "mean", watched)
     monkeypatch.delattr(torch.linalg, "solve_triangular")
     np.testing.assert_allclose(model.predict(query), expected)
     assert len(blocks) == 3

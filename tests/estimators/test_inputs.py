@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 
 from fastvrf.data.io.cells import Spelling
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor, load
-from fastvrf.estimators.core.kinds import guess_kinds
+from fastvrf.estimators.tables.kinds import guess_kinds
 from tests.estimators.fixtures import sentences
 
 
@@ -139,7 +139,7 @@ def test_serial_numbers_are_set_aside_unless_asked_for():
 def test_class_names_are_examples_only_if_they_have_meaning(tiny_sentences):
     (x, y), model = sentences(3), FewShotClassifier(backbone=tiny_sentences)
     assert model.fit(x, y).class_names_
-    assert model._validation.copies.sum() == 9  # the names are not scored
+    assert model.last_validation().copies.sum() == 9  # the names are not scored
     assert not model.fit(x, y[3:] + y[:3]).class_names_
     assert not model.set_params(class_names=False).fit(x, y).class_names_
 
@@ -248,15 +248,6 @@ def test_a_column_that_begins_to_vary_is_learned():
     frame, y = shop(120)
     model = FewShotRegressor().fit(frame[frame.open], y[frame.open])
     assert model.partial_fit(frame[~frame.open], y[~frame.open]).score(*shop(100, seed=1)) > 0.95
-
-
-def test_a_subclass_that_knows_only_the_first_releases_parameters():
-    class Own(FewShotClassifier):
-        def __init__(self, bandwidth=None, ridge=None, scaling=None, run=None):
-            self.bandwidth, self.ridge, self.scaling, self.run = bandwidth, ridge, scaling, run
-
-    frame = pd.DataFrame({"atomic_number": [1, 3, 14, 17]})
-    assert Own().fit(frame, [*"aabb"]).predict(frame).tolist() == [*"aabb"]
 
 
 def test_a_saved_one_shot_model_keeps_its_confidence(tmp_path):

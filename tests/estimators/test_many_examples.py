@@ -2,28 +2,19 @@
 
 import pickle
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from fastvrf.cli import main
-from fastvrf.estimators import FewShotClassifier, FewShotRegressor, load
-from fastvrf.estimators.core import predictor, search, sparse_process
-from fastvrf.estimators.core.gaussian_process import Process, Settings
-from fastvrf.estimators.core.sparse_process import SparseProcess
-from fastvrf.estimators.core.support import gather
+from fastvrf.estimators import FewShotClassifier, FewShotRegressor, load, sparse_solver
+from fastvrf.estimators.exact_solver import ExactSolver
+from fastvrf.estimators.hyperparameters import Hyperparameters
+from fastvrf.estimators.sparse_solver import SparseSolver
+from fastvrf.estimators.support_set import merge_examples
 
-SETTINGS = Settings("raw", "matern", 0.7, 0.05)
-
-
-@pytest.fixture
-def small_limits(monkeypatch):
-    monkeypatch.setattr(predictor, "MAX_EXACT", 200)
-    monkeypatch.setattr(search, "SEARCHED", 100)
-    for name, value in {"INDUCING": 80, "MOST_INDUCING": 160, "SAMPLED": 150}.items():
-        monkeypatch.setattr(sparse_process, name, value)
+HYPERPARAMETERS = Hyperparameters("raw", "matern", 0.7, 0.05)
 
 
 def waves(n, seed=0):
@@ -39,7 +30,7 @@ def blobs(classes, each, seed=0):
 
 
 def is_sparse(model):
-    return isinstance(model._predictor.solver, SparseProcess)
+    return model.last_validation().scheme == "sampled leave-one-out"
 
 
 def test_a_regressor_in_parts_equals_one_fit():
@@ -84,9 +75,9 @@ def test_a_batch_that_is_refused_changes_nothing():
 @pytest.mark.parametrize("classes", [False, True])
 def test_with_every_point_inducing_it_is_the_exact_process(monkeypatch, classes):
     x, y = waves(30)
-    support = gather(x, (y > 50).astype(int) if classes else y, 1 + np.arange(30) % 3)
-    monkeypatch.setattr(sparse_process, "INDUCING", 30)
-    exact, sparse = Process(support, SETTINGS), SparseProcess(support, SETTINGS)
+    support = merge_examples(x, (y > 50).astype(int) if classes else y, 1 + np.arange(30) % 3)
+    monkeypatch.setattr(sparse_solver, "INDUCING", 30)
+    exact, sparse = ExactSolver(support, HYPERPARAMETERS), SparseSolver(support, HYPERPARAMETERS)
     query, order = support.points + 0.3, sparse.support.points[:, 0].argsort()
     torch.testing.assert_close(sparse.predict(query), exact.predict(query), atol=1e-6, rtol=0)
     for ours, expected in zip(sparse.hold_out(), exact.hold_out(), strict=True):
@@ -136,17 +127,6 @@ def test_the_commands_store_a_sparse_model(small_limits, tmp_path, capsys, class
     stored = load(tmp_path / "model").predict(x).tolist()
     expected = (FewShotClassifier if classes else FewShotRegressor)().fit(x, y).predict(x)
     assert stored == pytest.approx(expected.tolist())
-
-
-@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # of scikit-learn's own version
-def test_pickles_of_both_processes_predict_and_learn_as_they_did():
-    stored = pickle.loads((Path(__file__).parent / "format-3" / "estimators.pickle").read_bytes())
-    assert [is_sparse(model) for model, *_ in stored] == [False, False, True, True]
-    for model, x, y, before, after in stored:
-        predict = getattr(model, "predict_proba", model.predict)
-        np.testing.assert_allclose(predict(x), before, atol=1e-5)
-        model.partial_fit(x, y)
-        np.testing.assert_allclose(predict(x), after, atol=1e-2)
 
 
 def test_a_column_that_begins_to_vary_is_learned(small_limits):

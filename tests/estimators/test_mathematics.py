@@ -5,18 +5,21 @@ import pytest
 import torch
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-from fastvrf.estimators.core import search
-from fastvrf.estimators.core.gaussian_process import Process, Settings
-from fastvrf.estimators.core.support import gather
+from fastvrf.estimators import grid_search
+from fastvrf.estimators.exact_solver import ExactSolver
+from fastvrf.estimators.hyperparameters import FixedHyperparameters, Hyperparameters
+from fastvrf.estimators.support_set import merge_examples
 
 RANDOM = np.random.default_rng(0)
-SUPPORT = gather(RANDOM.normal(size=(12, 3)), RANDOM.normal(size=12), RANDOM.integers(1, 4, 12))
+SUPPORT = merge_examples(
+    RANDOM.normal(size=(12, 3)), RANDOM.normal(size=12), RANDOM.integers(1, 4, 12)
+)
 GIVEN = SUPPORT.copies.numpy()
 ORACLES = {"matern": kernels.Matern(0.7, nu=1.5), "rbf": kernels.RBF(0.7)}
 
 
 def oracle(process, weights=GIVEN, signal=1.0):
-    covariance, ridge = ORACLES[process.settings.covariance], process.settings.ridge
+    covariance, ridge = ORACLES[process.hyperparameters.covariance], process.hyperparameters.ridge
     rows = weights > 1e-9
     noise = signal * ridge * GIVEN.mean() / weights[rows]
     model = GaussianProcessRegressor(signal * covariance, alpha=noise, optimizer=None)
@@ -27,7 +30,7 @@ def oracle(process, weights=GIVEN, signal=1.0):
 
 @pytest.mark.parametrize("covariance", ORACLES)
 def test_weighted_mean_and_variance(covariance):
-    process = Process(SUPPORT, Settings("standard", covariance, 0.7, 0.1))
+    process = ExactSolver(SUPPORT, Hyperparameters("standard", covariance, 0.7, 0.1))
     query = SUPPORT.points[:5] + 0.3
     mean, std = oracle(process).predict(process.scaling(query), return_std=True)
     ours = process.predict(query)
@@ -36,7 +39,7 @@ def test_weighted_mean_and_variance(covariance):
 
 
 def test_leave_one_out_equals_refitting_with_one_row_less():
-    process = Process(SUPPORT, Settings("raw", "matern", 0.7, 0.1))
+    process = ExactSolver(SUPPORT, Hyperparameters("raw", "matern", 0.7, 0.1))
     ours = process.hold_out()
     assert GIVEN.min() == 1 < GIVEN.max()
     for row in range(12):
@@ -47,8 +50,8 @@ def test_leave_one_out_equals_refitting_with_one_row_less():
 
 
 def test_a_row_whose_weight_is_no_count_is_left_out_whole():
-    support = gather(SUPPORT.points.numpy(), SUPPORT.y.numpy(), 1.25 * GIVEN)
-    process = Process(support, Settings("raw", "matern", 0.7, 0.1))
+    support = merge_examples(SUPPORT.points.numpy(), SUPPORT.y.numpy(), 1.25 * GIVEN)
+    process = ExactSolver(support, Hyperparameters("raw", "matern", 0.7, 0.1))
     ours = process.hold_out()
     for row in range(12):
         others = oracle(process, GIVEN * (np.arange(12) != row))
@@ -57,28 +60,30 @@ def test_a_row_whose_weight_is_no_count_is_left_out_whole():
         assert float(ours.variance[row]) == pytest.approx(std**2 + 0.1 * GIVEN.mean() / GIVEN[row])
 
 
-def test_misfit_is_the_marginal_likelihood_at_the_best_signal():
+def test_the_search_uses_the_marginal_likelihood_at_the_best_signal():
     ridges, truths = [0.01, 0.1, 1.0], []
     for ridge in ridges:
-        process = Process(SUPPORT, Settings("raw", "rbf", 0.7, ridge))
+        process = ExactSolver(SUPPORT, Hyperparameters("raw", "rbf", 0.7, ridge))
         fitted = oracle(process)
         signal = fitted.y_train_ @ fitted.alpha_ / 12
         truths.append(-oracle(process, signal=signal).log_marginal_likelihood())
     matrix = torch.from_numpy(ORACLES["rbf"](process.scaling(SUPPORT.points).numpy()))
-    ours = search.misfit(matrix, SUPPORT, matrix.new_tensor(ridges))
+    ours = grid_search.negative_log_marginals(matrix, SUPPORT, matrix.new_tensor(ridges))
     np.testing.assert_allclose(ours.diff(), np.diff(truths), rtol=1e-8)
 
 
 @pytest.mark.parametrize(("classes", "each", "taken"), [(300, 5, 5), (2, 700, 250)])
 def test_a_large_support_is_searched_on_several_points_of_each_class(classes, each, taken):
     y = np.arange(classes).repeat(each)
-    sample = search._sample(gather(np.arange(len(y))[:, None], y), search.SEARCHED)
-    assert sample.y.bincount().tolist() == [taken] * (search.SEARCHED // taken)
+    sample = grid_search.sample_to_search(
+        merge_examples(np.arange(len(y))[:, None], y), grid_search.SEARCHED
+    )
+    assert sample.y.bincount().tolist() == [taken] * (grid_search.SEARCHED // taken)
 
 
 def test_screening_keeps_the_likeliest_gram_of_a_smooth_function(monkeypatch):
-    x = np.random.default_rng(1).normal(size=(2 * search.SCREENED, 4))
-    support = gather(x[:, :3], np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + x[:, 3] / 10)
-    screened = search._likeliest(support, search.Fixed("standard"))
-    monkeypatch.setattr(search, "SCREENED", len(x))
-    assert screened == search._likeliest(support, search.Fixed("standard"))
+    x = np.random.default_rng(1).normal(size=(2 * grid_search.SCREENED, 4))
+    support = merge_examples(x[:, :3], np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + x[:, 3] / 10)
+    screened = grid_search.search_grid(support, FixedHyperparameters("standard"))
+    monkeypatch.setattr(grid_search, "SCREENED", len(x))
+    assert screened == grid_search.search_grid(support, FixedHyperparameters("standard"))

@@ -6,7 +6,6 @@ import pickle
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -14,7 +13,7 @@ import torch
 from fastvrf.cli import main
 from fastvrf.errors import InputError
 from fastvrf.estimators import load
-from fastvrf.estimators.model import KEY
+from fastvrf.estimators.model_file import HEADER_KEY
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -26,11 +25,6 @@ STORED = Path(__file__).parent / "format-1"
         (1, "quantity", "query.csv"),
         (1, "run", "query.csv"),
         (1, "pretrained", "query.png"),
-        (2, "classes", "query.csv"),
-        (2, "pretrained", "query.tif"),  # dark among examples of 12 bits
-        (3, "sparse-classes", "query.csv"),
-        (3, "sparse-quantity", "query.csv"),
-        (3, "quantity", "query.csv"),  # with a lengthscale for each column
         (4, "table", "query.csv"),  # of every kind of column, balanced
         (4, "texts", "query.csv"),  # at one shot, with class names and unlabeled texts
         (4, "outputs", "query.csv"),  # saved from Python
@@ -50,15 +44,16 @@ def test_stored_models_predict_as_they_did(number, name, query, capsys, monkeypa
 
 def rewritten(path, **changes):
     with safetensors.safe_open(STORED / "classes.model", "pt") as file:
-        record = json.loads(file.metadata()[KEY]) | changes
+        record = json.loads(file.metadata()[HEADER_KEY]) | changes
     tensors = safetensors.torch.load_file(STORED / "classes.model")
-    safetensors.torch.save_file(tensors, path, {KEY: json.dumps(record)})
+    safetensors.torch.save_file(tensors, path, {HEADER_KEY: json.dumps(record)})
     return path
 
 
-def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(InputError, match=r"has format 5.*upgrade"):
-        load(rewritten(tmp_path / "model", format=5))
+@pytest.mark.parametrize(("number", "cure"), [(5, "upgrade"), (2, "fit the"), (3, "fit the")])
+def test_a_format_that_no_release_wrote_is_named(tmp_path, number, cure):
+    with pytest.raises(InputError, match=f"has format {number}.*{cure}"):
+        load(rewritten(tmp_path / "model", format=number))
 
 
 @pytest.mark.parametrize(
@@ -103,24 +98,3 @@ def test_other_files(tmp_path, content):
     (tmp_path / "model").write_bytes(content)
     with pytest.raises(InputError, match="is not a model that fastvrf fit wrote"):
         load(tmp_path / "model")
-
-
-@pytest.mark.parametrize(("number", "name"), [(1, "classes"), (1, "run"), (3, "sparse-classes")])
-def test_an_old_model_is_saved_anew_without_loss(number, name, tmp_path):
-    folder = STORED.with_name(f"format-{number}")
-    old, query = load(folder / f"{name}.model"), pd.read_csv(folder / "query.csv")
-    old.save(tmp_path / "model")
-    if not hasattr(old, "feature_names_in_"):
-        query = query.select_dtypes("number").to_numpy()
-    ask = "predict_proba" if hasattr(old, "classes_") else "predict"
-    np.testing.assert_allclose(
-        getattr(load(tmp_path / "model"), ask)(query), getattr(old, ask)(query)
-    )
-
-
-@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # of scikit-learn's own version
-def test_a_pickle_with_a_table_and_a_pool_predicts_as_it_did():
-    model, query, before = pickle.loads(
-        (STORED.with_name("format-4") / "estimator.pickle").read_bytes()
-    )
-    np.testing.assert_allclose(model.predict_proba(pd.DataFrame(query)), before, atol=1e-6)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from fastvrf.estimators import FewShotClassifier, FewShotRegressor
-from fastvrf.estimators.core import lengthscales, search
+from fastvrf.estimators import FewShotClassifier, FewShotRegressor, lengthscales
+from fastvrf.estimators.grid_search import choose_hyperparameters
+from fastvrf.estimators.hyperparameters import FixedHyperparameters
+from fastvrf.estimators.support_set import merge_examples
 
 
 def clusters(classes, each, width, spread, seed=0):
@@ -16,7 +18,7 @@ def clusters(classes, each, width, spread, seed=0):
 
 @pytest.mark.parametrize(("ridge", "many"), [(None, 10_000), (0.01, 10_000), (None, 100)])
 def test_a_quantity_gets_a_lengthscale_for_each_column(monkeypatch, ridge, many):
-    monkeypatch.setattr(lengthscales, "MANY", many)
+    monkeypatch.setattr(lengthscales, "MANY_POINTS", many)
     x = np.random.default_rng(0).normal(size=(600, 6))
     y = np.sin(3 * x[:, 0]) + 0.1 * np.random.default_rng(1).normal(size=600)
     with torch.inference_mode():
@@ -32,16 +34,13 @@ def test_classes_get_them_only_on_evidence():
     y = x[:, 0] * x[:, 1] > 0
     assert FewShotClassifier().fit(x[:150], y[:150]).score(x[150:], y[150:]) > 0.9
     alike = FewShotClassifier().fit(x[:150], x[:150].sum(1) > 0)
-    assert alike._predictor.solver.settings.stretches is None
+    assert alike.to_record().values["settings"]["stretches"] is None
 
 
 def test_a_columns_features_share_a_lengthscale():
     x = np.random.default_rng(0).normal(size=(80, 4))
-    support, groups = (
-        search.Support(*map(torch.tensor, (x, np.sin(3 * x[:, :1]), np.ones(80)))),
-        [0, 1, 1, 1],
-    )
-    first, *others = search.choose(support, search.Fixed(), torch.tensor(groups)).stretches
+    support, groups = merge_examples(x, np.sin(3 * x[:, 0])), torch.tensor([0, 1, 1, 1])
+    first, *others = choose_hyperparameters(support, FixedHyperparameters(), groups).stretches
     assert first < others[0] == others[1] == others[2]
 
 

@@ -9,9 +9,9 @@ import torch
 
 from fastvrf.cli import main
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor
-from fastvrf.runs.folder import load_model
+from fastvrf.training import load_model
 
-SINE = Path(__file__).parents[1] / "training/format-1/sine"
+SINE = Path(__file__).parents[1] / "releases/0.2.0/runs/sine"
 X, QUERY = np.linspace(-4, 4, 6)[:, None], np.array([[0.3], [2.0], [9.0]])
 Y = 2 * np.sin(X)
 
@@ -63,7 +63,7 @@ def test_images_in_their_own_shape(method, data, tmp_path):
     model = FewShotClassifier(run=run).fit(images[:6], np.array(list("abc"))[y])
     with torch.no_grad():
         logits = load_model(run).predict(*task(images[:6], np.eye(3)[y], images[6:]))[0]
-    expected = (logits / model._predictor.scale).softmax(1)
+    expected = (logits / model.to_record().tensors["scale"]).softmax(1)
     np.testing.assert_allclose(model.predict_proba(images[6:]), expected, atol=1e-3)
     with pytest.raises(ValueError, match=r"takes inputs of shape \[1, 28, 28\]"):
         FewShotClassifier(run=run).fit(X, y)

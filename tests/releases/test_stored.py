@@ -65,7 +65,6 @@ def test_weights_for_regression_keep_their_ridge_floor_units_and_variance(method
     [
         "data.errors.InputError",
         "estimators.encoders.PretrainedEncoder",
-        "estimators.search.Fixed",
         "methods.spec.ModelSpec",
         "nn.backbones.backbone.Backbone",
         "nn.backbones.res6._Residual",

@@ -1,20 +1,17 @@
-"""What the commands for a user's own examples share: their options, and how they print a score."""
+"""What the commands for a user's own examples share: their options, and the checks of those."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from fastvrf.errors import InputError
 
 if TYPE_CHECKING:
-    from fastvrf.data.io.sheets import Reading
-    from fastvrf.estimators.core.scorecard import Scorecard
+    from fastvrf.data.io.sheets import TableOptions
 
-SHOWN = 10  # classes at most; of confusions and suspects, half as many
 _TABLES = "How to read a table"
 
 Model = Annotated[Path, Argument(help="A file that fastvrf fit wrote.")]
@@ -48,6 +45,7 @@ Sheet = Annotated[
 
 @contextmanager
 def needs_estimators() -> Iterator[None]:
+    """Report a failed import inside as a missing extra."""
     try:
         import pandas  # noqa: F401
 
@@ -58,66 +56,37 @@ def needs_estimators() -> Iterator[None]:
         ) from error
 
 
-def reading(
+def table_options(
     decimal: str | None, dates: str | None, encoding: str | None, no_header: bool, sheet: str | None
-) -> "Reading":
-    from fastvrf.data.io.sheets import Reading
+) -> "TableOptions":
+    """The options for reading a table, as one record."""
+    from fastvrf.data.io.sheets import TableOptions
 
-    mark = {"point": ".", "comma": ",", None: None}[decimal]
-    return Reading(mark, dates == "day-first" if dates else None, encoding, not no_header, sheet)
+    return TableOptions(
+        decimal={"point": ".", "comma": ",", None: None}[decimal],
+        day_first=dates == "day-first" if dates else None,
+        encoding=encoding,
+        header=not no_header,
+        sheet=sheet,
+    )
 
 
 def require_apart(option: str, written: Path | None, *others: Path | None) -> None:
-    """A file to write must be none of the command's other files."""
-    for other in filter(None, others if written else ()):
-        assert written is not None
-        both = written.exists() and other.exists()
-        if written.samefile(other) if both else written.resolve() == other.resolve():
+    """Refuse an option's file to write if it is one of the command's other files."""
+    if written is None:
+        return
+    for other in filter(None, others):
+        both_exist = written.exists() and other.exists()
+        if written.samefile(other) if both_exist else written.resolve() == other.resolve():
             raise InputError(
                 f"{option} {written} is one of the files to read or write; choose another"
             )
 
 
-def print_json(card: "Scorecard", prefix: str, **more: Any) -> None:
-    scored = bool(card.examples)
-    figures = {
-        prefix + card.measure: card.score if scored else None,
-        "interval": card.interval if scored else None,
-        "baseline": card.baseline if scored else None,
-        "scored": card.examples,
-        "per_class": card.per_class(),
-        "suspects": [{k: v for k, v in s.items() if k != "example"} for s in card.suspects()],
-    }
-    print(json.dumps(figures | more))
+def require_free_report(report: Path | None, overwrite: bool, *others: Path | None) -> None:
+    """Refuse a ``--report`` that would replace something, before any work is done."""
+    require_apart("--report", report, *others)
+    if report:
+        from fastvrf.estimators.report import require_replaceable
 
-
-def print_scorecard(card: "Scorecard") -> None:
-    from fastvrf.data.io.cells import clipped
-    from fastvrf.estimators.files.wording import headlines, verdict
-
-    print(*headlines(card), sep="\n")
-    if card.examples and card.classes is not None:
-        _print_classes(card, [clipped(name) for name in card.classes])
-    if suspects := card.suspects()[: SHOWN // 2]:
-        print("most likely mislabeled:")
-        print(*(f"  {repr(clipped(s['input']))[1:-1]}: {verdict(s)}" for s in suspects), sep="\n")
-
-
-def _print_classes(card: "Scorecard", classes: list[str]) -> None:
-    from fastvrf.data.io.cells import clipped
-    from fastvrf.estimators.files.wording import percent
-
-    results = sorted(card.per_class(), key=lambda result: result["recall"])
-    weakest = f"the {SHOWN} weakest classes (--report and --json have all):"
-    print("each class:" if len(results) <= SHOWN else weakest)
-    for name, examples, recall, precision in (result.values() for result in results[:SHOWN]):
-        shares = f"recall {percent(recall)} of {examples:,}, precision {percent(precision)}"
-        print(f"  {clipped(name)!r}: {shares}")
-    pairs = card.confusions()
-    mistakes = [pair for pair, _ in pairs.most_common() if pair[0] != pair[1]]
-    print("most confused:" if mistakes else "no classes were confused")
-    for truth, guess in mistakes[: SHOWN // 2]:
-        total = sum(count for pair, count in pairs.items() if pair[0] == truth)
-        print(
-            f"  {classes[truth]!r} taken for {classes[guess]!r}: {pairs[truth, guess]} of {total}"
-        )
+        require_replaceable(report, overwrite)

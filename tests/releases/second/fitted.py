@@ -92,7 +92,7 @@ def _pretrained():
     sizes = {"image_size": 16, "patch_size": 8, "initializer_range": 0.3}
     config = transformers.Dinov2Config(**fixtures.TINY, **sizes)
     transformers.Dinov2Model(config).save_pretrained("vision")
-    for place, color in enumerate(fixtures.COLOURS.values()):
+    for place, color in enumerate(fixtures.COLORS.values()):
         fixtures.paint(Path(f"queries/{place}.png"), color, 9)
         for seed in range(3):
             fixtures.paint(Path(f"photos/{place}/{seed}.png"), color, seed)

@@ -1,0 +1,98 @@
+"""Calibration: a temperature or a spread, from how each example fares when it is left out."""
+
+import math
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.nn import functional as F
+
+from fastvrf.estimators.solver import Prediction, Solver
+from fastvrf.estimators.support_set import Support
+
+PRIOR_WIDTH = 0.6  # of the temperature's logarithm
+TAIL = 4.5  # with one example a class, logits above this grow only as their logarithm
+RIVALS = 4  # the wrong classes whose scores show how far such scores reach
+TEMPERATURE_OVER_LEAD = 0.6  # of those classes
+TEMPERATURE_OVER_LEAD_WITH_NAMES = 0.43  # where class names are examples too
+TRAINED_VARIANCE_WEIGHT = 10  # examples that a variance learned over many tasks counts for
+
+
+def logits(scores: Tensor, temperature: Tensor | float, tail: float | None) -> Tensor:
+    """The classes' scores over the temperature, compressed beyond ``tail`` if there is one.
+
+    That allows for classes so alike that a wrong one gets a high score.
+    """
+    if tail is None:
+        return scores / temperature
+    return tail * ((scores - 1 / scores.shape[1]) / (temperature * tail)).asinh()
+
+
+def fit_temperature(solver: Solver, held_out: Prediction) -> tuple[float, float | None]:
+    """The most probable temperature for ``logits``, and the tail that goes with it.
+
+    The temperature has a log-normal prior. Without it, a few examples that are all predicted
+    rightly would send it to 0.
+    """
+    support = solver.support
+    rows = solver.can_leave_out()
+    if solver.has_trained_logits:
+        expected, tail = 1.0, None
+    elif _is_mostly_one_shot(support, rows):
+        expected, tail = _one_shot_temperature(held_out, support), TAIL
+    else:
+        expected, tail = _usual_temperature(support), None
+    scores = held_out.mean[rows]
+    weights = (support.row_weights * support.copies)[rows]
+
+    def cost(log_ratio: float) -> float:
+        scaled = logits(scores, expected * math.exp(log_ratio), tail)
+        losses = F.cross_entropy(scaled, support.y[rows], reduction="none")
+        return float(weights @ losses) + (log_ratio / PRIOR_WIDTH) ** 2 / 2
+
+    best = minimize_scalar(cost, bounds=(-12, 12), options={"xatol": 1e-3})
+    return expected * math.exp(best.x), tail
+
+
+def fit_spread(solver: Solver, held_out: Prediction) -> Tensor:
+    """For each output, the factor on √variance that gives held-out errors a variance of 1.
+
+    The mean and the hyperparameters were fitted to the same points, and the factor is itself
+    uncertain. Four degrees of freedom are given up for that, and one for each column's lengthscale.
+    """
+    support = solver.support
+    squares = (support.y - held_out.mean).square() / held_out.variance[:, None]
+    total = support.copies @ squares
+    rows = float(support.copies.sum())
+    if solver.has_trained_variance:
+        return torch.sqrt((total + TRAINED_VARIANCE_WEIGHT) / (rows + TRAINED_VARIANCE_WEIGHT))
+    stretches = solver.hyperparameters.stretches if solver.hyperparameters else None
+    lengthscales = len(set(stretches or ()))
+    return torch.sqrt(total / max(rows - 4 - lengthscales, rows / 4))
+
+
+def _is_mostly_one_shot(support: Support, can_leave_out: Tensor) -> bool:
+    """Whether most examples are alone in their class."""
+    alone = ~can_leave_out & ~support.is_class_name
+    return bool(alone.sum() > support.copies[can_leave_out].sum())
+
+
+def _usual_temperature(support: Support) -> float:
+    """The temperature that the width leads one to expect: scores draw together as it grows."""
+    return 0.4 * support.points.shape[1] ** -0.25
+
+
+def _one_shot_temperature(held_out: Prediction, support: Support) -> float:
+    """The temperature to expect where an example cannot be predicted from others of its class.
+
+    The lead of its likeliest wrong classes over the next one shows what lead a class gets by
+    chance. The more wrong classes there are, the more that is trusted over the usual temperature.
+    """
+    wrong_classes = held_out.mean.shape[1] - 1
+    wrong_scores = held_out.mean.scatter(1, support.y[:, None], -math.inf)
+    top = wrong_scores.topk(min(RIVALS + 1, wrong_classes)).values
+    lead = float((top[:, :-1] - top[:, -1:]).mean())
+    trust = (wrong_classes - 1) / (wrong_classes + 1) if lead > 1e-9 else 0
+    has_names = support.is_class_name.any()
+    ratio = TEMPERATURE_OVER_LEAD_WITH_NAMES if has_names else TEMPERATURE_OVER_LEAD
+    return (ratio * lead) ** trust * (0.43 * _usual_temperature(support)) ** (1 - trust)

@@ -1,1 +1,0 @@
-"""The estimators' mathematics: a Gaussian process, its hyperparameters and its calibration."""

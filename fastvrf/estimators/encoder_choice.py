@@ -1,0 +1,50 @@
+"""Which encoder a ``backbone`` argument names, and which one a record holds."""
+
+import os
+
+import torch
+
+from fastvrf.errors import InputError, named
+from fastvrf.estimators.encoder import Encoder
+from fastvrf.estimators.pretrained_encoders import ImageEncoder, TextEncoder
+from fastvrf.estimators.record import ModelRecord
+from fastvrf.estimators.run_encoder import RunEncoder
+from fastvrf.nn.pretrained import DEFAULT_IMAGE_MODEL, Pretrained, sentences
+
+
+def open_backbone(name: str | os.PathLike[str] | None, device: torch.device, takes: str) -> Encoder:
+    """The encoder for inputs that need no run.
+
+    Args:
+        name: a pretrained model, on the hub or in a folder; None for the default.
+        device: where it is to work.
+        takes: ``"images"``, ``"texts"``, or ``"rows"``, which need no model.
+    """
+    try:
+        if takes == "images":
+            return ImageEncoder(Pretrained(name or DEFAULT_IMAGE_MODEL), device)
+        if takes == "texts":
+            backbone = sentences.SentenceEncoder(
+                os.fspath(name or sentences.DEFAULT_SENTENCE_MODEL)
+            )
+            return TextEncoder(backbone, device)
+    except ValueError as error:
+        raise InputError(f"{named('backbone')} {error}") from error
+    if name is not None:
+        raise InputError(f"{name} is no run, and so takes images or text, not rows of numbers")
+    return Encoder()
+
+
+def restore_encoder(record: ModelRecord, device: torch.device) -> Encoder:
+    """The encoder whose ``to_record`` gave its part of this record."""
+    kind = record.values["encoder"]["kind"]
+    if kind == "none":
+        return Encoder()
+    if kind == "run":
+        return RunEncoder.from_record(record, device)
+    try:
+        if kind == "sentences":
+            return TextEncoder.from_record(record, device)
+        return ImageEncoder.from_record(record, device)
+    except ValueError as error:  # it says what is missing, such as transformers
+        raise InputError(str(error)) from error

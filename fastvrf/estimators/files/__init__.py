@@ -1,1 +1,0 @@
-"""What the commands for own data read, do and write."""

@@ -1,0 +1,92 @@
+"""The intake of a fitted model: from checked inputs, of any kind, to the solver's features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from fastvrf.data.io.levels import Levels, require_levels
+from fastvrf.estimators.encoder import Encoder, OnProgress, ignore_progress
+from fastvrf.estimators.encoder_choice import restore_encoder
+from fastvrf.estimators.record import ModelRecord
+from fastvrf.estimators.tables.columns import Columns
+from fastvrf.estimators.unlabeled import UnlabeledPool
+
+Inputs = Any  # a typed DataFrame; a list of image files; or rows, in an array or a sparse matrix
+
+
+class InputDescription(NamedTuple):
+    """What a fitted estimator takes, for those who read its inputs from files."""
+
+    width: int | None  # of a row or a table; None if it was fitted on images
+    columns: Columns | None  # if it was fitted on a table or on texts
+    layout: Mapping[str, Any]  # how that table was spelled and, in a file, laid out
+    levels: Levels  # of images with more than 8 bits
+    features: int  # that an input is turned into
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """A table's columns become rows, the encoder embeds those, and the pool moves the result."""
+
+    encoder: Encoder = field(default_factory=Encoder)
+    columns: Columns | None = None  # if it was fitted on a table or on texts
+    layout: Mapping[str, Any] = field(default_factory=dict)  # see InputDescription
+    groups: Tensor | None = None  # [d]: features with one number come from one column
+    pool: UnlabeledPool | None = None
+
+    def features(self, inputs: Inputs, on_progress: OnProgress = ignore_progress) -> Tensor:
+        """The features that the solver takes, ``[m, d]``."""
+        features, _ = self.encode(inputs, on_progress)
+        return self.moved(features)
+
+    def encode(self, inputs: Inputs, on_progress: OnProgress) -> tuple[Tensor, Tensor | None]:
+        """The features before the pool moves them and, for a table, their ``groups``."""
+        if isinstance(inputs, list):
+            parts = []
+            for batch in self.encoder.encode_images(inputs):
+                parts.append(batch.features)
+                on_progress(batch.done)
+            return torch.cat(parts), None
+        if self.columns is None:
+            rows = inputs.toarray() if sparse.issparse(inputs) else inputs
+            return self.encoder.encode_rows(rows), None
+
+        def embed(texts: Any) -> np.ndarray:
+            return self.encoder.encode_texts(texts, on_progress).numpy()
+
+        rows, groups = self.columns.features(inputs, embed)
+        features = self.encoder.encode_rows(rows)
+        return features, None if self.encoder.changes_rows else torch.from_numpy(groups)
+
+    def moved(self, features: Tensor) -> Tensor:
+        """Encoded features, moved towards the unlabeled inputs if there are any."""
+        return features if self.pool is None else self.pool.move(features)
+
+    def to_record(self) -> ModelRecord:
+        values = {
+            "levels": self.encoder.levels,
+            "table": None if self.columns is None else self.columns.to_json(),
+            "layout": dict(self.layout),
+            "pool": None,
+        }
+        tensors = {} if self.groups is None else {"groups": self.groups}
+        record = self.encoder.to_record() | ModelRecord(values, tensors)
+        return record if self.pool is None else record | self.pool.to_record()
+
+    @classmethod
+    def from_record(cls, record: ModelRecord, device: torch.device) -> "Intake":
+        values = record.values
+        encoder = restore_encoder(record, device)
+        encoder.levels = require_levels(values["levels"])
+        return cls(
+            encoder,
+            columns=Columns.from_json(values["table"]) if values["table"] else None,
+            layout=dict(values["layout"]),
+            groups=record.tensors.get("groups"),
+            pool=UnlabeledPool.from_record(record) if values["pool"] else None,
+        )

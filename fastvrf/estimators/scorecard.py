@@ -1,0 +1,148 @@
+"""What a user should know of a validation: how good, how sure, against what, and where it errs."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastvrf.estimators.validation import Validation
+
+Z = 1.959964  # of a 95% interval
+FEW_SHOTS = 10  # below which leaving one out costs a class much
+MOST_SUSPECTS = 50
+UNLIKELY = 0.003  # an error of three standard deviations
+
+
+class Scorecard(NamedTuple):
+    """The figures of a validation. Accuracies and shares are in percent."""
+
+    validation: Validation
+    names: Sequence[str]  # of the latest call's rows
+
+    @property
+    def classes(self) -> Sequence[str] | None:
+        """The classes' names, by their numbers; None for regression."""
+        return self.validation.classes
+
+    @property
+    def examples(self) -> int:
+        """The number of rows that were scored."""
+        return round(self.validation.copies.sum())
+
+    @property
+    def metric(self) -> str:
+        """The name of ``score``."""
+        return "rmse" if self.classes is None else "accuracy"
+
+    @property
+    def score(self) -> float:
+        """The accuracy, or the root-mean-square error."""
+        if self.classes is None:
+            return self.validation.rmse
+        return round(100 * self.validation.accuracy, 10)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the score."""
+        if self.classes is None:
+            return _rmse_interval(self.validation, self.examples)
+        return _wilson_interval(self.validation.accuracy, self.examples)
+
+    @property
+    def baseline(self) -> float:
+        """The score of always answering the commonest class, or the mean."""
+        truth = self.validation.truth
+        weights = self.validation.weights
+        if self.classes is None:
+            squares = np.square(truth - np.average(truth, 0, weights)).mean(1)
+            return self.validation.average(squares) ** 0.5
+        return float(100 * np.bincount(truth, weights).max() / weights.sum())
+
+    @property
+    def coverage(self) -> float:
+        """The share of regression targets that lie within their 95% band."""
+        return 100 * self.validation.average(self.validation.plausibility >= 0.05)
+
+    @property
+    def is_pessimistic(self) -> bool:
+        """Whether leaving an example out takes much of its class away."""
+        sizes = [result["examples"] for result in self.per_class()]
+        leaves_out_of_few = self.validation.scheme in ("leave-one-out", "ten-fold")
+        return leaves_out_of_few and bool(sizes) and bool(np.median(sizes) < FEW_SHOTS)
+
+    def confusions(self) -> Counter[tuple[int, int]]:
+        """The number of rows for each pair of a true and a predicted class."""
+        validation = self.validation
+        pairs = zip(validation.truth.tolist(), validation.predicted.tolist(), strict=True)
+        counts: Counter[tuple[int, int]] = Counter()
+        for pair, rows in zip(pairs, validation.copies.tolist(), strict=True):
+            counts[pair] += round(rows)
+        return counts
+
+    def per_class(self) -> list[dict[str, Any]]:
+        """Each scored class's size, recall and precision, which is None if it was never given."""
+        if self.classes is None:
+            return []
+        truth = self.validation.truth
+        predicted = self.validation.predicted
+        copies = self.validation.copies
+        sizes = np.bincount(truth, copies, len(self.classes)).tolist()
+        answers = np.bincount(predicted, copies, len(self.classes)).tolist()
+        hits = np.bincount(truth, copies * (truth == predicted), len(self.classes)).tolist()
+        return [
+            {
+                "class": name,
+                "examples": round(size),
+                "recall": 100 * right / size,
+                "precision": 100 * right / answered if answered else None,
+            }
+            for name, size, answered, right in zip(self.classes, sizes, answers, hits, strict=True)
+            if size
+        ]
+
+    def weakest_first(self) -> list[dict[str, Any]]:
+        """The results of ``per_class``, in the order of their recall."""
+        return sorted(self.per_class(), key=lambda result: result["recall"])
+
+    def suspects(self) -> list[dict[str, Any]]:
+        """The examples of the latest call that are most likely mislabeled, the likeliest first."""
+        validation = self.validation
+        threshold = UNLIKELY if self.classes is None else validation.confidence / 2
+        is_suspect = (validation.origins >= 0) & (validation.plausibility < threshold)
+        order = validation.plausibility.argsort(kind="stable")
+        return [self._suspect(place) for place in order[is_suspect[order]][:MOST_SUSPECTS]]
+
+    def _suspect(self, place: int) -> dict[str, Any]:
+        """The name, row number, label and prediction of one example of the validation."""
+        row = int(self.validation.origins[place])
+        label = self.validation.truth[place]
+        prediction = self.validation.predicted[place]
+        confidence = self.validation.confidence[place]
+        where = {"input": self.names[row], "example": row}
+        if self.classes is None:
+            return where | {"label": label[0], "prediction": prediction[0], "std": confidence[0]}
+        return where | {
+            "label": self.classes[label],
+            "prediction": self.classes[prediction],
+            "confidence": confidence,
+        }
+
+
+def _wilson_interval(share: float, n: int) -> tuple[float, float]:
+    """Wilson's interval for a share of n trials, in percent."""
+    middle = share + Z**2 / (2 * n)
+    half_width = Z * math.sqrt(share * (1 - share) / n + (Z / (2 * n)) ** 2)
+    low = 100 * (middle - half_width) / (1 + Z**2 / n)
+    high = 100 * (middle + half_width) / (1 + Z**2 / n)
+    return max(low, 0.0), min(high, 100.0)
+
+
+def _rmse_interval(validation: Validation, n: int) -> tuple[float, float]:
+    """An interval for the error of n examples, normal in the logarithm of its mean square."""
+    rmse = validation.rmse
+    squares = validation.squared_errors
+    deviations = squares / rmse**2 - 1 if rmse else squares
+    half_width = Z * math.sqrt(validation.average(deviations**2) / max(n - 1, 1)) / 2
+    return rmse * math.exp(-half_width), rmse * math.exp(half_width)

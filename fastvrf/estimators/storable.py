@@ -1,0 +1,155 @@
+"""An estimator's attributes, and their record, which both its file and its pickle hold."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from fastvrf._legacy.estimator_pickles import upgraded_state
+from fastvrf.estimators.calibrated_predictor import CalibratedPredictor
+from fastvrf.estimators.guards import on_the_cpu
+from fastvrf.estimators.intake import Intake
+from fastvrf.estimators.model_file import is_model_or_empty, require_vacant, write_model
+from fastvrf.estimators.record import FORMAT, ModelRecord, current_record
+from fastvrf.estimators.run_encoder import own_part_names
+from fastvrf.estimators.validation import Validation
+from fastvrf.methods.own_parts import allowing
+
+
+class StorableEstimator(BaseEstimator):
+    """The parameters and, once it is fitted, an ``Intake`` and a ``CalibratedPredictor``."""
+
+    _task: ClassVar[str]  # classification or regression
+    # The parameters that say what is learned, and not where or how loudly.
+    _recorded_parameters: ClassVar[tuple[str, ...]] = (
+        "backbone",
+        "bandwidth",
+        "column_kinds",
+        "ridge",
+        "run",
+        "scaling",
+    )
+    # All that fitting sets. A new fit forgets these, and a pickle holds a record in their place.
+    _fitted_attributes: ClassVar[tuple[str, ...]] = (
+        "_intake",
+        "_predictor",
+        "_validation",
+        "bandwidth_",
+        "column_kinds_",
+        "feature_names_in_",
+        "n_features_in_",
+        "ridge_",
+        "scaling_",
+    )
+
+    def __init__(
+        self,
+        *,
+        bandwidth: float | None = None,
+        ridge: float | None = None,
+        scaling: str | None = None,
+        run: str | os.PathLike[str] | None = None,
+        backbone: str | os.PathLike[str] | None = None,
+        column_kinds: Mapping[str, str] | None = None,
+        device: str | torch.device = "cpu",
+        verbose: bool = False,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.ridge = ridge
+        self.scaling = scaling
+        self.run = run
+        self.backbone = backbone
+        self.column_kinds = column_kinds
+        self.device = device
+        self.verbose = verbose
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_predictor")
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the file that ``load`` and ``fastvrf predict`` read. It holds no pickle.
+
+        Args:
+            path: the file. It appears whole or not at all.
+            overwrite: also replace a file that is not an earlier model.
+        """
+        check_is_fitted(self)
+        path = Path(path)
+        require_vacant(path, overwrite or is_model_or_empty(path))
+        write_model(path, self.to_record())
+
+    @on_the_cpu
+    def to_record(self) -> ModelRecord:
+        """The parameters and, once it is fitted, all that it has learned."""
+        parameters = {name: getattr(self, name) for name in self._recorded_parameters}
+        record = ModelRecord({"format": FORMAT, "parameters": parameters})
+        if not self.__sklearn_is_fitted__():
+            return record
+        values = {
+            "width": getattr(self, "n_features_in_", None),
+            "columns": None,  # the format has this entry, but the names are in "table"
+            **self._label_values(),
+        }
+        return record | ModelRecord(values) | self._intake.to_record() | self._predictor.to_record()
+
+    @classmethod
+    def from_record(cls, record: ModelRecord, device: str | torch.device = "cpu") -> Self:
+        """The fitted estimator that gave this record, with its backbone on ``device``."""
+        estimator = cls(**record.values["parameters"], device=device)
+        estimator._restore_fit(record)
+        return estimator
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The record, and beside it any other attributes, such as those of a subclass."""
+        record = self.to_record()
+        recorded = self._recorded_parameters + self._fitted_attributes
+        others = {name: x for name, x in super().__getstate__().items() if name not in recorded}
+        return others | {"_record": {"values": record.values, "tensors": record.tensors}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes = dict(upgraded_state(state, self._task))
+        stored = attributes.pop("_record")
+        record = current_record(stored["values"], stored["tensors"], "the pickled estimator")
+        super().__setstate__(attributes | record.values["parameters"])
+        if record.tensors:
+            with allowing(own_part_names(record)):  # unlike a model file, a pickle is trusted
+                self._restore_fit(record)
+
+    @on_the_cpu
+    def _restore_fit(self, record: ModelRecord) -> None:
+        """Set the fitted attributes from a record."""
+        self._intake = Intake.from_record(record, torch.device(self.device))
+        self._set_predictor(
+            CalibratedPredictor.from_record(record, self._intake.encoder.head), None
+        )
+        self._restore_labels(record.values)
+        if record.values["width"] is not None:
+            self.n_features_in_ = record.values["width"]
+        columns = self._intake.columns
+        if columns and columns.named:
+            self.feature_names_in_ = np.array([column.name for column in columns.every], object)
+
+    def _label_values(self) -> dict[str, Any]:
+        """The record's entries ``classes``, ``learned``, ``outputs`` and ``score``."""
+        raise NotImplementedError
+
+    def _restore_labels(self, values: dict[str, Any]) -> None:
+        """Set the attributes that ``_label_values`` recorded."""
+        raise NotImplementedError
+
+    def _set_predictor(self, predictor: CalibratedPredictor, validation: Validation | None) -> None:
+        """Keep a predictor, and set the public attributes that describe it."""
+        self._predictor = predictor
+        self._validation = validation
+        used = predictor.solver.hyperparameters
+        self.scaling_ = used.scaling if used else None
+        self.bandwidth_ = used.bandwidth if used else None
+        self.ridge_ = used.ridge if used else None
+        columns = self._intake.columns
+        if columns and columns.named:
+            self.column_kinds_ = {column.name: column.kind for column in columns.every}

@@ -1,0 +1,1 @@
+"""The code that reads tables, tells what their columns hold, and turns them into features."""
