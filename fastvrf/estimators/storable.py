@@ -124,9 +124,8 @@ class StorableEstimator(BaseEstimator):
     def _restore_fit(self, record: ModelRecord) -> None:
         """Set the fitted attributes from a record."""
         self._intake = Intake.from_record(record, torch.device(self.device))
-        self._set_predictor(
-            CalibratedPredictor.from_record(record, self._intake.encoder.head), None
-        )
+        predictor = CalibratedPredictor.from_record(record, self._intake.encoder.head)
+        self._set_predictor(predictor, validation=None)
         self._restore_labels(record.values)
         if record.values["width"] is not None:
             self.n_features_in_ = record.values["width"]

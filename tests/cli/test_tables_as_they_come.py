@@ -47,7 +47,7 @@ def test_the_same_model_as_from_the_clean_file(fastvrf, file):
         ("label_missing_NA.csv", 4, 18, "warning: 'NA' may stand for a missing label"),
         ("label_missing_qmark.csv", 4, 18, "warning: '?' may stand for a missing label"),
         ("label_region_NA.csv", 3, 18, "Wrote"),
-        ("label_blank_unlabelled.csv", 3, 15, "Left out 3 of the rows, which have no label"),
+        ("label_blank_unlabeled.csv", 3, 15, "Left out 3 of the rows, which have no label"),
         ("label_leak.csv", 3, 18, "warning: the column 'label_code' gives the label away"),
         ("label_codes_250.01.csv", 0, 18, "if they are codes, add --task classification"),
         ("category_column.csv", 3, 18, "'soil': 2 categories"),

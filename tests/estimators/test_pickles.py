@@ -152,6 +152,22 @@ def test_an_unfitted_pickle_of_the_first_release_gets_the_later_parameters():
     assert vars(model) == vars(FewShotClassifier(ridge=0.1)) | {"note": 7}
 
 
+def test_a_pickle_of_the_first_release_keeps_the_names_of_its_columns(monkeypatch):
+    content = (FOLDER.with_name("0.1.0") / "estimators.pickle").read_bytes()
+    plain, restore = pickle.loads(content)["classifier"], FewShotClassifier.__setstate__
+    names = np.array([f"x{place}" for place in range(plain.n_features_in_)], object)
+
+    def as_if_fitted_on_a_frame(self, state):
+        restore(self, state | {"feature_names_in_": names})
+
+    monkeypatch.setattr(FewShotClassifier, "__setstate__", as_if_fitted_on_a_frame)
+    named = pickle.loads(content)["classifier"]
+    query = np.random.default_rng(0).normal(size=(5, len(names)))
+    reversed_columns = pd.DataFrame(query, columns=names).iloc[:, ::-1]
+    assert named.feature_names_in_.tolist() == names.tolist()
+    np.testing.assert_allclose(named.predict_proba(reversed_columns), plain.predict_proba(query))
+
+
 def assert_goes_on_whole(model, query, path):
     """It learns wrong labels, in the same way whether or not it is stored before and after."""
 
