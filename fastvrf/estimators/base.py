@@ -66,13 +66,22 @@ class FewShotEstimator(StorableEstimator):
         return tags
 
     def encode(self, X: Any) -> FeatureBatch:
-        """Encode inputs once, for several methods that predict. Each takes the result as ``X``."""
+        """Encode inputs once, for several methods that predict. Each takes the result as ``X``.
+
+        Args:
+            X: inputs of the kind that ``fit`` took.
+        """
         return FeatureBatch((), self._features(X))
 
     def encode_images(
         self, paths: Sequence[Path], on_unreadable: OnUnreadable = None
     ) -> Iterator[FeatureBatch]:
-        """Encode image files a batch at a time. ``on_unreadable`` lets damaged ones be skipped."""
+        """Encode image files a batch at a time.
+
+        Args:
+            paths: the files.
+            on_unreadable: is given the error of each damaged one, which is skipped; None raises it.
+        """
         check_is_fitted(self)
         for batch in self._intake.encoder.encode_images(paths, on_unreadable):
             yield batch._replace(features=self._intake.moved(batch.features))
@@ -89,7 +98,11 @@ class FewShotEstimator(StorableEstimator):
         )
 
     def remember_layout(self, layout: Mapping[str, Any]) -> None:
-        """Keep how the examples' file was laid out, so that later files are read alike."""
+        """Keep how the examples' file was laid out, so that later files are read alike.
+
+        Args:
+            layout: its header, its columns of labels and of names, and its spelling.
+        """
         check_is_fitted(self)
         self._intake = replace(self._intake, layout=layout)
 

@@ -190,6 +190,10 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         """Each row's ``count`` likeliest classes as places in ``classes_``, and their probability.
 
         Unlike ``predict_proba``, it never holds the probabilities of all rows and classes.
+
+        Args:
+            X: inputs of the kind that ``fit`` took.
+            count: how many classes to give, at most.
         """
         features = self._features(X)
         numbers, probabilities = self._predictor.most_probable(features, count)
@@ -218,13 +222,22 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         return least_certain(self.certainty(X), count)
 
     def certainty(self, X: Any) -> np.ndarray:
-        """What ``suggest`` ranks by: the lead in probability of each row's likeliest class."""
+        """What ``suggest`` ranks by: the lead in probability of each row's likeliest class.
+
+        Args:
+            X: inputs of the kind that ``fit`` took.
+        """
         _, probabilities = self.most_probable(X, 2)
         return probabilities[:, 0] - probabilities[:, -1]
 
     @on_the_cpu
     def validate(self, X: Any, y: np.ndarray) -> Validation:
-        """Predict new examples. Labels are compared as strings, and unknown ones count as wrong."""
+        """Predict new examples, and compare the answers with their labels.
+
+        Args:
+            X: inputs of the kind that ``fit`` took.
+            y: their labels, which are compared as strings. Unknown ones count as wrong.
+        """
         features = self._features(X)
         labels = [str(label) for label in y]
         classes = [str(label) for label in self.learned_classes_]

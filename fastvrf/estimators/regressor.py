@@ -124,14 +124,23 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
 
     @on_the_cpu
     def certainty(self, X: Any) -> np.ndarray:
-        """What ``suggest`` ranks by: minus the sum of each row's standard deviations."""
+        """What ``suggest`` ranks by: minus the sum of each row's standard deviations.
+
+        Args:
+            X: inputs of the kind that ``fit`` took.
+        """
         features = self._features(X)
         _, std = self._predictor.mean_and_std(features)
         return -std.sum(1)
 
     @on_the_cpu
     def validate(self, X: Any, y: np.ndarray) -> Validation:
-        """Predict new examples, whose targets are ``[m]`` or ``[m, C]``."""
+        """Predict new examples, and compare the answers with their targets.
+
+        Args:
+            X: inputs of the kind that ``fit`` took.
+            y: their regression targets, ``[m]`` or ``[m, C]``.
+        """
         features = self._features(X)
         truth = torch.tensor(y, dtype=torch.float64).reshape(len(features), self.n_outputs_)
         return self._predictor.validate(features, truth)

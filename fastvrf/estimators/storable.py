@@ -99,7 +99,12 @@ class StorableEstimator(BaseEstimator):
 
     @classmethod
     def from_record(cls, record: ModelRecord, device: str | torch.device = "cpu") -> Self:
-        """The fitted estimator that gave this record, with its backbone on ``device``."""
+        """The fitted estimator that gave this record.
+
+        Args:
+            record: what ``to_record`` returned, or a model file holds.
+            device: where its backbone is to work.
+        """
         estimator = cls(**record.values["parameters"], device=device)
         estimator._restore_fit(record)
         return estimator
