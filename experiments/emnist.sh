@@ -2,7 +2,7 @@
 # DKT from Omniglot to EMNIST, without augmentation and with it, and ProtoNet with it.
 set -euo pipefail
 
-quick=(--way 20 --queries 3 --optimiser muon --schedule one-cycle --learning-rate 4e-3
+quick=(--way 20 --queries 3 --optimizer muon --schedule one-cycle --learning-rate 4e-3
   --weight-decay 0.1)
 fastvrf train omniglot-emnist --resume --method dkt --out runs/emnist/plain
 for method in dkt protonet; do

@@ -13,7 +13,8 @@ from fastvrf.methods import DKT
 from fastvrf.nn.backbones import conv3
 from fastvrf.training import train
 
-SIDE, SHAPE = 48, TaskShape(way=1, shot=5, queries=14)
+SIDE = 48
+SHAPE = TaskShape(way=1, shot=5, queries=14)
 RECIPE = {"steps": 2000, "batch_size": 2, "learning_rate": 1e-3, "weight_decay": 0.05}
 SPOTS = torch.tensor(  # on the unit sphere: right, up and forward; then darkness and radius
     [
@@ -29,16 +30,18 @@ SPOTS = torch.tensor(  # on the unit sphere: right, up and forward; then darknes
 
 
 def about(mean: Tensor | float, spread: float, *shape: int) -> Tensor:
+    """Draw normal numbers about a mean."""
     return mean + spread * torch.randn(shape)
 
 
 def turned(first: Tensor, second: Tensor, degrees: Tensor) -> tuple[Tensor, Tensor]:
+    """Rotate points in the plane of two of their coordinates."""
     cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
     return first * cos - second * sin, first * sin + second * cos
 
 
 def subject() -> Tensor:
-    """Every view of a new head, each 3° off its nominal pose: ``[views, 1, SIDE, SIDE]``."""
+    """Draw every view of a new head, each 3° off its nominal pose: ``[views, 1, SIDE, SIDE]``."""
     poses = torch.cartesian_prod(torch.tensor(TILTS), torch.tensor(YAWS)) - 90.0
     tilt, yaw = about(poses, 3, *poses.shape).T[..., None, None]
     across = torch.linspace(-1.2, 1.2, SIDE)
@@ -70,7 +73,7 @@ def heads(split: str, count: int) -> Heads:
 
 
 def report(seen: Heads, unseen: Heads, unit: float, adapt_variance: bool) -> None:
-    """The error and the likelihood are converted back, so that the rows can be compared."""
+    """Train DKT on targets in this unit, and print its scores in the original one."""
     torch.manual_seed(0)
     model = DKT(conv3((1, SIDE, SIDE)), adapt_variance=adapt_variance)
     train(model, replace(seen, unit=unit), shot=5, queries=14, progress=False, **RECIPE)

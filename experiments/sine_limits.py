@@ -19,11 +19,14 @@ FREQUENCIES = np.linspace(0.8 - SLACK, 1.2 + SLACK, 2001)
 
 
 def waves(w: np.ndarray | float, x: np.ndarray) -> np.ndarray:
+    """Return sin(w x) and cos(w x), stacked last."""
     angles = np.multiply.outer(w, x)
     return np.stack([np.sin(angles), np.cos(angles)], -1)
 
 
 def true_covariance(x: np.ndarray, y: np.ndarray, query: np.ndarray) -> np.ndarray:
+    """Predict by a Gaussian process with the covariance that the sines really have."""
+
     def gram(first: np.ndarray) -> np.ndarray:
         lag = first[:, None] - x
         return np.cos(lag) * np.sinc(0.2 * lag / np.pi)
@@ -32,6 +35,8 @@ def true_covariance(x: np.ndarray, y: np.ndarray, query: np.ndarray) -> np.ndarr
 
 
 def bayes_optimal(x: np.ndarray, y: np.ndarray, query: np.ndarray) -> np.ndarray:
+    """Predict by the posterior mean over the sines that pass through the three points."""
+
     def determinant(w: np.ndarray | float) -> np.ndarray:
         return np.cross(*np.moveaxis(waves(w, x), -1, 0)) @ y
 
@@ -55,6 +60,5 @@ if __name__ == "__main__":
     tasks = list(zip(*(part[..., 0].double().numpy() for part in episode), strict=True))
     for predictor in (true_covariance, bayes_optimal):
         errors = [np.square(predictor(*task) - truth).mean() for *task, truth in tasks]
-        print(
-            "{}: {:.4f} ± {:.4f}".format(predictor.__name__, *mean_and_ci95(torch.tensor(errors)))
-        )
+        mean, ci95 = mean_and_ci95(torch.tensor(errors))
+        print(f"{predictor.__name__}: {mean:.4f} ± {ci95:.4f}")

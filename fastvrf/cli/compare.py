@@ -49,7 +49,8 @@ def compare(
     protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
     trials = [open_trial(run, protocol) for run in runs]
     _require_same_tasks(runs, trials)
-    dataset, own_shape = trials[0].dataset, trials[0].config.shape
+    dataset = trials[0].dataset
+    own_shape = trials[0].config.training.shape
     pairs = product(ways or [own_shape.way], shots or [own_shape.shot])
     shapes = [trials[0].shape(*pair) for pair in pairs]
     scores = []
@@ -71,6 +72,7 @@ def compare(
 
 
 def _require_same_tasks(runs: list[Path], trials: list[Trial]) -> None:
+    """Refuse runs that would be scored on different episodes."""
     first = trials[0]
     for run, trial in zip(runs, trials, strict=True):
         if trial.dataset != first.dataset:
@@ -84,7 +86,7 @@ def _require_same_tasks(runs: list[Path], trials: list[Trial]) -> None:
 
 
 def _task_columns(trial: Trial) -> list[str | None]:
-    return [(trial.config.columns or {}).get(name) for name in ("group", "label")]
+    return [(trial.config.data.columns or {}).get(name) for name in ("group", "label")]
 
 
 def _classes(trial: Trial) -> list[tuple[str, int]]:
@@ -94,6 +96,7 @@ def _classes(trial: Trial) -> list[tuple[str, int]]:
 
 
 def _cell(shape: TaskShape, score: Score, first: Score) -> dict[str, Any]:
+    """Return one run's figures at one shape, with its difference from the first run's."""
     difference = score - first
     own = {score.metric: score.mean, "ci95": score.ci95}
     return (

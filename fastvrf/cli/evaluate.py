@@ -14,7 +14,7 @@ from fastvrf.cli.common.processes import keep_freed_memory
 from fastvrf.evaluation import calibration
 from fastvrf.evaluation.stored_run import Protocol, Trial
 from fastvrf.evaluation.uncertainty import uncertainty
-from fastvrf.runs.config import require_bases
+from fastvrf.methods.spec import require_bases
 from fastvrf.runs.folder import load_run
 
 
@@ -67,7 +67,7 @@ def evaluate(
     if calibrate:
         calibration.require_classes(trial)
     if transductive:
-        trial.model._transduce()
+        trial.model.make_transductive()
     model = trial.with_bases(count, samples, hadamard)
 
     start = time.perf_counter()
@@ -81,7 +81,7 @@ def evaluate(
     result |= uncertainty(trial, model, shape)
     result |= {"dataset": trial.dataset, "split": split} | shape._asdict()
     result |= {"bases": count or trial.bases, "samples": samples, "transductive": transductive}
-    structured = trial.config.hadamard if hadamard is None else hadamard
+    structured = trial.hadamard if hadamard is None else hadamard
     result["hadamard"] = structured and isinstance(result["bases"], int)
     result |= {"episodes": episodes, "seed": seed, "episodes_per_second": score.episodes_per_second}
     result |= {"embedding_seconds": embedding, "device": str(where), "backend": chosen}
@@ -97,6 +97,7 @@ def evaluate(
 
 
 def open_trial(folder: Path, protocol: Protocol, backend: str | None = None) -> Trial:
+    """Load a run and its split, and say so if the run did not finish."""
     run = load_run(folder, backend)
     trial = Trial(run, protocol)
     if run.progress.status != "finished":
@@ -121,10 +122,15 @@ def _describe_uncertainty(result: dict[str, Any]) -> str:
 
 
 def _describe_model(result: dict[str, Any]) -> list[str]:
-    bases, samples, words = result["bases"], result["samples"], []
+    """Word the random features that were used, and a transductive score."""
+    bases = result["bases"]
+    samples = result["samples"]
+    words = []
     if bases == "exact":
         words.append("the exact limit")
     elif bases is not None:
         each = f"{bases:,} {'Hadamard' if result['hadamard'] else 'random'} features"
         words.append(each if samples == 1 else f"{samples:,} × {each}")
-    return words + ["TRANSDUCTIVE"] * result["transductive"]
+    if result["transductive"]:
+        words.append("TRANSDUCTIVE")
+    return words

@@ -1,20 +1,18 @@
 """``fastvrf train``."""
 
-import functools
-import inspect
 import json
 import signal
-from collections.abc import Callable
-from dataclasses import Field, fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from fastvrf import _distributed as distributed
+from fastvrf import training
 from fastvrf._progress import note
 from fastvrf.cli.common.display import describe_rate, describe_shape
-from fastvrf.cli.common.help import describe
 from fastvrf.cli.common.options import (
     Backend,
     Data,
@@ -25,76 +23,25 @@ from fastvrf.cli.common.options import (
     choose_device,
 )
 from fastvrf.cli.common.processes import deferred_signals, discard_errors, keep_freed_memory
+from fastvrf.cli.train_flags import with_record_flags
 from fastvrf.data.datasets import DATASETS
 from fastvrf.errors import InputError
 from fastvrf.evaluation.scoring import describe_figures
-from fastvrf.methods.registry import method_class
-from fastvrf.runs.config import CHOICES, Config
-from fastvrf.runs.folder import CHECKPOINT, require_vacant
-from fastvrf.runs.metrics import Record
-from fastvrf.training.display import describe_length, training_display
-from fastvrf.training.loop import Clock
-from fastvrf.training.recipes import recipe, require_heeded
-from fastvrf.training.resume import is_finished, require_agreement, stored_config
-from fastvrf.training.trainer import Summary, Trainer, summary
+from fastvrf.methods.options import Values, without_none
+from fastvrf.runs.checkpoint import Checkpoint
+from fastvrf.runs.config import TrainingConfig
+from fastvrf.runs.folder import CHECKPOINT, read_progress, require_vacant
+from fastvrf.runs.metrics import METRICS, Record, best_validation, read_metrics
+from fastvrf.training.display import ProgressMonitor, describe_length
+from fastvrf.training.from_flags import new_job, require_agreement, resumed_job
+from fastvrf.training.loop import Clock, Report
+from fastvrf.training.resume import is_finished, stored_record
+from fastvrf.training.trainer import Trainer
 
-SPELLINGS = {
-    "minutes": ("--minutes",),  # or Typer 0.27 would spell it as its placeholder
-    "normalise": ("--normalize/--no-normalize", "--normalise/--no-normalise"),
-    "optimiser": ("--optimizer", "--optimiser"),
-    "tasks": ("--tasks", "--batch-size"),
-}
-PLACEHOLDERS = {"bases": "D|exact", "image_size": "PIXELS", "minutes": "MINUTES"}
-# The recipe whose default the help shows, for the options that MetaVRF on Omniglot does not read.
-EXAMPLES = {
-    "see_targets": ("sine", "metavrf"),
-    "spectra": ("sine", "metavrf"),
-    "adapt_variance": ("sine", "dkt"),
-    "inner_steps": ("omniglot", "maml"),
-    "inner_rate": ("omniglot", "maml"),
-}
 TABLE = "Your own regression tasks"
-_recipe = functools.cache(recipe)
 
 
-def with_recipe_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer one option for each field, in place of ``**options``. None is for the preset's."""
-    own = list(inspect.signature(command).parameters.values())[:-1]
-    every = own + [_parameter(field) for field in fields(Config) if field.metadata]
-    command.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
-    return command
-
-
-def _parameter(field: Field[Any]) -> inspect.Parameter:
-    kind: Any = str if field.name == "bases" else field.type
-    choices = f" One of {', '.join(CHOICES[field.name])}." if field.name in CHOICES else ""
-    text, panel = field.metadata["help"] + choices, field.metadata["panel"]
-    option = Option(
-        *SPELLINGS.get(field.name, ()),
-        help=text,
-        metavar=PLACEHOLDERS.get(field.name),
-        show_default=_default(field.name),
-        rich_help_panel=panel,
-    )
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
-
-
-def _default(name: str) -> str | bool:
-    if name == "standardize":
-        return "on for a regression file"
-    dataset, method = EXAMPLES.get(name, ("omniglot", "metavrf"))
-    if name == "method":
-        return method
-    value = getattr(_recipe(dataset, method=method), name)
-    where = dataset if method == "metavrf" else f"{method} on {dataset}"
-    return value is not None and f"{describe(value)} for {where}"
-
-
-@with_recipe_options
+@with_record_flags
 def train(
     dataset: Annotated[
         str,
@@ -107,9 +54,6 @@ def train(
     data: Data = None,
     preset: Annotated[
         str | None, Option(help="The recipe: default, which is short, or the published one, paper.")
-    ] = None,
-    seed: Annotated[
-        int | None, Option(help="Decides the first weights and the episodes; by default 0.")
     ] = None,
     device: Device = None,
     backend: Backend = None,
@@ -159,89 +103,136 @@ def train(
         raise InputError("give either --resume or --overwrite, not both")
     if options["validations"] and not validate:
         raise InputError("give either --validations or --no-validate, not both")
-    options |= {"seed": seed, "bf16": bf16 or None} | ({} if validate else {"validations": 0})
+    options |= {"preset": preset, "bf16": bf16 or None}
     options |= {"group": group, "label": label, "ignore": ignore or None, "decimal": decimal}
-    if stored := stored_config(out) if resume else None:
-        require_agreement(stored, dataset, preset, options)
-    config = stored or _new_config(dataset, preset, data, options)
-    require_heeded(method_class(config.method), options)
+    flags = without_none(options if validate else options | {"validations": 0})
+    stored = stored_record(out) if resume else None
+    if stored:
+        require_agreement(stored.config, dataset, flags)
     where = choose_device(device)
     chosen = choose_backend(backend, where)
-    if graph and where.type != "cuda":
-        raise InputError(f"--graph needs a CUDA device, but the device is {where}")
-    if graph and distributed.size() > 1:
-        raise InputError("--graph is for one process; leave it out under torchrun")
+
     if stored and is_finished(out):
-        result, opening = summary(out), f"{out} has finished, so there is nothing to resume"
+        opening = f"{out} has finished, so there is nothing to resume"
+        figures = _stored_figures(out, stored.config.training.batch_size)
     else:
         require_vacant(out, overwrite or stored is not None)
-        blank = bool(stored) and (out / CHECKPOINT).is_file()
-        trainer = Trainer.from_config(
-            config, data, where, backend, blank, None if stored else options
+        given = TrainingConfig.pick(flags)
+        if stored:
+            job = resumed_job(stored.config, data, where, backend, (out / CHECKPOINT).is_file())
+        else:
+            job = new_job(dataset, data, flags, where, backend)
+            given |= _batch_for_processes(job.recipe, flags)
+        monitor = _CommandMonitor(dataset, chosen)
+        training.train(
+            job.model,
+            job.tasks,
+            validation=job.validation,
+            out=out,
+            resume=stored is not None,
+            overwrite=overwrite,
+            graph=graph,
+            progress=monitor,
+            **given,
         )
-        with trainer.writing(out, stored, overwrite):
-            note(f"Training {config.method} on {dataset}, {_describe(trainer, chosen)}")
-            result, opening = _run(trainer, graph), f"Wrote {out}"
-    figures = _tell(opening, result, config, note if as_json else print)
+        opening = f"Wrote {out}"
+        figures = monitor.figures
+    _tell(opening, figures, note if as_json else print)
     if as_json:
         print(json.dumps({"run": str(out), "device": str(where), "backend": chosen} | figures))
 
 
-def _new_config(
-    dataset: str, preset: str | None, data: Path | None, options: dict[str, Any]
-) -> Config:
-    folder = str(data.absolute()) if data else None
-    config = recipe(dataset, preset or "default", data=folder, **options)
-    if preset is None and options["tasks"] is None and config.tasks < distributed.size():
-        note(f"Taking --tasks {distributed.size()}, not {config.tasks}: one for each process.")
-        return replace(config, tasks=distributed.size())
-    return config
+class _CommandMonitor(ProgressMonitor):
+    """Says more than ``train`` does in Python, and stops at a signal once the step is saved."""
+
+    def __init__(self, dataset: str, backend: str) -> None:
+        self.dataset = dataset
+        self.backend = backend
+        self.batch_size = 0
+        self.signals: list[int] = []
+        self.figures: Record = {}
+
+    def starting(self, trainer: Trainer) -> None:
+        model = trainer.record.config.model
+        note(f"Training {model.method} on {self.dataset}, {_describe(trainer, self.backend)}")
+        if model.freeze:
+            note("Embedding the images with the frozen backbone.")
+        self.batch_size = trainer.config.batch_size
+        keep_freed_memory()
+
+    @contextmanager
+    def running(self) -> Iterator[Report | None]:
+        with deferred_signals() as self.signals, super().running() as show:
+
+            def report(clock: Clock, figures: Callable[[], dict[str, float]]) -> None:
+                assert show is not None
+                try:
+                    show(clock, figures)
+                except OSError:  # nobody is reading any more, as after `| head`
+                    discard_errors()
+                    self.signals.append(signal.SIGTERM)
+
+            yield report
+
+    def wants_stop(self) -> bool:
+        return bool(self.signals)
+
+    def ended(self, last: Checkpoint) -> None:
+        if last.progress.status == "interrupted":
+            note(f"Interrupted at step {last.progress.steps:,}; add --resume to go on.")
+            raise Exit(128 + (self.signals[0] if self.signals else signal.SIGINT))
+        self.figures = _figures(last.records, self.batch_size)
+
+
+def _batch_for_processes(recipe: Values, flags: Values) -> Values:
+    """Raise the recipe's batch size to one task for each process, unless the user has chosen."""
+    size = recipe.get("batch_size", TrainingConfig.batch_size)
+    if "preset" in flags or "batch_size" in flags or size >= distributed.size():
+        return {}
+    note(f"Taking --tasks {distributed.size()}, not {size}: one for each process.")
+    return {"batch_size": distributed.size()}
 
 
 def _describe(trainer: Trainer, backend: str) -> str:
-    config, processes = trainer.config, distributed.size()
+    """Word a training's shape, device, length, validation and starting step."""
+    config = trainer.config
+    processes = distributed.size()
     among = f", in {processes} processes" if processes > 1 else ""
-    text = (
+    lines = [
         f"{describe_shape(config.shape)}, on {trainer.device} "
         f"with the {backend} backend{among}, for {describe_length(config)}."
-    )
-    if config.tasks < processes:
-        text += f"\nWith --tasks {config.tasks}, only {config.tasks} of the processes can help."
+    ]
+    if (size := config.batch_size) < processes:
+        lines.append(f"With --tasks {size}, only {size} of the processes can help.")
     if trainer.validation:
         _, shape, episodes = trainer.validation
-        text += f"\nValidating on {episodes} episodes, {describe_shape(shape)}."
+        lines.append(f"Validating on {episodes} episodes, {describe_shape(shape)}.")
     if trainer.start:
-        text += f"\nResuming from step {trainer.start.progress.steps:,}."
-    return text
+        lines.append(f"Resuming from step {trainer.start.progress.steps:,}.")
+    return "\n".join(lines)
 
 
-def _run(trainer: Trainer, graph: bool) -> Summary:
-    keep_freed_memory()
-    if trainer.config.freeze:
-        note("Embedding the images with the frozen backbone.")
-        trainer.embed_once()
-    with deferred_signals() as signals, training_display() as show:
-
-        def report(clock: Clock, figures: Callable[[], dict[str, float]]) -> None:
-            try:
-                show(clock, figures)
-            except OSError:  # nobody is reading any more, as after `| head`
-                discard_errors()
-                signals.append(signal.SIGTERM)
-
-        last = trainer.train(report, lambda: bool(signals), graph=graph)
-    if last.progress.status == "interrupted":
-        note(f"Interrupted at step {last.progress.steps:,}; add --resume to go on.")
-        raise Exit(128 + (signals[0] if signals else signal.SIGINT))
-    return Summary.of(last.progress, last.records)
+def _stored_figures(folder: Path, batch_size: int) -> Record:
+    """Return the figures of a finished run. If its metrics are gone, its weights tell some."""
+    if (folder / METRICS).is_file():
+        return _figures(read_metrics(folder), batch_size)
+    progress = read_progress(folder)
+    return _figures([{"step": progress.steps, "seconds": progress.seconds}], batch_size)
 
 
-def _tell(opening: str, result: Summary, config: Config, say: Callable[[str], None]) -> Record:
-    (_, steps, seconds), best = result
-    rate = steps * config.tasks / seconds
+def _figures(records: Sequence[Record], batch_size: int) -> Record:
+    """Return what ``--json`` prints of a run's metrics."""
+    steps = records[-1]["step"]
+    seconds = records[-1]["seconds"]
+    rate = steps * batch_size / seconds
     figures: Record = {"steps": steps, "seconds": seconds, "episodes_per_second": rate}
-    say(f"{opening}: {steps:,} steps in {seconds:.1f} s, {describe_rate(rate)}")
-    if best:
+    if best := best_validation(records):
         figures |= {"split": "val", "best_step": best["step"]} | best["validation"]
-        say(f"Kept step {best['step']:,}. Validation: {describe_figures(best['validation'])}")
     return figures
+
+
+def _tell(opening: str, figures: Record, say: Callable[[str], None]) -> None:
+    rate = describe_rate(figures["episodes_per_second"])
+    say(f"{opening}: {figures['steps']:,} steps in {figures['seconds']:.1f} s, {rate}")
+    if "best_step" in figures:
+        say(f"Kept step {figures['best_step']:,}. Validation: {describe_figures(figures)}")

@@ -13,7 +13,6 @@ from fastvrf.data.episodes import (
     SPLITS,
     Embed,
     Episode,
-    Tasks,
     TaskShape,
     floats,
     require_one_way,
@@ -24,7 +23,7 @@ from fastvrf.data.inputs import Inputs, as_inputs, as_targets, count_inputs, emb
 from fastvrf.errors import InputError, named
 
 # The first random stream of each; a split adds its own number.
-_CHOICE, _AUGMENT, _LABELLED = range(0, 3 * len(SPLITS), len(SPLITS))
+_CHOICE, _AUGMENT, _LABELED = range(0, 3 * len(SPLITS), len(SPLITS))
 # Up to this many groups, a task draws a key for each. That covers every benchmark, and their
 # published scores are of those episodes, so it must never change.
 MOST_KEYS = 4200
@@ -51,7 +50,7 @@ class _GroupedTasks:
     order: Tensor | None = None  # their rows, group after group; None if they lie so already
     augmentation: Augmentation | None = None
     test_queries = 15
-    _always_by_keys = False
+    most_keys: float = MOST_KEYS
 
     def __repr__(self) -> str:
         sizes = f"{len(self.inputs):,} examples of shape {list(self.inputs.shape[1:])}"
@@ -62,7 +61,8 @@ class _GroupedTasks:
 
     def check(self, shape: TaskShape) -> None:
         if shape.queries > self.most_queries(shape.shot):
-            smallest, needed = int(self.counts.argmin()), shape.shot + shape.queries
+            smallest = int(self.counts.argmin())
+            needed = shape.shot + shape.queries
             few = int((self.counts < needed).sum())
             raise InputError(
                 f"{self._kind} {self.names[smallest]} has {int(self.counts[smallest])} examples, "
@@ -72,12 +72,13 @@ class _GroupedTasks:
 
     def embedded(self, embed: Embed) -> Self:
         tasks = copy.copy(self)
-        tasks.inputs, tasks.augmentation = embed_all(embed, self.inputs), None
+        tasks.inputs = embed_all(embed, self.inputs)
+        tasks.augmentation = None
         return tasks
 
     @property
     def _identity(self) -> tuple[Any, ...]:
-        """Without a ``Dataset``'s inputs, which may be distorted at random."""
+        """What decides the tasks, less a ``Dataset``'s inputs, which may be distorted at random."""
         inputs = self.inputs if isinstance(self.inputs, Tensor) else None
         return self.split, self.names, self.counts, self.order, inputs
 
@@ -85,7 +86,9 @@ class _GroupedTasks:
         return uniforms(seed, stream + SPLITS.index(self.split), indices, count)
 
     def _gather(self, places: Tensor, seed: int, indices: range, augment: bool) -> Tensor:
-        rows, device = self._rows(places), self.inputs.device
+        """Fetch the inputs at these places in the order, and augment them if asked to."""
+        rows = self._rows(places)
+        device = self.inputs.device
         x = floats(self.inputs.index_select(0, send(rows.flatten(), device)))
         if augment and self.augmentation is not None:
             each, apply = self.augmentation
@@ -102,8 +105,9 @@ class _GroupedTasks:
         return _Extent(int(self.counts.min()), int(self.counts.max()), ends - self.counts, ends)
 
     def _choose(self, shape: TaskShape, seed: int, indices: range) -> Tensor:
-        """Places in the order, ``[T, (shot + queries) · way]``; the p-th is of group p mod way."""
-        largest, needed = self._extent.largest, shape.shot + shape.queries
+        """Draw places in the order, ``[T, points]``, of which the p-th is of group p mod way."""
+        largest = self._extent.largest
+        needed = shape.shot + shape.queries
         by_keys = largest <= max(32, needed**2 // 8)  # keys cost `largest`, and ranks `needed`²
         each = largest if by_keys else needed
         chosen, numbers = self._choose_groups(shape.way, shape.way * each, seed, indices)
@@ -119,9 +123,9 @@ class _GroupedTasks:
     def _choose_groups(
         self, way: int, spare: int, seed: int, indices: range
     ) -> tuple[Tensor, Tensor]:
-        """Each task's groups, ``[T, way]``, and the next numbers of its stream, ``[T, spare]``."""
+        """Draw each task's groups, ``[T, way]``, and its next random numbers, ``[T, spare]``."""
         groups = len(self.names)
-        if groups > MOST_KEYS and not self._always_by_keys:
+        if groups > self.most_keys:
             numbers = self._uniforms(_CHOICE, seed, indices, way + spare)
             return choice.by_swaps(numbers[:, :way], groups), numbers[:, way:]
         chosen = torch.empty(len(indices), way, dtype=torch.int64)
@@ -166,10 +170,13 @@ class ClassTasks(_GroupedTasks):
         inputs: Tensor,
         augmentation: Augmentation | None = None,
     ) -> Self:
-        """From inputs that lie class after class."""
+        """Make tasks from inputs that lie class after class."""
         tasks = cls.__new__(cls)
-        tasks.split, tasks.names, tasks.counts = split, names, counts
-        tasks.inputs, tasks.augmentation = inputs, augmentation
+        tasks.split = split
+        tasks.names = names
+        tasks.counts = counts
+        tasks.inputs = inputs
+        tasks.augmentation = augmentation
         return tasks
 
     def check(self, shape: TaskShape) -> None:
@@ -182,8 +189,9 @@ class ClassTasks(_GroupedTasks):
         super().check(shape)
 
     def sample(self, shape: TaskShape, seed: int, indices: range, augment: bool = False) -> Episode:
-        """The tasks with these consecutive indices. Each depends on the seed and its own alone."""
-        device, tasks = self.inputs.device, len(indices)
+        """Draw the tasks with these consecutive indices. Each depends on its index and the seed."""
+        device = self.inputs.device
+        tasks = len(indices)
         x = self._gather(self._choose(shape, seed, indices), seed, indices, augment)
         support_x, query_x = x.tensor_split([shape.way * shape.shot], 1)
         support_y = torch.eye(shape.way, device=device).repeat(shape.shot, 1)
@@ -192,11 +200,16 @@ class ClassTasks(_GroupedTasks):
             support_x, support_y.expand(tasks, -1, -1), query_x, query_y.expand(tasks, -1)
         )
 
-    def labelled(
+    # Names that other modules still use.
+    def labelled(self, *arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:
+        return self.labeled(*arguments, **options)
+
+    # End of those names.
+    def labeled(
         self, count: int, seed: int, indices: range, augment: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Examples drawn uniformly, ``[T, count, *input]``, and their classes' places in names."""
-        places = (len(self.inputs) * self._uniforms(_LABELLED, seed, indices, count)).long()
+        """Draw examples uniformly, ``[T, count, *input]``, with their classes' places in names."""
+        places = (len(self.inputs) * self._uniforms(_LABELED, seed, indices, count)).long()
         labels = torch.bucketize(places, self._extent.ends, right=True)
         return self._gather(places, seed, indices, augment), send(labels, self.inputs.device)
 
@@ -230,7 +243,7 @@ class RegressionTasks(_GroupedTasks):
         super().check(shape)
 
     def sample(self, shape: TaskShape, seed: int, indices: range, augment: bool = False) -> Episode:
-        """The tasks with these consecutive indices. Each depends on the seed and its own alone."""
+        """Draw the tasks with these consecutive indices. Each depends on its index and the seed."""
         places = self._choose(shape, seed, indices)
         x = self._gather(places, seed, indices, augment)
         y = send(self.targets[self._rows(places)], x.device)
@@ -241,11 +254,3 @@ class RegressionTasks(_GroupedTasks):
     @property
     def _identity(self) -> tuple[Any, ...]:
         return *super()._identity, self.targets
-
-
-def drawn_by_keys(tasks: Tasks) -> Tasks:
-    """The same tasks, which draw a key for each group however many there are."""
-    if isinstance(tasks, _GroupedTasks):
-        tasks = copy.copy(tasks)
-        tasks._always_by_keys = True
-    return tasks

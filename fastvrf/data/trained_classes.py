@@ -9,14 +9,12 @@ import unicodedata
 from collections import Counter
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastvrf._progress import note
 from fastvrf.data.classes import ClassTasks, RegressionTasks
-from fastvrf.data.datasets import DATASETS, Origin
+from fastvrf.data.datasets import DATASETS
 from fastvrf.data.episodes import Tasks
 from fastvrf.errors import InputError, named
 
@@ -24,37 +22,19 @@ EMNIST_LOWERCASE = range(36, 62)  # a to z, which are Omniglot's Latin alphabet
 KEPT_EXAMPLES = 3  # of a numbered class, by which it is known in a file that has more of them
 
 
-class UnmarkedTraining(NamedTuple):
-    """What is known of a training whose run stored no marks."""
+class TrainedClasses:
+    """The classes or groups that a model was trained on, as the ``class_marks`` of them."""
 
-    origin: Origin
-    classes: int | None  # how many it had; None in regression
+    def __init__(self, marks: str = "") -> None:
+        self.marks = marks
 
-    def marks(self, dataset: str, data: str | Path | None) -> str:
-        """The marks of its train split as that is now, for a score on ``dataset`` in ``data``."""
-        own = self.origin.dataset
-        if dataset == own and own in DATASETS and self.classes:  # whose splits are fixed, and apart
-            return ""
-        folders = (Path(place) for place in (data, self.origin.data) if place)
-        folder = next(filter(Path.exists, folders), None)
-        try:
-            tasks = self.origin.find().load(folder, "train", torch.device("cpu"))
-        except InputError:
-            note(f"Without the train split of {own}, it is not checked that these classes are new.")
-            return ""
-        if dataset == own and isinstance(tasks, ClassTasks):
-            if self.classes not in (None, len(tasks.names)):
-                raise InputError(
-                    f"the train split of {own} has {len(tasks.names):,} classes, but the run was "
-                    f"trained on {self.classes:,}, so another split may now hold some of those; "
-                    "restore it, or score new classes from a folder or file of their own"
-                )
-            return ""
-        return class_marks(tasks, own)
+    def marks_for(self, dataset: str, data: str | Path | None) -> str:
+        """Return the marks to check a split of ``dataset``, in the folder ``data``, against."""
+        return self.marks
 
 
 def class_marks(tasks: Tasks, dataset: str, earlier: str = "") -> str:
-    """The marks of these training tasks and the ``earlier`` ones, with spaces between them.
+    """Return the marks of these training tasks and the ``earlier`` ones, separated by spaces.
 
     Args:
         tasks: those to be trained on.
@@ -70,7 +50,8 @@ def class_marks(tasks: Tasks, dataset: str, earlier: str = "") -> str:
 
 def require_untrained(marks: str, tasks: Tasks, dataset: str) -> None:
     """Refuse a test or validation split that holds any class with one of these marks."""
-    split, names = getattr(tasks, "split", "train"), getattr(tasks, "names", [])
+    split = getattr(tasks, "split", "train")
+    names = getattr(tasks, "names", [])
     if split == "train" or not marks:
         return
     trained = set(marks.split())
@@ -90,6 +71,7 @@ def require_untrained(marks: str, tasks: Tasks, dataset: str) -> None:
 
 
 def _name_marks(tasks: Tasks, dataset: str) -> list[str]:
+    """Return a mark of each class's name."""
     # A word means the same class anywhere, and a number only where it was given out.
     place = dataset if dataset in ("", *DATASETS) else str(Path(dataset).resolve())
     if isinstance(tasks, ClassTasks) and tasks._numbered_by_split:
@@ -99,7 +81,7 @@ def _name_marks(tasks: Tasks, dataset: str) -> list[str]:
 
 
 def _shared_name(name: str, dataset: str) -> str:
-    """The name that the class has in every data set that holds it."""
+    """Return the name that the class has in every data set that holds it."""
     if dataset == "omniglot":
         return name.rpartition("/rot")[0]
     if dataset == "omniglot-emnist" and name.isdecimal() and int(name) in EMNIST_LOWERCASE:
@@ -112,13 +94,15 @@ def _is_number(name: str) -> bool:
 
 
 def _example_marks(tasks: Tasks) -> list[tuple[str, set[str]]]:
-    """For each class, a mark of all its examples in any order, and if it is numbered, one of each.
+    """Return, for each class, a mark of all its examples in any order, and marks of single ones.
 
-    They are empty where the examples cannot tell the class apart.
+    Only a numbered class has the second kind. Both are empty where they cannot tell it apart.
     """
     if not isinstance(tasks, ClassTasks | RegressionTasks) or not isinstance(tasks.inputs, Tensor):
         return [("", set())] * len(getattr(tasks, "names", []))
-    inputs, wholes, hashes = tasks.inputs.flatten(1), [], []
+    inputs = tasks.inputs.flatten(1)
+    wholes = []
+    hashes = []
     members = tasks._rows(torch.arange(len(inputs))).split(tasks.counts.tolist())
     for name, rows in zip(tasks.names, members, strict=True):
         examples = inputs[rows].cpu()

@@ -24,17 +24,19 @@ from fastvrf.data.inputs import digest, digest_of
 from fastvrf.data.numbers import require_float32_holds
 from fastvrf.data.trained_classes import require_untrained
 from fastvrf.errors import InputError, named
-from fastvrf.methods.data_spec import evaluating, first_weight, for_module
+from fastvrf.methods.checks import require_counts, require_range, require_seed
+from fastvrf.methods.losses import with_class_numbers
 from fastvrf.methods.method import Method, require_method
-from fastvrf.runs.config import MAX_SEED, require_counts, require_range
+from fastvrf.methods.placement import evaluating, first_weight, for_module
 
-CPU_BATCH_FLOATS, GPU_BATCH_FLOATS = 2**24, 2**28
+CPU_BATCH_FLOATS = 2**24
+GPU_BATCH_FLOATS = 2**28
 
 Report = Callable[[float], None]  # the fraction done
 
 
 class NotFiniteError(InputError):
-    """The model is at fault, and not the data."""
+    """A model's predictions are not finite. The model is at fault, and not the data."""
 
 
 class Score(NamedTuple):
@@ -60,7 +62,7 @@ class Score(NamedTuple):
         return describe_figures({self.metric: self.mean, "ci95": self.ci95})
 
     def __sub__(self, other: "Score") -> "Score":
-        """The paired difference of two scores on the same episodes, with its own interval."""
+        """Return the paired difference of scores on the same episodes, with its own interval."""
         if (self.drawn, len(self.each)) != (other.drawn, len(other.each)):
             raise InputError(
                 f"only scores on the same episodes have a difference, and these are of "
@@ -71,6 +73,7 @@ class Score(NamedTuple):
 
 
 def describe_figures(figures: dict[str, float]) -> str:
+    """Word an accuracy or a mean squared error, with its interval."""
     if "accuracy" in figures:
         return f"accuracy {figures['accuracy']:.2f}% ± {figures['ci95']:.2f}"
     mse, ci95 = figures["mse"], figures["ci95"]
@@ -88,7 +91,7 @@ def evaluate(
     episodes: int = 1000,
     seed: int = 0,
 ) -> Score:
-    """A model's accuracy in percent, or its mean squared error, with a 95% interval.
+    """Measure a model's accuracy in percent, or its mean squared error, with a 95% interval.
 
     The same tasks, shape and seed give every model the same episodes, and ``score - other`` is
     then a paired difference.
@@ -117,7 +120,7 @@ def evaluate(
     require_method(model)
     require_counts(way=way, shot=shot, queries=queries)
     require_range(named("episodes"), episodes, 1)
-    require_range(named("seed"), seed, 0, MAX_SEED)
+    require_seed(named("seed"), seed)
     if isinstance(tasks, Sequence):
         if way or shot or queries:
             raise InputError("fixed episodes have their own way, shot and queries; leave those out")
@@ -125,10 +128,11 @@ def evaluate(
     require_tasks("tasks", tasks)
     origin = getattr(tasks, "origin", None)
     if origin and getattr(tasks, "split", "train") != "train":
-        require_untrained(model._marks_for(origin.dataset, origin.data), tasks, origin.dataset)
-    _prepare(model, tasks, seed)
+        marks = model.trained_classes.marks_for(origin.dataset, origin.data)
+        require_untrained(marks, tasks, origin.dataset)
+    _build(model, tasks, seed)
     classes = len(tasks.names) if isinstance(tasks, ClassTasks) else 1
-    usual = model._task_shape or (TaskShape(5, 1, 0) if classes > 1 else TaskShape(1, 5, 0))
+    usual = model.trained_shape or (TaskShape(5, 1, 0) if classes > 1 else TaskShape(1, 5, 0))
     shape = evaluation_shape(tasks, way or min(usual.way, classes), shot or usual.shot, queries)
     with evaluating(model):
         scored = score_tasks(model, tasks, shape, episodes, seed)
@@ -136,31 +140,35 @@ def evaluate(
     return scored._replace(drawn=f"of {shape} with seed {seed} from tasks {digest_of(tasks)}")
 
 
-def _prepare(model: Method, tasks: Tasks | Episode, seed: int) -> None:
+def _build(model: Method, tasks: Tasks | Episode, seed: int) -> None:
+    """Build a model that has met no data, from the seed."""
     with seeded(seed):
-        model._prepare_for(tasks)
+        model.build_for(tasks)
 
 
 @torch.no_grad()
 def _score_fixed(model: Method, episodes: Sequence[Any], seed: int) -> Score:
+    """Score every task of a list of episodes."""
     if not episodes:
         raise InputError("the list of episodes is empty")
     checked = [require_episode(f"episode {place}", one) for place, one in enumerate(episodes)]
     if all(map(holds_classes, checked)):
-        checked = [model._with_class_numbers(episode) for episode in checked]
+        checked = [with_class_numbers(episode, model.data_spec) for episode in checked]
     if len({episode.query_y.is_floating_point() for episode in checked}) > 1:
         raise InputError("some of the episodes are classification, and some regression")
     if first_weight(model).dtype != torch.float64:
         _require_float32_holds(checked)
-    _prepare(model, next((one for one in checked if not holds_classes(one)), checked[0]), seed)
-    start, scores = _clock(model), []
+    _build(model, next((one for one in checked if not holds_classes(one)), checked[0]), seed)
+    start = _clock(model)
+    scores = []
     with evaluating(model), seeded(seed, first_weight(model).device):
         for x, y, query, targets in checked:
             task = (for_module(model, part) for part in (x, y, query))
             scores.append(_task_scores(model.predict(*task), for_module(model, targets)))
     each = torch.cat(scores).cpu().double()
     metric = "mse" if checked[0].query_y.is_floating_point() else "accuracy"
-    rate, parts = len(each) / (_clock(model) - start), chain.from_iterable(checked)
+    rate = len(each) / (_clock(model) - start)
+    parts = chain.from_iterable(checked)
     return Score(metric, *mean_and_ci95(each), rate, each, f"fixed ones, {digest(*parts)}")
 
 
@@ -173,7 +181,7 @@ def _require_float32_holds(episodes: list[Episode]) -> None:
 
 
 def evaluation_shape(tasks: Tasks, way: int, shot: int, queries: int | None = None) -> TaskShape:
-    """A shape that the tasks can have; by default with the protocol's queries, or all left."""
+    """Return a shape that the tasks can have: by default the protocol's queries, or all left."""
     if queries is None:
         left = tasks.most_queries(shot)
         queries = tasks.test_queries if left is None else max(1, min(tasks.test_queries, left))
@@ -190,17 +198,17 @@ def score_tasks(
     seed: int = 0,
     report: Report = lambda done: None,
 ) -> Score:
-    """The mean score of episodes 0 to ``episodes - 1``. Leaves the model in evaluation mode."""
+    """Score episodes 0 to ``episodes - 1``. Leaves the model in evaluation mode."""
     with seeded(seed, first_weight(model).device):
         return score(model, embed(model, tasks), shape, episodes, seed, report)
 
 
 @torch.no_grad()
 def embed(model: Method, tasks: Tasks) -> Tasks:
-    """The tasks as ``score`` and ``predictions`` take them; one result serves every shape."""
-    if model.eval()._transductive:
+    """Embed the tasks' inputs for ``score`` and ``predictions``, once for all shapes."""
+    if model.eval().is_transductive:
         return tasks
-    return tasks.embedded(lambda inputs: model._encode(for_module(model, inputs)))
+    return tasks.embedded(lambda inputs: model.features_of(for_module(model, inputs)))
 
 
 def score(
@@ -211,9 +219,12 @@ def score(
     seed: int = 0,
     report: Report = lambda done: None,
 ) -> Score:
-    """Under torchrun each process takes a share of the episodes, and all get the whole score."""
-    start, own = _clock(model), distributed.shard(range(episodes))
-    each, scores, done = torch.zeros(episodes, dtype=torch.float64), [], 0
+    """Score embedded tasks. Under torchrun each process takes a share, and all get the result."""
+    start = _clock(model)
+    own = distributed.shard(range(episodes))
+    each = torch.zeros(episodes, dtype=torch.float64)
+    scores = []
+    done = 0
     try:
         for predicted, targets in predictions(model, embedded, shape, own, seed):
             scores.append(_task_scores(predicted, targets))
@@ -234,12 +245,14 @@ def score(
 def predictions(
     model: Method, embedded: Tasks, shape: TaskShape, episodes: range, seed: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """The predictions and targets of these episodes, in batches of bounded size."""
+    """Yield the predictions and targets of these episodes, in batches of bounded size."""
     budget = CPU_BATCH_FLOATS if first_weight(model).is_cpu else GPU_BATCH_FLOATS
-    predict, batch = model._predict_embedded, max(1, budget // model.floats_per_task(shape))
-    parts = model._query_parts(shape)
-    if model._transductive:
-        predict, batch, parts = model.predict, 1, 1  # type: ignore[assignment]
+    predict: Callable[[Tensor, Tensor, Tensor], Tensor] = model.predict_from_features
+    batch = max(1, budget // model.floats_per_task(shape))
+    parts = model.query_parts(shape)
+    if model.is_transductive:  # the backbone must see each task whole, and alone
+        predict = model.predict
+        batch = parts = 1
     for first in range(0, len(episodes), batch):
         episode = embedded.sample(shape, seed, episodes[first : first + batch])
         x, y, query, targets = (for_module(model, part) for part in episode)
@@ -253,6 +266,7 @@ def predictions(
 
 
 def mean_and_ci95(each: Tensor) -> tuple[float, float]:
+    """Return the scores' mean, and half the width of its 95% confidence interval."""
     spread, mean = map(float, torch.std_mean(each, correction=min(1, len(each) - 1)))
     if not math.isfinite(mean):
         raise NotFiniteError("the model's predictions are not finite; its weights are unusable")
@@ -260,6 +274,7 @@ def mean_and_ci95(each: Tensor) -> tuple[float, float]:
 
 
 def _task_scores(predictions: Tensor, targets: Tensor) -> Tensor:
+    """Return each task's mean squared error, or its accuracy in percent: ``[T]``."""
     if predictions.shape[: targets.ndim] != targets.shape or predictions.ndim != 3:
         raise ValueError(
             f"the model's predictions have shape {list(predictions.shape)}, but the queries' "
@@ -272,6 +287,7 @@ def _task_scores(predictions: Tensor, targets: Tensor) -> Tensor:
 
 
 def _clock(model: Method) -> float:
+    """Return the time, once the model's device has done its queued work."""
     device = first_weight(model).device
     if device.type != "cpu":
         torch.accelerator.synchronize(device)

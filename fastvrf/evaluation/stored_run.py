@@ -13,10 +13,10 @@ from fastvrf.data.generators import seeded
 from fastvrf.data.trained_classes import require_untrained
 from fastvrf.errors import InputError, named
 from fastvrf.evaluation import scoring
+from fastvrf.methods.checks import require_choice, require_counts, require_range, require_seed
 from fastvrf.methods.metavrf import MetaVRF
 from fastvrf.methods.method import Method
 from fastvrf.methods.spec import FeatureCount
-from fastvrf.runs.config import MAX_SEED, require_choice, require_counts, require_range
 from fastvrf.runs.folder import Run
 
 
@@ -34,21 +34,22 @@ class Protocol:
     def __post_init__(self) -> None:
         require_choice(named("split"), self.split, SPLITS)
         require_range(named("episodes"), self.episodes, 2)
-        require_range(named("seed"), self.seed, 0, MAX_SEED)
+        require_seed(named("seed"), self.seed)
 
 
 class Trial:
     """Scores one run at any shape and number of bases, and embeds the split only once."""
 
     def __init__(self, run: Run, protocol: Protocol) -> None:
-        self.config, self.protocol = run.config, protocol
+        self.config = run.config
+        self.protocol = protocol
         self.model = run.model.to(protocol.device)
-        self.dataset = protocol.dataset or run.config.dataset
+        self.dataset = protocol.dataset or run.config.data.dataset
         self.tasks = self.load(protocol.split)
 
     def load(self, split: str) -> Tasks:
-        """One split of the data set. Only the train split may hold classes of the training."""
-        config = self.config
+        """Load one split of the data set. Only the train split may hold classes of the training."""
+        config = self.config.data
         if not self.dataset:
             raise InputError(
                 f"the run's tasks were made in Python; name some with {named('dataset')}"
@@ -73,14 +74,15 @@ class Trial:
 
     @property
     def _data_folder(self) -> Path | None:
-        own = self.config.data
+        """The folder of benchmarks: the protocol's, or else the run's if it is still there."""
+        own = self.config.data.data
         if self.protocol.data is None and own is not None and Path(own).is_dir():
             return Path(own)
         return self.protocol.data
 
     @cached_property
     def _trained_on(self) -> str:
-        return self.model._marks_for(self.dataset, self._data_folder)
+        return self.model.trained_classes.marks_for(self.dataset, self._data_folder)
 
     @cached_property
     def embedded(self) -> Tasks:
@@ -88,28 +90,35 @@ class Trial:
 
     @property
     def bases(self) -> FeatureCount | None:
-        """Those that the run was trained with, if its method has any."""
-        return self.config.bases if isinstance(self.model, MetaVRF) else None
+        """The number of random features that the run was trained with, if its method has any."""
+        return self.model.head.bases if isinstance(self.model, MetaVRF) else None
+
+    @property
+    def hadamard(self) -> bool:
+        """Whether the run was trained with Hadamard draws."""
+        return isinstance(self.model, MetaVRF) and self.model.head.hadamard
 
     def shape(
         self, way: int | None = None, shot: int | None = None, queries: int | None = None
     ) -> TaskShape:
+        """Return a shape to score at; by default with the way and shot of the training."""
         require_counts(way=way, shot=shot, queries=queries)
-        way, shot = way or self.config.way, shot or self.config.shot
+        way = way or self.config.training.way
+        shot = shot or self.config.training.shot
         return scoring.evaluation_shape(self.tasks, way, shot, queries)
 
     def with_bases(
         self, bases: FeatureCount | None, samples: int = 1, hadamard: bool | None = None
     ) -> Method:
-        """The model, or a copy of it with new draws: the same ones each time."""
+        """Return the model, or a copy of it with new draws: the same ones each time."""
         require_counts(samples=samples)
         bases = bases or self.bases
-        if (bases, samples) == (self.bases, 1) and hadamard in (None, self.config.hadamard):
+        if (bases, samples) == (self.bases, 1) and hadamard in (None, self.hadamard):
             return self.model
         model = copy.deepcopy(self.model)
         # The run's seed, so that the protocol's changes only the episodes.
-        with seeded(self.config.seed, self.protocol.device):
-            model._redraw(bases or 1, samples, hadamard)
+        with seeded(self.config.training.seed, self.protocol.device):
+            model.redraw_features(bases or 1, samples, hadamard)
         return model
 
     def score(
@@ -118,5 +127,6 @@ class Trial:
         model: Method | None = None,
         report: scoring.Report = lambda done: None,
     ) -> scoring.Score:
+        """Score the run's model, or one from ``with_bases``, on the protocol's episodes."""
         episodes, seed = self.protocol.episodes, self.protocol.seed
         return scoring.score(model or self.model, self.embedded, shape, episodes, seed, report)

@@ -14,10 +14,11 @@ class BaselinePlusPlus(Transfer):
 
     Args:
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
-        inner_steps: the steps of gradient descent on each task's support.
-        inner_rate: their size.
+        inner_steps: the steps of gradient descent on each task's support; by default the recipe's.
+        inner_rate: their size; by default the recipe's.
     """
 
+    method_name = "baseline++"
     regresses = False
 
     def _logits(self, head: Classifier, features: Tensor) -> Tensor:

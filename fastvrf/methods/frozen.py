@@ -6,7 +6,7 @@ from torch import nn
 
 
 def frozen_layers(module: nn.Module, within_frozen: bool = False) -> Iterator[nn.Module]:
-    """The module's layers that are frozen, and itself if it is.
+    """Yield the module's layers that are frozen, and the module itself if it is.
 
     A layer is frozen if none of its parameters takes a gradient. One with no parameters is frozen
     if the module that holds it is.

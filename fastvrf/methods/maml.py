@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -12,18 +14,26 @@ from torch.nn import functional as F
 from fastvrf._legacy.norms import drop_untrained_subclasses
 from fastvrf._torch_compat import BatchNorm
 from fastvrf.data.episodes import TaskShape
-from fastvrf.methods.data_spec import DataSpec, first_weight, flat
+from fastvrf.methods.checks import require_positive, require_range
+from fastvrf.methods.data_spec import DataSpec
 from fastvrf.methods.frozen import frozen_layers
 from fastvrf.methods.method import Method
-from fastvrf.nn.arguments import log_of_positive, require_counts
+from fastvrf.methods.options import MethodOptions, option
+from fastvrf.methods.placement import first_weight
 from fastvrf.nn.settings import SavedSettings
-from fastvrf.nn.support_norm import SupportNorm, normalise_by_support
+from fastvrf.nn.support_norm import SupportNorm, normalize_by_support
 
 Weights = dict[str, Tensor]
 LONGEST_STEP = 0.5  # in regression, where squared error lets the inner steps of a rare task diverge
 ACTIVATIONS_PER_INPUT = 256  # what a backward pass keeps, for each number of an input
 QUERY_INPUTS = 2**20  # numbers in the queries that one pass of an evaluation takes
-DESCENT = {"steps": "inner_steps", "rate": "inner_rate"}  # attributes, and their arguments
+CHECKED_DESCENT = {"inner_steps": "inner_steps", "inner_rate": "inner_rate"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DescentOptions(MethodOptions):
+    inner_steps: int = option("Steps of adaptation to a task.", 5, check=require_range)
+    inner_rate: float = option("The learning rate of those steps.", 0.01, check=require_positive)
 
 
 class MAML(Method, SavedSettings):
@@ -35,22 +45,28 @@ class MAML(Method, SavedSettings):
 
     Args:
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
-        inner_steps: the steps of gradient descent on each task's support.
-        inner_rate: their size.
+        inner_steps: the steps of gradient descent on each task's support; by default the recipe's.
+        inner_rate: their size; by default the recipe's.
     """
 
-    _checked: ClassVar = DESCENT
+    Options = DescentOptions
+    method_name = "maml"
+    _checked: ClassVar = CHECKED_DESCENT
 
-    def __init__(self, backbone: nn.Module, inner_steps: int = 5, inner_rate: float = 0.01) -> None:
-        super().__init__(backbone)
-        self.steps, self.rate = checked_descent(inner_steps, inner_rate)
+    def __init__(
+        self, backbone: nn.Module, inner_steps: int | None = None, inner_rate: float | None = None
+    ) -> None:
+        super().__init__(backbone, inner_steps=inner_steps, inner_rate=inner_rate)
 
     def build(self, data: DataSpec) -> None:
+        self.inner_steps = self.options.inner_steps
+        self.inner_rate = self.options.inner_rate
         if any(isinstance(part, BatchNorm) for part in self.backbone.modules()):
             self.backbone = copy.deepcopy(self.backbone)  # which another model may share
-        self.norms = normalise_by_support(self.backbone, set(frozen_layers(self.backbone)))
+        self.norms = normalize_by_support(self.backbone, set(frozen_layers(self.backbone)))
         self.head = None if data.has_classes else nn.Linear(data.width, data.outputs)
-        self.width, self.inputs = data.width, math.prod(data.input_shape)
+        self.width = data.width
+        self.inputs = math.prod(data.input_shape)
         self._own_weights = dict(self.backbone.named_parameters())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -58,7 +74,7 @@ class MAML(Method, SavedSettings):
         self._own_weights = dict(self.backbone.named_parameters())
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """A whole backbone's weights go on with the statistics that they were trained with."""
+        """Load weights. A whole backbone's keep the statistics that they were trained with."""
         super()._load_from_state_dict(state, prefix, *rest)
         prefix += "backbone"
         drop_untrained_subclasses(self.backbone, state, prefix)
@@ -67,46 +83,53 @@ class MAML(Method, SavedSettings):
                 if isinstance(part, SupportNorm):
                     part.follow(state, f"{name}.", first_weight(self))
 
-    def _options(self) -> dict[str, Any]:
-        return {"inner_steps": self.steps, "inner_rate": self.rate}
-
     def encode(self, inputs: Tensor) -> Tensor:
         return inputs  # every task changes the backbone
 
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
         for norm in self.norms:
-            norm.points = None if self._transductive else support.shape[1]
+            norm.points = None if self.is_transductive else support.shape[1]
         # As a grouped convolution, a batch of tasks is slower than a loop. Recurrence has no vmap.
         if self.norms or any(isinstance(part, nn.RNNBase) for part in self.backbone.modules()):
             return torch.stack(list(map(self._solve, support, support_y, query)))
         return vmap(self._solve, randomness="different")(support, support_y, query)
 
     def _solve(self, support: Tensor, y: Tensor, query: Tensor) -> Tensor:
+        """Adapt to one task's support, and predict its queries."""
         start = dict(self.backbone.named_parameters()) | self._first_head(y)
-        adapting = [name for name, weight in start.items() if self._adapts(name, weight)]
-        change = {name: torch.zeros_like(start[name]) for name in (*adapting, ".weight", ".bias")}
-        with torch.no_grad():  # first order: the change counts as a constant
-            for _ in range(self.steps):
-                slopes = grad(self._misfit)(change, start, support, y)
-                rate = self._rate(slopes)
-                change = {name: change[name] - rate * slopes[name] for name in change}
-        together = self.training or self._transductive
-        parts = [query] if together else query.split(max(len(support), QUERY_INPUTS // self.inputs))
+        change = self._descend(start, support, y)
+        if self.training or self.is_transductive:
+            parts: Sequence[Tensor] = [query]
+        else:
+            parts = query.split(max(len(support), QUERY_INPUTS // self.inputs))
         outputs = (self._outputs(change, start, torch.cat([support, part])) for part in parts)
         return torch.cat([part[len(support) :] for part in outputs])
 
+    def _descend(self, start: Weights, support: Tensor, y: Tensor) -> Weights:
+        """Return how far gradient descent on the support moves each weight that adapts."""
+        adapting = [name for name, weight in start.items() if self._adapts(name, weight)]
+        change = {name: torch.zeros_like(start[name]) for name in (*adapting, ".weight", ".bias")}
+        with torch.no_grad():  # first order: the change counts as a constant
+            for _ in range(self.inner_steps):
+                gradients = grad(self._support_loss)(change, start, support, y)
+                rate = self._step_size(gradients)
+                change = {name: change[name] - rate * gradients[name] for name in change}
+        return change
+
     def _adapts(self, name: str, weight: Tensor) -> bool:
-        """Frozen weights do not. One that ``functional_call`` lends is as frozen as our own."""
+        """Return whether a weight is not frozen. One that ``functional_call`` lends is as ours."""
         is_lent = not isinstance(weight, nn.Parameter)
         return (self._own_weights.get(name, weight) if is_lent else weight).requires_grad
 
-    def _rate(self, slopes: Weights) -> Tensor | float:
+    def _step_size(self, gradients: Weights) -> Tensor | float:
+        """Return the inner rate, lowered in regression so that no step passes ``LONGEST_STEP``."""
         if self.head is None:
-            return self.rate
-        length = torch.stack([slope.norm() for slope in slopes.values()]).norm()
-        return (LONGEST_STEP / length).clamp(max=self.rate)
+            return self.inner_rate
+        length = torch.stack([gradient.norm() for gradient in gradients.values()]).norm()
+        return (LONGEST_STEP / length).clamp(max=self.inner_rate)
 
     def _first_head(self, y: Tensor) -> Weights:
+        """Return the linear head that a task starts from, under names that no backbone has."""
         outputs = y.shape[-1]
         if self.head is None:
             return {".weight": y.new_zeros(outputs, self.width), ".bias": y.new_zeros(outputs)}
@@ -116,11 +139,12 @@ class MAML(Method, SavedSettings):
         }
 
     def _outputs(self, change: Weights, start: Weights, inputs: Tensor) -> Tensor:
+        """Run backbone and head with the weights ``start + change``."""
         weights = {name: start[name] + change[name] for name in change}
         head = weights.pop(".weight"), weights.pop(".bias")
-        return F.linear(flat(functional_call(self.backbone, weights, inputs)), *head)
+        return F.linear(functional_call(self.backbone, weights, inputs).flatten(1), *head)
 
-    def _misfit(self, change: Weights, start: Weights, inputs: Tensor, y: Tensor) -> Tensor:
+    def _support_loss(self, change: Weights, start: Weights, inputs: Tensor, y: Tensor) -> Tensor:
         outputs = self._outputs(change, start, inputs)
         if self.head is None:
             return -(y * outputs.log_softmax(-1)).sum(-1).mean()
@@ -131,18 +155,12 @@ class MAML(Method, SavedSettings):
         weights = sum(weight.numel() for weight in self.parameters()) + shape.way * self.width
         return points * self.inputs * ACTIVATIONS_PER_INPUT + 4 * weights
 
-    def _query_parts(self, shape: TaskShape) -> int:
+    def query_parts(self, shape: TaskShape) -> int:
         return 1  # `_solve` adapts once, and then divides them
 
-    def _transduce(self) -> None:
+    def make_transductive(self) -> None:
         if not self.norms:
-            super()._transduce()  # which says that there is no batch norm
+            super().make_transductive()  # which says that there is no batch norm
         for norm in self.norms:
             norm.drop_statistics()
-        self._transductive = True
-
-
-def checked_descent(inner_steps: int, inner_rate: float) -> tuple[int, float]:
-    require_counts(inner_steps=inner_steps)
-    log_of_positive("inner_rate", inner_rate)
-    return inner_steps, inner_rate
+        self.is_transductive = True

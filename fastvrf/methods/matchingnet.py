@@ -23,6 +23,7 @@ class MatchingNet(Method):
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
     """
 
+    method_name = "matchingnet"
     regresses = False
 
     def build(self, data: DataSpec) -> None:
@@ -32,13 +33,16 @@ class MatchingNet(Method):
 
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
         with torch.autocast(support.device.type, enabled=False):
-            points, n = torch.cat([support, query], 1).to(self.log_scale.dtype), support.shape[1]
+            n = support.shape[1]
+            points = torch.cat([support, query], 1).to(self.log_scale.dtype)
             points = F.normalize(self._in_context(points, points[:, :n]), dim=-1)
             attention = (self.log_scale.exp() * points[:, n:] @ points[:, :n].mT).softmax(-1)
             return (attention @ support_y + torch.finfo(points.dtype).tiny).log()
 
     def _in_context(self, points: Tensor, support: Tensor) -> Tensor:
-        hidden, memory = points, torch.zeros_like(points).flatten(0, 1)
+        """Return the points after the LSTM has read the support for each."""
+        hidden = points
+        memory = torch.zeros_like(points).flatten(0, 1)
         for _ in range(READS):
             read = (hidden @ support.mT / math.sqrt(self.width)).softmax(-1) @ support
             inputs = torch.cat([points, read], -1).flatten(0, 1)

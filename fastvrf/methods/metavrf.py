@@ -1,34 +1,94 @@
 """MetaVRF: "Learning to Learn Kernels with Variational Random Features"."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
 
 from fastvrf.data.episodes import Episode, TaskShape
 from fastvrf.errors import InputError, named
+from fastvrf.methods.checks import require_nonnegative, require_range
 from fastvrf.methods.data_spec import DataSpec
-from fastvrf.methods.method import Method, Outcome, prediction_loss
-from fastvrf.methods.own_parts import is_own
-from fastvrf.methods.spec import FeatureCount, ModelSpec
+from fastvrf.methods.losses import prediction_loss
+from fastvrf.methods.method import Method, Outcome
+from fastvrf.methods.options import MethodOptions, Values, option
+from fastvrf.methods.spec import FeatureCount, require_bases
 from fastvrf.nn import MetaVRFHead
-from fastvrf.nn.ridge_head import RIDGE_FLOOR
+from fastvrf.nn.metavrf.context import CONTEXTS
+from fastvrf.nn.metavrf.head import PRIORS
 
-FOR_CLASSES: dict[str, Any] = {
-    **{"bases": "exact", "context": "none", "prior": "concat", "infer": True, "focus": False},
-    **{"see_targets": False, "normalise": True, "resample": True, "kl_weight": 0.01},
-    **{"hadamard": False, "spectra": 1, "prototypes": False},
-}
-FOR_REGRESSION = FOR_CLASSES | {
-    "see_targets": True,
-    "spectra": 5,
-    "normalise": False,
-    "kl_weight": 1e-4,
-}
-LATER_OPTIONS = {"prototypes": False, "spectra": 1}  # as they are in a run that predates them
-REGRESSION_FLOOR = 1e-6  # of the ridge: targets may be free of noise, as one-hot labels never are
+# What a head is made with, beside its options. The numbers of layers are those of Tables 9 and 8.
+CLASS_HEAD: Values = {"layers": 3, "ridge": 0.1, "logit_scale": 10.0}
+# Targets may be free of noise, as one-hot labels never are, so the ridge's floor is lower.
+REGRESSION_HEAD: Values = {"layers": 2, "ridge": 0.01, "logit_scale": None, "ridge_floor": 1e-6}
 # With a ridge far above the way and a broad kernel, the head starts as a nearest-mean classifier.
-PROTOTYPE_START = {"ridge": 300.0, "logit_scale": 20_000.0, "bandwidth": 0.45}
+PROTOTYPE_HEAD: Values = CLASS_HEAD | {"ridge": 300.0, "logit_scale": 20_000.0, "bandwidth": 0.45}
 FULL_RATE_WIDTH = 32  # with prototypes, wider inference networks learn more slowly in proportion
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaVRFOptions(MethodOptions):
+    bases: FeatureCount = option(  # noqa: RUF009
+        "The number of random features, or exact for the kernel function that they tend to.",
+        "exact",
+        parse=require_bases,
+    )
+    hadamard: bool = option(
+        "Structured random features, for large D on wide inputs; not for the exact limit.", False
+    )
+    context: str = option("The memory of other tasks.", "none", choices=CONTEXTS)
+    prior: str = option("How the prior sees the support.", "concat", choices=PRIORS)
+    infer: bool = option("Infer the random features' frequencies from each task.", True)
+    focus: bool = option(
+        "Draw the frequencies towards the class means' span, so that few are needed.", False
+    )
+    prototypes: bool = option("Regress on the class means, not the points.", False)
+    see_targets: bool = option(
+        "Regression: infer from targets; learn a mean.", False, example="sine"
+    )
+    spectra: int = option(
+        "Regression: bandwidths to weigh by their likelihood.",
+        1,
+        check=require_range,
+        example="sine",
+    )
+    normalize: bool = option("Scale features to unit length, or near it.", True)
+    resample: bool = option("Draw new random features at every step.", True)
+    kl_weight: float = option("The weight of the ELBO's KL term.", 0.01, check=require_nonnegative)
+
+    def implied(self, data: DataSpec, backbone: nn.Module) -> Values:
+        implied: Values = {}
+        is_frozen = not all(weight.requires_grad for weight in backbone.parameters())
+        if self.bases != "exact" or is_frozen:
+            implied["prototypes"] = False  # they suit the exact limit, and a backbone that learns
+        if not self.infer:
+            implied["spectra"] = 1
+        return implied
+
+    @classmethod
+    def refuse_idle(cls, typed: Values) -> None:
+        for name in ("context", "prior", "kl_weight"):
+            if name in typed and typed.get("infer") is False:
+                raise InputError(
+                    f"{named(name)} is for inferred frequencies; "
+                    f"leave it out, or {named('infer', False)}"
+                )
+
+    def require_suited(self, has_classes: bool) -> None:
+        """Refuse an option that is for the other kind of task."""
+        if self.focus and not (has_classes and self.infer):
+            raise InputError(
+                f"{named('focus')} infers frequencies from classes; add {named('focus', False)}"
+            )
+        if self.see_targets and has_classes:
+            raise InputError(
+                f"{named('see_targets')} is for regression; {named('focus')} uses the classes"
+            )
+        if self.prototypes and not has_classes:
+            raise InputError(f"{named('prototypes')} is for classes; leave it out")
+        if self.spectra != 1 and has_classes:
+            raise InputError(f"{named('spectra')} is for regression; leave it out")
+        _require_draws(self.bases, hadamard=self.hadamard)
 
 
 class MetaVRF(Method):
@@ -37,13 +97,13 @@ class MetaVRF(Method):
     Args:
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
         head: a head of the backbone's width; by default one is built to suit the data.
-        kl_weight: the weight of the KL term; Eq. 11 has 1. By default 0.01, or 1e-4 for regression
-            with no ``head``.
+        kl_weight: the weight of the KL term; Eq. 11 has 1. By default the recipe's, or 0.01 with a
+            ``head``.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
-        **options: for the head that is built: ``bases`` (the number of random features, by default
+        **options: for the head that is built: ``bases`` (the number of random features, or
             ``"exact"``), ``hadamard``, ``context``, ``prior``, ``infer``, ``focus``, ``normalize``,
-            ``resample``, ``prototypes`` (by default on for classes of images in the exact limit)
-            and, for regression, ``see_targets`` and ``spectra``.
+            ``resample``, ``prototypes`` and, for regression, ``see_targets`` and ``spectra``. Those
+            that are left out come from the recipe of the first tasks that the model meets.
 
     Example:
         >>> model = MetaVRF(torch.nn.Linear(3, 16), MetaVRFHead(16, logit_scale=None))
@@ -53,7 +113,8 @@ class MetaVRF(Method):
         (torch.Size([4, 4, 1]), ['prediction', 'kl'])
     """
 
-    _head_options: dict[str, Any] | None = None
+    Options = MetaVRFOptions
+    method_name = "metavrf"
 
     def __init__(
         self,
@@ -64,65 +125,46 @@ class MetaVRF(Method):
         backend: str | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(backbone)
-        options = {name.replace("normalize", "normalise"): x for name, x in options.items()}
-        if unknown := set(options) - set(FOR_CLASSES):
-            raise TypeError(f"MetaVRF takes no {min(unknown)}; for more, give it a MetaVRFHead")
+        super().__init__(backbone, kl_weight=kl_weight, **options)
+        self._backend = backend
         if head is None:
-            self._backend = backend
-            self._head_options = options | ({} if kl_weight is None else {"kl_weight": kl_weight})
-        elif options or backend:
+            return
+        if options or backend:
             raise TypeError(f"give {min(options, default='backend')} to the head, or give no head")
-        else:
-            self.head, self.kl_weight = head, 0.01 if kl_weight is None else kl_weight
-            self._built = True
+        self.head = head
+        self.kl_weight = MetaVRFOptions(**self.given_options).kl_weight
+        self.is_built = True  # with no `options`, since the head has its own
 
     def build(self, data: DataSpec) -> None:
-        classes = data.has_classes
-        defaults = FOR_CLASSES if classes else FOR_REGRESSION
-        given = self._head_options or {}
-        options: dict[str, Any] = defaults | given
-        if classes and len(data.input_shape) == 3 and options["bases"] == "exact":
-            options["prototypes"] = given.get("prototypes", True)
-        if not options["infer"]:
-            options["spectra"] = given.get("spectra", 1)
-        self._head_options = dict(options)
-        self.kl_weight, see_targets = options.pop("kl_weight"), options.pop("see_targets")
-        if options["focus"] and not (classes and options["infer"]):
-            raise InputError(
-                f"{named('focus')} infers frequencies from classes; add {named('focus', False)}"
-            )
-        if see_targets and classes:
-            raise InputError(
-                f"{named('see_targets')} is for regression; {named('focus')} uses the classes"
-            )
-        if options["prototypes"] and not classes:
-            raise InputError(f"{named('prototypes')} is for classes; leave it out")
-        if options["spectra"] != 1 and classes:
-            raise InputError(f"{named('spectra')} is for regression; leave it out")
-        require_draws(options["bases"], hadamard=options["hadamard"])
-        options |= {"ridge": 0.1 if classes else 0.01, "logit_scale": 10.0 if classes else None}
-        if options["prototypes"]:
-            options |= PROTOTYPE_START
+        options: MetaVRFOptions = self.options
+        options.require_suited(data.has_classes)
+        if options.prototypes:
+            start = PROTOTYPE_HEAD
+        else:
+            start = CLASS_HEAD if data.has_classes else REGRESSION_HEAD
+        self.kl_weight = options.kl_weight
         self.head = MetaVRFHead(
             data.width,
-            layers=3 if classes else 2,  # Tables 9 and 8
-            targets=data.outputs if see_targets else None,
-            ridge_floor=RIDGE_FLOOR if classes else REGRESSION_FLOOR,
+            options.bases,
+            context=options.context,
+            prior=options.prior,
+            infer=options.infer,
+            focus=options.focus,
+            prototypes=options.prototypes,
+            targets=data.outputs if options.see_targets else None,
+            spectra=options.spectra,
+            normalize=options.normalize,
+            resample=options.resample,
+            hadamard=options.hadamard,
             backend=self._backend,
-            **options,
+            **start,
         )
 
-    def _options(self) -> dict[str, Any] | None:
-        if self._head_options is None or not self._built:
-            return self._head_options
-        return self._head_options | {"prototypes": self.head.prototypes}  # weights may change it
-
-    def _default_as_in(self, run: ModelSpec) -> None:
-        of_this_kind = run.method == "metavrf" or is_own(run.method)  # a subclass has its own name
-        if self._head_options is not None and not self._built and of_this_kind:
-            lacked = {k: off for k, off in LATER_OPTIONS.items() if getattr(run, k) == off}
-            self._head_options = lacked | self._head_options
+    def stored_options(self) -> Values:
+        options = super().stored_options()
+        if options:
+            options["prototypes"] = self.head.prototypes  # loaded weights bring their own
+        return options
 
     def forward_embedded(self, embedded: Episode) -> Outcome:
         predictions, kl = self.head.forward_with_kl(*embedded[:3])
@@ -141,23 +183,28 @@ class MetaVRF(Method):
         return 1.0
 
     def floats_per_task(self, shape: TaskShape) -> int:
-        support, queries = shape.way * shape.shot, shape.way * shape.queries
-        width, bases = self.head.width, len(self.head.bias)  # the reference holds all features
-        each = (support + queries) * (width + bases + support) + bases * width
-        return self.head.spectra * each
+        support = shape.way * shape.shot
+        points = support + shape.way * shape.queries
+        bases = len(self.head.bias)  # the reference holds all features
+        for_one_spectrum = points * (self.head.width + bases + support) + bases * self.head.width
+        return self.head.spectra * for_one_spectrum
 
-    def _query_parts(self, shape: TaskShape) -> int:
-        """The native backends bound their own memory."""
-        return super()._query_parts(shape) if self.head.backend == "reference" else 1
+    def query_parts(self, shape: TaskShape) -> int:
+        if self.head.backend == "reference":
+            return super().query_parts(shape)
+        return 1  # the other backends bound their own memory
 
-    def _redraw(self, bases: FeatureCount, samples: int = 1, hadamard: bool | None = None) -> None:
-        require_draws(bases, samples=samples > 1, hadamard=hadamard)
+    def redraw_features(
+        self, bases: FeatureCount, samples: int = 1, hadamard: bool | None = None
+    ) -> None:
+        _require_draws(bases, samples=samples > 1, hadamard=hadamard)
         self.head.redraw(bases, samples, hadamard=hadamard)
 
 
-def require_draws(bases: FeatureCount, **asked: bool | None) -> None:
-    for name, given in asked.items():
-        if given and bases == "exact":
+def _require_draws(bases: FeatureCount, **asked: bool | None) -> None:
+    """Refuse an option of the random draws in the exact limit, which has none."""
+    for name, is_asked in asked.items():
+        if is_asked and bases == "exact":
             raise InputError(
                 f"the exact limit draws nothing; give {named(name)} a number of {named('bases')}"
             )

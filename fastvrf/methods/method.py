@@ -1,30 +1,41 @@
-"""The base classes: what training and evaluation ask of every method."""
+"""The base classes of the few-shot methods.
+
+A model passes through four stages, and ``Method`` is written in their order.
+
+1. **Made.** It has a backbone and the options that its user gave, and knows nothing of the data.
+2. **Built,** once, when it first meets tasks or loads a ``state_dict``. ``build_from`` settles the
+   other options by the recipe, and ``build`` makes the parameters.
+3. **Trained.** Training has it measure the targets' units, and then calls ``forward`` on each
+   ``training_batch``. Afterwards the model carries what its run knows of the data.
+4. **Asked.** ``predict`` is ``features_of`` and then ``predict_from_features``. Evaluation calls
+   the two apart, so that it embeds each input once.
+
+The hooks that a subclass writes see standardized numbers. All other methods take and give the
+user's units.
+"""
 
 import math
 import warnings
 from abc import ABC, abstractmethod
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fastvrf._torch_compat import BatchNorm
-from fastvrf.data.episodes import (
-    Episode,
-    Tasks,
-    TaskShape,
-    class_numbers,
-    holds_classes,
-    is_one_hot,
-)
+from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.data.preprocessing import Preprocessing
-from fastvrf.data.trained_classes import UnmarkedTraining
+from fastvrf.data.trained_classes import TrainedClasses
 from fastvrf.errors import InputError, named
-from fastvrf.methods.data_spec import DataSpec, Standardizer, describe, flat, like_weights
+from fastvrf.methods.data_spec import DataSpec, Standardizer, describe
 from fastvrf.methods.frozen import hold_frozen_buffers
+from fastvrf.methods.losses import is_regression_for, prediction_loss, with_class_numbers
+from fastvrf.methods.options import MethodOptions, Values, without_none
+from fastvrf.methods.own_parts import by_name
+from fastvrf.methods.placement import like_weights
+from fastvrf.methods.recipes import recipe, recipe_name
 from fastvrf.methods.spec import FeatureCount, ModelSpec
+from fastvrf.methods.turns import take_turns
 
 TASK_FLOATS = 2**28  # above this, evaluation takes a task's queries in parts
 
@@ -49,9 +60,12 @@ class Method(nn.Module, ABC):
 
     Args:
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``, which are flattened.
+        **options: the method's own. Those that are left out, or None, come from the recipe of the
+            first tasks that the model meets.
 
     Attributes:
         regresses: whether the method can do regression as well as classification.
+        options: the record of the method's options, once the model has met its data.
         preprocessing: of a model that was trained or loaded, how files become its inputs.
 
     Example:
@@ -63,36 +77,53 @@ class Method(nn.Module, ABC):
         torch.Size([4, 4, 1])
     """
 
+    Options: ClassVar[type[MethodOptions]] = MethodOptions
+    method_name: ClassVar[str | None] = None  # in --method, and in recipes, which subclasses share
     regresses: ClassVar[bool] = True
-    _takes_turns: ClassVar[bool] = True  # its loss tells the support from the queries
-    _made_in_training: ClassVar[tuple[str, ...]] = ("standardizer",)  # children, by name
-    preprocessing: Preprocessing | None = None
-    _image_shape: tuple[int, ...] | None = None  # that it was trained on, where that is known
-    _task_shape: TaskShape | None = None  # likewise
-    _trained_on = ""  # the marks of the classes or groups, where they are known
-    _unmarked: UnmarkedTraining | None = None  # if its run stored no marks
-    _data: DataSpec | None = None
-    _built = True  # as a model is that an earlier release pickled
+    takes_turns: ClassVar[bool] = True  # its loss tells the support from the queries
+    made_in_training: ClassVar[tuple[str, ...]] = ("standardizer",)  # children, by name
 
-    def __init__(self, backbone: nn.Module) -> None:
+    def __init__(self, backbone: nn.Module, **options: Any) -> None:
         super().__init__()
         if not isinstance(backbone, nn.Module):
             raise TypeError(f"backbone is a {type(backbone).__name__}; it must be an nn.Module")
         self.backbone = backbone
-        self._turns, self._transductive, self._built = 1, False, False
+        self.given_options = self._checked_options(options)
+        self.command_spec: ModelSpec | None = None  # how `fastvrf train` made it, if it did
+
+        # Set when it is built.
+        self.is_built = False
+        self.options: Any = None  # an instance of `Options`
+        self.data_spec: DataSpec | None = None
+
+        # Set by training, and by loading a run.
+        self.standardizer: Standardizer | None = None
+        self.preprocessing: Preprocessing | None = None
+        self.trained_shape: TaskShape | None = None
+        self.trained_image_shape: tuple[int, ...] | None = None
+        self.trained_classes = TrainedClasses()
+
+        self.turns = 1  # training raises it only while it runs, as turns need the sampler's order
+        self.is_transductive = False
         self.register_state_dict_post_hook(_note_data)
-        self.register_load_state_dict_pre_hook(_build_as_noted)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from fastvrf._legacy.methods import upgraded_pickle  # which imports the subclasses
+
+        super().__setstate__(upgraded_pickle(self, state))
+
+    # The hooks of a subclass.
 
     def build(self, data: DataSpec) -> None:
         """Make the parameters that depend on the data. Called once, before the first task."""
 
     def encode(self, inputs: Tensor) -> Tensor:
-        """The work on ``[N, *input]`` that no task changes. Evaluation does it once an input."""
-        return flat(self.backbone(inputs))
+        """Do the work on ``[N, *input]`` that no task changes. Evaluation does it once an input."""
+        return self.backbone(inputs).flatten(1)
 
     @abstractmethod
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
-        """Logits or real predictions ``[T, m, C]``.
+        """Return logits or real predictions, ``[T, m, C]``.
 
         Args:
             support: what ``encode`` gave for the support points, ``[T, n, d]``.
@@ -101,33 +132,105 @@ class Method(nn.Module, ABC):
         """
 
     def forward_embedded(self, embedded: Episode) -> Outcome:
-        """The losses of encoded tasks: by default cross-entropy or mean squared error."""
+        """Return the losses of encoded tasks: by default cross-entropy or mean squared error."""
         predictions = self.predict_embedded(*embedded[:3])
         return Outcome(predictions, {"prediction": prediction_loss(predictions, embedded.query_y)})
 
     def learning_rate_factor(self, parameter: str) -> float:
-        """The named parameter's learning rate, over that of the training."""
+        """Return the named parameter's learning rate, over that of the training."""
         return 1.0
 
     def floats_per_task(self, shape: TaskShape) -> int:
-        """About how many numbers ``predict_embedded`` holds for one task. It sizes the batches."""
-        support, points = shape.way * shape.shot, shape.way * (shape.shot + shape.queries)
-        return 2 * points * (support + 1) * (self._data.width if self._data else 1)
+        """Estimate how many numbers ``predict_embedded`` holds for one task, to size batches."""
+        support = shape.way * shape.shot
+        points = shape.way * (shape.shot + shape.queries)
+        width = self.data_spec.width if self.data_spec else 1
+        return 2 * points * (support + 1) * width
+
+    # Building.
+
+    def prepare(self, tasks: Tasks | Episode, preset: str = "default") -> Self:
+        """Build the model for these training tasks, as ``train`` and a first call would.
+
+        Call it before you give ``parameters()`` to your own optimizer.
+
+        Args:
+            tasks: the training tasks, or an episode of them.
+            preset: the recipe that the unset options come from, ``"default"`` or ``"paper"``.
+        """
+        self.build_for(tasks, preset)
+        if not isinstance(tasks, Episode) and (self._is_untrained() or self.standardizer):
+            self.fit_target_units(tasks)
+        return self
+
+    def build_for(self, tasks: Tasks | Episode, preset: str = "default") -> None:
+        """Build the model from the tasks' shapes and recipe alone, so they may be held out."""
+        is_regression = isinstance(tasks, Episode) and is_regression_for(self.data_spec, tasks)
+        data = describe(self.backbone, tasks, one_hot_is_real=is_regression)
+        self.build_from(data, self.recipe_for(tasks, data, preset))
+
+    def recipe_for(self, tasks: Tasks | Episode | None, data: DataSpec, preset: str) -> Values:
+        """Return this method's recipe for tasks of these shapes, by where they came from."""
+        name = recipe_name(getattr(tasks, "origin", None), data.has_classes, data.input_shape)
+        return recipe(name, self.method_name, preset)
+
+    def build_from(
+        self, data: DataSpec, values: Values | None = None, stored: Values | None = None
+    ) -> None:
+        """Settle the options and ``build``. A model that is built is only checked against the data.
+
+        Args:
+            data: the shapes of the tasks.
+            values: their recipe; by default that of tasks that were made in Python.
+            stored: the options of a run or a ``state_dict``, which outrank the recipe.
+        """
+        self._require_suited(data)
+        if not self.is_built:
+            if values is None:
+                values = self.recipe_for(None, data, "default")
+            chosen = without_none(stored or {}) | self.given_options
+            self.options = self.Options.settle(chosen, values, data, self.backbone)
+            with like_weights(self):
+                self.build(data)
+            self.is_built = True
+        self.data_spec = self.data_spec or data
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:
-        """Of one input, once the model has met its data."""
-        return self._data.input_shape if self._data else None
+        """The shape of one input, once the model has met its data."""
+        return self.data_spec.input_shape if self.data_spec else None
 
-    def prepare(self, tasks: Tasks | Episode) -> Self:
-        """``build`` for data like these, as ``train`` and the first call do by themselves.
+    def stored_options(self) -> Values:
+        """Return the settled options as a run stores them, with a function by its name."""
+        return by_name(vars(self.options)) if self.options else {}
 
-        Call it with the training tasks, before you give ``parameters()`` to your own optimizer.
-        """
-        self._prepare_for(tasks)
-        if not isinstance(tasks, Episode) and (self._is_untrained() or self._standardizer()):
-            self._meet_targets(tasks)
-        return self
+    # Training.
+
+    def set_base_classes(self, count: int) -> None:
+        """Size the parameters that depend on the number of training classes, if there are any."""
+
+    def scales_targets(self) -> bool:
+        """Return whether training standardizes the targets without being asked to."""
+        return False
+
+    def add_standardizer(self) -> Standardizer:
+        """Return the model's standardizer, after adding an unfitted one if it has none."""
+        assert self.data_spec is not None
+        if self.standardizer is None:
+            with like_weights(self):
+                self.standardizer = Standardizer(self.data_spec)
+        return self.standardizer
+
+    def fit_target_units(self, tasks: Tasks) -> None:
+        """Measure the targets of these training tasks, if the model awaits their units."""
+        if self.standardizer:
+            self.standardizer.fit_targets(tasks)
+
+    def training_batch(
+        self, tasks: Tasks, shape: TaskShape, seed: int, indices: range, augment: bool
+    ) -> Episode:
+        """Draw what ``forward`` is trained on in one step."""
+        return tasks.sample(shape, seed, indices, augment)
 
     def train(self, mode: bool = True) -> Self:
         """Set the mode as any module does, but let frozen parts of the backbone keep their buffers.
@@ -141,165 +244,134 @@ class Method(nn.Module, ABC):
         return self
 
     def forward(self, episode: Episode) -> Outcome:
-        """The predictions for a batch of tasks, and the losses to train on."""
-        episode = self._with_class_numbers(episode)
-        support, query = self._embed(*episode)
-        turns = self._turns if self.training else 1
-        embedded = episode._replace(support_x=support, query_x=query)
-        if units := self._standardizer():
-            y, query_y = units.targets(episode.support_y), units.targets(episode.query_y)
-            embedded = Episode(support, y, query, query_y)
+        """Return the predictions for a batch of tasks, and the losses to train on."""
+        episode = with_class_numbers(episode, self.data_spec)
+        support, query = self.task_features(*episode)
+        support_y = self._standardized(episode.support_y)
+        embedded = Episode(support, support_y, query, self._standardized(episode.query_y))
+        turns = self.turns if self.training else 1
         predictions, losses = self.forward_embedded(take_turns(embedded, turns))
-        return Outcome(
-            units.restore(predictions[::turns]) if units else predictions[::turns], losses
-        )
+        return Outcome(self._in_users_units(predictions[::turns]), losses)
+
+    # Predicting.
 
     def predict(self, support_x: Tensor, support_y: Tensor, query_x: Tensor) -> Tensor:
-        """Logits or real predictions, ``[T, m, C]``, for the first three fields of an Episode."""
-        support, query = self._embed(support_x, support_y, query_x)
-        return self._predict_embedded(support, support_y, query)
+        """Return logits or real predictions, ``[T, m, C]``, for an Episode's first three fields."""
+        support, query = self.task_features(support_x, support_y, query_x)
+        return self.predict_from_features(support, support_y, query)
 
-    def _prepare_for(self, tasks: Tasks | Episode) -> None:
-        """It learns their shapes alone, so they may be held out."""
-        regression = isinstance(tasks, Episode) and self._reads_as_regression(tasks)
-        self._prepare(describe(self.backbone, tasks, one_hot_is_real=regression))
+    def features_of(self, inputs: Tensor) -> Tensor:
+        """Return what ``encode`` gives for inputs in the user's units, ``[N, *input]``."""
+        return self.encode(self.standardizer.inputs(inputs) if self.standardizer else inputs)
 
-    def _reads_as_regression(self, episode: Episode) -> bool:
-        """A model that was built for regression takes any real targets as such, even one-hot."""
-        real = episode.query_y is None or episode.query_y.is_floating_point()
-        return real and self._data is not None and not self._data.has_classes
+    def task_features(
+        self, support_x: Tensor, support_y: Tensor, query_x: Tensor, query_y: Any = None
+    ) -> tuple[Tensor, ...]:
+        """Embed support and queries in one pass, so that batch norm treats them alike."""
+        self._check_inputs(support_x, query_x)
+        if not self.is_built:
+            self._build_in_first_call(Episode(support_x, support_y, query_x, query_y))
+        points = torch.cat([support_x, query_x], 1)
+        features = self.features_of(points.flatten(0, 1)).unflatten(0, points.shape[:2])
+        return features.tensor_split([support_x.shape[1]], 1)
 
-    def _with_class_numbers(self, episode: Episode) -> Episode:
-        """The episode, with class numbers in place of one-hot labels of the queries."""
-        _, support_y, _, query_y = episode
-        if query_y.ndim != 3 or query_y.shape[2:] != support_y.shape[2:]:
-            return episode
-        if self._reads_as_regression(episode):
-            return episode
-        if holds_classes(episode) and is_one_hot(query_y):
-            return episode._replace(query_y=class_numbers(query_y))
-        if self._data and self._data.has_classes:
-            raise InputError(
-                f"query_y is {query_y.dtype} {list(query_y.shape)}, but this {type(self).__name__} "
-                "was built for classification; it must be class numbers, torch.int64 "
-                f"{list(query_y.shape[:2])}, or one-hot as support_y must be"
-            )
-        return episode
+    def predict_from_features(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
+        """Return what ``predict`` does, from the points' ``features_of``."""
+        predictions = self.predict_embedded(support, self._standardized(support_y), query)
+        return self._in_users_units(predictions)
 
-    def _prepare(self, data: DataSpec) -> None:
-        name, task = type(self).__name__, ("regression", "classification")
-        if not (data.has_classes or self.regresses):
-            raise InputError(f"{name} needs classes, but the data set is regression")
-        if self._data and self._data.has_classes != data.has_classes:
-            built = task[self._data.has_classes]
-            raise InputError(f"this {name} was built for {built}, not {task[data.has_classes]}")
-        if not self._built:
-            with like_weights(self):
-                self.build(data)
-        self._built, self._data = True, self._data or data
+    def query_parts(self, shape: TaskShape) -> int:
+        """Return into how many parts evaluation cuts a task's queries, to bound its memory."""
+        for_support = self.floats_per_task(shape._replace(queries=0))
+        for_queries = self.floats_per_task(shape) - for_support
+        # Each part repeats the support's work, so none is made smaller than the support.
+        return math.ceil(for_queries / max(TASK_FLOATS, for_support)) or 1
 
-    def _marks_for(self, dataset: str, data: str | Path | None) -> str:
-        """The marks of the classes that it was trained on, for a score on this data set."""
-        return self._unmarked.marks(dataset, data) if self._unmarked else self._trained_on
-
-    def _meet_classes(self, count: int) -> None:
-        """It is about to be trained on this many."""
-
-    def _meet_targets(self, tasks: Tasks) -> None:
-        """Take the targets' units from these training tasks, if it uses units and has none yet."""
-        if units := self._standardizer():
-            units.fit_targets(tasks)
-
-    def _scales_targets(self) -> bool:
-        """Whether training puts the targets in units of their spread, without being asked to."""
-        return False
-
-    def _is_untrained(self) -> bool:
-        """Whether it is known that no weight depends on the targets' units yet."""
-        return False
-
-    def _standardize(self) -> Standardizer:
-        """From now on the hooks see standardized regression data, and callers their own units."""
-        assert self._data is not None
-        with like_weights(self):
-            self.standardizer = Standardizer(self._data)
-        return self.standardizer
-
-    def _standardizer(self) -> Standardizer | None:
-        return getattr(self, "standardizer", None)
-
-    def _encode(self, inputs: Tensor) -> Tensor:
-        units = self._standardizer()
-        return self.encode(units.inputs(inputs) if units else inputs)
-
-    def _predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
-        if units := self._standardizer():
-            return units.restore(self.predict_embedded(support, units.targets(support_y), query))
-        return self.predict_embedded(support, support_y, query)
-
-    def _given_state(self) -> dict[str, Any]:
-        """The ``state_dict``, with that of any part that it was given and has not yet built in."""
-        return self.state_dict(keep_vars=True)
-
-    def _options(self) -> dict[str, Any] | None:
-        """The fields of a ``ModelSpec`` that would make this model again, if there are such."""
-        return {}
-
-    def _default_as_in(self, run: ModelSpec) -> None:
-        """If it is not yet built, turn off the defaults that this stored run may predate."""
-
-    def _query_parts(self, shape: TaskShape) -> int:
-        """Each part repeats the support's work, so none is made smaller than the support."""
-        support = self.floats_per_task(shape._replace(queries=0))
-        return math.ceil((self.floats_per_task(shape) - support) / max(TASK_FLOATS, support)) or 1
-
-    def _batch(
-        self, tasks: Tasks, shape: TaskShape, seed: int, indices: range, augment: bool
-    ) -> Episode:
-        """What ``forward`` is trained on."""
-        return tasks.sample(shape, seed, indices, augment)
-
-    def _redraw(self, bases: FeatureCount, samples: int = 1, hadamard: bool | None = None) -> None:
-        """Predict with the mean over this many sets of random features from now on."""
+    def redraw_features(
+        self, bases: FeatureCount, samples: int = 1, hadamard: bool | None = None
+    ) -> None:
+        """Predict from now on with the mean over ``samples`` new sets of random features."""
         raise InputError(
             f"{type(self).__name__} has no random features for {named('bases')}, "
             f"{named('samples')} or {named('hadamard')}"
         )
 
-    def _transduce(self) -> None:
-        """From now on, batch norm takes its statistics from all the points that it is given."""
+    def make_transductive(self) -> None:
+        """Make batch norm take its statistics from all of a task's points from now on."""
         norms = [module for module in self.modules() if isinstance(module, BatchNorm)]
         if not norms:
             raise InputError(f"{named('transductive')} changes batch norm, and this model has none")
         for norm in norms:
             norm.running_mean = norm.running_var = None
-        self._transductive = True
+        self.is_transductive = True
 
-    def _embed(
-        self, support_x: Tensor, support_y: Tensor, query_x: Tensor, query_y: Any = None
-    ) -> tuple[Tensor, ...]:
-        """Both sets' features from one pass, so that batch norm treats them alike."""
+    # Names that other modules still use.
+    def _encode(self, inputs: Tensor) -> Tensor:
+        return self.features_of(inputs)
+
+    def _embed(self, *task: Tensor) -> tuple[Tensor, ...]:
+        return self.task_features(*task)
+
+    def _predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
+        return self.predict_from_features(support, support_y, query)
+
+    def _standardizer(self) -> Standardizer | None:
+        return self.standardizer
+
+    @property
+    def _transductive(self) -> bool:
+        return self.is_transductive
+
+    # End of those names.
+    # For this class and its subclasses.
+
+    def _checked_options(self, options: Values) -> Values:
+        """Return the options that are set, in their fields' types."""
+        names = self.Options.names()
+        if unknown := sorted(set(options) - set(names)):
+            cure = f"its options are {', '.join(names)}" if names else "it has no options"
+            raise TypeError(f"{type(self).__name__} takes no {unknown[0]}; {cure}")
+        return self.Options.check(without_none(options))
+
+    def _require_suited(self, data: DataSpec) -> None:
+        """Refuse regression for a method of classes, or the other kind of task than before."""
+        name = type(self).__name__
+        if not (data.has_classes or self.regresses):
+            raise InputError(f"{name} needs classes, but the data set is regression")
+        if self.data_spec and self.data_spec.has_classes != data.has_classes:
+            kinds = {False: "regression", True: "classification"}
+            built, asked = kinds[self.data_spec.has_classes], kinds[data.has_classes]
+            raise InputError(f"this {name} was built for {built}, not {asked}")
+
+    def _is_untrained(self) -> bool:
+        """Return whether it is known that no weight depends on the targets' units yet."""
+        return False
+
+    def _standardized(self, targets: Tensor) -> Tensor:
+        return self.standardizer.targets(targets) if self.standardizer else targets
+
+    def _in_users_units(self, predictions: Tensor) -> Tensor:
+        return self.standardizer.restore(predictions) if self.standardizer else predictions
+
+    def _check_inputs(self, support_x: Tensor, query_x: Tensor) -> None:
+        """Refuse inputs that are not of the same tasks, and warn of images of a new size."""
         support, query = list(support_x.shape), list(query_x.shape)
         if min(len(support), len(query)) < 2 or (support[0], support[2:]) != (query[0], query[2:]):
             raise ValueError(
                 f"support_x has shape {support} and query_x has shape {query}; they must be "
                 "[T, n, *input] and [T, m, *input], with T = 1 for a single task"
             )
-        if self._image_shape and self._image_shape != support_x.shape[2:]:
+        if self.trained_image_shape and self.trained_image_shape != support_x.shape[2:]:
             warnings.warn(
                 f"the images have shape {support[2:]}, but the model was trained on "
-                f"{list(self._image_shape)}; resize them, or expect a lower accuracy",
-                stacklevel=3,
+                f"{list(self.trained_image_shape)}; resize them, or expect a lower accuracy",
+                stacklevel=4,
             )
-        if not self._built:
-            self._build_late(Episode(support_x, support_y, query_x, query_y))
-        points = torch.cat([support_x, query_x], 1)
-        features = self._encode(points.flatten(0, 1)).unflatten(0, points.shape[:2])
-        return features.tensor_split([support_x.shape[1]], 1)
 
-    def _build_late(self, episode: Episode) -> None:
+    def _build_in_first_call(self, episode: Episode) -> None:
+        """Build the model, and warn if a training loop's optimizer will miss the new parameters."""
         before = set(self.parameters())
-        self._prepare_for(episode)
+        self.build_for(episode)
         if self.training and episode.query_y is not None and set(self.parameters()) - before:
             warnings.warn(
                 f"{type(self).__name__} has only now made some of its parameters, which an "
@@ -307,8 +379,61 @@ class Method(nn.Module, ABC):
                 stacklevel=6,
             )
 
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
+    ) -> None:
+        _build_as_noted(self, state, prefix, metadata)
+        keys = (key.removeprefix(prefix) for key in state if key.startswith(prefix))
+        self._match_parts({key.split(".")[0] for key in keys}, is_state_dict=bool(metadata))
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+    def _match_parts(self, parts: set[str], is_state_dict: bool) -> None:
+        """Add or remove optional children, to match the weights that are about to be loaded.
+
+        Args:
+            parts: the children and parameters that the weights are for.
+            is_state_dict: they came from ``state_dict``. A plain dict may hold only some weights.
+        """
+        if "standardizer" in parts and self.data_spec:
+            self.add_standardizer()
+
+
+class BayesianMethod(Method):
+    """A method that also says how sure it is. A subclass gives ``predict_embedded_variance``."""
+
+    @abstractmethod
+    def predict_embedded_variance(
+        self, support: Tensor, support_y: Tensor, query: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the predictions and the variance of an observation, from what ``encode`` gave."""
+
+    def predict_with_variance(
+        self, support_x: Tensor, support_y: Tensor, query_x: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return what ``predict`` does, and the variance of an observation: both ``[T, m, C]``."""
+        support, query = self.task_features(support_x, support_y, query_x)
+        return self.moments_from_features(support, support_y, query)
+
+    # Names that other modules still use.
+    def _predictive(
+        self, support: Tensor, support_y: Tensor, query: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return self.moments_from_features(support, support_y, query)
+
+    # End of those names.
+    def moments_from_features(
+        self, support: Tensor, support_y: Tensor, query: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return what ``predict_with_variance`` does, from the points' ``features_of``."""
+        targets = self._standardized(support_y)
+        mean, variance = self.predict_embedded_variance(support, targets, query)
+        if self.standardizer:
+            variance = variance * self.standardizer.target_std.square()
+        return self._in_users_units(mean), variance
+
 
 def require_method(model: object) -> None:
+    """Refuse a model that is not a ``Method``."""
     if not isinstance(model, Method):
         raise TypeError(
             f"model is a {type(model).__name__}; it must be a Method, such as ProtoNet(backbone)"
@@ -316,74 +441,13 @@ def require_method(model: object) -> None:
 
 
 def _note_data(model: Method, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
-    if model._data:
-        metadata["data"] = model._data._asdict()
+    """Write what the model was built from into the metadata of its ``state_dict``."""
+    if model.data_spec:
+        metadata["data"] = model.data_spec._asdict()
+        metadata["options"] = model.stored_options()
 
 
 def _build_as_noted(model: Method, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
-    """So that a model that has seen no data can load a ``state_dict``."""
-    if "data" in metadata and not model._built:
-        model._prepare(DataSpec(**metadata["data"]))
-    if f"{prefix}standardizer.target_mean" in state and model._data and not model._standardizer():
-        model._standardize()
-
-
-def take_turns(episode: Episode, turns: int) -> Episode:
-    """Each task ``turns`` times, with its next n points as the support each time.
-
-    The backbone is nearly all of a step's cost, so this gets more tasks for almost nothing. The
-    points must be in the sampler's order, where any n in a row hold each class equally often.
-    """
-    if turns == 1:
-        return episode
-    support_x, support_y, query_x, query_y = episode
-    n, classes = support_x.shape[1], not query_y.is_floating_point()
-    if classes:
-        query_y = one_hot(query_y, support_y)
-    x, y = (
-        torch.stack([points.roll(-n * turn, 1) for turn in range(turns)], 1).flatten(0, 1)
-        for points in (torch.cat([support_x, query_x], 1), torch.cat([support_y, query_y], 1))
-    )
-    return Episode(x[:, :n], y[:, :n], x[:, n:], y[:, n:].argmax(-1) if classes else y[:, n:])
-
-
-def prediction_loss(predictions: Tensor, targets: Tensor) -> Tensor:
-    """Mean squared error for real targets, and mean cross-entropy for class numbers."""
-    if targets.is_floating_point() and targets.shape == predictions.shape:
-        return F.mse_loss(predictions, targets)
-    if targets.dtype == torch.int64 and targets.shape == predictions.shape[:2]:
-        return F.cross_entropy(predictions.flatten(0, 1), targets.flatten())
-    raise ValueError(
-        f"query_y is {targets.dtype} {list(targets.shape)}; it must be class numbers, "
-        f"torch.int64 {list(predictions.shape[:2])}, or real targets, {list(predictions.shape)}"
-    )
-
-
-class BayesianMethod(Method):
-    """A method that also says how sure it is. A subclass gives ``predict_embedded_variance``."""
-
-    def predict_with_variance(
-        self, support_x: Tensor, support_y: Tensor, query_x: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """What ``predict`` gives, and the variance of an observation: both ``[T, m, C]``."""
-        support, query = self._embed(support_x, support_y, query_x)
-        return self._predictive(support, support_y, query)
-
-    @abstractmethod
-    def predict_embedded_variance(
-        self, support: Tensor, support_y: Tensor, query: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """``predict_with_variance`` from what ``encode`` gave."""
-
-    def _predictive(
-        self, support: Tensor, support_y: Tensor, query: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        if not (units := self._standardizer()):
-            return self.predict_embedded_variance(support, support_y, query)
-        mean, variance = self.predict_embedded_variance(support, units.targets(support_y), query)
-        return units.restore(mean), variance * units.target_std.square()
-
-
-def one_hot(numbers: Tensor, like: Tensor) -> Tensor:
-    """With the classes and dtype of ``like``. ``F.one_hot`` may read the numbers on the host."""
-    return (numbers[..., None] == torch.arange(like.shape[-1], device=like.device)).to(like.dtype)
+    """Build a model that has seen no data as the saved one was built, so that it can load."""
+    if "data" in metadata and not model.is_built:
+        model.build_from(DataSpec(**metadata["data"]), stored=metadata.get("options"))

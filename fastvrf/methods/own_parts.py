@@ -8,7 +8,7 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -19,16 +19,18 @@ from torch import nn
 from fastvrf.covariances import Covariance
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError, named
 
+OWN_PARTS = ("method", "backbone", "covariance")  # the options that may be module:Name
 _NAMED: ContextVar[frozenset[str]] = ContextVar("named_modules", default=frozenset())
 
 
 def is_own(name: str | None) -> bool:
+    """Return whether a name has the form ``module:Name``."""
     return re.fullmatch(r"[\w.]+:[\w.<>]+", name or "") is not None
 
 
 @contextmanager
 def allowing(names: Iterable[str]) -> Iterator[None]:
-    """Each is a ``module:Name``, or a ``module`` for all that it defines itself."""
+    """Let ``find`` import each ``module:Name`` in the block, or all that a ``module`` defines."""
     token = _NAMED.set(_NAMED.get() | set(names))
     try:
         yield
@@ -37,13 +39,19 @@ def allowing(names: Iterable[str]) -> Iterator[None]:
 
 
 def name_of(part: Any) -> str:
-    """``module:Name`` of a class or function, or of an object's class."""
+    """Return the ``module:Name`` of a class or function, or of an object's class."""
     part = part.func if isinstance(part, partial) else part
     kind = part if hasattr(part, "__qualname__") else type(part)
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
+def by_name(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options as JSON can hold them: a function or a module becomes its name."""
+    return {key: name_of(value) if callable(value) else value for key, value in options.items()}
+
+
 def find(option: str, name: str) -> Any:
+    """Import the ``module:Name`` that an option has, if the user has allowed that."""
     module, _, path = name.partition(":")
     if name in _NAMED.get():
         return _imported(option, name)
@@ -61,7 +69,8 @@ def find(option: str, name: str) -> Any:
 
 
 def _imported(option: str, name: str) -> Any:
-    sys.path.insert(0, here := os.getcwd())  # as `python -m` does, and a console script does not
+    here = os.getcwd()
+    sys.path.insert(0, here)  # as `python -m` does, and a console script does not
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:

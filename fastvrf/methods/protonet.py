@@ -18,6 +18,7 @@ class ProtoNet(Method):
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
     """
 
+    method_name = "protonet"
     regresses = False
 
     def build(self, data: DataSpec) -> None:
@@ -26,8 +27,9 @@ class ProtoNet(Method):
         self.log_scale = nn.Parameter(torch.tensor(-math.log(data.width) / 2))
 
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
-        centre = support.mean(-2, keepdim=True)
-        means, query = class_means(support - centre, support_y), query - centre
+        center = support.mean(-2, keepdim=True)
+        means = class_means(support - center, support_y)
+        query = query - center
         lengths = query.square().sum(-1, keepdim=True) + means.square().sum(-1)[..., None, :]
         return self.log_scale.exp() * (2 * query @ means.mT - lengths)
 

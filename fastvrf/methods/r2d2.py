@@ -19,24 +19,31 @@ class R2D2(Method):
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
     """
 
+    method_name = "r2d2"
+
     def __init__(self, backbone: nn.Module, *, backend: str | None = None) -> None:
         super().__init__(backbone)
         self.backend = backend
 
     def build(self, data: DataSpec) -> None:
         self.width = data.width
-        self.head = RidgeRegression(0.1, True, 10.0 if data.has_classes else None)
+        self.head = RidgeRegression(
+            ridge=0.1, learn_ridge=True, logit_scale=10.0 if data.has_classes else None
+        )
 
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
         with torch.autocast(support.device.type, enabled=False):
-            x, query = (self._with_constant(points) for points in (support, query))
-            alpha = krr_solve(x @ x.mT, support_y, backend=self.backend, **self.head._solving())
+            x = self._with_constant(support)
+            query = self._with_constant(query)
+            solving = self.head._solver_options()
+            alpha = krr_solve(x @ x.mT, support_y, backend=self.backend, **solving)
             return self.head._scaled(query @ (x.mT @ alpha))
 
     def _with_constant(self, points: Tensor) -> Tensor:
-        """Divided by √d, so that one first ridge suits every width."""
+        """Append a 1 to each point, and divide by √d, so that one ridge suits every width."""
         return F.pad(points.to(self.head.log_ridge.dtype), (0, 1), value=1) / self.width**0.5
 
     def floats_per_task(self, shape: TaskShape) -> int:
-        support, queries = shape.way * shape.shot, shape.way * shape.queries
+        support = shape.way * shape.shot
+        queries = shape.way * shape.queries
         return 2 * (support + queries) * (self.width + shape.way) + 2 * support**2

@@ -8,10 +8,12 @@ from torch.nn import functional as F
 
 from fastvrf.data.episodes import Episode, TaskShape
 from fastvrf.methods.data_spec import DataSpec
-from fastvrf.methods.method import Method, Outcome, one_hot
+from fastvrf.methods.losses import one_hot
+from fastvrf.methods.method import Method, Outcome
 from fastvrf.nn.class_means import class_means
 
-CHANNELS, HIDDEN = 64, 32
+CHANNELS = 64
+HIDDEN = 32
 
 
 class RelationNet(Method):
@@ -23,13 +25,15 @@ class RelationNet(Method):
         backbone: any module from ``[N, *input]`` to features ``[N, ...]``.
     """
 
+    method_name = "relationnet"
     regresses = False
 
     def build(self, data: DataSpec) -> None:
         self.map_shape = data.feature_shape if len(data.feature_shape) == 3 else (data.width, 1, 1)
         channels, *sides = self.map_shape
         # The first convolution of a stacked pair is a sum of two, so each map passes it only once.
-        self.of_mean, self.of_query = (_convolution(channels, max(sides)) for _ in range(2))
+        self.of_mean = _convolution(channels, max(sides))
+        self.of_query = _convolution(channels, max(sides))
         with torch.no_grad():  # the score starts as a function of the pair's difference
             self.of_query.weight.copy_(-self.of_mean.weight)
         self.score = nn.Sequential(
@@ -57,13 +61,14 @@ class RelationNet(Method):
         return maps.unflatten(0, features.shape[:2])
 
     def floats_per_task(self, shape: TaskShape) -> int:
-        pairs, points = shape.way**2 * shape.queries, shape.way * (shape.shot + shape.queries)
+        pairs = shape.way**2 * shape.queries
+        points = shape.way * (shape.shot + shape.queries)
         channels, rows, columns = self.map_shape
         return (4 * CHANNELS * pairs + 2 * channels * points) * rows * columns
 
 
 def _convolution(inputs: int, side: int) -> nn.Conv2d:
-    size = 3 if side > 1 else 1  # on one pixel, all but a filter's centre meets padding
+    size = 3 if side > 1 else 1  # on one pixel, all but a filter's center meets padding
     return nn.Conv2d(inputs, CHANNELS, size, padding=size // 2, bias=False)
 
 

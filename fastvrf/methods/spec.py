@@ -1,66 +1,62 @@
-"""The options that shape a model. Each field with a help text is an option of ``fastvrf train``."""
+"""The part of a run's config that says how to make its model."""
 
-from dataclasses import MISSING, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+from fastvrf.errors import InputError, named
+from fastvrf.methods.checks import require_choice, require_nonnegative, require_range
+from fastvrf.methods.options import CheckedRecord, option
+from fastvrf.methods.own_parts import is_own
+from fastvrf.nn.backbones import BACKBONES
 
 FeatureCount = int | Literal["exact"]
 
 
-def option(panel: str, text: str, default: Any = MISSING) -> Any:
-    """A field of a recipe. ``default`` is what a stored run without it means: never change one."""
-    return field(default=default, metadata={"panel": panel, "help": text})
-
-
 @dataclass(frozen=True, kw_only=True)
-class ModelSpec:
-    method: str = option("Model", "The few-shot method, or your own as module:Name.")
-    backbone: str = option("Model", "The feature network, a Hugging Face model, or module:Name.")
-    freeze: bool = option("Model", "Leave a pretrained backbone as it is.", False)
-    dropout: float = option("Model", "The backbone's dropout probability.")
-    skip: bool = option("Model", "Put the inputs beside the backbone's features.", False)
-    latent: int | None = option("Model", "End the backbone in this many tanh units.", None)
-    standardize: bool = option("Model", "Scale your own regression data to unit variance.", False)
-    turns: int = option("Tasks", "Times that a task is used, each with another support.", 1)
+class ModelSpec(CheckedRecord):
+    """A method, its options and its backbone, by name.
 
-    bases: FeatureCount = option(
-        "MetaVRF",
-        "The number of random features, or exact for the kernel function that they tend to.",
-    )
-    hadamard: bool = option(
-        "MetaVRF",
-        "Structured random features, for large D on wide inputs; not for the exact limit.",
-        False,
-    )
-    context: str = option("MetaVRF", "The memory of other tasks.", "cell")
-    prior: str = option("MetaVRF", "How the prior sees the support.", "concat")
-    infer: bool = option("MetaVRF", "Infer the random features' frequencies from each task.", True)
-    focus: bool = option(
-        "MetaVRF",
-        "Draw the frequencies towards the class means' span, so that few are needed.",
-        False,
-    )
-    prototypes: bool = option("MetaVRF", "Regress on the class means, not the points.", False)
-    see_targets: bool = option("MetaVRF", "Regression: infer from targets; learn a mean.", False)
-    spectra: int = option("MetaVRF", "Regression: bandwidths to weigh by their likelihood.", 1)
-    normalise: bool = option("MetaVRF", "Scale features to unit length, or near it.")
-    resample: bool = option("MetaVRF", "Draw new random features at every step.")
-    kl_weight: float = option("MetaVRF", "The weight of the ELBO's KL term.")
+    Attributes:
+        given_options: the method's options that the user gave.
+        options: all of the method's options, as they were settled.
+        pretrained: the ``description`` of a pretrained backbone.
+        feature_shape: of the backbone's output. It is set only for a model that was made in
+            Python, and that the other fields cannot make again.
+    """
 
-    covariance: str | None = option(
-        "Other methods",
-        "DKT's kernel function, or module:Name; by default bncossim or spectral.",
-        None,
+    method: str = option("The few-shot method, or your own as module:Name.", "metavrf")
+    given_options: dict = field(default_factory=dict)
+    options: dict = field(default_factory=dict)
+    backbone: str = option("The feature network, a Hugging Face model, or module:Name.")
+    freeze: bool = option("Leave a pretrained backbone as it is.", False)
+    dropout: float = option(
+        "The backbone's dropout probability.", 0.0, check=partial(require_nonnegative, limit=1)
     )
-    adapt_variance: bool = option(
-        "Other methods", "DKT's regression: scale each task's variance by its fit.", False
+    skip: bool = option("Put the inputs beside the backbone's features.", False)
+    latent: int | None = option(
+        "End the backbone in this many tanh units.", None, check=require_range
     )
-    inner_steps: int = option("Other methods", "Steps of adaptation to a task.", 5)
-    inner_rate: float = option("Other methods", "The learning rate of those steps.", 0.01)
+    pretrained: dict | None = None
+    feature_shape: list | None = None
 
-    # Facts of the data, kept so that a run loads without it.
-    input_shape: tuple[int, ...]
-    has_classes: bool
-    outputs: int = 1  # regression targets
-    feature_shape: list | None = field(default=None, hash=False)  # if only the user can rebuild it
-    base_classes: int | None = None  # in the training split
-    pretrained: dict | None = field(default=None, hash=False)  # Pretrained.description
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.pretrained or is_own(self.backbone)):
+            require_choice(named("backbone"), self.backbone, BACKBONES)
+        if self.freeze and not self.pretrained:
+            raise InputError(
+                f"{named('freeze')} is for a pretrained {named('backbone')}, not {self.backbone}"
+            )
+        if not all(type(size) is int and size > 0 for size in self.feature_shape or ()):
+            raise InputError(f"feature_shape is {self.feature_shape}; it must hold counts")
+
+
+def require_bases(bases: int | str) -> FeatureCount:
+    """Return the number of random features, from the way that it is typed or stored."""
+    if bases == "exact":
+        return "exact"
+    if not str(bases).isdecimal():
+        raise InputError(f"{named('bases')} is {bases!r}; it must be a whole number, or exact")
+    require_range(named("bases"), int(bases))
+    return int(bases)

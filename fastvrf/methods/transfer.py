@@ -1,7 +1,8 @@
 """What Feature Transfer and Baseline++ share: one classifier for training, a new one a task."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -9,13 +10,22 @@ from torch.func import grad
 
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import Episode, Tasks, TaskShape
-from fastvrf.methods.data_spec import DataSpec, like_weights
-from fastvrf.methods.maml import DESCENT, checked_descent
-from fastvrf.methods.method import Method, Outcome, prediction_loss
+from fastvrf.methods.checks import require_range
+from fastvrf.methods.data_spec import DataSpec
+from fastvrf.methods.losses import prediction_loss
+from fastvrf.methods.maml import CHECKED_DESCENT, DescentOptions
+from fastvrf.methods.method import Method, Outcome
+from fastvrf.methods.options import option
+from fastvrf.methods.placement import like_weights
 from fastvrf.nn.settings import SavedSettings
 
 Classifier = tuple[Tensor, Tensor]  # for each class a row, [..., C, d], and a number, [..., C]
 MOMENTUM = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransferOptions(DescentOptions):
+    inner_steps: int = option("Steps of adaptation to a task.", 100, check=require_range)
 
 
 class Transfer(Method, SavedSettings):
@@ -25,43 +35,43 @@ class Transfer(Method, SavedSettings):
     is not random. So neither the support's order nor the classes' numbers matter.
     """
 
-    _checked: ClassVar = DESCENT
-    _takes_turns = False
-    _made_in_training = (*Method._made_in_training, "classifier")
+    Options = TransferOptions
+    takes_turns = False
+    made_in_training = (*Method.made_in_training, "classifier")
+    _checked: ClassVar = CHECKED_DESCENT
 
     def __init__(
-        self, backbone: nn.Module, inner_steps: int = 100, inner_rate: float = 0.01
+        self, backbone: nn.Module, inner_steps: int | None = None, inner_rate: float | None = None
     ) -> None:
-        super().__init__(backbone)
-        self.steps, self.rate = checked_descent(inner_steps, inner_rate)
+        super().__init__(backbone, inner_steps=inner_steps, inner_rate=inner_rate)
 
     def build(self, data: DataSpec) -> None:
-        self.width, self.classifier = data.width, nn.Linear(data.width, data.base_classes or 1)
+        self.inner_steps = self.options.inner_steps
+        self.inner_rate = self.options.inner_rate
+        self.width = data.width
+        self.classifier = nn.Linear(data.width, data.base_classes or 1)
 
-    def _meet_classes(self, count: int) -> None:
-        """Other training classes need another classifier."""
-        if count != self.classifier.out_features and self._data:
-            self._data = self._data._replace(base_classes=count)
+    def set_base_classes(self, count: int) -> None:
+        if count != self.classifier.out_features and self.data_spec:
+            self.data_spec = self.data_spec._replace(base_classes=count)
             with like_weights(self):
                 self.classifier = nn.Linear(self.width, count)
 
-    def _options(self) -> dict[str, Any]:
-        return {"inner_steps": self.steps, "inner_rate": self.rate}
-
     @abstractmethod
     def _logits(self, head: Classifier, features: Tensor) -> Tensor:
-        """``[..., m, d]`` to ``[..., m, C]``."""
+        """Apply a head to features, from ``[..., m, d]`` to ``[..., m, C]``."""
 
     @abstractmethod
     def _first_head(self, support: Tensor, support_y: Tensor) -> Classifier:
-        """Where each task's descent starts."""
+        """Return the head that each task's descent starts from."""
 
-    def _batch(
+    def training_batch(
         self, tasks: Tasks, shape: TaskShape, seed: int, indices: range, augment: bool
     ) -> Episode:
-        """As many examples as the tasks would hold: all are queries, among all base classes."""
+        """Draw as many examples as the tasks would hold, as queries among all base classes."""
         assert isinstance(tasks, ClassTasks)
-        x, labels = tasks.labelled(shape.way * (shape.shot + shape.queries), seed, indices, augment)
+        count = shape.way * (shape.shot + shape.queries)
+        x, labels = tasks.labeled(count, seed, indices, augment)
         return Episode(x[:, :0], x.new_zeros(len(x), 0, len(tasks.names)), x, labels)
 
     def forward_embedded(self, embedded: Episode) -> Outcome:
@@ -71,15 +81,15 @@ class Transfer(Method, SavedSettings):
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
         with torch.no_grad():
             head = self._first_head(support, support_y)
-            speeds = [torch.zeros_like(part) for part in head]
-            for _ in range(self.steps):
-                slopes = grad(self._misfit)(head, support, support_y)
-                for part, speed, slope in zip(head, speeds, slopes, strict=True):
-                    part.sub_(speed.mul_(MOMENTUM).add_(slope), alpha=self.rate)
+            velocities = [torch.zeros_like(part) for part in head]
+            for _ in range(self.inner_steps):
+                gradients = grad(self._support_loss)(head, support, support_y)
+                for part, velocity, gradient in zip(head, velocities, gradients, strict=True):
+                    part.sub_(velocity.mul_(MOMENTUM).add_(gradient), alpha=self.inner_rate)
         return self._logits(head, query)
 
-    def _misfit(self, head: Classifier, support: Tensor, support_y: Tensor) -> Tensor:
-        """The sum over tasks of each one's mean cross-entropy."""
+    def _support_loss(self, head: Classifier, support: Tensor, support_y: Tensor) -> Tensor:
+        """Return the sum over tasks of each one's mean cross-entropy."""
         return -(support_y * self._logits(head, support).log_softmax(-1)).sum() / support.shape[-2]
 
     def floats_per_task(self, shape: TaskShape) -> int:

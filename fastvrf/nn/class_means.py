@@ -8,11 +8,11 @@ from torch import Tensor
 from fastvrf.nn.halves import widened
 from fastvrf.ops.solve import krr_solve
 
-SPAN_RIDGE = 1e-3  # of the means' squared spread; centred means are always one short of full rank
+SPAN_RIDGE = 1e-3  # of the means' squared spread; centered means are one short of full rank
 
 
 def class_means(x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
-    """``[..., C, d]``, from points and one-hot targets. A class with no points gets zeros."""
+    """Return each class's mean point, ``[..., C, d]``, for one-hot ``y``; zeros if it has none."""
     if weights is not None:
         y = y * weights[..., None]
         totals = y.sum(-2)[..., None]
@@ -21,12 +21,12 @@ def class_means(x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
 
 
 def present_classes(y: Tensor, weights: Tensor | None) -> Tensor:
-    """``[..., C]``, true for a class that has a point of some weight."""
+    """Return which classes have a point of some weight, ``[..., C]``."""
     return (y if weights is None else y * (weights != 0)[..., None]).sum(-2) > 0
 
 
 def attend(query: Tensor, keys: Tensor, present: Tensor | None) -> Tensor:
-    """For each query, the keys' mean under softmax(−‖query − key‖₁ / √d): ``[..., m, d]``."""
+    """Average the keys for each query, by softmax(−‖query − key‖₁ / √d): ``[..., m, d]``."""
     scores = -torch.cdist(widened(query), widened(keys), p=1) / math.sqrt(keys.shape[-1])
     if present is not None:
         scores = scores.masked_fill(~present[..., None, :], torch.finfo(scores.dtype).min)
@@ -36,11 +36,11 @@ def attend(query: Tensor, keys: Tensor, present: Tensor | None) -> Tensor:
 def span_factors(
     x: Tensor, y: Tensor, weights: Tensor | None, backend: str | None
 ) -> tuple[Tensor, Tensor]:
-    """A, ``[..., d, C]``, and B, ``[..., C, d]``: A B projects on the class means' differences."""
+    """Factor the projection on the class means' differences, as ``[d, C]`` times ``[C, d]``."""
     means = class_means(widened(x), widened(y), weights)
     present = present_classes(y, weights)[..., None]
     classes = present.sum(-2, keepdim=True).clamp(min=1)
-    centred = (means - means.sum(-2, keepdim=True) / classes) * present
-    ridge = SPAN_RIDGE * centred.square().sum((-2, -1)) / classes[..., 0, 0] + 1e-12
-    dual = krr_solve(centred @ centred.mT, centred, ridge, check=False, backend=backend)
-    return centred.mT.to(x.dtype), dual.to(x.dtype)
+    centered = (means - means.sum(-2, keepdim=True) / classes) * present
+    ridge = SPAN_RIDGE * centered.square().sum((-2, -1)) / classes[..., 0, 0] + 1e-12
+    dual = krr_solve(centered @ centered.mT, centered, ridge, check=False, backend=backend)
+    return centered.mT.to(x.dtype), dual.to(x.dtype)

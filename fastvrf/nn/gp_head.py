@@ -53,7 +53,8 @@ class GPHead(SavedSettings):
     ) -> None:
         super().__init__()
         self.covariance = learned(covariance, width)
-        self.fixed_noise, self.backend = noise_variance, backend
+        self.fixed_noise = noise_variance
+        self.backend = backend
         if noise_variance is not None:
             log_of_positive("noise_variance", noise_variance)
         else:
@@ -61,6 +62,7 @@ class GPHead(SavedSettings):
 
     @property
     def noise_variance(self) -> Tensor | float:
+        """The variance of the noise, fixed or as it now stands."""
         return self.fixed_noise or NOISE_FLOOR + F.softplus(self.raw_noise)
 
     def forward(
@@ -71,7 +73,7 @@ class GPHead(SavedSettings):
         variance: str | None = None,
         sample_weight: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """The posterior mean, ``[..., m, C]``, and the latent variance or None.
+        """Return the posterior mean, ``[..., m, C]``, and the latent variance or None.
 
         Args:
             x: the support's features, ``[..., n, d]``.
@@ -82,9 +84,8 @@ class GPHead(SavedSettings):
         """
         with torch.autocast(x.device.type, enabled=False):
             task = _points(x, y), y, _points(query, y)
-            return gp_predict(
-                self.covariance(), *task, variance=variance, **self._solving(sample_weight)
-            )
+            solving = self._solver_options(sample_weight)
+            return gp_predict(self.covariance(), *task, variance=variance, **solving)
 
     def sample(
         self,
@@ -95,7 +96,7 @@ class GPHead(SavedSettings):
         generator: torch.Generator | None = None,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        """Draws of the latent function, each joint over the queries: ``[count, ..., m, C]``.
+        """Draw latent functions, each joint over the queries: ``[count, ..., m, C]``.
 
         Args:
             x: the support's features, ``[..., n, d]``.
@@ -106,11 +107,12 @@ class GPHead(SavedSettings):
             sample_weight: ``[..., n]``, ≥ 0. It divides a support point's noise; 0 masks the point.
         """
         with torch.autocast(x.device.type, enabled=False):
-            posterior = gp_fit(self.covariance(), _points(x, y), y, **self._solving(sample_weight))
+            solving = self._solver_options(sample_weight)
+            posterior = gp_fit(self.covariance(), _points(x, y), y, **solving)
             return posterior.sample(_points(query, y), count, generator)
 
     def log_marginal(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
-        """log p(y | x) of each task, ``[...]``.
+        """Return log p(y | x) of each task, ``[...]``.
 
         Args:
             x: the features of its points, ``[..., n, d]``.
@@ -118,14 +120,14 @@ class GPHead(SavedSettings):
             sample_weight: ``[..., n]``, ≥ 0. It divides a support point's noise; 0 masks the point.
         """
         with torch.autocast(x.device.type, enabled=False):
-            solving = self._solving(sample_weight)
+            solving = self._solver_options(sample_weight)
             return gp_log_marginal(self.covariance(), _points(x, y), y, **solving)
 
     def _checked_value(self, attribute: str) -> object:
         value = super()._checked_value(attribute)
         return name_of_learned(self.covariance) if attribute == "covariance" else value
 
-    def _solving(self, sample_weight: Tensor | None) -> dict[str, Any]:
+    def _solver_options(self, sample_weight: Tensor | None) -> dict[str, Any]:
         return {
             "noise_variance": self.noise_variance,
             "sample_weight": sample_weight,
@@ -136,5 +138,5 @@ class GPHead(SavedSettings):
 
 
 def _points(features: Tensor, y: Tensor) -> Tensor:
-    """Unscaled, wide features would make a stationary gram the identity, and never learn."""
+    """Divide features by √d. Unscaled, wide ones would make a stationary gram the identity."""
     return features.to(y.dtype) * features.shape[-1] ** -0.5

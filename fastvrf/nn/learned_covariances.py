@@ -18,7 +18,8 @@ from fastvrf.errors import InputError, named
 
 Choice = str | Callable[..., Any]  # a name, a k(x, x2), or a class of those
 COMPONENTS = 4
-FIRST_MEANS, FIRST_DEVIATIONS = (0.03, 0.6), (0.03, 0.35)  # cycles per unit
+FIRST_MEANS = (0.03, 0.6)  # the range that a mixture's are drawn from, in cycles per unit
+FIRST_DEVIATIONS = (0.03, 0.35)
 
 
 class LearnedFormula(nn.Module):
@@ -26,7 +27,8 @@ class LearnedFormula(nn.Module):
 
     def __init__(self, formula: Callable[..., Covariance], **shapes: tuple[int, ...]) -> None:
         super().__init__()
-        self.formula, self.raw_scale = formula, nn.Parameter(torch.zeros(()))
+        self.formula = formula
+        self.raw_scale = nn.Parameter(torch.zeros(()))
         self.raw = nn.ParameterDict({name: torch.zeros(shape) for name, shape in shapes.items()})
 
     def forward(self) -> Covariance:
@@ -56,7 +58,8 @@ class LearnedScale(nn.Module):
 
     def __init__(self, covariance: Callable[[Tensor, Tensor], Tensor]) -> None:
         super().__init__()
-        self.covariance, self.raw_scale = covariance, nn.Parameter(torch.zeros(()))
+        self.covariance = covariance
+        self.raw_scale = nn.Parameter(torch.zeros(()))
 
     def forward(self) -> Covariance:
         return Scaled(F.softplus(self.raw_scale), self.covariance)
@@ -66,6 +69,7 @@ class LearnedScale(nn.Module):
 
 
 def _raw(positive: Tensor) -> nn.Parameter:
+    """Return the parameter whose softplus has these values."""
     return nn.Parameter(positive.expm1().log())
 
 
@@ -94,7 +98,7 @@ COVARIANCES: dict[str, Callable[[int], nn.Module]] = {  # each is built from the
 
 
 def name_of_learned(covariance: nn.Module) -> str:
-    """The name that ``learned`` made it from, or ``"custom"`` for any of a user's own."""
+    """Return the name that ``learned`` made a covariance from, or ``"custom"`` for a user's."""
     if isinstance(covariance, LearnedMixture):
         return "spectral"
     if isinstance(covariance, LearnedFormula):
@@ -105,6 +109,7 @@ def name_of_learned(covariance: nn.Module) -> str:
 
 
 def require_covariance(choice: Choice) -> None:
+    """Refuse all but a callable or one of our names."""
     if not (callable(choice) or (isinstance(choice, str) and choice in COVARIANCES)):
         raise InputError(
             f"{named('covariance')} is {choice!r}; it must be a function k(x, x2) or one of "
@@ -113,7 +118,7 @@ def require_covariance(choice: Choice) -> None:
 
 
 def learned(choice: Choice, width: int | None) -> nn.Module:
-    """A class is made first, and is given the ``width`` if it names it."""
+    """Make the chosen covariance's module. A user's class is given ``width`` if it names it."""
     require_covariance(choice)
     if isinstance(choice, str):
         if choice == "spectral" and width is None:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from fastvrf._legacy import heads as legacy
 from fastvrf.nn.arguments import log_of_positive
 from fastvrf.nn.halves import narrowed, widened
 from fastvrf.nn.random_features import RandomFeatures
@@ -19,8 +20,7 @@ class RidgeRegression(SavedSettings):
 
     log_ridge: Tensor  # of the part above the floor
     log_scale: Tensor | None
-    ridge_floor = RIDGE_FLOOR
-    _settings: ClassVar[tuple[str, ...]] = ("ridge_floor",)
+    _settings: ClassVar[dict[str, Any]] = {"ridge_floor": RIDGE_FLOOR}
 
     def __init__(
         self, ridge: float, learn_ridge: bool, logit_scale: float | None, floor: float = RIDGE_FLOOR
@@ -29,22 +29,30 @@ class RidgeRegression(SavedSettings):
         log_of_positive("ridge_floor", floor)
         if not floor < ridge < torch.inf:
             raise ValueError(f"ridge is {ridge!r}; it must be finite and above {floor}")
-        self.ridge_floor, log_ridge = floor, torch.tensor(ridge - floor).log()
+        self.ridge_floor = floor
+        log_ridge = torch.tensor(ridge - floor).log()
         self.log_ridge = nn.Parameter(log_ridge) if learn_ridge else nn.Buffer(log_ridge)
         self.register_parameter("log_scale", None)
         if logit_scale is not None:
             self.log_scale = nn.Parameter(torch.tensor(log_of_positive("logit_scale", logit_scale)))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        legacy.upgrade_pickled_ridge(state)
+        super().__setstate__(state)
+
     @property
     def ridge(self) -> Tensor:
+        """The ridge as it now stands."""
         return self.ridge_floor + self.log_ridge.exp()
 
-    def _solving(self) -> dict[str, Any]:
+    def _solver_options(self) -> dict[str, Any]:
+        """Return the ``ridge``, ``jitter`` and ``check`` to give an operator."""
         jitter = self.ridge_floor if self.ridge_floor < RIDGE_FLOOR else 0.0
         # A training step never waits for the device: there, a failed task shows as a NaN loss.
         return {"ridge": self.ridge, "jitter": jitter, "check": not self.training}
 
     def _scaled(self, fitted: Tensor) -> Tensor:
+        """Multiply predictions by the logit scale, if any, and give them the head's dtype."""
         scaled = fitted if self.log_scale is None else widened(self.log_scale).exp() * fitted
         return narrowed(scaled, self.log_ridge)
 
@@ -88,7 +96,7 @@ class RidgeHead(RidgeRegression):
         mask: Tensor | None = None,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        """Predictions, ``[..., m, C]``.
+        """Return predictions, ``[..., m, C]``.
 
         Args:
             x: support points, ``[..., n, d]``.
@@ -98,7 +106,7 @@ class RidgeHead(RidgeRegression):
             sample_weight: ``[..., n]``, ≥ 0. It divides a support point's ridge; 0 masks the point.
         """
         features = self.features
-        options = features._options() | self._solving()
+        options = features._options() | self._solver_options()
         options["sample_weight"] = sample_weight
         fitted = rff_krr(x, y, query, features.omega, features.bias, mask=mask, **options)
         return self._scaled(fitted)

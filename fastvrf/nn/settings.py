@@ -19,14 +19,14 @@ class SavedSettings(nn.Module):
     because ``functional_call`` accepts no other entries.
 
     Attributes:
-        _settings: numbers that are restored, from the entries ``_name``. The class's own value of
-            each is what a ``state_dict`` or a pickle without it means, so it must never change.
+        _settings: numbers that are restored, from the entries ``_name``, and the usual value of
+            each. That value gets no entry, so it must never change.
         _checked: attributes that must agree with a ``state_dict``, and the arguments that set
             them. The value is in the entry's name, ``_argument_is_value``, where casting or
             averaging weights leaves it whole. A ``state_dict`` without the entry is accepted.
     """
 
-    _settings: ClassVar[tuple[str, ...]] = ()
+    _settings: ClassVar[dict[str, Any]] = {}
     _checked: ClassVar[dict[str, str]] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -39,11 +39,11 @@ class SavedSettings(nn.Module):
         self._renew_buffers()
 
     def _checked_value(self, attribute: str) -> object:
-        """The argument that would give this attribute its value."""
+        """Return the argument that would give this attribute its value."""
         return getattr(self, attribute)
 
     def _checked_entries(self) -> dict[str, str]:
-        """The entry of each checked argument that is set."""
+        """Return the name of the entry of each checked argument that is set."""
         return {
             argument: f"_{argument}_is_{_as_name(self._checked_value(attribute))}"
             for attribute, argument in self._checked.items()
@@ -51,15 +51,17 @@ class SavedSettings(nn.Module):
         }
 
     def _entries(self, like: Tensor) -> dict[str, Tensor]:
-        """What the ``state_dict`` is to hold of the options, on the device of ``like``."""
+        """Return the options' entries in a ``state_dict``, on the device of ``like``."""
         entries = {name: like.new_zeros(()) for name in self._checked_entries().values()}
-        for name in self._settings:
-            if (value := getattr(self, name)) != getattr(type(self), name):
+        for name, usual in self._settings.items():
+            value = getattr(self, name, usual)  # the constructor sets them one by one
+            if value != usual:
                 fits_16_bits = value in range(257)
                 entries[f"_{name}"] = (like if fits_16_bits else widened(like)).new_full((), value)
         return entries
 
     def _is_entry(self, name: str) -> bool:
+        """Return whether a buffer of this name stands for an option."""
         if name in (f"_{setting}" for setting in self._settings):
             return True
         return name.startswith(tuple(f"_{argument}_is_" for argument in self._checked.values()))
@@ -69,6 +71,7 @@ class SavedSettings(nn.Module):
 
     @torch.inference_mode(False)  # the buffers must outlive it, to be loaded into
     def _renew_buffers(self) -> None:
+        """Replace the options' buffers by ones that have their present values."""
         entries = self._entries(self._like_weights())
         others = {name: x for name, x in self._buffers.items() if not self._is_entry(name)}
         self._buffers.clear()
@@ -86,14 +89,15 @@ class SavedSettings(nn.Module):
         errors = rest[-1]
         errors.extend(self._disagreements(state, prefix))
         like = _like(chain(_under(prefix, state), self.parameters(), self.buffers()))
-        self._restore_settings(state, prefix, like)
+        self._restore_settings(state, prefix)
         for name, entry in self._entries(like).items():
             state[prefix + name] = entry
         super()._load_from_state_dict(state, prefix, *rest)
 
     def _disagreements(self, state: dict[str, Any], prefix: str) -> list[str]:
         """Take the checked entries out of the state, and describe those that differ from ours."""
-        ours, messages = self._checked_entries(), []
+        ours = self._checked_entries()
+        messages = []
         for argument in self._checked.values():
             start = f"_{argument}_is_"
             for key in [key for key in state if key.startswith(prefix + start)]:
@@ -107,34 +111,22 @@ class SavedSettings(nn.Module):
                     )
         return messages
 
-    def _restore_settings(self, state: dict[str, Any], prefix: str, like: Tensor) -> None:
-        """Only a whole state means the class's value by naming none."""
-        parts = {
-            f"{prefix}{path}." if path else prefix: part
-            for path, part in self.named_modules()
-            if isinstance(part, SavedSettings)
-        }
-        entries = {
-            path + name: entry
-            for path, part in parts.items()
-            for name, entry in part._entries(like).items()
-        }
-        weights = {
-            prefix + name for name, _ in chain(self.named_parameters(), self.named_buffers())
-        }
-        is_whole = weights - entries.keys() <= state.keys()
-        if not is_whole:  # a part's own share may be whole, and it must keep its settings too
-            for path, part in parts.items():
-                for key in (f"{path}_{name}" for name in part._settings):
-                    if part is not self and key in entries:
-                        state.setdefault(key, entries[key])
-        for name in self._settings:
-            unsaid, stored = getattr(type(self), name), state.pop(f"{prefix}_{name}", None)
+    def _restore_settings(self, state: dict[str, Any], prefix: str) -> None:
+        """Set each setting from its entry. Only a whole state means the usual value by none."""
+        is_whole = holds_all_weights(self, state, prefix)
+        for name, usual in self._settings.items():
+            stored = state.pop(f"{prefix}_{name}", None)
             if stored is None and is_whole:
-                setattr(self, name, unsaid)
+                setattr(self, name, usual)
             elif stored is not None and not stored.is_meta:
-                number = float(stored) if isinstance(unsaid, float) else round(float(stored))
-                setattr(self, name, type(unsaid)(number))
+                number = float(stored) if isinstance(usual, float) else round(float(stored))
+                setattr(self, name, type(usual)(number))
+
+
+def holds_all_weights(module: nn.Module, state: dict[str, Any], prefix: str) -> bool:
+    """Return whether a state has all of a module's tensors, but for those named as entries are."""
+    names = (name for name, _ in chain(module.named_parameters(), module.named_buffers()))
+    return all(prefix + name in state for name in names if not name.split(".")[-1].startswith("_"))
 
 
 def _under(prefix: str, state: dict[str, Any]) -> Iterable[Tensor]:
@@ -142,7 +134,7 @@ def _under(prefix: str, state: dict[str, Any]) -> Iterable[Tensor]:
 
 
 def _like(tensors: Iterable[Tensor]) -> Tensor:
-    """An empty tensor with the device and dtype of the first that is real."""
+    """Return an empty tensor with the device and dtype of the first that is real."""
     first = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
     return (
         torch.empty(0) if first is None else torch.empty(0, dtype=first.dtype, device=first.device)
@@ -150,12 +142,14 @@ def _like(tensors: Iterable[Tensor]) -> Tensor:
 
 
 def _as_name(value: Any) -> str:
+    """Spell a value so that it can end a buffer's name."""
     is_number = not (value is None or isinstance(value, str | bool))
     text = f"{float(value):.7g}" if is_number else str(value)
     return text.translate(str.maketrans(_SPELLED_OUT))
 
 
 def _as_text(name: str) -> str:
+    """Undo the spelling of ``_as_name``."""
     for sign, word in _SPELLED_OUT.items():
         name = name.replace(word, sign)
     return name

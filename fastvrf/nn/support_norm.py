@@ -17,14 +17,16 @@ PLAIN_FORWARDS = (BatchNorm.forward, nn.SyncBatchNorm.forward)  # they only norm
 
 
 class SupportNorm(nn.Module):
-    """Normalises a batch by the statistics of its first ``points`` rows; by default, of all.
+    """Normalizes a batch by the statistics of its first ``points`` rows; by default, of all.
 
     A frozen one keeps the batch norm's running statistics, and uses those instead.
     """
 
     def __init__(self, norm: BatchNorm, frozen: bool = False) -> None:
         super().__init__()
-        self.weight, self.bias, self.eps = norm.weight, norm.bias, norm.eps
+        self.weight = norm.weight
+        self.bias = norm.bias
+        self.eps = norm.eps
         self.points: int | None = None
         if frozen and norm.running_mean is not None:
             for name in STATISTICS:
@@ -54,7 +56,8 @@ class SupportNorm(nn.Module):
             return F.batch_norm(x, mean, variance, self.weight, self.bias, False, eps=self.eps)
         if self.points in (None, len(x)):
             return F.batch_norm(x, None, None, self.weight, self.bias, True, eps=self.eps)
-        others, channels = (0, *range(2, x.ndim)), (-1, *[1] * (x.ndim - 2))
+        others = (0, *range(2, x.ndim))  # all dimensions but the channels'
+        channels = (-1, *[1] * (x.ndim - 2))  # the shape that broadcasts along those
         support = x[: self.points]
         mean = support.mean(others).view(channels)
         variance = (support - mean).square().mean(others).view(channels)
@@ -111,7 +114,7 @@ class _BatchNormReplaced(TorchFunctionMode):
         return self.normalize(args[0])
 
 
-def normalise_by_support(network: nn.Module, frozen: Collection[nn.Module]) -> list[SupportNorm]:
+def normalize_by_support(network: nn.Module, frozen: Collection[nn.Module]) -> list[SupportNorm]:
     """Replace each batch norm of the network, and return the replacements.
 
     Args:

@@ -18,13 +18,13 @@ class TaskScale(nn.Module):
         self.log_strength = nn.Parameter(torch.tensor(2.0))
 
     def forward(self, misfit: Tensor, y: Tensor) -> Tensor:
-        """``[..., 1, 1]``, from each task's misfit and its targets, ``[..., n, C]``."""
+        """Return the factor, ``[..., 1, 1]``, from each task's misfit and its targets."""
         strength = self.log_strength.exp()
         ratio = (strength + misfit) / (strength + y.shape[-2:].numel())
         return self.log_factor.exp() * ratio[..., None, None]
 
 
 def misfit(process: GPHead, x: Tensor, y: Tensor) -> Tensor:
-    """yᵀ (K + noise I)⁻¹ y of each task, from the likelihoods of 0 and of y."""
+    """Return yᵀ (K + noise I)⁻¹ y of each task, from the likelihoods of 0 and of y."""
     both = process.log_marginal(x[..., None, :, :], torch.stack([torch.zeros_like(y), y], -3))
     return 2 * (both[..., 0] - both[..., 1])

@@ -4,27 +4,26 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
 from fastvrf.data.io.files import read_tensors, write_tensors
 from fastvrf.errors import InputError, named
+from fastvrf.runs.digests import Weights
 from fastvrf.runs.extra_state import packed, unpacked
 from fastvrf.runs.folder import KeptWeights, Progress
 from fastvrf.runs.metrics import Record, best_validation
 
-Weights = dict[str, Any]  # a state_dict: tensors, and any module's extra state
-
 
 class StepState(NamedTuple):
-    moments: dict[str, Tensor]  # the optimisers', as "parameter/key"
+    moments: dict[str, Tensor]  # the optimizers', as "parameter/key"
     totals: dict[str, float]  # of each loss, since the last mean
     calls: int
 
 
 class Checkpoint(NamedTuple):
-    """It needs no generator's state: episodes and draws are functions of the seed and the step."""
+    """A training's state. It has no generator, as all draws follow from the seed and the step."""
 
     weights: Weights
     progress: Progress
@@ -40,7 +39,7 @@ class Checkpoint(NamedTuple):
         return KeptWeights(self.best, Progress(self.progress.status, best["step"], best["seconds"]))
 
     def renamed(self, rename: Callable[[Weights], Weights]) -> "Checkpoint":
-        """``rename`` may also split and join weights, and their moments go the same way."""
+        """Apply ``rename`` to the weights and to their moments. It may also split and join them."""
         by_key: dict[str, Weights] = defaultdict(dict)
         for path, moment in self.step.moments.items():
             name, key = path.rsplit("/", 1)
@@ -55,6 +54,7 @@ class Checkpoint(NamedTuple):
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    """Write a checkpoint as one safetensors file."""
     groups = {
         "weights": checkpoint.weights,
         "best": checkpoint.best,
@@ -73,6 +73,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Read what ``write_checkpoint`` wrote, and refuse a damaged file."""
     groups: dict[str, Weights] = {"weights": {}, "best": {}, "moments": {}}
     try:
         tensors, texts = read_tensors(path)
@@ -84,7 +85,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if any(path.rsplit("/", 1)[0] not in groups["weights"] for path in groups["moments"]):
             raise ValueError("a moment has no weight")
         step = StepState(groups["moments"], **header["losses"])
-        progress, records = Progress(**header["progress"]), tuple(header["metrics"])
+        progress = Progress(**header["progress"])
+        records = tuple(header["metrics"])
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged; to start again, use {named('overwrite', True)}"

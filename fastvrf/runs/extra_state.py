@@ -11,7 +11,7 @@ HEADER = "extra_state"  # the key of the JSON in a file's header
 
 
 def packed(state: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors to store, and the header that holds all else. Refuses what JSON cannot hold."""
+    """Split a state into tensors and a header with all else. Refuses what JSON cannot hold."""
     tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
 
     def encode(name: str, value: Any) -> Any:
@@ -37,7 +37,7 @@ def packed(state: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def unpacked(tensors: dict[str, Tensor], header: dict[str, str]) -> dict[str, Any]:
-    """The state that ``packed`` was given."""
+    """Return the state that ``packed`` was given."""
     tensors = dict(tensors)
 
     def decode(value: Any) -> Any:

@@ -14,7 +14,7 @@ Record = dict[str, Any]
 
 
 def read_metrics(folder: Path) -> list[Record]:
-    """The records in the order of their steps, without a last line that a kill cut short."""
+    """Read the records in order, without a last line that a kill cut short."""
     path = folder / METRICS
     if not path.is_file():
         raise InputError(f"{folder} has no metrics: expected {path}")
@@ -35,6 +35,7 @@ def read_metrics(folder: Path) -> list[Record]:
 
 
 def _is_record(record: Any) -> bool:
+    """Return whether a line's JSON has a step, a time, and numbers for its figures."""
     try:
         score = record.get("validation", {"mse": 0, "ci95": 0})
         figures = [score["accuracy" if "accuracy" in score else "mse"], score["ci95"]]
@@ -46,11 +47,12 @@ def _is_record(record: Any) -> bool:
 
 
 def as_lines(records: Iterable[Record]) -> bytes:
+    """Encode records as the content of ``metrics.jsonl``."""
     return "".join(f"{json.dumps(record)}\n" for record in records).encode()
 
 
 def best_validation(records: Iterable[Record]) -> Record | None:
-    """The record with the best score. Of equals it is the last, which has trained the longest."""
+    """Return the record with the best score. Of equals it is the last, which trained longest."""
 
     def merit(record: Record) -> tuple[float, int]:
         score = record["validation"]

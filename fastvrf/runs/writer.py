@@ -11,11 +11,12 @@ from fastvrf import _distributed as distributed
 from fastvrf._files import write_atomically
 from fastvrf.errors import InputError
 from fastvrf.runs.checkpoint import Checkpoint, write_checkpoint
-from fastvrf.runs.config import Config
 from fastvrf.runs.folder import CHECKPOINT, RECORD, WEIGHTS, create_run, save_weights
 from fastvrf.runs.metrics import METRICS, as_lines
+from fastvrf.runs.record import RunRecord
 
-LOCK, STAGE = ".lock", ".new.partial"
+LOCK = ".lock"
+STAGE = ".new.partial"  # the folder in which a run waits to replace another
 FILES = (RECORD, METRICS, WEIGHTS, CHECKPOINT)  # in the order of writing
 
 
@@ -39,29 +40,30 @@ def reserved(folder: Path) -> Iterator[None]:
 
 
 class RunWriter:
-    """Until the first save, no run is made and none is replaced. Only the first process writes."""
+    """Saves checkpoints, in the first process. Until the first, no run is made or replaced."""
 
-    def __init__(self, folder: Path, config: Config, resumes: bool = False) -> None:
-        self.folder, self.config, self.resumes = folder, config, resumes
-        self.last: Checkpoint | None = None
+    def __init__(self, folder: Path, record: RunRecord, resumes: bool) -> None:
+        self.folder = folder
+        self.record = record
+        self.has_run = resumes  # the folder holds this run's record
 
     def save(self, checkpoint: Checkpoint) -> None:
         if distributed.rank() == 0:
             self._write(checkpoint)
-        self.last = checkpoint
+        self.has_run = True
 
     def _write(self, checkpoint: Checkpoint) -> None:
-        if self.last is None and not self.resumes:
+        if not self.has_run:
             if any((self.folder / name).exists() for name in FILES):
                 return self._replace_run(checkpoint)
-            create_run(self.folder, self.config)
+            create_run(self.folder, self.record)
         _update(self.folder, checkpoint)
 
     def _replace_run(self, checkpoint: Checkpoint) -> None:
-        """The old run goes only when the new one is on the disk, which may be full."""
+        """Replace the old run, but only once the new one is on the disk, which may be full."""
         stage = self.folder / STAGE
         try:
-            create_run(stage, self.config)
+            create_run(stage, self.record)
             _update(stage, checkpoint)
             for name in FILES[::-1]:
                 (self.folder / name).unlink(missing_ok=True)
@@ -73,6 +75,7 @@ class RunWriter:
 
 
 def _update(folder: Path, checkpoint: Checkpoint) -> None:
+    """Write a checkpoint's metrics, its kept weights, and itself unless the run has finished."""
     # Whole, because a killed run may have logged steps that are now being taken again.
     write_atomically(folder / METRICS, as_lines(checkpoint.records))
     save_weights(folder, checkpoint.kept)

@@ -5,15 +5,17 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
 from fastvrf import _distributed as distributed
-from fastvrf.data.episodes import Tasks, uniforms
+from fastvrf.data.episodes import Episode, Tasks, uniforms
 from fastvrf.data.generators import seed_generators, seeded
 from fastvrf.methods.method import Method
-from fastvrf.runs.checkpoint import Checkpoint, Weights
-from fastvrf.runs.config import Config
+from fastvrf.runs.checkpoint import Checkpoint
+from fastvrf.runs.config import TrainingConfig
+from fastvrf.runs.digests import Weights
 from fastvrf.runs.folder import Progress
 from fastvrf.runs.metrics import Record, best_validation
 from fastvrf.training.sharded import own_tasks
@@ -32,8 +34,12 @@ Save = Callable[[Checkpoint], None]
 
 
 class Clock:
-    def __init__(self, config: Config, steps: int = 0, seconds: float = 0.0) -> None:
-        self.config, self.steps, self.seconds = config, steps, seconds
+    """Counts a training's steps and seconds against its budget."""
+
+    def __init__(self, config: TrainingConfig, steps: int = 0, seconds: float = 0.0) -> None:
+        self.config = config
+        self.steps = steps
+        self.seconds = seconds
         self.stopped = False
         self._origin = time.perf_counter() - seconds
 
@@ -45,12 +51,13 @@ class Clock:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Leave the block's time out of the count."""
         began = time.perf_counter()
         yield
         self._origin += time.perf_counter() - began
 
     def done(self, parts: int = 1) -> float:
-        """How many of the budget's equal parts are spent."""
+        """Return how many of the budget's equal parts are spent."""
         if self.config.minutes is not None:
             return parts * min(1, self.seconds / (60 * self.config.minutes))
         assert self.config.steps is not None
@@ -58,14 +65,14 @@ class Clock:
 
 
 def one_cycle(done: float) -> float:
-    """The learning rate over its peak: a short rise from a tenth, then a line down to zero."""
+    """Return the learning rate over its peak: a short rise from a tenth, then a line to zero."""
     return min(0.1 + 0.9 * done / WARM_UP, (1 - done) / (1 - WARM_UP))
 
 
 def train(
     model: Method,
     tasks: Tasks,
-    config: Config,
+    config: TrainingConfig,
     *,
     validation: Validation | None = None,
     start: Checkpoint | None = None,
@@ -74,38 +81,50 @@ def train(
     log: Callback = lambda record: None,
     stop: Callable[[], bool] = lambda: False,
     graph: bool = False,
-) -> Progress:
+    has_dropout: bool = False,
+) -> Checkpoint:
     """Train to the end of the budget, a ``stop``, a Ctrl-C or a loss that is not finite.
 
-    In each case ``save`` is given the last good state, and ``model`` is left with its kept weights.
-    ``save`` is also called after the first step, after each validation, and at intervals.
+    In each case the last good state is saved and returned, and ``model`` is left with its kept
+    weights. ``save`` is also called after the first step, after each validation, and at intervals.
+    A model that ``has_dropout`` gets other random numbers in each process.
     """
     model.train()
     step = Step(model, config, CudaGraph if graph else None)
-    loop = _Loop(step, tasks, config, validation, start, log)
+    loop = _Loop(step, tasks, config, validation, start, log, has_dropout)
+    model.turns = config.turns
     try:
         with seeded(config.seed, step.device):
             status = loop.run(save, report, stop)
     except KeyboardInterrupt:
         status = "interrupted"
+    finally:
+        model.turns = 1
     last = loop.good._replace(progress=loop.good.progress._replace(status=status))
     save(last)
     model.load_state_dict(last.kept.weights)
-    return last.progress
+    return last
 
 
 class _Loop:
+    """The state of one training between its steps. ``good`` is the last that is known to be."""
+
     def __init__(
         self,
         step: Step,
         tasks: Tasks,
-        config: Config,
+        config: TrainingConfig,
         validation: Validation | None,
         start: Checkpoint | None,
         log: Callback,
+        has_dropout: bool,
     ) -> None:
+        self.step = step
+        self.tasks = tasks
+        self.config = config
+        self.validation = validation
         self.log = log
-        self.step, self.tasks, self.config, self.validation = step, tasks, config, validation
+        self.has_dropout = has_dropout
         self.best: Weights = start.best if start else {}
         self.records: list[Record] = list(start.records) if start else []
         self.validated: dict[str, float] = {}
@@ -115,7 +134,9 @@ class _Loop:
         self.good = self._checkpoint()
 
     def run(self, save: Save, report: Report | None, stop: Callable[[], bool]) -> str:
-        clock, save_at = self.clock, -math.inf
+        """Take steps until the training ends, and return its status."""
+        clock = self.clock
+        save_at = -math.inf
         candidate: Checkpoint | None = self.good  # good, once a step from it has had a finite loss
         while clock.done() < 1 and not clock.stopped:
             validated = self._validations_due()
@@ -130,10 +151,11 @@ class _Loop:
                     save_at = clock.seconds + SECONDS_PER_SAVE
             if report:
                 report(clock, self._figures)
-            if validates := self._validations_due() > validated:
+            validates = self._validations_due() > validated
+            if validates:
                 save_at = clock.seconds
-            logs = validates or clock.done() == 1 or clock.steps == 1
-            logs = logs or clock.steps % STEPS_PER_READ == 0
+            is_first_or_last = clock.steps == 1 or clock.done() == 1
+            logs = validates or is_first_or_last or clock.steps % STEPS_PER_READ == 0
             candidate = None
             if logs or clock.stopped or clock.seconds >= save_at:
                 if not self.step.is_finite() or (logs and not self._measure(rate, validates)):
@@ -143,20 +165,29 @@ class _Loop:
         return "finished" if clock.done() == 1 else "interrupted"
 
     def _advance(self) -> float:
-        """Take the next step, and give its learning rate."""
-        config, steps, device = self.config, self.clock.steps, self.step.device
-        shared = distributed.size() > 1
-        _seed_step(config, steps, ITEMS + distributed.rank() if shared else DRAWS, device)
-        indices = own_tasks(range(steps * config.tasks, (steps + 1) * config.tasks))
-        model, seed = self.step.model, config.seed
-        episode = model._batch(self.tasks, config.shape, seed, indices, config.augment)
-        if shared:  # processes share their draws, as one process's tasks do, but not dropout's
-            _seed_step(config, steps, DRAWS + (distributed.rank() if config.dropout else 0), device)
+        """Take the next step, and return its learning rate."""
+        config = self.config
+        episode = self._draw_batch()
         share = 1 if config.schedule == "constant" else one_cycle(self.clock.done())
         self.step(episode, config.learning_rate * share)
-        if steps + 1 == config.steps and device.type != "cpu":
-            torch.accelerator.synchronize(device)  # so that the clock counts queued steps
+        if self.clock.steps + 1 == config.steps and self.step.device.type != "cpu":
+            torch.accelerator.synchronize(self.step.device)  # so that the clock counts queued steps
         return config.learning_rate * share
+
+    def _draw_batch(self) -> Episode:
+        """Draw this process's tasks for the next step, and leave the generators seeded for it."""
+        config = self.config
+        seed_stream = partial(_seed_step, config, self.clock.steps, self.step.device)
+        is_shared = distributed.size() > 1
+        seed_stream(ITEMS + distributed.rank() if is_shared else DRAWS)
+        first = self.clock.steps * config.batch_size
+        indices = own_tasks(range(first, first + config.batch_size))
+        episode = self.step.model.training_batch(
+            self.tasks, config.shape, config.seed, indices, config.augment
+        )
+        if is_shared:  # processes share their draws, as one process's tasks do, but not dropout's
+            seed_stream(DRAWS + distributed.rank() if self.has_dropout else DRAWS)
+        return episode
 
     def _measure(self, rate: float, validates: bool) -> bool:
         """Log the losses, and perhaps a validation. False if the final weights cannot be scored."""
@@ -181,17 +212,20 @@ class _Loop:
             self.log(copy.deepcopy(record))
 
     def _figures(self) -> dict[str, float]:
-        """The losses since the last record, this step's among them. It waits for the device."""
+        """Return the losses since the last record, and the last score. It waits for the device."""
         return self.step.running_losses() | self.validated
 
     def _checkpoint(self) -> Checkpoint:
-        step, progress = self.step, Progress("training", self.clock.steps, self.clock.seconds)
+        step = self.step
+        progress = Progress("training", self.clock.steps, self.clock.seconds)
         return Checkpoint(step.weights(), progress, step.state(), self.best, tuple(self.records))
 
     def _validations_due(self) -> int:
+        """Return how many validations should have been made by now."""
         return int(self.clock.done(self.config.validations)) if self.validation else 0
 
 
-def _seed_step(config: Config, step: int, stream: int, device: torch.device) -> None:
+def _seed_step(config: TrainingConfig, step: int, device: torch.device, stream: int) -> None:
+    """Seed the global generators from the run's seed and the step, so that no state is stored."""
     seed = int(2**53 * uniforms(config.seed, stream, range(step, step + 1), 1))
     seed_generators(seed, device)

@@ -1,4 +1,4 @@
-"""Which optimiser, weight decay and share of the learning rate each parameter gets."""
+"""Which optimizer, weight decay and share of the learning rate each parameter gets."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,24 +9,28 @@ from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
 from fastvrf.methods.method import Method
-from fastvrf.runs.config import Config
+from fastvrf.runs.config import TrainingConfig
 
 MOMENTUM = 0.9
-ITERATIONS, QUINTIC = 5, (3.4445, -4.775, 2.0315)  # of the Newton-Schulz iteration
+ITERATIONS = 5  # of Newton and Schulz's method
+QUINTIC = (3.4445, -4.775, 2.0315)  # its coefficients
 UPDATE_RMS = 0.2  # about AdamW's, so that one learning rate serves both
 
 
 def build_optimizers(
-    model: Method, config: Config, device: torch.device, capturable: bool
+    model: Method, config: TrainingConfig, device: torch.device, capturable: bool
 ) -> list[Optimizer]:
-    """Each group's ``lr`` is a tensor on the device, to be set to the rate times its ``factor``."""
+    """Make AdamW, and Muon if the config asks for it, for all parameters that are not frozen.
+
+    Each group's ``lr`` is a tensor on the device, to be set to the rate times its ``factor``.
+    """
     alike = defaultdict(list)
     for name, weight in model.named_parameters():
         if weight.requires_grad:
-            matrix = weight.ndim > 1
+            is_matrix = weight.ndim > 1
             in_backbone = name.startswith("backbone.")
-            by_muon = matrix and in_backbone and config.optimiser == "muon"
-            decay = config.weight_decay if matrix else 0.0
+            by_muon = is_matrix and in_backbone and config.optimizer == "muon"
+            decay = config.weight_decay if is_matrix else 0.0
             factor = model.learning_rate_factor(name) * (config.backbone_rate if in_backbone else 1)
             alike[by_muon, decay, factor].append(weight)
     groups = defaultdict(list)
@@ -47,7 +51,7 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        """Each group has its ``params``, ``lr`` and ``weight_decay``."""
+        """Take groups that each have their ``params``, ``lr`` and ``weight_decay``."""
         super().__init__(groups, {})
 
     @torch.no_grad()
@@ -66,7 +70,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with all but the tiniest singular values from 0.65 to 1.25."""
+    """Bring all but the tiniest singular values to between 0.65 and 1.25, keeping the vectors."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalized(matrix.mT).mT
     a, b, c = QUINTIC

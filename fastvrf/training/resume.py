@@ -1,66 +1,45 @@
-"""What a training that resumes finds in its run folder, and whether its options agree."""
+"""What a training finds in its run folder, and whether it is the call that began that run."""
 
-from dataclasses import asdict
+import warnings
 from pathlib import Path
-from typing import Any
 
 from fastvrf import _distributed as distributed
-from fastvrf.data.datasets import DATASETS, find_columns
 from fastvrf.errors import InputError, named
-from fastvrf.methods.registry import method_class
+from fastvrf.methods.method import Method
+from fastvrf.methods.options import Values, without_none
+from fastvrf.methods.spec import ModelSpec
 from fastvrf.runs.checkpoint import Checkpoint, read_checkpoint
-from fastvrf.runs.config import NOTED, Config, require_bases
-from fastvrf.runs.folder import CHECKPOINT, RECORD, WEIGHTS, read_config, read_progress
-from fastvrf.training.recipes import COLUMNS, recipe_for
+from fastvrf.runs.config import DataConfig
+from fastvrf.runs.folder import (
+    CHECKPOINT,
+    RECORD,
+    WEIGHTS,
+    read_progress,
+    read_record,
+    read_weights,
+)
+from fastvrf.runs.record import RunRecord
 
-_NOT_OPTIONS = ("dataset", "data", "base_classes", "pretrained", "levels", *NOTED)
-# An earlier run of the default preset may have other values of these.
-_CHANGED = ("spectra", "adapt_variance", "prototypes", "focus", "backbone")
 
-
-def stored_config(folder: Path) -> Config | None:
-    """None if the folder holds no run. Under torchrun, every process must ask."""
+def stored_record(folder: Path) -> RunRecord | None:
+    """Return the record of the folder's run, if any. Under torchrun, every process must ask."""
     _require_shared(folder, (folder / RECORD).is_file())
     if (folder / RECORD).is_file():
-        return read_config(folder / RECORD)
+        return read_record(folder / RECORD)
     if (folder / WEIGHTS).exists():
         raise InputError(f"{folder} has weights but no {RECORD}, so it cannot be resumed")
     return None
 
 
-def require_agreement(
-    stored: Config, dataset: str, preset: str | None, options: dict[str, Any]
-) -> None:
-    """Refuse a data set, a preset or an option, of those that are given, that the run lacks."""
-    same = dataset == stored.dataset or (dataset not in DATASETS and _same(dataset, stored.dataset))
-    if not same:
-        raise InputError(f"the data set is {dataset}, but the run to resume is of {stored.dataset}")
-    given = {name: value for name, value in options.items() if value is not None}
-    if chosen := {name: given.pop(name) for name in COLUMNS if name in given}:
-        _require_columns(stored, dataset, chosen)
-    if "bases" in given:
-        given["bases"] = require_bases(given["bases"])
-    if stored.pretrained and _same(given.get("backbone", ""), stored.backbone):
-        given["backbone"] = stored.backbone
-    require_values(stored, given, "")
-    if preset is not None:
-        given = {"method": "metavrf"} | given
-        kind = method_class(given["method"])
-        implied = asdict(recipe_for(stored.origin._replace(image_size=None), kind, preset, given))
-        exempt = _NOT_OPTIONS + (_CHANGED if preset == "default" else ())
-        wanted = {k: x for k, x in implied.items() if k not in exempt}
-        require_values(stored, wanted, f" in {named('preset', preset)}")
-
-
 def is_finished(folder: Path) -> bool:
+    """Return whether the folder's run has spent its whole budget."""
     return (folder / WEIGHTS).is_file() and read_progress(folder).status == "finished"
 
 
 def starting_point(folder: Path) -> Checkpoint | None:
-    """The last checkpoint, or None if none was reached."""
+    """Return the last checkpoint, or None if none was reached."""
     start = read_checkpoint(folder / CHECKPOINT) if (folder / CHECKPOINT).is_file() else None
-    steps = start.progress.steps if start else 0
-    _require_shared(folder, steps)
+    _require_shared(folder, start.progress.steps if start else 0)
     if start and start.progress.status == "diverged":
         raise InputError(
             f"{folder} diverged, and would do so again; start anew with a lower "
@@ -74,34 +53,78 @@ def starting_point(folder: Path) -> Checkpoint | None:
     return start
 
 
-def _require_columns(stored: Config, dataset: str, chosen: dict[str, Any]) -> None:
-    had: dict[str, Any] = stored.columns or {}
-    asked: dict[str, Any] = {name: had.get(name) for name in ("group", "label")} | chosen
-    found = find_columns(dataset, **asked)
-    for name in chosen:
-        key = "features" if name == "ignore" else name
-        if (found or {}).get(key) != had.get(key):
-            raise InputError(f"{named(name)} differs from that of the run to resume; leave it out")
+def require_values(stored: Values, wanted: Values) -> None:
+    """Refuse each wanted option that the run has with another value."""
+    for name, value in wanted.items():
+        theirs = stored.get(name, value)
+        if value == theirs or (name == "preset" and theirs is None):
+            continue
+        ours = "unset" if value is None else value
+        had = "the run to resume has none" if theirs is None else f"{theirs} in the run to resume"
+        raise InputError(
+            f"{named(name)} is {ours}, but {had}; leave it out, or choose another {named('out')}"
+        )
+
+
+def require_same_data(stored: DataConfig, data: DataConfig) -> None:
+    """Refuse tasks of another data set, or of other shapes, than the run's."""
+    if data.dataset != stored.dataset:
+        ours, theirs = (name or "made in Python" for name in (data.dataset, stored.dataset))
+        raise InputError(f"the data set is {ours}, but that of the run to resume is {theirs}")
+    ours, theirs = _describe_shapes(data), _describe_shapes(stored)
+    if data.base_classes and stored.base_classes and ours == theirs:
+        ours, theirs = f"{data.base_classes} classes", f"{stored.base_classes} classes"
+    if ours != theirs:
+        raise InputError(
+            f"the training tasks have {ours}, but had {theirs} when the run began; restore them, "
+            f"or choose another {named('out')}"
+        )
+
+
+def require_same_model(stored: ModelSpec, spec: ModelSpec) -> None:
+    """Refuse another method, backbone or option than the run's."""
+    names = ("method", "backbone", "dropout", "skip", "latent")
+    require_values(vars(stored), {name: getattr(spec, name) for name in names})
+    require_values(without_none(stored.options), spec.options)
+
+
+def require_same_start(
+    stored: RunRecord, call: RunRecord, model: Method, folder: Path, insists: bool
+) -> None:
+    """Refuse other data, layers or first weights than the run's, or warn a call that insists."""
+    changed = [name for name, x in call.digests.items() if stored.digests.get(name, x) != x]
+    if model.command_spec:  # which made the model from the run's config, so only data can differ
+        if set(changed) - {"model"}:
+            raise InputError(
+                f"{call.config.data.dataset} has changed since the run began; restore it, or "
+                f"choose another {named('out')}"
+            )
+        return
+    problems = [f"{name} is not as it was" for name in changed]
+    if _has_other_weights(stored, call, model, folder) and not problems:
+        problems = ["the starting weights are not as they were"]
+    for problem in problems:
+        problem = f"{problem} for the run in {folder}"
+        if not insists:
+            raise InputError(f"{problem}; choose another out, or go on with resume=True")
+        warnings.warn(problem, stacklevel=4)
+
+
+def _has_other_weights(stored: RunRecord, call: RunRecord, model: Method, folder: Path) -> bool:
+    """Compare the first process's weights, which a training begins from, and tell all."""
+    differs = False
+    if distributed.rank() == 0:
+        kept = read_weights(folder).weights if (folder / WEIGHTS).is_file() else None
+        differs = not stored.began_with(model, call.weight_digests, kept)
+    return bool(distributed.largest(differs)[0])
+
+
+def _describe_shapes(data: DataConfig) -> str:
+    targets = "classes" if data.has_classes else f"{data.outputs} targets"
+    return f"inputs of shape {list(data.input_shape)} with {targets}"
 
 
 def _require_shared(folder: Path, found: int) -> None:
-    """Processes that went different ways from here would wait for each other."""
+    """Refuse processes that see different folders, as they would wait for each other for ever."""
     if sum(distributed.largest(found, -found)):
         raise InputError(f"the processes find different checkpoints; all must share {folder}")
-
-
-def require_values(stored: Config, wanted: dict[str, Any], source: str) -> None:
-    for name, value in wanted.items():
-        if value != (theirs := getattr(stored, name)):
-            ours = "unset" if value is None else value
-            had = (
-                "the run to resume has none" if theirs is None else f"{theirs} in the run to resume"
-            )
-            raise InputError(
-                f"{named(name)} is {ours}{source}, but {had}; leave it out, or choose another "
-                f"{named('out')}"
-            )
-
-
-def _same(path: str, other: str) -> bool:
-    return bool(path) and Path(path).resolve() == Path(other).resolve()

@@ -15,19 +15,26 @@ from fastvrf.nn.metavrf.context import TaskContext
 
 
 def own_tasks(indices: range) -> range:
-    """A process with none repeats the first at no weight, and so joins in every exchange."""
+    """Return this process's share of a step's tasks.
+
+    A process with none repeats the first at no weight, and so joins in every exchange.
+    """
     return distributed.shard(indices) or indices[:1]
 
 
 def sharded(model: Method, tasks: int) -> nn.Module:
-    """Maps this process's ``own_tasks`` to losses whose mean over the processes is the batch's."""
+    """Wrap the model to map ``own_tasks`` to losses whose mean over processes is the batch's."""
     return DistributedDataParallel(_Shard(model, tasks), find_unused_parameters=True)
 
 
 class _Shard(nn.Module):
+    """Runs the model on one process's tasks, but its recurrences over the whole batch."""
+
     def __init__(self, model: Method, tasks: int) -> None:
         super().__init__()
-        self.model, self.tasks, self.own = model, tasks, own_tasks(range(tasks))
+        self.model = model
+        self.tasks = tasks
+        self.own = own_tasks(range(tasks))
         self.share = len(distributed.shard(range(tasks))) / tasks
         self.contexts = [module for module in model.modules() if isinstance(module, TaskContext)]
         # Some methods leave parameters unused. Where none does, DDP would warn of the search.
@@ -42,7 +49,7 @@ class _Shard(nn.Module):
         return {name: self.share * distributed.size() * loss for name, loss in losses.items()}
 
     def _gather(self, context: nn.Module, arguments: tuple[Tensor]) -> Tensor:
-        """The whole batch's inputs, in order: each process's rows, among zeros, summed."""
+        """Return the whole batch's inputs, in order: each process's rows, among zeros, summed."""
         rows = arguments[0].unflatten(0, (len(self.own), -1))  # [own tasks, turns, ..., d]
         around = (self.own.start, self.tasks - self.own.stop)
         placed = F.pad(rows if self.share else 0 * rows, (0, 0) * (rows.ndim - 1) + around)
@@ -53,7 +60,7 @@ class _Shard(nn.Module):
 
 
 class _Sum(torch.autograd.Function):
-    """Every process's loss depends on the sum, so its gradient is a sum over them too."""
+    """A sum over processes. Every process's loss depends on it, so its gradient is one too."""
 
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from fastvrf import _distributed as distributed
 from fastvrf.data import Episode
-from fastvrf.methods.data_spec import for_module
 from fastvrf.methods.method import Method
-from fastvrf.runs.checkpoint import StepState, Weights
-from fastvrf.runs.config import Config
+from fastvrf.methods.placement import for_module
+from fastvrf.runs.checkpoint import StepState
+from fastvrf.runs.config import TrainingConfig
+from fastvrf.runs.digests import Weights
 from fastvrf.training.optimizers import build_optimizers
 from fastvrf.training.sharded import sharded
 
@@ -29,18 +30,21 @@ class Step:
     """
 
     def __init__(
-        self, model: Method, config: Config, wrap: Callable[[Work], Work] | None = None
+        self, model: Method, config: TrainingConfig, wrap: Callable[[Work], Work] | None = None
     ) -> None:
-        self.model, self.bf16, self.clip = model, config.bf16, config.clip
+        self.model = model
+        self.bf16 = config.bf16
+        self.clip = config.clip
         self.device = next(model.parameters()).device
         self.episode: Episode | None = None
         self.totals: dict[str, Tensor] = {}
         self.calls = 0
         self.optimizers = build_optimizers(model, config, self.device, wrap is CudaGraph)
-        self.sharded = sharded(model, config.tasks) if distributed.size() > 1 else None
+        self.sharded = sharded(model, config.batch_size) if distributed.size() > 1 else None
         self.work = wrap(self._work) if wrap else self._work
 
     def __call__(self, episode: Episode, rate: float) -> None:
+        """Take one step on these tasks, at this learning rate."""
         if self.episode is None:
             self.episode = Episode(
                 *(for_module(self.model, part.new_empty(part.shape)) for part in episode)
@@ -54,10 +58,11 @@ class Step:
         self.calls += 1
 
     def running_losses(self) -> dict[str, float]:
+        """Return each loss's mean since ``mean_losses`` was last called."""
         return {name: total.item() / self.calls for name, total in self.totals.items()}
 
     def mean_losses(self) -> dict[str, float]:
-        """Each loss's mean since this was last called. It waits for the device."""
+        """Return each loss's mean, and start a new one. It waits for the device."""
         means = self.running_losses()
         for total in self.totals.values():
             total.zero_()
@@ -65,19 +70,19 @@ class Step:
         return means
 
     def is_finite(self) -> bool:
-        """Whether the weights are, and the losses since the last mean. It waits for the device."""
+        """Return whether the weights and the running losses are finite. It waits for the device."""
         state = self.model.state_dict(keep_vars=True).values()
-        changing = [w for w in state if isinstance(w, Tensor) and not _frozen(w)]
+        changing = [w for w in state if isinstance(w, Tensor) and not _is_frozen(w)]
         finite = torch.stack([part.isfinite().all() for part in [*self.totals.values(), *changing]])
         return not distributed.largest(not finite.all())[0]
 
     def weights(self) -> Weights:
-        """The ``state_dict``, with a copy of whatever a step can change."""
+        """Return the ``state_dict``, with a copy of whatever a step can change."""
         named = self.model.state_dict(keep_vars=True)
-        return {name: _kept(value) for name, value in named.items()}
+        return {name: _snapshot(value) for name, value in named.items()}
 
     def state(self) -> StepState:
-        """A copy of all but the weights. It waits for the device."""
+        """Return a copy of the optimizers' state and the losses. It waits for the device."""
         names: dict[Tensor, str] = {weight: name for name, weight in self.model.named_parameters()}
         moments = {
             f"{names[weight]}/{key}": moment.clone()
@@ -89,7 +94,7 @@ class Step:
         return StepState(moments, totals, self.calls)
 
     def restore(self, weights: Weights, state: StepState) -> None:
-        """Call it before the first step."""
+        """Load a checkpoint's weights and state, before the first step."""
         self.model.load_state_dict(weights)
         owners = {
             weight: optimizer
@@ -107,6 +112,7 @@ class Step:
         self.calls = state.calls
 
     def _work(self) -> None:
+        """Do the part of a step that runs on the device: forward, backward and update."""
         self.model.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             losses = self.sharded(self.episode) if self.sharded else self.model(self.episode).losses
@@ -121,14 +127,14 @@ class Step:
             self.totals[name] += distributed.mean(loss.detach())
 
 
-def _kept(value: Any) -> Any:
-    """An entry of a ``state_dict`` that later steps leave alone. Extra state may be any object."""
+def _snapshot(value: Any) -> Any:
+    """Copy an entry of a ``state_dict``, unless it is frozen. Extra state may be any object."""
     if not isinstance(value, Tensor):
         return copy.deepcopy(value)
-    return value.detach() if _frozen(value) else value.detach().clone()
+    return value.detach() if _is_frozen(value) else value.detach().clone()
 
 
-def _frozen(weight: Tensor) -> bool:
+def _is_frozen(weight: Tensor) -> bool:
     return isinstance(weight, nn.Parameter) and not weight.requires_grad
 
 
@@ -136,8 +142,10 @@ class CudaGraph:
     """Does ``work`` once a call: at first as it is, and then by replaying a capture of it."""
 
     def __init__(self, work: Work) -> None:
-        self.work, self.calls = work, 0
-        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        self.work = work
+        self.calls = 0
+        self.stream = torch.cuda.Stream()
+        self.graph = torch.cuda.CUDAGraph()
 
     def __call__(self) -> None:
         if self.calls < WARM_UP_CALLS:

@@ -12,9 +12,10 @@ import torch
 from fastvrf.data.io.files import read_tensors
 from fastvrf.evaluation.stored_run import Protocol, Trial
 from fastvrf.runs.folder import load_run
-from fastvrf.training.trainer import Trainer
+from fastvrf.training.from_flags import resumed_job
 from tests.data.test_levels import RAMP, save
 from tests.estimators.fixtures import tiny_backbone  # noqa: F401
+from tests.training.configs import as_released
 
 CPU = torch.device("cpu")
 TRAIN = "train scans --image-size 16 --method protonet --backbone conv4 --way 2 --shot 1"
@@ -58,9 +59,8 @@ def test_a_run_keeps_its_rule_for_training_and_scoring(fastvrf):
     def brightest():
         run = load_run(Path("run"))
         splits = [Trial(run, Protocol(split=s, device=CPU)).tasks for s in ("train", "val", "test")]
-        assert torch.equal(
-            Trainer.from_config(run.config, None, CPU, None, True).tasks.inputs, splits[0].inputs
-        )
+        resumed = resumed_job(run.config, None, CPU, None, blank=True)
+        assert torch.equal(resumed.tasks.inputs, splits[0].inputs)
         return sorted(value for tasks in splits for value in tasks.inputs.amax((1, 2, 3))[::3])
 
     tops = [100, 200, 1000, 2000, 3000, 4095]
@@ -72,11 +72,10 @@ def test_a_run_keeps_its_rule_for_training_and_scoring(fastvrf):
     assert fastvrf("fit dark --backbone run --out model").status == 0
     assert '"levels": {"integer": [0.0, 4095.0]}' in read_tensors(Path("model"))[1]["fastvrf-model"]
     record = json.loads(Path("run/run.json").read_text())
-    del record["config"]["levels"], record["config"]["input_digests"]
-    Path("run/run.json").write_text(json.dumps(record | {"format": 2}))
+    Path("run/run.json").write_text(json.dumps(as_released(record, 2)))
     assert brightest() == [round(top / 257) for top in tops]
     for levels in ({"integer": [1, 1]}, {"integer": 3}, {"integer": "ab"}, [0, 1]):
-        record["config"]["levels"] = levels
+        record["config"]["data"]["levels"] = levels
         Path("run/run.json").write_text(json.dumps(record))
         status, _, err = fastvrf("eval run")
         assert (status, err.count("\n"), "is not a run's record" in err) == (1, 1, True)

@@ -106,7 +106,7 @@ def test_head_pose_runs_end_to_end(fastvrf, options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--method dkt --covariance gauss", "it must be one of bncossim"),
+        ("--method dkt --covariance gauss", "or one of bncossim"),
         ("--covariance rbf", "--covariance is for --method dkt, not metavrf"),
         ("--adapt-variance", "--adapt-variance is for --method dkt, not metavrf"),
         ("--method dkt --spectra 3", "--spectra is for --method metavrf, not dkt"),

@@ -76,12 +76,12 @@ def test_each_data_set_trains_and_is_scored(fastvrf, tmp_path, write, preset):
 
 
 @pytest.mark.parametrize("method", ["metavrf", "maml"])
-def test_a_transductive_test_is_labelled_and_lets_queries_see_each_other(fastvrf, data, method):
+def test_a_transductive_test_is_labeled_and_lets_queries_see_each_other(fastvrf, data, method):
     shape = "--way 3 --queries 1 --steps 2 --no-validate"
     assert fastvrf(f"train omniglot --data data --out run --method {method} {shape}").status == 0
     assert "TRANSDUCTIVE" in fastvrf("eval run --transductive --episodes 2 --queries 2").out
     trial = trial_of("run", 2)
-    trial.model._transduce()
+    trial.model.make_transductive()
     x, y, query, _ = trial.tasks.sample(trial.shape(queries=2), 0, range(1))
     few, every = (trial.model.predict(x, y, some)[:, :2] for some in (query[:, :2], query))
     assert not torch.allclose(few, every, rtol=1e-3)

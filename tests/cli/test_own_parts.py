@@ -1,7 +1,6 @@
 """Users' own methods, backbones, covariances and regression tasks, on the command line."""
 
 import json
-import shutil
 import sys
 from pathlib import Path
 
@@ -13,17 +12,27 @@ import torch
 from fastvrf.data import load_dataset
 from fastvrf.methods import DKT, R2D2
 from fastvrf.training import evaluate, load_model
+from tests.training.configs import as_released
 
 SOURCE = """
 from functools import partial
 import torch
 from torch import nn
-from fastvrf.methods import DKT, Method
+from fastvrf.methods import DKT, MAML, Method
 from fastvrf.training import evaluate
 
 class Smoother(Method):
     def predict_embedded(self, support, support_y, query):
         return (query @ support.mT).softmax(-1) @ support_y
+
+class Stepping(Smoother):
+    def __init__(self, backbone, inner_steps):
+        super().__init__(backbone)
+        self.steps = inner_steps
+
+class Passing(MAML):
+    def __init__(self, backbone, **others):
+        super().__init__(backbone, **others)
 
 class Variant(DKT): pass
 
@@ -38,7 +47,6 @@ def dot(x, x2):
 
 bound = partial(dot)
 """
-FIXTURE = Path(__file__).parents[1] / "training/format-3/groups"
 
 
 @pytest.fixture
@@ -126,10 +134,27 @@ def test_a_part_that_cannot_serve(fastvrf, parts, message):
     assert message in err
 
 
-def test_the_american_spellings(fastvrf):
-    fastvrf("train sine --steps 1 --optimizer adamw --normalize --batch-size 3 --out new")
-    fastvrf("train sine --steps 1 --optimiser adamw --normalise --tasks 3 --out old")
-    assert Path("new/run.json").read_text() == Path("old/run.json").read_text()
+def test_the_batch_size_has_two_flags(fastvrf):
+    fastvrf("train sine --steps 1 --no-validate --batch-size 3 --out one")
+    fastvrf("train sine --steps 1 --no-validate --tasks 3 --out other")
+    assert Path("one/run.json").read_text() == Path("other/run.json").read_text()
+
+
+@pytest.mark.usefixtures("mine")
+@pytest.mark.parametrize(("flag", "steps"), [("", 5), ("--inner-steps 2", 2)])
+def test_an_own_method_is_given_the_options_that_it_names(fastvrf, flag, steps):
+    command = f"train sine --method mine:Stepping {flag} --steps 1 --no-validate --out run"
+    assert fastvrf(command).status == 0
+    assert load_model("run", modules="mine").steps == steps
+
+
+@pytest.mark.usefixtures("mine")
+def test_a_released_run_of_an_own_method_keeps_the_options_that_it_really_had(fastvrf):
+    assert fastvrf("train sine --method mine:Passing --steps 1 --no-validate --out run").status == 0
+    record = as_released(json.loads(Path("run/run.json").read_text()), 5)
+    record["config"]["inner_steps"] = 3  # a recipe's, which 0.2.0 stored but did not pass on
+    Path("run/run.json").write_text(json.dumps(record))
+    assert load_model("run", modules="mine").inner_steps == 5
 
 
 def assays():
@@ -185,10 +210,3 @@ def test_a_table_that_cannot_serve(fastvrf, change, options, message):
     status, _, err = fastvrf(f"train a.csv {options} --out run")
     assert status == 1
     assert message in err
-
-
-def test_a_stored_run_on_groups(fastvrf):
-    shutil.copytree(FIXTURE, "run")
-    assays().to_csv("assays.csv", index=False)
-    score = fastvrf("eval run --dataset assays.csv --episodes 20 --json").json()["mse"]
-    assert score == pytest.approx(json.loads(FIXTURE.with_suffix(".json").read_text())["mse"], 1e-3)

@@ -40,9 +40,13 @@ def test_a_trainable_backbone_moves_a_little_and_loads_without_its_source(fastvr
     assert fastvrf(f"{TRAIN} --out run").status == 0
     shutil.rmtree("tiny")
     config, model, _ = load_run(Path("run"))
-    assert (config.optimiser, config.augment, config.input_shape) == ("adamw", True, (3, 24, 24))
+    assert (config.training.optimizer, config.training.augment, config.data.input_shape) == (
+        "adamw",
+        True,
+        (3, 24, 24),
+    )
     moved = max((w - tiny[name]).abs().max() for name, w in model.backbone[0].named_parameters())
-    assert 0 < moved < config.learning_rate / 20
+    assert 0 < moved < config.training.learning_rate / 20
     assert fastvrf("eval run --episodes 20 --json").json()["accuracy"] > 60
 
 
@@ -67,7 +71,9 @@ def test_a_frozen_backbone_sees_each_image_once_to_the_same_effect(fastvrf, monk
     seen, forward = [], Pretrained.forward
     monkeypatch.setattr(Pretrained, "forward", lambda self, x: seen.extend(x) or forward(self, x))
     assert fastvrf(f"{TRAIN} --freeze --out once").status == 0
-    photographs = [image.sum().item() for image in seen if image.diff(dim=0).any()]  # not grey
+    photographs = [image.sum().item() for image in seen if image.diff(dim=0).any()]  # not gray
+    probes = 3 * 2  # pairs of images, which tell the shape of the features before any training
+    photographs = photographs[probes:]
     assert len(set(photographs)) == len(photographs) > CLASSES * EACH / 2
     monkeypatch.setattr(Trainer, "embed_once", lambda self: None)
     fastvrf(f"{TRAIN} --freeze --out often")
@@ -92,11 +98,11 @@ def test_a_run_with_no_checkpoint_starts_again_with_its_own_preprocessing(fastvr
     assert_same_run("run", "whole")
 
 
-def test_grey_images_keep_their_size_and_go_in_as_rgb(fastvrf, data):
+def test_gray_images_keep_their_size_and_go_in_as_rgb(fastvrf, data):
     command = "train omniglot --data data --backbone tiny --way 2 --steps 1 --no-validate"
     assert fastvrf(f"{command} --out run").status == 0
-    backbone, grey = load_run(Path("run")).model.backbone, torch.rand(2, 1, 28, 28)
-    torch.testing.assert_close(backbone(grey), backbone[0](grey.repeat(1, 3, 1, 1)))
+    backbone, gray = load_run(Path("run")).model.backbone, torch.rand(2, 1, 28, 28)
+    torch.testing.assert_close(backbone(gray), backbone[0](gray.repeat(1, 3, 1, 1)))
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_two_processes_do_what_one_does(tmp_path):
         check_commands(json.loads((two / process).read_text()), alone, load_run(two / "minutes"))
     check_training(outcome(two / "train"), outcome(one / "train"))
     assert_same_run(two / "run", two / "whole")
-    assert [load_run(folder / "one").config.tasks for folder in (one, two)] == [1, 2]
+    assert [load_run(folder / "one").config.training.batch_size for folder in (one, two)] == [1, 2]
 
 
 def check_gradients(one, two, process):

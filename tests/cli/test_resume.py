@@ -20,7 +20,7 @@ from fastvrf.runs.metrics import read_metrics
 from fastvrf.runs.writer import reserved
 from fastvrf.training import loop
 from fastvrf.training.step import Step
-from tests.training.test_runs import FORMAT_1, FORMAT_2, FORMAT_3
+from tests.training.test_runs import FORMAT_1, FORMAT_2
 
 SINE = "train sine --tasks 2 --bases 16 --validations 2"
 posix = pytest.mark.skipif(os.name != "posix", reason="sends signals")
@@ -82,9 +82,9 @@ def files(run):
     "command",
     [
         f"{SINE} --dropout 0.1",
-        f"{SINE} --context bilstm --optimiser muon",
-        # Batch norm, augmentation, and filters whose strides the optimisers' moments must share.
-        "train omniglot --data data --backbone conv4 --way 2 --validations 1 --optimiser adamw",
+        f"{SINE} --context bilstm --optimizer muon",
+        # Batch norm, augmentation, and filters whose strides the optimizers' moments must share.
+        "train omniglot --data data --backbone conv4 --way 2 --validations 1 --optimizer adamw",
     ],
 )
 def test_a_killed_run_resumes_to_the_same_bits(fastvrf, monkeypatch, request, command):
@@ -232,13 +232,12 @@ def test_a_finished_run_says_so_and_is_left_alone(fastvrf):
     assert "old has finished" in fastvrf("train sine --out old --resume").out
 
 
-@pytest.mark.parametrize("fixture", [FORMAT_2, FORMAT_3], ids=lambda path: path.name)
-def test_a_stored_unfinished_run_resumes(fastvrf, fixture):
-    shutil.copytree(fixture / "sine", "run")
+def test_a_stored_unfinished_run_resumes(fastvrf):
+    shutil.copytree(FORMAT_2 / "sine", "run")
     before, start = read_metrics(Path("run")), read_checkpoint(Path("run/checkpoint.safetensors"))
     result = fastvrf("train sine --out run --resume --json")
     assert f"Resuming from step {start.progress.steps}." in result.err
-    assert result.json()["steps"] == load_run(Path("run")).config.steps
+    assert result.json()["steps"] == load_run(Path("run")).config.training.steps
     after = read_metrics(Path("run"))
     assert after[: len(before)] == before
     losses = [record["losses"]["prediction"] for record in after if "losses" in record]
@@ -246,13 +245,15 @@ def test_a_stored_unfinished_run_resumes(fastvrf, fixture):
 
 
 def test_a_stored_dkt_resumes_as_the_model_that_it_began_as(fastvrf):
-    shutil.copytree(FORMAT_3 / "dkt", "run")
+    shutil.copytree(FORMAT_2 / "dkt", "run")
     before = load_run(Path("run")).model.state_dict()
-    options = "--preset default --method dkt --backbone linear --latent 3 --tasks 4 --steps 60"
+    options = "--preset default --method dkt --backbone linear --latent 3 --tasks 4 --steps 6"
     result = fastvrf(f"train periodic --out run --resume {options} --no-validate")
     assert "Resuming from step" in result.err
     _, model, progress = load_run(Path("run"))
     assert (model.state_dict().keys(), progress.status) == (before.keys(), "finished")
+    unbroken = json.loads((FORMAT_2 / "dkt.json").read_text())
+    assert read_metrics(Path("run"))[-1]["losses"] == pytest.approx(unbroken, rel=1e-4)
 
 
 def edit_record(**changes):
@@ -269,7 +270,7 @@ def edit_record(**changes):
         ("sine --bases exact", None, "--bases is exact, but 16"),
         ("sine --no-validate", None, "--validations is 0, but"),
         ("sine --bf16", None, "--bf16 is True, but False"),
-        ("sine --preset paper", None, "in --preset paper, but"),
+        ("sine --preset paper", None, "--preset is paper, but default"),
         ("periodic", None, "the data set is periodic, but the run to resume is of sine"),
         ("sine --overwrite", None, "either --resume or --overwrite"),
         ("sine", lambda: os.truncate("run/checkpoint.safetensors", 999), "is damaged"),
@@ -304,7 +305,10 @@ def test_a_run_that_diverged_or_whose_classes_changed_is_not_resumed(fastvrf):
     refusal = fastvrf("train ./own.npz --way 2 --steps 4 --preset default --out run --resume").err
     assert "when the run began" in refusal
     write(20, width=7)
-    assert "shape [7], but had [6]" in fastvrf("train own.npz --out run --resume").err
+    assert (
+        "shape [7] with classes, but had inputs of shape [6]"
+        in fastvrf("train own.npz --out run --resume").err
+    )
 
 
 @pytest.mark.parametrize("name", ["checkpoint.safetensors", "metrics.jsonl"])

@@ -43,7 +43,7 @@ def test_minutes_bound_the_training(fastvrf):
     result = fastvrf(f"{SINE} --minutes 0.005 --no-validate --json").json()
     assert 0.3 <= result["seconds"] < 30
     assert "mse" not in result
-    assert load_run(Path("run")).config.steps is None
+    assert load_run(Path("run")).config.training.steps is None
 
 
 def test_a_run_is_replaced_only_when_asked_and_only_by_one_that_can_start(fastvrf):
@@ -146,5 +146,5 @@ def as_on_windows(size):
 
 @pytest.mark.parametrize("allocate", [torch.empty, as_on_windows])
 def test_running_out_of_memory_gets_one_line(fastvrf, monkeypatch, allocate):
-    monkeypatch.setattr("fastvrf.training.trainer.assemble", lambda *_, **__: allocate(2**55))
+    monkeypatch.setattr("fastvrf.training.from_flags.make_model", lambda *_, **__: allocate(2**55))
     assert fastvrf(SINE).err.startswith("error: out of memory")

@@ -12,6 +12,7 @@ from fastvrf.data import ClassTasks, RegressionTasks, load_dataset
 from fastvrf.data.trained_classes import class_marks, require_untrained
 from fastvrf.methods import ProtoNet
 from fastvrf.training import evaluate, load_model, train
+from tests.training.configs import as_released
 
 FORMAT_6 = Path(__file__).parents[1] / "training/format-6"
 QUICK = "--method protonet --backbone linear --steps 1 --way 2 --no-validate --out run"
@@ -31,8 +32,7 @@ def assert_refused(result, split="test"):
 def forget_marks():
     """Make the run as one of a release that stored none."""
     record = json.loads(Path("run/run.json").read_text())
-    del record["config"]["trained_on"]
-    Path("run/run.json").write_text(json.dumps(record))
+    Path("run/run.json").write_text(json.dumps(as_released(record, 5)))
 
 
 @pytest.mark.parametrize("marked", [True, False])

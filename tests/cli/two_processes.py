@@ -16,16 +16,15 @@ from fastvrf.cli import app
 from fastvrf.data.datasets import DATASETS
 from fastvrf.errors import InputError
 from fastvrf.evaluation import scoring
-from fastvrf.methods.registry import build_model
-from fastvrf.training.recipes import recipe
 from fastvrf.training.sharded import own_tasks
 from fastvrf.training.step import Step
+from tests.training.configs import build_model, recipe
 
 STEPS = {
-    "uneven shards, and turns": {"tasks": 3, "turns": 2},
-    "a process with no task": {"tasks": 1, "turns": 3},
-    "both directions": {"tasks": 4, "context": "bilstm"},
-    "no recurrence": {"tasks": 3, "method": "maml"},
+    "uneven shards, and turns": {"batch_size": 3, "turns": 2},
+    "a process with no task": {"batch_size": 1, "turns": 3},
+    "both directions": {"batch_size": 4, "context": "bilstm"},
+    "no recurrence": {"batch_size": 3, "method": "maml"},
 }
 SINE = "train sine --tasks 3 --bases 16 --validations 1 --device cpu --json"
 
@@ -36,9 +35,19 @@ def gradients(options):
     torch.manual_seed(0)
     model = build_model(config)
     model.spare = torch.nn.Parameter(torch.ones(2))
-    step, tasks = Step(model, config), DATASETS["sine"].load(None, "train", torch.device("cpu"))
-    for first in (0, config.tasks):
-        step(tasks.sample(config.shape, 0, own_tasks(range(first, first + config.tasks))), 0.0)
+    step, tasks = (
+        Step(model, config.training),
+        DATASETS["sine"].load(None, "train", torch.device("cpu")),
+    )
+    for first in (0, config.training.batch_size):
+        step(
+            tasks.sample(
+                config.training.shape,
+                0,
+                own_tasks(range(first, first + config.training.batch_size)),
+            ),
+            0.0,
+        )
     assert model.spare.grad is None
     found = {name: w.grad for name, w in model.named_parameters() if name != "spare"}
     losses = {name: torch.tensor(loss) for name, loss in step.mean_losses().items()}

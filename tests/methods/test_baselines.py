@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import torch
 from torch.nn import functional as F
@@ -7,9 +5,8 @@ from torch.nn import functional as F
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import TaskShape
 from fastvrf.evaluation.scoring import score_tasks
-from fastvrf.methods.registry import build_model
-from fastvrf.training.recipes import recipe
 from fastvrf.training.step import Step
+from tests.training.configs import build_model, recipe
 from tests.training.test_step import HostGraph
 
 NEW = ["dkt", "matchingnet", "relationnet", "feature-transfer", "baseline++"]
@@ -18,17 +15,22 @@ NEW = ["dkt", "matchingnet", "relationnet", "feature-transfer", "baseline++"]
 def setting(method, backend=None):
     """Four dimensions tell the classes apart, and twelve hold louder noise."""
     torch.manual_seed(0)
-    config = recipe("omniglot", method=method, way=5, tasks=4, optimiser="adamw")
-    config = replace(config, backbone="mlp", input_shape=(16,), base_classes=30, inner_steps=20)
+    small = {"backbone": "mlp", "input_shape": (16,), "base_classes": 30, "inner_steps": 20}
+    config = recipe("omniglot", method=method, way=5, batch_size=4, optimizer="adamw", **small)
     x = torch.cat([torch.randn(30, 4).repeat_interleave(20, 0), 2 * torch.randn(600, 12)], 1)
     tasks = ClassTasks._in_order("train", list(map(str, range(30))), torch.full([30], 20), x)
     return build_model(config, backend), config, tasks
 
 
 def train(model, config, tasks, steps, wrap=None):
-    step = Step(model.train(), config, wrap)
+    step = Step(model.train(), config.training, wrap)
     for index in range(steps):
-        step(model._batch(tasks, config.shape, 0, range(4 * index, 4 * index + 4), False), 1e-2)
+        step(
+            model.training_batch(
+                tasks, config.training.shape, 0, range(4 * index, 4 * index + 4), False
+            ),
+            1e-2,
+        )
     return model.state_dict()
 
 
@@ -52,12 +54,12 @@ def test_a_batch_of_heads_descends_as_sgd_does_on_each(method):
     x, labels = torch.randn(2, 6, 40), torch.arange(3).repeat(2)
     x, y = x - x.mean(1, keepdim=True), F.one_hot(labels).float().expand(2, -1, -1)
     head = [part[1].clone().requires_grad_() for part in model._first_head(x, y)]
-    optimiser = torch.optim.SGD(head, 0.01, momentum=0.9)
+    optimizer = torch.optim.SGD(head, 0.01, momentum=0.9)
     for _ in range(20):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         F.cross_entropy(model._logits(head, x[1]), labels).backward()
-        optimiser.step()
-    torch.testing.assert_close(model._predict_embedded(x, y, x)[1], model._logits(head, x[1]))
+        optimizer.step()
+    torch.testing.assert_close(model.predict_from_features(x, y, x)[1], model._logits(head, x[1]))
 
 
 def test_matchingnets_logits_are_log_probabilities():

@@ -4,8 +4,8 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import replace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -17,12 +17,12 @@ from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError
 from fastvrf.evaluation import scoring
 from fastvrf.methods import maml, method
-from fastvrf.methods.registry import METHODS, build_model
+from fastvrf.methods.registry import METHODS
 from fastvrf.nn.learned_covariances import COVARIANCES
-from fastvrf.runs.folder import KeptWeights, Progress, create_run, save_weights
 from fastvrf.training import loop
-from fastvrf.training.recipes import recipe
+from fastvrf.training.from_flags import new_job
 from fastvrf.training.step import Step
+from tests.training.configs import build_model, recipe, store
 
 VARIANTS = {  # of MetaVRF, for classes and for regression
     "published": {"context": "bilstm", "prior": "attention", "bases": 64},
@@ -48,14 +48,13 @@ CLASSES = 6
 
 def configured(name):
     dataset, options = MODELS[name]
-    shape = {"way": 3 if dataset == "omniglot" else 1, "shot": 2, "queries": 2, "tasks": 2}
-    config = recipe(dataset, steps=3, validations=0, **shape, **options)
-    config = replace(config, inner_steps=min(config.inner_steps, 2))
-    return replace(config, base_classes=CLASSES) if config.has_classes else config
+    shape = {"way": 3 if dataset == "omniglot" else 1, "shot": 2, "queries": 2, "batch_size": 2}
+    classes = CLASSES if dataset == "omniglot" else None
+    return recipe(dataset, steps=3, base_classes=classes, inner_steps=2, **shape, **options)
 
 
 def tasks_of(config):
-    if not config.has_classes:
+    if not config.data.has_classes:
         return DATASETS["sine"].load(None, "train", torch.device("cpu"))
     images = torch.rand(CLASSES * 6, 1, 28, 28, generator=torch.Generator().manual_seed(0))
     return ClassTasks._in_order("train", list("abcdef"), torch.full([CLASSES], 6), images)
@@ -68,9 +67,14 @@ def briefly_trained(config):
     for module in model.modules():
         if hasattr(module, "running_mean"):
             module.momentum = 1.0  # or the features of all inputs would stay nearly alike
-    step = Step(model, config)
+    step = Step(model, config.training)
     for index in range(2):
-        step(model._batch(tasks, config.shape, 0, range(2 * index, 2 * index + 2), False), 1e-3)
+        step(
+            model.training_batch(
+                tasks, config.training.shape, 0, range(2 * index, 2 * index + 2), False
+            ),
+            1e-3,
+        )
     return model.eval()
 
 
@@ -86,7 +90,7 @@ def model(config):
 
 @pytest.fixture
 def episode(config):
-    shape = TaskShape(3, 2, 2) if config.has_classes else TaskShape(1, 4, 6)
+    shape = TaskShape(3, 2, 2) if config.data.has_classes else TaskShape(1, 4, 6)
     return tasks_of(config).sample(shape, 1, range(3))
 
 
@@ -124,7 +128,7 @@ def test_predicting_changes_nothing(model, episode):
 
 
 def test_evaluation_scores_what_predict_gives_at_another_way_and_shot(model, config):
-    tasks, shape = tasks_of(config), TaskShape(4 if config.has_classes else 1, 3, 2)
+    tasks, shape = tasks_of(config), TaskShape(4 if config.data.has_classes else 1, 3, 2)
     batches = scoring.predictions(model, scoring.embed(model, tasks), shape, range(2), 5)
     ours = torch.cat([predicted for predicted, _ in batches])
     assert_same(ours, model.predict(*tasks.sample(shape, 5, range(2))[:3]))
@@ -132,7 +136,7 @@ def test_evaluation_scores_what_predict_gives_at_another_way_and_shot(model, con
 
 def test_a_task_too_large_for_memory_is_predicted_alike_in_parts(model, config, monkeypatch):
     tasks = scoring.embed(model, tasks_of(config))
-    shape = TaskShape(3 if config.has_classes else 1, 1, 5)
+    shape = TaskShape(3 if config.data.has_classes else 1, 1, 5)
     [(whole, _)] = scoring.predictions(model, tasks, shape, range(1), 5)
     monkeypatch.setattr(method, "TASK_FLOATS", 1)
     monkeypatch.setattr(maml, "QUERY_INPUTS", 1)
@@ -155,7 +159,10 @@ def test_a_loss_that_turns_nan_stops_training_at_the_last_good_weights(config):
     def poison(*report):
         next(model.backbone.parameters()).data.fill_(torch.nan)
 
-    assert loop.train(model, tasks_of(config), config, report=poison).status == "diverged"
+    assert (
+        loop.train(model, tasks_of(config), config.training, report=poison).progress.status
+        == "diverged"
+    )
     assert all(weight.isfinite().all() for weight in model.state_dict().values())
 
 
@@ -169,9 +176,11 @@ def test_saved_models_predict_the_same_in_a_new_process(tmp_path):
     expected = {}
     for name in MODELS:
         config = configured(name)
-        model, episode = briefly_trained(config), tasks_of(config).sample(config.shape, 1, range(1))
-        create_run(tmp_path / name, config)
-        save_weights(tmp_path / name, KeptWeights(model.state_dict(), Progress("finished", 2, 1)))
+        model, episode = (
+            briefly_trained(config),
+            tasks_of(config).sample(config.training.shape, 1, range(1)),
+        )
+        store(tmp_path / name, config, model)
         inputs = {
             key: part.clone() for key, part in zip(Episode._fields[:3], episode, strict=False)
         }
@@ -195,9 +204,11 @@ def test_a_method_for_classes_refuses_regression(name):
         build_model(recipe("sine", method=name))
 
 
-def test_a_model_without_parameters_is_refused():
+def test_a_model_without_parameters_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", features=np.eye(40), labels=np.arange(40) % 10)
+    flags = {"method": "maml", "backbone": "identity"}
     with pytest.raises(InputError, match="'identity' leaves method='maml' nothing to train"):
-        build_model(recipe("omniglot", method="maml", backbone="identity"))
+        new_job(str(tmp_path / "a.npz"), None, flags, torch.device("cpu"), None)
 
 
 def test_a_thousand_ways_reach_the_relation_network_in_parts(monkeypatch):
@@ -207,7 +218,7 @@ def test_a_thousand_ways_reach_the_relation_network_in_parts(monkeypatch):
         sizes.append(query.shape[1])
         return query[..., :1]
 
-    monkeypatch.setattr(model, "_predict_embedded", predict)
+    monkeypatch.setattr(model, "predict_from_features", predict)
     tasks = ClassTasks._in_order(
         "test", [""] * 1000, torch.full([1000], 16), torch.zeros(16_000, 1)
     )
@@ -222,4 +233,4 @@ def test_maml_adapts_once_and_takes_many_queries_in_parts(monkeypatch):
     model.backbone.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     monkeypatch.setattr(maml, "QUERY_INPUTS", 6 * 28 * 28)
     model.predict(*tasks_of(config).sample(TaskShape(3, 1, 5), 0, range(1))[:3])
-    assert sizes == [3] * config.inner_steps + [3 + 6, 3 + 6, 3 + 3]
+    assert sizes == [3] * model.inner_steps + [3 + 6, 3 + 6, 3 + 3]

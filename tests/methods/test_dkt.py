@@ -1,6 +1,5 @@
 import copy
 import math
-from dataclasses import replace
 
 import pytest
 import torch
@@ -10,17 +9,16 @@ from torch.nn import functional as F
 from fastvrf.data import Episode, RegressionTasks, load_dataset
 from fastvrf.data.episodes import TaskShape
 from fastvrf.methods import DKT, MetaVRF
-from fastvrf.methods.registry import build_model
 from fastvrf.training import evaluate, train
-from fastvrf.training.recipes import recipe
 from fastvrf.training.step import Step
+from tests.training.configs import build_model, recipe
 from tests.training.toys import assert_same, blobs, lines, network
 
 
 def on_vectors(dataset, width, **options):
     torch.manual_seed(0)
-    config = replace(recipe(dataset, method="dkt", **options), backbone="identity", skip=False)
-    config = replace(config, input_shape=(width,))
+    shape = {"backbone": "identity", "skip": False, "input_shape": (width,)}
+    config = recipe(dataset, method="dkt", **shape, **options)
     return build_model(config), config
 
 
@@ -31,10 +29,10 @@ def test_classes_are_one_process_for_each_on_targets_of_plus_and_minus_one(way):
     y = F.one_hot(labels).float()
     logits, losses = model(Episode(x[:, :way], y[:, :way], x[:, way:], labels[:, way:]))
     unit, mean = F.normalize(x[0], dim=-1), 2 / way - 1
-    gram, centred = math.log(2) * unit @ unit.T + 0.1 * torch.eye(3 * way), 2 * y[0] - 1 - mean
-    each = MultivariateNormal(torch.zeros(3 * way), gram).log_prob(centred.T * (way / 5) ** 0.5)
+    gram, centered = math.log(2) * unit @ unit.T + 0.1 * torch.eye(3 * way), 2 * y[0] - 1 - mean
+    each = MultivariateNormal(torch.zeros(3 * way), gram).log_prob(centered.T * (way / 5) ** 0.5)
     torch.testing.assert_close(losses["marginal"], -each.mean() / (3 * way))
-    expected = mean + gram[way:, :way] @ torch.linalg.solve(gram[:way, :way], centred[:way])
+    expected = mean + gram[way:, :way] @ torch.linalg.solve(gram[:way, :way], centered[:way])
     torch.testing.assert_close(logits[0], expected)
 
 
@@ -162,7 +160,7 @@ def test_classes_have_no_variance_to_adapt():
 def test_the_spectral_mixture_learns_at_any_width(width):
     model, config = on_vectors("periodic", width)
     x = torch.randn(2, 10, width)
-    y, step, losses = x[..., :1].sin(), Step(model, config), []
+    y, step, losses = x[..., :1].sin(), Step(model, config.training), []
     for _ in range(6):
         step(Episode(x[:, :5], y[:, :5], x[:, 5:], y[:, 5:]), 0.05)
         losses.append(step.mean_losses()["marginal"])
@@ -198,7 +196,7 @@ def test_samples_have_the_moments_of_predictions_in_the_callers_units():
     mean, variance = model.predict_with_variance(*task)
     draws = model.sample(*task, 10_000, torch.Generator().manual_seed(0))
     y = model.standardizer.targets(task[1])
-    scale = model.task_scale(model._misfit(model._encode(x[:3])[None], y), y)
+    scale = model.task_scale(model._misfit(model.features_of(x[:3])[None], y), y)
     noise = scale * model.head.noise_variance * model.standardizer.target_std.square()
     torch.testing.assert_close(draws.mean(0), mean, atol=0.5, rtol=0)
     torch.testing.assert_close(draws.var(0), variance - noise, atol=0, rtol=0.05)

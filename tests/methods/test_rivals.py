@@ -9,9 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from fastvrf.data import Episode
-from fastvrf.methods.registry import build_model
 from fastvrf.nn.support_norm import SupportNorm
-from fastvrf.training.recipes import recipe
+from tests.training.configs import build_model, recipe
 
 BACKBONES = {"omniglot": "conv4-256", "sine": "mlp"}
 
@@ -30,7 +29,7 @@ def features():
 def test_protonet_gives_negative_squared_distances_to_class_means():
     x, y, query = features()
     means = torch.stack([x[0, [0, 3, 4]].mean(0), x[0, 1], x[0, 2]])
-    ours = model_of("omniglot", "protonet")._predict_embedded(x, y, query)
+    ours = model_of("omniglot", "protonet").predict_from_features(x, y, query)
     torch.testing.assert_close(ours, -torch.cdist(query, means).square() / 16, atol=0, rtol=1e-6)
 
 
@@ -38,18 +37,18 @@ def test_r2d2_is_ridge_regression_with_a_constant_feature():
     x, y, query = features()
     fitted = Ridge(0.1 * 256, fit_intercept=False).fit(F.pad(x[0], (0, 1), value=1), y[0])
     theirs = 10 * torch.from_numpy(fitted.predict(F.pad(query[0], (0, 1), value=1)))
-    ours = model_of("omniglot", "r2d2")._predict_embedded(x, y, query)
+    ours = model_of("omniglot", "r2d2").predict_from_features(x, y, query)
     torch.testing.assert_close(ours[0], theirs, atol=1e-5, rtol=0)
 
 
 def adapted(network, loss, x, y, steps, rate, longest=torch.inf):
     network = copy.deepcopy(network)
-    optimiser = torch.optim.SGD(network.parameters(), rate)
+    optimizer = torch.optim.SGD(network.parameters(), rate)
     for _ in range(steps):
         loss(network(x), y).backward()
         nn.utils.clip_grad_norm_(network.parameters(), longest / rate)
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
     return network
 
 
@@ -80,7 +79,7 @@ def test_transductive_maml_is_ordinary_batch_norm_under_a_head_that_starts_at_ze
     x, y = torch.rand(5, 1, 28, 28).double(), torch.eye(3).double()
     theirs = adapted(plain, F.cross_entropy, x[:3], y, 2, 0.1)(x)[3:]
     inductive = model.predict(x[None, :3], y[None], x[None, 3:])[0]
-    model._transduce()
+    model.make_transductive()
     torch.testing.assert_close(model.predict(x[None, :3], y[None], x[None, 3:])[0], theirs)
     assert not torch.allclose(inductive, theirs)
 

@@ -4,10 +4,9 @@ import torch
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.datasets import DATASETS
 from fastvrf.data.episodes import TaskShape
-from fastvrf.methods.method import prediction_loss, take_turns
-from fastvrf.methods.registry import build_model
-from fastvrf.runs.config import most_turns
-from fastvrf.training.recipes import recipe
+from fastvrf.methods.losses import prediction_loss
+from fastvrf.methods.turns import most_turns, take_turns
+from tests.training.configs import build_model, recipe
 
 
 @pytest.mark.parametrize(("shot", "queries"), [(1, 3), (2, 4), (2, 3), (5, 1)])
@@ -36,7 +35,9 @@ def test_turns_add_to_the_training_loss_and_leave_the_predictions_alone():
     config = recipe("sine", method="r2d2", turns=4)
     model = build_model(config)
     episode = (
-        DATASETS["sine"].load(None, "train", torch.device("cpu")).sample(config.shape, 0, range(2))
+        DATASETS["sine"]
+        .load(None, "train", torch.device("cpu"))
+        .sample(config.training.shape, 0, range(2))
     )
     predictions, losses = model(episode)
     *turned, targets = take_turns(episode, 4)

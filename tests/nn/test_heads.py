@@ -39,13 +39,13 @@ def test_the_ridge_head_is_ridge_regression_on_its_features():
 def test_a_ridge_head_learns_its_lengthscale():
     features = RandomFeatures(1, 512, lengthscale=0.3, learn_lengthscale=True)
     head = RidgeHead(features, ridge=0.01, learn_ridge=False)
-    optimiser = torch.optim.Adam(head.parameters(), 0.1)
+    optimizer = torch.optim.Adam(head.parameters(), 0.1)
     for _ in range(60):
         x = 6 * torch.rand(8, 20, 1) - 3
         loss = F.mse_loss(head(x[:, :10], x[:, :10].sin(), x[:, 10:]), x[:, 10:].sin())
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
+        optimizer.step()
     assert 1 < head.features.lengthscale < 4
     assert loss < 0.05
 
@@ -200,7 +200,7 @@ def test_the_metavrf_head_works_on_features_of_any_scale(scale):
         return logits.argmax(-1).eq(torch.arange(5)).float().mean()
 
     assert accuracy() == 1
-    assert scale < 1 or accuracy(normalise=False) < 0.5
+    assert scale < 1 or accuracy(normalize=False) < 0.5
 
 
 @pytest.mark.parametrize("hadamard", [False, True])

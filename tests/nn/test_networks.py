@@ -3,8 +3,9 @@ import copy
 import torch
 from torch.distributions import Normal
 
+from fastvrf.nn import MetaVRFHead
 from fastvrf.nn.metavrf.context import BidirectionalLSTM, ContextCell
-from fastvrf.nn.metavrf.posterior import Gaussian, Prior, kl_divergence
+from fastvrf.nn.metavrf.posterior import Gaussian, kl_divergence
 
 
 def equation_13(cell, e, c):
@@ -34,23 +35,32 @@ def test_in_evaluation_every_task_starts_from_the_saved_state():
     assert torch.equal(cell.state, state)
 
 
+def without_bounds(state):
+    """As 0.1.0 stored it."""
+    return {name: x for name, x in state.items() if not name.endswith("_bound")}
+
+
 def test_a_cell_that_never_forgets_stays_bounded_unless_it_was_stored_unbounded():
-    cell, old = ContextCell(5), ContextCell(5)
+    head = MetaVRFHead(5, 4)
+    cell = head.posterior.cell
     torch.nn.init.constant_(cell.from_input.bias, 1e3)
-    old.load_state_dict({k: x for k, x in cell.state_dict().items() if k != "_bound"})
+    state = copy.deepcopy(head.state_dict())
+    head.load_state_dict(without_bounds(state))
+    assert cell(torch.zeros(50, 5)).max() == 50
+    assert head.state_dict().keys() == without_bounds(state).keys()
+    head.load_state_dict(state)
     assert 1 < cell(torch.zeros(50, 5)).max() < 2
-    assert old(torch.zeros(50, 5)).max() == 50
-    assert "_bound" not in old.state_dict()
 
 
 def test_a_prior_that_strays_is_bounded_and_can_come_back():
-    prior, points = Prior(3), torch.randn(2, 3)
-    torch.nn.init.constant_(bias := prior.output[-1].bias, -12.0)
-    log_variance = prior(points[:1], points).log_variance
+    head, points = MetaVRFHead(3, 4), torch.randn(2, 3)
+    torch.nn.init.constant_(bias := head.prior.output[-1].bias, -12.0)
+    head.load_state_dict(dict(head.named_parameters()), strict=False)
+    log_variance = head.prior(points[:1], points).log_variance
     assert (log_variance > -4).all()
     assert (torch.autograd.grad(log_variance.sum(), bias)[0][3:] > 0).all()
-    prior.load_state_dict({k: x for k, x in prior.state_dict().items() if k != "_bound"})
-    assert (prior(points[:1], points).log_variance == -10).all()
+    head.load_state_dict(without_bounds(head.state_dict()))
+    assert (head.prior(points[:1], points).log_variance == -10).all()
 
 
 def test_the_bidirectional_context_is_torchs_lstm_without_calling_it():

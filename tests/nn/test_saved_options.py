@@ -62,7 +62,7 @@ def test_the_entry_that_a_refusal_names_can_be_deleted():
         other.load_state_dict(state)
     del state[str(refusal.value).split("'")[1]]
     other.load_state_dict(state)
-    assert other.rate == 0.01
+    assert other.inner_rate == 0.01
     assert torch.equal(other.backbone.weight, saved.backbone.weight)
 
 
@@ -101,7 +101,7 @@ def arguments(module):
     if isinstance(module, RandomFeatures | StreamingRidge):
         return (QUERY,)
     if isinstance(module, methods.Method):
-        return (CLASSES if module._data.has_classes else Episode(X, Y, X, Y),)
+        return (CLASSES if module.data_spec.has_classes else Episode(X, Y, X, Y),)
     return X, Y, QUERY
 
 

@@ -88,7 +88,7 @@ def test_the_exact_limit_takes_queries_in_parts(monkeypatch):
 
 
 def test_a_far_query_leaves_the_others_alone():
-    head, (x, y, query) = make(bases="exact", normalise=False).float(), (p.float() for p in task())
+    head, (x, y, query) = make(bases="exact", normalize=False).float(), (p.float() for p in task())
     alone = head(x / 3, y, query[1:] / 3)
     query[0] = 1e5
     torch.testing.assert_close(head(x / 3, y, query / 3)[1:], alone, atol=1e-4, rtol=0)
@@ -130,7 +130,7 @@ def test_hadamard_draws_predict_as_their_dense_matrices_and_come_and_go():
 
 
 def test_fixed_features_tend_to_the_rbf_covariance_and_have_no_kl():
-    head, (x, y, query) = make(bases="exact", infer=False, normalise=False, **REGRESSION), task()
+    head, (x, y, query) = make(bases="exact", infer=False, normalize=False, **REGRESSION), task()
     gram = (-torch.cdist(torch.cat([x, query]), x).square() / 2).exp()
     expected = gram[7:] @ torch.linalg.solve(gram[:7] + head.ridge * torch.eye(7), y)
     torch.testing.assert_close(
@@ -225,7 +225,8 @@ def test_a_head_on_the_meta_device_loads_its_own_weights():
     with torch.device("meta"):
         head = MetaVRFHead(6, "exact", prototypes=True)
     head.load_state_dict(head.state_dict())
-    assert (head.prototypes, head.prior.bound) == (True, 4)
+    assert head.prototypes
+    assert "prior._bound" in head.state_dict()
 
 
 @pytest.mark.parametrize("variant", ["spectra", "prototypes"])
@@ -253,7 +254,7 @@ def test_the_attention_prior_weighs_class_means_by_their_l1_distance():
     torch.testing.assert_close(class_means(x, y), means)
     weights = (-(query[:, None] - means).abs().sum(-1) / 6**0.5).softmax(-1)
     torch.testing.assert_close(attend(query, means, None), weights @ means)
-    head, seen = make(prior="attention", normalise=False), []
+    head, seen = make(prior="attention", normalize=False), []
     head.prior.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     head.forward_with_kl(x, y, query)
     torch.testing.assert_close(seen, [weights @ means])
@@ -314,18 +315,10 @@ def test_a_wrong_option_is_named(options, message):
 
 
 @pytest.mark.parametrize("value", [True, False])
-@pytest.mark.parametrize("names", [["normalize"], ["normalise"], ["normalize", "normalise"]])
-def test_normalize_has_two_spellings(names, value):
-    head = MetaVRFHead(4, 8, **dict.fromkeys(names, value)).eval()
-    assert head.normalize is head.normalise is value
+def test_normalize_is_on_by_default_and_can_be_changed_later(value):
+    assert MetaVRFHead(4, 8).normalize is True
+    head = MetaVRFHead(4, 8, normalize=value).eval()
     x, y = torch.randn(3, 4) / 4, torch.eye(3)
     assert torch.allclose(head(x, y, x), head(x, y, 2 * x)) is value
-    setattr(head, names[0], not value)
-    assert head.normalize is head.normalise is not value
+    head.normalize = not value
     assert torch.allclose(head(x, y, x), head(x, y, 2 * x)) is not value
-
-
-def test_normalize_is_on_by_default_and_its_spellings_must_agree():
-    assert MetaVRFHead(4, 8).normalize is True
-    with pytest.raises(ValueError, match="normalize is True but normalise is False"):
-        MetaVRFHead(4, 8, normalize=True, normalise=False)

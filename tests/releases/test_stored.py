@@ -9,11 +9,10 @@ import torch
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cpu import CpuBackend
 from fastvrf.data import load_dataset
-from fastvrf.methods.registry import build_model
 from fastvrf.training import train
-from fastvrf.training.recipes import recipe
 from tests.releases import models
 from tests.releases.objects import MODULES, answer
+from tests.training.configs import build_model, recipe
 
 FOLDER = Path(__file__).parent / "0.1.0"  # commit 8663d9e, with its CPU module and torch 2.13
 

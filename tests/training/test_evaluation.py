@@ -7,8 +7,7 @@ from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError
 from fastvrf.evaluation import scoring
 from fastvrf.evaluation.scoring import evaluation_shape, score_tasks
-from fastvrf.methods.registry import build_model
-from fastvrf.training.recipes import recipe
+from tests.training.configs import build_model, recipe
 
 
 def setting(dataset, data):

@@ -6,18 +6,17 @@ import torch
 
 from fastvrf.data.datasets import DATASETS
 from fastvrf.evaluation.scoring import evaluation_shape, score_tasks
-from fastvrf.methods.registry import build_model
 from fastvrf.training import loop
-from fastvrf.training.recipes import recipe
 from fastvrf.training.step import Step
+from tests.training.configs import build_model, recipe
 
 CPU = torch.device("cpu")
 
 
 def run(fault=None, **options):
     """Train on sines. Gives every saved checkpoint, and the weights before each step."""
-    config = recipe("sine", tasks=2, bases=16, **options)
-    torch.manual_seed(config.seed)
+    config = recipe("sine", batch_size=2, bases=16, **options)
+    torch.manual_seed(config.training.seed)
     model, saved, history = build_model(config), [], []
 
     def remember(*report):
@@ -27,8 +26,8 @@ def run(fault=None, **options):
 
     remember()
     tasks = DATASETS["sine"].load(None, "train", CPU)
-    progress = loop.train(model, tasks, config, save=saved.append, report=remember)
-    assert saved[-1].progress == progress
+    last = loop.train(model, tasks, config.training, save=saved.append, report=remember)
+    assert saved[-1] is last
     torch.testing.assert_close(model.state_dict(), saved[-1].kept.weights, atol=0, rtol=0)
     return saved, history
 
@@ -54,7 +53,7 @@ def test_the_schedule_and_the_saves_follow_the_clock(monkeypatch):
 
 def interrupt(model, step):
     if step == 7:
-        model.head.log_ridge.data.add_(5)  # as if in the middle of the optimiser's update
+        model.head.log_ridge.data.add_(5)  # as if in the middle of the optimizer's update
         raise KeyboardInterrupt
 
 
@@ -102,9 +101,11 @@ def validation_score(dataset, data, steps):
     config = recipe(dataset, steps=steps)
     torch.manual_seed(0)
     model = build_model(config)
-    loop.train(model, DATASETS[dataset].load(data, "train", CPU), config)
+    loop.train(model, DATASETS[dataset].load(data, "train", CPU), config.training)
     tasks = DATASETS[dataset].load(data, "val", CPU)
-    return score_tasks(model, tasks, evaluation_shape(tasks, config.way, config.shot), 300).mean
+    return score_tasks(
+        model, tasks, evaluation_shape(tasks, config.training.way, config.training.shot), 300
+    ).mean
 
 
 def test_the_default_recipe_learns_sines():

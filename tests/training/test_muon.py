@@ -1,9 +1,8 @@
 import pytest
 import torch
 
-from fastvrf.methods.registry import build_model
 from fastvrf.training.optimizers import Muon, build_optimizers, orthogonalized
-from fastvrf.training.recipes import recipe
+from tests.training.configs import build_model, recipe
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
@@ -37,11 +36,13 @@ def test_filters_move_as_torchs_muon_moves_their_matrix():
 
 
 def test_muon_takes_the_backbones_filters_and_adamw_the_rest():
-    config = recipe("omniglot", optimiser="muon")
+    config = recipe("omniglot", optimizer="muon")
     model = build_model(config)
     owned = {
-        type(optimiser): {weight for group in optimiser.param_groups for weight in group["params"]}
-        for optimiser in build_optimizers(model, config, torch.device("cpu"), capturable=False)
+        type(optimizer): {weight for group in optimizer.param_groups for weight in group["params"]}
+        for optimizer in build_optimizers(
+            model, config.training, torch.device("cpu"), capturable=False
+        )
     }
     filters = {weight for weight in model.backbone.parameters() if weight.ndim > 1}
     assert owned == {Muon: filters, torch.optim.AdamW: set(model.parameters()) - filters}

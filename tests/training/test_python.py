@@ -39,25 +39,25 @@ class OwnMetaVRF(MetaVRF):
 
 
 @pytest.mark.parametrize("kind", [MetaVRF, OwnMetaVRF])
-def test_metavrf_has_prototypes_on_images_unless_its_run_had_none(kind, tmp_path):
+def test_metavrf_has_no_prototypes_on_own_images_unless_asked_or_its_run_had_them(kind, tmp_path):
     images = ClassTasks(torch.rand(60, 1, 4, 4), torch.arange(60) % 6)
 
     def make(**options):
         torch.manual_seed(0)
         return kind(nn.Sequential(nn.Flatten(), nn.Linear(16, 4)), **options)
 
-    assert make().prepare(images).head.prototypes
-    assert not make(bases=64).prepare(images).head.prototypes
-    assert not MetaVRF(network()).prepare(blobs()).head.prototypes
+    assert not make().prepare(images).head.prototypes
     with pytest.raises(ValueError, match="prototypes is for classes"):
         MetaVRF(network(), prototypes=True).prepare(lines())
-    stored = train(make(prototypes=False), images, steps=2, out=tmp_path)
+    stored = train(make(prototypes=True), images, steps=2, out=tmp_path)
     assert_same(loaded := load_model(tmp_path, make()), stored)
-    assert not loaded.head.prototypes
-    with pytest.raises(ValueError, match="prototypes is True, but False"):
-        load_model(tmp_path, make(prototypes=True))
+    assert loaded.head.prototypes
+    with pytest.raises(ValueError, match="prototypes is False, but True"):
+        load_model(tmp_path, make(prototypes=False))
+    with pytest.raises(ValueError, match="prototypes is False, but True"):
+        train(make(), images, steps=2, out=tmp_path)
     with pytest.warns(UserWarning, match="has finished"):
-        assert not train(make(), images, steps=2, out=tmp_path).head.prototypes
+        assert train(make(), images, out=tmp_path, resume=True).head.prototypes
 
 
 @pytest.mark.parametrize(("prototypes", "share"), [(True, 1 / 4), (False, 1)])
@@ -177,18 +177,14 @@ def test_a_loop_of_ones_own_is_told_to_prepare(recwarn):
         ProtoNet(network())(episode)
 
 
-@pytest.mark.parametrize("method", ["metavrf", "dkt", "maml", "feature-transfer"])
-def test_python_and_the_command_train_the_same_weights(method, tmp_path, capsys):
-    assert (
-        main(f"train sine --method {method} --steps 4 --no-validate --out {tmp_path}/a".split())
-        == 0
-    )
-    stored = load_model(tmp_path / "a")
-    kind = {"metavrf": MetaVRF, "dkt": DKT, "maml": MAML}.get(method, FeatureTransfer)
-    torch.manual_seed(0)
-    model = kind(backbones.mlp((1,))).prepare(load_dataset("sine"))
-    assert_same(train(model, load_dataset("sine"), steps=4, out=tmp_path / "b"), stored)
-    assert_same(load_model(tmp_path / "b"), stored)
+@pytest.mark.parametrize("kind", [MetaVRF, DKT, MAML, FeatureTransfer])
+def test_a_run_on_one_of_our_backbones_loads_without_its_code(kind, tmp_path, capsys):
+    changed = kind(backbones.mlp((1,)).append(nn.Tanh()))
+    train(changed, load_dataset("sine"), steps=1, out=tmp_path / "a")
+    with pytest.raises(ValueError, match="was made in Python"):
+        load_model(tmp_path / "a")
+    model = train(kind(backbones.mlp((1,))), load_dataset("sine"), steps=2, out=tmp_path / "b")
+    assert_same(load_model(tmp_path / "b"), model)
     capsys.readouterr()
     assert main(["eval", str(tmp_path / "b"), "--episodes", "9", "--json"]) == 0
     score = evaluate(model, load_dataset("sine", "test"), episodes=9)

@@ -14,7 +14,8 @@ from fastvrf.cli import main
 from fastvrf.covariances import RBF, Matern
 from fastvrf.data import ClassTasks, RegressionTasks, load_dataset
 from fastvrf.data.inputs import digest_of
-from fastvrf.methods import DKT, R2D2, ProtoNet
+from fastvrf.methods import DKT, MAML, R2D2, ProtoNet
+from fastvrf.methods.recipes import recipe
 from fastvrf.nn.backbones import BACKBONES
 from fastvrf.training import load_model, train
 from tests.training.toys import NINE, assert_same, blobs, lines, network
@@ -101,20 +102,26 @@ def test_a_frozen_backbone_makes_another_model(tmp_path):
         train(R2D2(network().requires_grad_(False)), blobs(), steps=1, out=tmp_path)
 
 
-def stored_call(out, shift=0, **options):
-    """What wrote ``format-3/python``, until a callback stopped it with a step to go."""
-    rows = torch.arange(48)
-    tasks = RegressionTasks(rows / 16, (rows % 7 + shift) / 4, rows % 4)
-    return train(R2D2(nn.Linear(1, 2)), tasks, steps=3, batch_size=2, out=out, **options)
+def test_how_torch_prints_a_layer_does_not_matter_but_its_arguments_do(tmp_path, monkeypatch):
+    def model(slope):
+        return R2D2(network().append(nn.LeakyReLU(slope)))
+
+    train(model(0.1), blobs(), steps=1, out=tmp_path)
+    monkeypatch.setattr(nn.Linear, "extra_repr", lambda layer: "in another way")
+    with pytest.warns(UserWarning, match="has finished"):
+        train(model(0.1), blobs(), steps=1, out=tmp_path)
+    with pytest.raises(ValueError, match=r"^model is not as it was"):
+        train(model(0.2), blobs(), steps=1, out=tmp_path)
 
 
-def test_a_stored_run_knows_its_tasks_and_goes_on(tmp_path):
-    run = shutil.copytree(Path(__file__).parent / "format-3/python", tmp_path / "run")
-    with pytest.raises(ValueError, match=r"^tasks is not as it was"):
-        stored_call(run, shift=1)
-    seen = []
-    stored_call(run, callbacks=[seen.append])
-    assert [record["step"] for record in seen] == [3]
+def test_a_run_keeps_its_recipe_but_what_was_given_must_be_given_again(tmp_path, monkeypatch):
+    whole = train(MAML(network()), blobs(), steps=4, clip=0.5)
+    train(MAML(network()), blobs(), steps=4, clip=0.5, out=tmp_path, callbacks=[stop])
+    changes = {"learning_rate": 0.1, "inner_steps": 1}
+    monkeypatch.setattr("fastvrf.methods.method.recipe", lambda *which: recipe(*which) | changes)
+    with pytest.raises(ValueError, match=r"^clip is 0\.0, but 0\.5"):
+        train(MAML(network()), blobs(), steps=4, out=tmp_path)
+    assert_same(train(MAML(network()), blobs(), steps=4, clip=0.5, out=tmp_path), whole)
 
 
 def stop(record):
@@ -168,7 +175,7 @@ def test_one_changed_item_of_a_dataset_is_refused(kind, tmp_path):
     x, labels = blobs().inputs, torch.arange(240) % 6
     train(ProtoNet(network()), ClassTasks(kind(x), labels), steps=1, out=tmp_path)
     other = ClassTasks(kind(x.index_fill(0, torch.tensor(101), 0)), labels)
-    with pytest.raises(ValueError, match=r"^the inputs of tasks are not as they were"):
+    with pytest.raises(ValueError, match=r"^an input of tasks is not as it was"):
         train(ProtoNet(network()), other, steps=1, out=tmp_path)
 
 
@@ -185,10 +192,10 @@ def test_the_command_refuses_a_file_that_has_changed(tmp_path, capsys):
     assert main(command) == 0
 
 
-def many_groups(out, seed=0, **options):
+def many_groups(out, seed=0, shift=0, **options):
     """What wrote ``format-5/many-groups``, until a callback stopped it with three steps to go."""
     rows = torch.arange(15_000)
-    tasks = RegressionTasks(rows % 11 / 8, rows % 7 / 4, rows // 3)
+    tasks = RegressionTasks(rows % 11 / 8, (rows % 7 + shift) / 4, rows // 3)
     backbone = nn.Linear(1, 2).requires_grad_(False)
     backbone.weight.fill_(1.0), backbone.bias.fill_(seed)
     options |= {"validation": tasks, "validations": 1}
@@ -200,6 +207,8 @@ def test_a_stored_run_of_many_groups_goes_on_with_its_own_episodes(tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
     with pytest.raises(ValueError, match=r"^the starting weights"):
         many_groups(run, seed=1)
+    with pytest.raises(ValueError, match=r"^tasks is not as it was"):
+        many_groups(run, shift=1)
     seen = []
     many_groups(run, callbacks=[seen.append])
     figures = seen[0]["losses"] | seen[1]["validation"]

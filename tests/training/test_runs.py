@@ -14,23 +14,20 @@ import torch
 
 from fastvrf.data.episodes import uniforms
 from fastvrf.errors import InputError
-from fastvrf.methods.registry import build_model
-from fastvrf.runs.folder import KeptWeights, Progress, create_run, load_run, save_weights
+from fastvrf.runs.digests import model_digest
+from fastvrf.runs.folder import KeptWeights, Progress, load_run, read_record, save_weights
 from fastvrf.training import load_model
-from fastvrf.training.recipes import recipe
+from tests.training.configs import build_model, recipe, store
 
-# Never regenerate these: released runs look like them.
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6 = (
-    Path(__file__).parent / f"format-{number}" for number in (1, 2, 3, 4, 5, 6)
+# Never regenerate these: released runs look like them. No release wrote formats 3 and 4.
+FORMAT_1, FORMAT_2, FORMAT_5, FORMAT_6 = (
+    Path(__file__).parent / f"format-{number}" for number in (1, 2, 5, 6)
 )
 
 
 @pytest.mark.parametrize(
     "run",
-    [
-        *(folder / "sine" for folder in (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5)),
-        *(FORMAT_3 / "hadamard", FORMAT_3 / "dkt", FORMAT_4 / "dkt", FORMAT_6 / "groups"),
-    ],
+    [FORMAT_1 / "sine", FORMAT_2 / "sine", FORMAT_5 / "sine", FORMAT_6 / "groups"],
     ids=lambda path: f"{path.parent.name}/{path.name}",
 )
 def test_a_stored_run_predicts_as_it_did(run):
@@ -41,6 +38,12 @@ def test_a_stored_run_predicts_as_it_did(run):
     if "variances" in expected:
         ours.append(model.predict_with_variance(x, y, query)[1])
     torch.testing.assert_close(ours, answers, atol=2e-3, rtol=0)
+
+
+def test_a_stored_run_knows_its_model_under_any_torch():
+    """If this fails, stored runs that were trained from Python would refuse to resume."""
+    run = FORMAT_6 / "groups"
+    assert model_digest(load_model(run)) == read_record(run / "run.json").digests["model"]
 
 
 def noise(shape, stream):
@@ -87,8 +90,7 @@ def test_a_saved_model_predicts_the_same_in_a_new_process(tmp_path):
     config, x = recipe("omniglot", bases=32), torch.rand(2, 3, 1, 28, 28)
     model = build_model(config)
     model.predict(x, torch.eye(3), x)  # moves batch norm's statistics and the cell's state
-    create_run(tmp_path, config)
-    save_weights(tmp_path, KeptWeights(model.state_dict(), Progress("finished", 1, 1.0)))
+    store(tmp_path, config, model)
     safetensors.torch.save_file({"x": x}, tmp_path / "x")
     script = (
         "import torch, safetensors.torch as s; from fastvrf.training import load_model;"

@@ -6,9 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fastvrf.data.datasets import DATASETS
-from fastvrf.methods.registry import build_model
-from fastvrf.training.recipes import recipe
 from fastvrf.training.step import CudaGraph, Step
+from tests.training.configs import build_model, recipe
 
 HOST_READS = {"_local_scalar_dense", "nonzero", "is_nonzero", "equal", "_linalg_check_errors"}
 
@@ -56,7 +55,7 @@ def no_host_reads(monkeypatch):
 def setting(dataset, data, device="cpu", backend=None, **options):
     way = 3 if DATASETS[dataset].has_classes else 1
     options = {"bases": 32, "context": "cell"} | options
-    config = recipe(dataset, way=way, queries=1, tasks=2, **options)
+    config = recipe(dataset, way=way, queries=1, batch_size=2, **options)
     torch.manual_seed(0)
     model = build_model(config, backend).to(device)
     return model, config, DATASETS[dataset].load(data, "train", torch.device(device))
@@ -65,18 +64,21 @@ def setting(dataset, data, device="cpu", backend=None, **options):
 def trained(model, config, tasks, wrap=None):
     """Weights and losses after six steps, whose episodes and rates all differ."""
     torch.manual_seed(1)
-    step, losses = Step(copy.deepcopy(model), config, wrap), []
+    step, losses = Step(copy.deepcopy(model), config.training, wrap), []
     for index in range(6):
-        step(tasks.sample(config.shape, 0, range(2 * index, 2 * index + 2)), 1e-4 * (index + 1))
+        step(
+            tasks.sample(config.training.shape, 0, range(2 * index, 2 * index + 2)),
+            1e-4 * (index + 1),
+        )
         losses.append(step.mean_losses())
     return step.model.state_dict(), losses
 
 
 @pytest.mark.usefixtures("no_host_reads")
-@pytest.mark.parametrize(("dataset", "optimiser"), RECIPES)
-def test_a_recorded_step_replays_with_new_episodes_rates_and_draws(dataset, optimiser, data):
+@pytest.mark.parametrize(("dataset", "optimizer"), RECIPES)
+def test_a_recorded_step_replays_with_new_episodes_rates_and_draws(dataset, optimizer, data):
     # Native calls would go unrecorded.
-    arguments = setting(dataset, data, backend="reference", optimiser=optimiser)
+    arguments = setting(dataset, data, backend="reference", optimizer=optimizer)
     torch.testing.assert_close(trained(*arguments, HostGraph), trained(*arguments))
 
 
@@ -89,26 +91,26 @@ def test_a_recorded_step_replays_in_the_exact_limit(option, data):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("bf16", [False, True])
-@pytest.mark.parametrize(("dataset", "optimiser"), RECIPES)
-def test_a_cuda_graph_trains_as_eager_steps_do(dataset, optimiser, data, bf16):
-    arguments = setting(dataset, data, "cuda", resample=False, bf16=bf16, optimiser=optimiser)
+@pytest.mark.parametrize(("dataset", "optimizer"), RECIPES)
+def test_a_cuda_graph_trains_as_eager_steps_do(dataset, optimizer, data, bf16):
+    arguments = setting(dataset, data, "cuda", resample=False, bf16=bf16, optimizer=optimizer)
     ours, theirs = trained(*arguments, CudaGraph), trained(*arguments)
     torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0.05)
 
 
 @pytest.mark.parametrize("clip", [0.0, 0.1])
 def test_a_step_is_one_of_adamw_at_the_given_rate(clip):
-    options = {"optimiser": "adamw", "resample": False, "weight_decay": 0.0, "clip": clip}
+    options = {"optimizer": "adamw", "resample": False, "weight_decay": 0.0, "clip": clip}
     model, config, tasks = setting("sine", None, **options)
     ours, _ = trained(model, config, tasks)
-    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.0)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.0)
     for index in range(6):
-        optimiser.zero_grad()
-        optimiser.param_groups[0]["lr"] = 1e-4 * (index + 1)
-        episode = tasks.sample(config.shape, 0, range(2 * index, 2 * index + 2))
+        optimizer.zero_grad()
+        optimizer.param_groups[0]["lr"] = 1e-4 * (index + 1)
+        episode = tasks.sample(config.training.shape, 0, range(2 * index, 2 * index + 2))
         sum(model(episode).losses.values()).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), clip or torch.inf)
-        optimiser.step()
+        optimizer.step()
     torch.testing.assert_close(ours, model.state_dict(), atol=5e-5, rtol=0)
 
 
@@ -117,5 +119,5 @@ def test_bf16_reaches_the_backbone_alone(data):
     seen = []
     for module in (model.backbone, model.head.posterior.output):
         module.register_forward_hook(lambda module, inputs, output: seen.append(output.dtype))
-    Step(model, config)(tasks.sample(config.shape, 0, range(1)), 1e-3)
+    Step(model, config.training)(tasks.sample(config.training.shape, 0, range(1)), 1e-3)
     assert seen == [torch.bfloat16, torch.float32]

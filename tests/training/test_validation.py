@@ -6,22 +6,25 @@ import torch
 
 from fastvrf.data.datasets import DATASETS
 from fastvrf.errors import InputError
-from fastvrf.methods.registry import build_model
 from fastvrf.runs.metrics import as_lines, best_validation, read_metrics
 from fastvrf.training import loop
-from fastvrf.training.recipes import recipe
 from fastvrf.training.validation import Validation
+from tests.training.configs import build_model, recipe
 
 CPU = torch.device("cpu")
 
 
 def run(dataset="sine", data=None, **options):
     """The model and the last checkpoint."""
-    config, saved = recipe(dataset, tasks=2, bases=16, **options), []
+    config, saved = recipe(dataset, batch_size=2, bases=16, **options), []
     torch.manual_seed(0)
     model, load = build_model(config), DATASETS[dataset].load
-    validation = Validation.plan(model, load(data, "val", CPU), config)._replace(episodes=8)
-    loop.train(model, load(data, "train", CPU), config, validation=validation, save=saved.append)
+    validation = Validation.plan(model, load(data, "val", CPU), config.training)._replace(
+        episodes=8
+    )
+    loop.train(
+        model, load(data, "train", CPU), config.training, validation=validation, save=saved.append
+    )
     return model, saved[-1]
 
 
@@ -92,7 +95,9 @@ def test_validating_takes_none_of_the_minutes(monkeypatch):
 def test_the_plan_fits_the_split_and_the_methods_cost(data):
     tasks = DATASETS["omniglot"].load(data, "val", CPU)
     configs = [recipe("omniglot", way=12, shot=2, method=name) for name in ("metavrf", "maml")]
-    cheap, dear = (Validation.plan(build_model(config), tasks, config) for config in configs)
+    cheap, dear = (
+        Validation.plan(build_model(config), tasks, config.training) for config in configs
+    )
     assert cheap.shape == dear.shape == (8, 2, 15)
     assert 20 <= dear.episodes < cheap.episodes == 500
 

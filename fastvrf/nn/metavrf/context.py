@@ -6,13 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
-from fastvrf.nn.settings import SavedSettings
-
 STATE_BOUND = 2.0  # a task adds at most 1, so the state stays of the size of the cell's input
 
 
-def softly_bounded(values: Tensor, bound: float) -> Tensor:
-    """Within ± ``bound``, and nearly unchanged far inside it. Unlike a clamp, it keeps a slope."""
+def softly_bounded(values: Tensor, bound: Tensor) -> Tensor:
+    """Squash values to within ± ``bound``. Small ones hardly change, and all keep a slope."""
     return bound * (values / bound).tanh()
 
 
@@ -35,26 +33,27 @@ class TaskContext(nn.Module, ABC):
         return states.reshape(*inputs.shape[:-1], self.outputs)
 
     @abstractmethod
-    def _each_alone(self, tasks: Tensor) -> Tensor: ...
+    def _each_alone(self, tasks: Tensor) -> Tensor:
+        """Take one step from the saved state for each task, ``[T, d]``."""
 
     @abstractmethod
     def _in_order(self, tasks: Tensor) -> Tensor:
-        """Also saves the last state, which a task that is not finite must not spoil for good."""
+        """Run over the tasks and save the last state, which must stay finite if a task is not."""
 
 
-class ContextCell(TaskContext, SavedSettings):
+class ContextCell(TaskContext):
     """Eq. 13: c = forget ⊙ c + admit ⊙ candidate, with gates that see e and c.
 
     A gate that stops forgetting would let c grow with every task, so c is bounded.
     """
 
     state: Tensor  # [d]
-    bound = 0.0  # none
-    _settings = ("bound",)
+    _bound: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.outputs, self.bound = width, STATE_BOUND
+        self.outputs = width
+        self._bound = nn.Buffer(torch.tensor(STATE_BOUND))
         self.from_input = nn.Linear(width, 3 * width)  # forget, admit, candidate
         self.from_state = nn.Linear(width, 2 * width, bias=False)  # forget, admit
         self.state = nn.Buffer(torch.zeros(width))
@@ -66,7 +65,8 @@ class ContextCell(TaskContext, SavedSettings):
     def _in_order(self, tasks: Tensor) -> Tensor:
         gates, candidates = self._read(tasks)
         unusable = candidates.isnan()
-        gates, candidates = gates.nan_to_num(torch.inf), candidates.nan_to_num(0)
+        gates = gates.nan_to_num(torch.inf)
+        candidates = candidates.nan_to_num(0)
         state = self.state.clone()  # the buffer is overwritten before the backward pass reads it
         states = []
         for gate, candidate, skip in zip(gates, candidates, unusable, strict=True):
@@ -77,13 +77,16 @@ class ContextCell(TaskContext, SavedSettings):
         return torch.stack(states)
 
     def _read(self, tasks: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the tasks' share of the two gates, and their candidates."""
         gates, candidates = self.from_input(tasks).split([2 * self.outputs, self.outputs], -1)
         return gates, candidates.tanh()
 
     def _update(self, state: Tensor, gates: Tensor, candidate: Tensor) -> Tensor:
         forget, admit = gates.sigmoid().chunk(2, -1)
-        state = torch.addcmul(forget * state, admit, candidate)
-        return softly_bounded(state, self.bound) if self.bound else state
+        return self._bounded(torch.addcmul(forget * state, admit, candidate))
+
+    def _bounded(self, state: Tensor) -> Tensor:
+        return softly_bounded(state, self._bound)
 
 
 class BidirectionalLSTM(TaskContext):
@@ -103,12 +106,14 @@ class BidirectionalLSTM(TaskContext):
 
     def _each_alone(self, tasks: Tensor) -> Tensor:
         gates = self._read(tasks.expand(2, -1, -1))
-        hidden, _ = _lstm_step(gates, self._both("weight_hh"), *self.state.clone())
+        hidden, _ = _lstm_step(gates, self._stacked("weight_hh"), *self.state.clone())
         return torch.cat(hidden.unbind(), -1)
 
     def _in_order(self, tasks: Tensor) -> Tensor:
-        tasks, weight = tasks.nan_to_num(0, 0, 0), self._both("weight_hh")
-        (hidden, cell), steps = self.state.clone(), []
+        tasks = tasks.nan_to_num(0, 0, 0)
+        weight = self._stacked("weight_hh")
+        hidden, cell = self.state.clone()
+        steps = []
         for gates in self._read(torch.stack([tasks, tasks.flip(0)])).split(1, 1):
             hidden, cell = _lstm_step(gates, weight, hidden, cell)
             steps.append(hidden)
@@ -117,16 +122,18 @@ class BidirectionalLSTM(TaskContext):
         return torch.cat([ahead, behind.flip(0)], -1)
 
     def _read(self, tasks: Tensor) -> Tensor:
-        """The tasks' share of the gates, from ``[direction, T, d]`` to ``[direction, T, 4 d]``."""
+        """Map tasks, ``[direction, T, d]``, to their share of the gates, ``[..., 4 d]``."""
         # Added before they are stacked: otherwise torch 2.14 gives both biases one gradient tensor.
-        biases = zip(self._each("bias_ih"), self._each("bias_hh"), strict=True)
+        biases = zip(
+            self._of_each_direction("bias_ih"), self._of_each_direction("bias_hh"), strict=True
+        )
         bias = torch.stack([first + second for first, second in biases])
-        return bias[:, None].baddbmm(tasks, self._both("weight_ih").mT)
+        return bias[:, None].baddbmm(tasks, self._stacked("weight_ih").mT)
 
-    def _both(self, name: str) -> Tensor:
-        return torch.stack(self._each(name))
+    def _stacked(self, name: str) -> Tensor:
+        return torch.stack(self._of_each_direction(name))
 
-    def _each(self, name: str) -> list[Tensor]:
+    def _of_each_direction(self, name: str) -> list[Tensor]:
         return [getattr(self.lstm, f"{name}_l0{way}") for way in ("", "_reverse")]
 
 
@@ -139,7 +146,7 @@ def _lstm_step(
 
 
 def _refuse_recomputation() -> None:
-    """A second run would start from the state that the first left, and give other gradients."""
+    """Refuse to run within a backward pass, which would start from the updated state."""
     if not torch.compiler.is_compiling() and ModuleTracker().is_bw:
         raise RuntimeError(
             "MetaVRFHead updates its state in training mode, so it cannot be recomputed in a "

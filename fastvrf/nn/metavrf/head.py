@@ -1,13 +1,14 @@
 """The head of MetaVRF: "Learning to Learn Kernels with Variational Random Features"."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastvrf._cholesky import without_absent
+from fastvrf._legacy import heads as legacy
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import layout_of
 from fastvrf.nn.arguments import (
@@ -71,7 +72,6 @@ class MetaVRFHead(SpectralRidge):
         normalize: scale each feature vector to unit length, or near it with ``prototypes``; on by
             default. Without it, features must lie within a distance of about 1 of each other: much
             further apart, the Gram matrix is the identity and nothing is learned.
-        normalise: another spelling of ``normalize``.
         resample: in training, take new draws and biases at every call. Evaluation always uses the
             saved ones.
         hadamard: use ``HadamardDraws``, which are faster and far smaller at large d and D.
@@ -91,9 +91,8 @@ class MetaVRFHead(SpectralRidge):
         (torch.Size([8, 75, 5]), torch.Size([8, 75]))
     """
 
-    prototypes = False
-    _settings = (*SpectralRidge._settings, "prototypes")
-    _checked: ClassVar[dict[str, str]] = {"normalise": "normalize"}
+    _settings: ClassVar = SpectralRidge._settings | {"prototypes": False}
+    _checked: ClassVar[dict[str, str]] = {"normalize": "normalize"}
 
     def __init__(
         self,
@@ -108,8 +107,7 @@ class MetaVRFHead(SpectralRidge):
         prototypes: bool = False,
         targets: int | None = None,
         spectra: int = 1,
-        normalize: bool | None = None,
-        normalise: bool | None = None,
+        normalize: bool = True,
         resample: bool = True,
         hadamard: bool = False,
         bandwidth: float = 1.0,
@@ -119,7 +117,7 @@ class MetaVRFHead(SpectralRidge):
         backend: str | None = None,
         precision: str = "full",
     ) -> None:
-        super().__init__(ridge, True, logit_scale, ridge_floor)
+        super().__init__(ridge, learn_ridge=True, logit_scale=logit_scale, floor=ridge_floor)
         require_counts(width=width, layers=layers, targets=1 if targets is None else targets)
         require_counts(spectra=spectra)
         require_one_of("context", context, CONTEXTS)
@@ -133,16 +131,13 @@ class MetaVRFHead(SpectralRidge):
         if (targets or spectra > 1) and logit_scale is not None:
             name = "targets" if targets else "spectra"
             raise ValueError(f"{name} is for regression; it needs logit_scale=None")
-        if normalize is None:
-            normalize = True if normalise is None else normalise
-        elif normalise is not None and normalise != normalize:
-            raise ValueError(
-                f"normalize is {normalize!r} but normalise is {normalise!r}; "
-                "they are one option, so give only normalize"
-            )
-        self.normalise = normalize  # under the name that saved heads have
-        self.width, self.resample, self.prototypes = width, resample, prototypes
-        self.backend, self.precision, self.attends = backend, precision, prior == "attention"
+        self.width = width
+        self.normalize = normalize
+        self.resample = resample
+        self.prototypes = prototypes
+        self.attends = prior == "attention"
+        self.backend = backend
+        self.precision = precision
         self.posterior = PosteriorNetwork(width, layers, context, bool(targets)) if infer else None
         self.prior = Prior(width) if infer else None
         self.pairs = PairEncoder(width, targets) if infer and targets else None
@@ -152,14 +147,9 @@ class MetaVRFHead(SpectralRidge):
         self._make_spectra(spectra)
         self.redraw(bases, hadamard=hadamard)
 
-    @property
-    def normalize(self) -> bool:
-        """Whether each feature vector is scaled to unit length, or near it with ``prototypes``."""
-        return self.normalise
-
-    @normalize.setter
-    def normalize(self, value: bool) -> None:
-        self.normalise = value
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        legacy.upgrade_pickled_head(state)
+        super().__setstate__(state)
 
     def forward(
         self,
@@ -169,7 +159,7 @@ class MetaVRFHead(SpectralRidge):
         mask: Tensor | None = None,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        """Predictions, ``[..., m, C]``.
+        """Return predictions, ``[..., m, C]``.
 
         Args:
             x: the support's features, ``[..., n, d]``.
@@ -180,7 +170,7 @@ class MetaVRFHead(SpectralRidge):
                 masked one.
         """
         with _no_autocast(self.draws.device):
-            task = self._prepare(x, y, query, mask, sample_weight)
+            task = self._checked_task(x, y, query, mask, sample_weight)
             return self._predict(task, self._infer(task))
 
     def forward_with_kl(
@@ -191,7 +181,7 @@ class MetaVRFHead(SpectralRidge):
         mask: Tensor | None = None,
         sample_weight: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The predictions, and the ELBO's KL(posterior ‖ prior) at each query.
+        """Return the predictions, and the ELBO's KL(posterior ‖ prior) at each query.
 
         Args:
             x: the support's features, ``[..., n, d]``.
@@ -205,7 +195,7 @@ class MetaVRFHead(SpectralRidge):
             ``[..., m, C]`` and ``[..., m]``.
         """
         with _no_autocast(self.draws.device):
-            task = self._prepare(x, y, query, mask, sample_weight)
+            task = self._checked_task(x, y, query, mask, sample_weight)
             posterior = self._infer(task)
             predictions = self._predict(task, posterior)
             if self.prior is None:
@@ -215,20 +205,29 @@ class MetaVRFHead(SpectralRidge):
             return predictions, kl_divergence(for_each_query, prior)
 
     def extra_repr(self) -> str:
-        rare = ", hadamard=True" if self.hadamard else ""
-        rare += ", prototypes=True" if self.prototypes else ""
-        rare += f", spectra={self.spectra}" if self.spectra > 1 else ""
-        return (
-            f"width={self.width}, bases={self.bases}, normalize={self.normalize}, "
-            f"resample={self.resample}, logits={self.log_scale is not None}{rare}"
-        )
+        options = [
+            f"width={self.width}, bases={self.bases}, normalize={self.normalize}",
+            f"resample={self.resample}, logits={self.log_scale is not None}",
+        ]
+        if self.hadamard:
+            options.append("hadamard=True")
+        if self.prototypes:
+            options.append("prototypes=True")
+        if self.spectra > 1:
+            options.append(f"spectra={self.spectra}")
+        return ", ".join(options)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        legacy.follow_bounds(self, state, prefix)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def _checked_value(self, attribute: str) -> object:
         return bool(super()._checked_value(attribute))
 
-    def _prepare(
+    def _checked_task(
         self, x: Tensor, y: Tensor, query: Tensor, mask: Tensor | None, weights: Tensor | None
     ) -> _Task:
+        """Check the arguments, and bring them to the form that the networks take."""
         require_features(self.draws, x=x, query=query)
         require_tasks(x, y, query, mask)
         if self.mean is not None and y.shape[-1] != self.mean.out_features:
@@ -243,13 +242,15 @@ class MetaVRFHead(SpectralRidge):
         x, y, query = (
             part.to(self.draws.dtype) for part in (_real_rows(x, mask), _real_rows(y, mask), query)
         )
-        x, query = self._normalized(x, query, mask, weights) if self.normalise else (x, query)
+        if self.normalize:
+            x, query = self._normalized(x, query, mask, weights)
         points = x if self.pairs is None else _real_rows(self.pairs(x, y), mask)
         return _Task(x, y, query, mask, weights, _support_mean(points, mask, weights))
 
     def _normalized(
         self, x: Tensor, query: Tensor, mask: Tensor | None, weights: Tensor | None
     ) -> tuple[Tensor, Tensor]:
+        """Scale each point to unit length, or with prototypes the task to a mean length of 1."""
         if not self.prototypes:
             least = max(1e-12, torch.finfo(x.dtype).tiny)  # 1e-12 is zero in float16
             return F.normalize(x, dim=-1, eps=least), F.normalize(query, dim=-1, eps=least)
@@ -261,12 +262,13 @@ class MetaVRFHead(SpectralRidge):
         return x, query
 
     def _infer(self, task: _Task) -> Gaussian:
+        """Return each task's spectrum: the posterior's, or else the standard normal."""
         if self.posterior is None:
             return Gaussian(*self.draws.new_zeros(2, self.width))
         return self.posterior(task.pooled)
 
     def _summary(self, task: _Task) -> Tensor:
-        """The support as the prior sees it."""
+        """Summarize the support as the prior sees it."""
         if not self.attends:
             return task.pooled[..., None, :]
         if self.log_scale is None:  # regression has no classes: each point stands for itself
@@ -275,6 +277,7 @@ class MetaVRFHead(SpectralRidge):
         return attend(task.query, means, present_classes(task.y, task.weights))
 
     def _predict(self, task: _Task, posterior: Gaussian) -> Tensor:
+        """Predict the queries by ridge regression under the inferred spectrum."""
         # Bandwidth and focus map posterior and prior alike, so they do not enter their KL.
         x, y, query, mask, weights, _ = task
         mean = posterior.mean * self.log_bandwidth.exp()
@@ -283,7 +286,8 @@ class MetaVRFHead(SpectralRidge):
             onto, back = span_factors(x, y, weights, self.backend)
             x, query = (torch.lerp(p @ onto @ back, p, self.log_off_span.exp()) for p in (x, query))
         if self.prototypes:
-            means, present = class_means(x, y, weights), present_classes(y, weights)
+            means = class_means(x, y, weights)
+            present = present_classes(y, weights)
             labels = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
             fitted = widened(self._regress(means, labels, query, present, None, mean, std))
             shared = fitted.sum(-1, keepdim=True) / present.sum(-1).clamp(min=1)[..., None, None]
@@ -296,11 +300,12 @@ class MetaVRFHead(SpectralRidge):
 
 
 def _support_mean(points: Tensor, mask: Tensor | None, weights: Tensor | None) -> Tensor:
-    """``[..., k]``, from ``[..., n, k]`` with zeros for padding."""
+    """Average ``[..., n, k]``, which has zeros for padding, over the real points."""
     count = max(points.shape[-2], 1) if mask is None else mask.sum(-1, keepdim=True).clamp(min=1)
     if weights is not None:
         shares = _real_rows(weights[..., None], mask)
-        points, total = points * shares, shares.sum(-2)
+        points = points * shares
+        total = shares.sum(-2)
         count = total.where(total > 0, 1)
     return points.sum(-2) / count
 

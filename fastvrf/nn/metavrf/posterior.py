@@ -6,10 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf.nn.metavrf.context import CONTEXTS, softly_bounded
-from fastvrf.nn.settings import SavedSettings
 
 LOG_VARIANCE_BOUND = 4.0  # of the prior; the posterior's is 1
-LOG_VARIANCE_CLAMP = 10.0  # of a prior that was stored without a bound
 
 
 class Gaussian(NamedTuple):
@@ -20,7 +18,7 @@ class Gaussian(NamedTuple):
 
 
 def kl_divergence(q: Gaussian, p: Gaussian) -> Tensor:
-    """KL(q ‖ p), ``[...]``."""
+    """Return KL(q ‖ p), ``[...]``."""
     log_ratio = q.log_variance - p.log_variance
     shift = (q.mean - p.mean).square() * (-p.log_variance).exp()
     return (log_ratio.expm1() - log_ratio + shift).sum(-1) / 2
@@ -44,7 +42,7 @@ class PosteriorNetwork(nn.Module):
         self.output = nn.Linear(width + (self.cell.outputs if self.cell else 0), 2 * width)
 
     def forward(self, pooled: Tensor) -> Gaussian:
-        """One Gaussian for each task's pooled support, ``[..., d]``."""
+        """Return a Gaussian for each task's pooled support, ``[..., d]``."""
         encoded = self.encoder(pooled)
         if self.cell is not None:
             encoded = torch.cat([encoded, self.cell(encoded)], -1)
@@ -67,15 +65,14 @@ class PairEncoder(nn.Module):
         return self.output(self.from_x(x) + self.from_y(y))
 
 
-class Prior(SavedSettings):
+class Prior(nn.Module):
     """p(ω | query, support)."""
 
-    bound = 0.0  # none
-    _settings = ("bound",)
+    _bound: Tensor  # of the log-variance
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.bound = LOG_VARIANCE_BOUND
+        self._bound = nn.Buffer(torch.tensor(LOG_VARIANCE_BOUND))
         # One layer on the joined vectors, in two halves: the support's may serve all queries.
         self.from_query = nn.Linear(width, width, bias=False)
         self.from_support = nn.Linear(width, width)
@@ -84,9 +81,10 @@ class Prior(SavedSettings):
         )
 
     def forward(self, summary: Tensor, query: Tensor) -> Gaussian:
-        """One Gaussian for each query, from the support as ``[..., 1, d]`` or ``[..., m, d]``."""
+        """Return a Gaussian for each query. The support's summary is ``[..., 1 or m, d]``."""
         joined = self.from_query(query) + self.from_support(summary)
         mean, log_variance = self.output(joined).chunk(2, -1)
-        if self.bound:
-            return Gaussian(mean, softly_bounded(log_variance, self.bound))
-        return Gaussian(mean, log_variance.clamp(-LOG_VARIANCE_CLAMP, LOG_VARIANCE_CLAMP))
+        return Gaussian(mean, self._bounded(log_variance))
+
+    def _bounded(self, log_variance: Tensor) -> Tensor:
+        return softly_bounded(log_variance, self._bound)

@@ -1,12 +1,13 @@
 """Ridge regression under a Gaussian spectrum: on random features drawn from it, or exactly."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from fastvrf._bases import GaussianBases, HadamardDraws
+from fastvrf._legacy import heads as legacy
 from fastvrf._zero_weights import zero_rows
 from fastvrf.covariances import GaussianSpectrum
 from fastvrf.nn.arguments import require_counts
@@ -17,30 +18,32 @@ from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.rff.ridge import rff_krr
 from fastvrf.ops.solve import krr_solve
 
-CPU_GRAM_FLOATS, GPU_GRAM_FLOATS = 2**22, 2**26  # of an exact gram between queries and support
+CPU_GRAM_FLOATS = 2**22  # of an exact gram between queries and support
+GPU_GRAM_FLOATS = 2**26
 FIRST_STRETCH = 0.2  # several spectra start with log-bandwidths this far to either side
 
 
 class SpectralRidge(RidgeRegression):
     """Owns the draws and biases. The spectrum's mean and deviation come with each call."""
 
-    _version = 2  # of the state_dict: 1 never says how many samples the draws are
+    _version = 2  # of the state_dict
 
     draws: Tensor  # [samples · D, d]; no rows in the exact limit, or with Hadamard draws
     signs: Tensor  # [3, samples · padded D], with Hadamard draws alone
     lengths: Tensor  # [samples · D], likewise
     bias: Tensor  # [samples · D]
     width: int
-    hadamard: bool = False
-    samples: int = 1
-    spectra: int = 1
+    hadamard: bool
+    samples: int
+    spectra: int
     resample: bool
     backend: str | None
     precision: str
-    _settings = (*RidgeRegression._settings, "samples")
+    _settings: ClassVar = RidgeRegression._settings | {"samples": 1}
 
     @property
     def bases(self) -> int | Literal["exact"]:
+        """D, the number of random features in each sample, or ``"exact"``."""
         return len(self.bias) // self.samples or "exact"
 
     @torch.inference_mode(False)  # the buffers must outlive it, to be loaded into and trained with
@@ -63,7 +66,8 @@ class SpectralRidge(RidgeRegression):
         buffers = self._new_buffers(0 if bases == "exact" else bases, samples, hadamard)
         if hasattr(self, "signs"):
             del self.signs, self.lengths
-        self.samples, self.hadamard = samples, hadamard
+        self.samples = samples
+        self.hadamard = hadamard
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor.to(self.log_ridge))
 
@@ -74,6 +78,7 @@ class SpectralRidge(RidgeRegression):
             self.log_amplitude = nn.Parameter(torch.zeros(()))
 
     def _new_buffers(self, bases: int, samples: int, hadamard: bool) -> dict[str, Tensor]:
+        """Draw the buffers for this many sets of random features."""
         buffers = {"draws": torch.empty(0, self.width)}
         if bases and hadamard:
             sets = [HadamardDraws.sample(bases, self.width) for _ in range(samples)]
@@ -88,15 +93,21 @@ class SpectralRidge(RidgeRegression):
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
     ) -> None:
-        unsaid = 1 if metadata.get("version", 1) > 1 else self.samples
         key = f"{prefix}_samples"
-        state.setdefault(key, torch.tensor(unsaid, device="cpu"))
-        sized = [name for name in ("bias", "signs") if hasattr(self, name)]  # or it will not load
-        if any(
-            getattr(state.get(prefix + n), "shape", ()) != getattr(self, n).shape for n in sized
-        ):
-            state[key] = torch.tensor(self.samples, device="cpu")
+        if not self._has_room_for_draws(state, prefix):
+            state[key] = torch.tensor(self.samples, device="cpu")  # as the draws will not load
+        elif key not in state:
+            samples = self.samples if legacy.omits_samples(metadata) else 1
+            state[key] = torch.tensor(samples, device="cpu")
         super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+    def _has_room_for_draws(self, state: dict[str, Any], prefix: str) -> bool:
+        """Return whether a state holds draws of the shapes that ours have."""
+        ours = {name: getattr(self, name) for name in ("bias", "signs") if hasattr(self, name)}
+        return all(
+            getattr(state.get(prefix + name), "shape", ()) == tensor.shape
+            for name, tensor in ours.items()
+        )
 
     def _regress(
         self,
@@ -108,10 +119,10 @@ class SpectralRidge(RidgeRegression):
         mean: Tensor,
         std: Tensor,
     ) -> Tensor:
+        """Fit each task's support under its spectrum, and predict its queries."""
         options: dict[str, Any] = {"backend": self.backend, "precision": self.precision}
-        solving: dict[str, Any] = (
-            options | self._solving() | {"mask": mask, "sample_weight": weights}
-        )
+        solving = options | self._solver_options()
+        solving.update(mask=mask, sample_weight=weights)
         if self.bases == "exact":
             covariance = GaussianSpectrum(mean, std)
             alpha = krr_solve(gram(covariance, x, **options), y, **solving)
@@ -120,7 +131,7 @@ class SpectralRidge(RidgeRegression):
             fitted = [gram(covariance, x, part, **options).mT @ alpha for part in parts]
             return torch.cat(fitted, -2)
         fresh = self.training and self.resample
-        draws = self._sets(fresh)
+        draws = self._draws_of_samples(fresh)
         bias = uniform_biases(len(self.bias), like=self.bias) if fresh else self.bias
         first, *others = (
             rff_krr(x, y, query, GaussianBases(mean, std, some), their_bias, **solving)
@@ -138,12 +149,13 @@ class SpectralRidge(RidgeRegression):
         mean: Tensor,
         std: Tensor,
     ) -> Tensor:
-        """Each stretched spectrum's fit, weighted by the marginal likelihood of its exact limit."""
+        """Average the stretched spectra's fits, weighted by their exact marginal likelihoods."""
         x, y, query = (points[..., None, :, :] for points in (x, y, query))  # [..., spectra, ·, ·]
         mask, weights = (None if rows is None else rows[..., None, :] for rows in (mask, weights))
         mean, std = (part[..., None, :] * self.log_stretches.exp()[:, None] for part in (mean, std))
-        solving = self._solving()
-        task = GaussianSpectrum(mean, std), x, y / self.log_amplitude.exp(), solving.pop("ridge")
+        solving = self._solver_options()
+        noise_variance = solving.pop("ridge")
+        task = GaussianSpectrum(mean, std), x, y / self.log_amplitude.exp(), noise_variance
         solving |= {"backend": self.backend, "precision": self.precision}
         solving |= {"mask": mask, "sample_weight": weights}
         if zero_rows(mask, weights) is None:
@@ -153,8 +165,8 @@ class SpectralRidge(RidgeRegression):
         fitted = self._regress(x, y, query, mask, weights, mean, std)
         return (evidence.softmax(-1)[..., None, None] * fitted).sum(-3)
 
-    def _sets(self, fresh: bool) -> Sequence[Tensor | HadamardDraws]:
-        """The draws of each sample: the saved ones, or new ones like them."""
+    def _draws_of_samples(self, fresh: bool) -> Sequence[Tensor | HadamardDraws]:
+        """Return the draws of each sample: the saved ones, or new ones like them."""
         if not self.hadamard:
             return (torch.randn_like(self.draws) if fresh else self.draws).chunk(self.samples)
         sets = zip(self.signs.chunk(self.samples, 1), self.lengths.chunk(self.samples), strict=True)

@@ -66,10 +66,7 @@ def python_parts(name):
 def go_on(name):
     """Finish the run in the working folder, as the call that began it would."""
     if name in PYTHON:
-        # A run records how its model prints, and older torches print a batch norm otherwise.
-        prints_otherwise = name == "python-frozen" and "bias" not in repr(nn.BatchNorm1d(4))
-        insisting = {"resume": True} if prints_otherwise else {}
-        return train(*python_parts(name), steps=STEPS, out=name, progress=False, **insisting)
+        return train(*python_parts(name), steps=STEPS, out=name, progress=False)
     assert command(name, "--resume") == 0
     return load_model(name)
 
@@ -81,7 +78,7 @@ def loaded(name):
 @torch.no_grad()
 def answer(model):
     x = numbers(2, 13, *model.input_shape)
-    y = torch.eye(3).repeat(2, 2, 1) if model._data.has_classes else numbers(2, 6, 1)
+    y = torch.eye(3).repeat(2, 2, 1) if model.data_spec.has_classes else numbers(2, 6, 1)
     return model.predict(x[:, :6], y, x[:, 6:])
 
 
