@@ -29,7 +29,7 @@ def test_points_far_from_the_origin_but_near_each_other(target, name):
 
 
 @pytest.mark.parametrize("distant", [0, 1e5])
-def test_padding_does_not_drag_the_centre_away(target, distant):
+def test_padding_does_not_drag_the_center_away(target, distant):
     tensors = problem("gp_predict", Sizes((), n=12, d=20))
     tensors |= {key: tensors[key] + 1e4 for key in ("x", "query")}
     tensors["x"][7] += distant  # the first real point
@@ -122,7 +122,7 @@ def test_a_zero_vector_under_the_cosine(target, cross):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_mixtures_gradient_where_a_cosine_is_zero(native, dtype):
-    """Lags of a quarter period, and their neighbours, among which a polynomial may give 0."""
+    """Lags of a quarter period, and their neighbors, among which a polynomial may give 0."""
     tensors = problem("gram_spectral_mixture", Sizes((), n=33, m=1, d=2), dtype, cross=True)
     tensors["x"][:, 0] = 1 + torch.arange(-16, 17) * torch.finfo(dtype).eps / 2
     tensors["x2"][:, 0], tensors["covariance.means"][:, 0] = 0, 0.25

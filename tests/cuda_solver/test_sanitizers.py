@@ -28,7 +28,7 @@ def run(
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    # Sanitizers before GCC 14 cannot place their shadow memory under the widest randomisation.
+    # Sanitizers before GCC 14 cannot place their shadow memory under the widest randomization.
     fixed = ["setarch", "-R"] if _succeeds("setarch -R true") else []
     program = [*fixed, sys.executable, "-m", "tests.cuda_solver.sanitized"]
     result = subprocess.run(
