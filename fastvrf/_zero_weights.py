@@ -67,7 +67,7 @@ def inverse_change(
     zero: Tensor,
     weights: Tensor,
 ) -> InverseChange:
-    """A⁻¹ changes by E ``gain`` Eᵀ, where E is the columns of I − A⁻¹ gram for those rows.
+    """What rows of weight 0 add: E ``gain`` Eᵀ to A⁻¹, for E their columns of I − A⁻¹ gram.
 
     Args:
         gram: ``[..., n, n]``, of which the lower triangle is read.
@@ -111,12 +111,12 @@ def fit_change(z: Tensor, residuals: Tensor, inverse: Tensor, weights: Tensor) -
 
 
 def in_float64(tensor: Tensor) -> Tensor:
-    """Widened, except on MPS, so that its products escape autocast and the TF32 flags."""
+    """The tensor in float64, except on MPS, so that its products escape autocast and TF32."""
     return tensor if tensor.is_mps else tensor.double()
 
 
 def _symmetric(gram: Tensor) -> Tensor:
-    """The matrix of its lower triangle, with a symmetric gradient, as the solvers have."""
+    """The symmetric matrix with this lower triangle, and a symmetric gradient as solvers have."""
     values = gram.detach()
     change = torch.where(values.isfinite(), gram - values, 0)
     below = torch.ones_like(_identity(gram), dtype=torch.bool).tril()

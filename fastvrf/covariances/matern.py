@@ -16,6 +16,7 @@ FARTHEST_FREQUENCY = {0.5: 1e5, 1.5: 2e3, 2.5: 1e2}  # for each ν, in inverse l
 
 
 def _profile_12(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
+    """k = exp(−s) with s = r, and its slope by r², −k / (2 s), which at 0 counts as 0."""
     s = squares.sqrt_()
     values = s.neg().exp_()
     if not with_slopes:
@@ -24,6 +25,7 @@ def _profile_12(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | No
 
 
 def _profile_32(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
+    """k = (1 + s) exp(−s) with s = √3 r, and its slope by r², −3 exp(−s) / 2."""
     s = squares.mul_(3).sqrt_()
     decay = s.neg().exp_()
     values = s.add_(1).mul_(decay)
@@ -31,6 +33,7 @@ def _profile_32(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | No
 
 
 def _profile_52(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
+    """k = (1 + s + s² / 3) exp(−s) with s = √5 r, and its slope by r², −5 (1 + s) exp(−s) / 6."""
     s = squares.mul_(5).sqrt()
     decay = s.neg().exp_()
     linear = s.add_(1).mul_(decay)

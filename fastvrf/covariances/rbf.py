@@ -14,6 +14,7 @@ from fastvrf.covariances.spectra import Frequencies, Normal, Spectrum, gaussian_
 
 
 def _profile(squares: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
+    """k = exp(−r² / 2), and its slope by r², −k / 2."""
     values = squares.mul_(-0.5).exp_()
     return values, -0.5 * values if with_slopes else None
 

@@ -204,6 +204,7 @@ class Call:
         return total
 
     def _draws(self) -> Tensor | HadamardDraws:
+        """The window's draws, dense or Hadamard."""
         if "omega" in self.tensors:
             return self["omega"]
         draws = HadamardDraws(self.tensors["signs"][0], self.tensors["lengths"][0], self.size("d"))
@@ -215,6 +216,7 @@ class Call:
         return wanted and "omega" in self.tensors and stacking_pays(self.layout)
 
     def _add_gradients(self, points: str, gradients: Gradients) -> None:
+        """Add what ``Features.pull_back`` gave for the points of this name."""
         for name, part in zip((points, "omega", "bias", "mean", "std"), gradients, strict=False):
             self.add(name, part)
 

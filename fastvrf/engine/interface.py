@@ -97,6 +97,7 @@ class FeatureMap(NamedTuple):
     activation: str = "cos"
 
     def feature_count(self) -> int:
+        """F, which with ``"sincos"`` is twice the number of bases."""
         return features_per_basis(self.activation) * self.bias.shape[1]
 
 

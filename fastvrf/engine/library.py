@@ -44,6 +44,7 @@ def _in_own_storage(result: Tensor) -> Tensor:
 
 
 def _forward(name: str, names: str, values: list[Tensor], *stored: Any) -> list[Tensor]:
+    """Compute ``fastvrf::forward``: all the operator's results."""
     operator = OPERATORS[name]
     backend, options = from_schema(*stored)
     tensors, layout = _checked(names, values, options)
@@ -55,6 +56,7 @@ def _forward(name: str, names: str, values: list[Tensor], *stored: Any) -> list[
 
 
 def _forward_fake(name: str, names: str, values: list[Tensor], *stored: Any) -> list[Tensor]:
+    """Give empty results of the right shapes, for tracing."""
     _, options = from_schema(*stored)
     _, layout = _checked(names, values, options)
     return [
@@ -64,6 +66,7 @@ def _forward_fake(name: str, names: str, values: list[Tensor], *stored: Any) -> 
 
 
 def _forward_node(name: str, names: str, values: list[Tensor], *stored: Any) -> list[Tensor]:
+    """Run ``fastvrf::forward`` behind the operator's autograd node."""
     backend, options = from_schema(*stored)
     setup = OPERATORS[name], tuple(names.split()), options, backend, None
     return list(node_of(name).apply(setup, *values))
@@ -72,6 +75,7 @@ def _forward_node(name: str, names: str, values: list[Tensor], *stored: Any) -> 
 def _backward(
     name: str, names: str, values: list[Tensor], needs: str, *stored: Any
 ) -> list[Tensor]:
+    """Compute ``fastvrf::backward``: the gradients of the inputs in ``needs``."""
     backend, options = from_schema(*stored)
     tensors, layout = _checked(names, values, options)
     job = Pass(OPERATORS[name], options, layout, tuple(needs.split()), backward=True)
@@ -81,6 +85,7 @@ def _backward(
 def _backward_fake(
     name: str, names: str, values: list[Tensor], needs: str, *stored: Any
 ) -> list[Tensor]:
+    """Give empty gradients of the right shapes, for tracing."""
     tensors = dict(zip(names.split(), values, strict=True))
     return [tensors[needed].new_empty(tensors[needed].shape) for needed in needs.split()]
 
@@ -100,6 +105,7 @@ class _LastDerivative(torch.autograd.Function):
 
 
 def _backward_node(name: str, names: str, values: list[Tensor], *tail: Any) -> list[Tensor]:
+    """Run ``fastvrf::backward`` behind a node that refuses to be differentiated."""
     return list(_LastDerivative.apply((name, names), tail, *values))
 
 

@@ -67,6 +67,7 @@ def warn_of(reason: str, consequence: str) -> None:
 
 
 def _default(device: torch.device) -> str:
+    """The backend for a call that names none. Warns if a native one should have run."""
     kind = _type_of(device)
     for name, backend in BACKENDS.items():
         if backend.device_type == kind:

@@ -32,6 +32,7 @@ def _forward(call: Call) -> None:
 
 
 def _backward(call: Call) -> None:
+    """The gradient of x is K′ x2, and that of x2 is K′ᵀ x."""
     for part in call.cut("T", call.pair_numbers()):
         grad = part["products.grad"]
         if "x2" not in part.tensors:

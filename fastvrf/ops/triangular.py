@@ -70,6 +70,7 @@ def _backward(transposed: bool, call: Call) -> None:
 
 
 def _operator(name: str, transposed: bool) -> Operator:
+    """The operator that solves with L, or with Lᵀ."""
     return Operator(
         name=name,
         formula=partial(_formula, transposed),

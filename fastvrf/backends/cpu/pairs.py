@@ -60,6 +60,7 @@ class CpuPairs:
         self.kernels.radial(self.x.shape[0], profile.name, self.x, operands, threads)
 
     def _mixture(self, covariance: Mixture, **operands: Tensor | None) -> None:
+        """Run the mixture's forward or backward kernel, whichever the operands ask for."""
         operands |= covariance._asdict() | {"x2": self.x2}
         self.kernels.mixture(self.x.shape[0], self.x, operands, torch.get_num_threads())
 

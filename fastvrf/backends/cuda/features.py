@@ -37,10 +37,12 @@ class Draws:
 
     @cached_property
     def aligned(self) -> Tensor:
+        """The draws, with their rows aligned for the kernels."""
         return align(self.values)
 
     @cached_property
     def split(self) -> SplitDraws:
+        """The draws as float16 pairs."""
         return SplitDraws.of(self.aligned)
 
 

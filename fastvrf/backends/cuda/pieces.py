@@ -120,16 +120,20 @@ class FeaturesInPieces(ABC):
 
     @cached_property
     def points(self) -> Tensor:
+        """x, with its rows aligned for the kernels."""
         return align(self.x)
 
     def _stored_gram(self, other: Self | None) -> Tensor:
+        """This piece's share of ``gram``, from its stored z."""
         z = self._stored()
         return product(self.plan, z, (other._stored() if other else z).mT, other is None)
 
     def _predict(self, weights: Tensor) -> Tensor:
+        """This piece's share of ``predict``."""
         return product(self.plan, self._stored(), weights)
 
     def _project(self, values: Tensor) -> Tensor:
+        """This piece's share of ``project``."""
         return product(self.plan, self._stored().mT, values)
 
     def _of_points(self, of_x: Tensor | None, sums: Tensor | None) -> Results:

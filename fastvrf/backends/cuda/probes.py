@@ -22,6 +22,8 @@ from fastvrf._triton.split import halves
 
 
 class ProbeSizes(NamedTuple):
+    """The sizes of a probe's problem."""
+
     tasks: int
     n: int
     d: int

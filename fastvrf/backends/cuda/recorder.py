@@ -123,6 +123,7 @@ class _Recorder(compat.DispatchMode):
         return result
 
     def add_launch(self, launch: Prepared) -> None:
+        """Append a launch as a step, and keep its binary loaded."""
         self.add(launch.function, launch.arguments, {})
         self.binaries.append(launch.binary)
 
@@ -168,5 +169,6 @@ class _Recorder(compat.DispatchMode):
 
 
 def _place(buffer: Buffer, tensor: Tensor) -> Place:
+    """Where the tensor lies in its buffer."""
     offset = int(tensor.storage_offset()) * tensor.itemsize
     return Place(buffer, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)

@@ -77,6 +77,7 @@ class _Writer:
         self.addressed: set[Buffer] = set()
 
     def source(self) -> str:
+        """The source of the function ``replay``."""
         inputs, steps, results, *_ = self.recording
         index = -1 if self.device.index is None else self.device.index
         self.lines.append(f"stream = current_stream({index})")

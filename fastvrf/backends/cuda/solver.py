@@ -50,6 +50,7 @@ class SolverLaunch(NamedTuple):
         return [binary, *(f"{binary} {path}" for path, taken in paths.items() if taken)]
 
     def prepare(self) -> Prepared:
+        """The launch as a replay calls it, with the stream left open."""
         function = getattr(self.kernels.module, self.function)
         arguments = (self.y.get_device(), STREAM), *self.arguments
         return Prepared(function, arguments, self.kernels.module)

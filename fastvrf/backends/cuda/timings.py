@@ -30,6 +30,7 @@ class Timing(NamedTuple):
     torch: float
 
     def favors_torch(self) -> bool:
+        """Whether the torch backend was faster by more than the timing noise."""
         return self.torch < GAIN * self.cuda
 
     def distance(self, sizes: Mapping[str, int]) -> float:

@@ -30,6 +30,7 @@ def substitute(factor: Tensor, y: Tensor) -> Tensor:
 
 
 def has_slow_float64(device: torch.device) -> bool:
+    """Whether the device is a card on which float64 is far slower than float32."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device) not in FAST_FLOAT64
 
 

@@ -25,7 +25,8 @@ class Worker:
         """Start a call that may take this long, and return at once."""
         if self._process is None or not self._process.is_alive():
             self._start()
-        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
         self._pipe.send((function, arguments))
 
     def receive(self) -> Any:

@@ -49,4 +49,5 @@ def _inverse_norms(call: Call, products: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _inverse(norms: Tensor) -> Tensor:
+    """1 / norms, in place, with 1 for a norm of 0."""
     return norms.reciprocal_().nan_to_num_(torch.nan, posinf=1)

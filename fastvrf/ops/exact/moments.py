@@ -49,7 +49,8 @@ def leave_one_out(posterior: Conditioned) -> Posterior:
     That difference cancels where the noise exceeds the prior variance, as under a tiny weight.
     There the variance is the prior's, less what the earlier points and the later ones explain.
     """
-    factor, noise, alpha = posterior._factor, posterior._noise, posterior._alpha
+    factor = posterior._factor
+    noise = posterior._noise
     excess = inverse_excess(factor, posterior._options)
     total = factor.diagonal(dim1=-2, dim2=-1).square() / (1 + excess)  # 1 / (A⁻¹)ᵢᵢ
     spread = total - noise
@@ -57,6 +58,6 @@ def leave_one_out(posterior: Conditioned) -> Posterior:
     noisy = noise > prior
     if not surely_none(noisy):
         spread = (prior - earlier_squares(factor) - total * excess).where(noisy, spread)
-    mean = posterior._real_rows(posterior._y) - alpha * total[..., None]
+    mean = posterior._real_rows(posterior._y) - posterior._alpha * total[..., None]
     spread = posterior._real_rows(spread[..., None])[..., 0]
     return Posterior(mean.contiguous(), spread.expand(mean.shape[:-1]).clamp(min=0))

@@ -55,6 +55,7 @@ class FourierFeatures:
         return self.amplitudes.square().sum(-1) / 2
 
     def _keywords(self) -> dict[str, Any]:
+        """The operators' keywords for cosines and sines with no scale."""
         return {
             "activation": "sincos",
             "scale": 1.0,

@@ -155,6 +155,7 @@ class GaussianProcess(Conditioned):
         return replace(self, _fingerprint=fingerprint(self._covariance, self._x, self._options))
 
     def _require_same_covariance(self) -> None:
+        """Raise if a user's kernel function has changed since the fit."""
         if self._fingerprint is not None:
             require_unchanged(self._covariance, self._fingerprint, self._options)
 

@@ -29,7 +29,7 @@ class Promoted:
 
 
 class _Promotion(TorchFunctionMode):
-    """In a call that has a float64 tensor, float32 arguments become float64."""
+    """A mode that makes float32 arguments float64, in each call that has a float64 tensor."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -42,18 +42,21 @@ class _Promotion(TorchFunctionMode):
             return args[0]
         # A tensor that is written to must stay itself, or the write would go to a copy.
         in_place = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
-        args = (*args[:1], *_promoted(args[1:])) if in_place else _promoted(args)
+        kept = 1 if in_place else 0
+        args = (*args[:kept], *_promoted(args[kept:]))
         kwargs = {key: value if key == "out" else _promoted(value) for key, value in kwargs.items()}
         return function(*args, **kwargs)
 
 
 def _has_float64(value: Any) -> bool:
+    """Whether the value is a float64 tensor, or a list or tuple that holds one."""
     if type(value) in (list, tuple):
         return any(_has_float64(item) for item in value)
     return isinstance(value, Tensor) and value.dtype == torch.float64
 
 
 def _promoted(value: Any) -> Any:
+    """The value with each float32 tensor or dtype in it made float64."""
     if type(value) in (list, tuple):
         return type(value)([_promoted(item) for item in value])
     if isinstance(value, Tensor):

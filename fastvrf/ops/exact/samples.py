@@ -23,10 +23,11 @@ def sample(
     posterior: Conditioned, query: Tensor, count: int, normal: Normal, exact: bool | None
 ) -> Tensor:
     """Draws at checked queries, by the route that ``exact`` asks for or allows."""
-    linear = terms_of(posterior._covariance) is not None
-    if exact or (exact is None and (not linear or query.shape[-2] <= EXACT_SAMPLES)):
+    has_features = terms_of(posterior._covariance) is not None
+    exact_by_default = not has_features or query.shape[-2] <= EXACT_SAMPLES
+    if exact or (exact is None and exact_by_default):
         return _exact(posterior, query, count, normal)
-    if not linear:
+    if not has_features:
         raise ValueError(
             "exact is False, but this covariance has no random features: only the built-in ones "
             "other than Polynomial have, with their sums and the products of stationary ones"
@@ -35,8 +36,9 @@ def sample(
 
 
 def _exact(posterior: Conditioned, query: Tensor, count: int, normal: Normal) -> Tensor:
-    """The mean, plus a factor of the queries' covariance times normal numbers."""
-    (n, outputs), m = posterior._alpha.shape[-2:], query.shape[-2]
+    """Draw as the mean plus a factor of the queries' covariance times normal numbers."""
+    n, outputs = posterior._alpha.shape[-2:]
+    m = query.shape[-2]
     tasks = torch.broadcast_shapes(posterior._alpha.shape[:-2], query.shape[:-2])
 
     def draw(posterior: Conditioned, query: Tensor, normals: Tensor) -> list[Tensor]:
@@ -47,7 +49,8 @@ def _exact(posterior: Conditioned, query: Tensor, count: int, normal: Normal) ->
         return [posterior._mean(cross).to(normals.dtype).tile(count) + deviations]
 
     def widen_and_draw(posterior: Conditioned, query: Tensor, normals: Tensor) -> list[Tensor]:
-        wide, each = widened(posterior, m), HELD * 8 * m * (m + n)
+        wide = widened(posterior, m)
+        each = HELD * 8 * m * (m + n)
         return by_tasks(draw, wide, [query, normals], tasks_of(wide, query), each)
 
     matrices = [query, normal(*tasks, m, count * outputs)]
@@ -57,13 +60,16 @@ def _exact(posterior: Conditioned, query: Tensor, count: int, normal: Normal) ->
 
 def _joint_root(posterior: Conditioned, query: Tensor, white: Tensor) -> Tensor:
     """A factor of the queries' covariance. Its rows are scaled so that jitter adds no variance."""
-    jitter, rounding = JITTER[query.dtype], torch.finfo(query.dtype).eps
+    jitter = JITTER[query.dtype]
+    rounding = torch.finfo(query.dtype).eps
     wide = query.dtype if query.is_mps else torch.float64  # less rounding needs less jitter
-    prior, white = posterior._gram(query).to(wide), white.to(wide)
+    prior = posterior._gram(query).to(wide)
+    white = white.to(wide)
     variances = prior.diagonal(dim1=-2, dim2=-1)
     levels = variances.detach().nan_to_num().clamp(min=1e-30)
     system = {"ridge": prior.new_full((), jitter), "sample_weight": 1 / levels}
-    zeros, options = prior.new_zeros(query.shape[-2], 1), posterior._options._replace(jitter=jitter)
+    zeros = prior.new_zeros(query.shape[-2], 1)
+    options = posterior._options._replace(jitter=jitter)
     root = posterior._remainder(prior, white, zeros, system, options).factor
     wanted = (variances - white.square().sum(-2)).maximum(rounding * levels)
     return root * (wanted.sqrt() / torch.linalg.vector_norm(root, dim=-1))[..., None]
@@ -72,35 +78,46 @@ def _joint_root(posterior: Conditioned, query: Tensor, white: Tensor) -> Tensor:
 def _pathwise(
     posterior: Conditioned, query: Tensor, count: int, normal: Normal, matched: bool
 ) -> Tensor:
-    """Draws f of the prior, each plus the posterior mean of y − f(x) − noise (Matheron's rule)."""
-    (n, outputs), m = posterior._alpha.shape[-2:], query.shape[-2]
+    """Draw f from the prior, and add the posterior mean of y − f(x) − noise (Matheron's rule).
+
+    With ``matched``, the draws are scaled to have each query's exact variance.
+    """
+    n, outputs = posterior._alpha.shape[-2:]
+    m = query.shape[-2]
 
     def draw(posterior: Conditioned, query: Tensor) -> list[Tensor]:
         dtype = query.dtype
-        posterior = widened(posterior, m) if matched else posterior
+        if matched:
+            posterior = widened(posterior, m)
         query = query.to(posterior._x.dtype)
         paths = _Paths(posterior, query, count, normal._replace(like=query))
-        at = partial(paths.matched, _Estimate(posterior, paths.terms)) if matched else paths.plain
+        at = (
+            partial(paths.matched, _PathVariance(posterior, paths.terms))
+            if matched
+            else paths.plain
+        )
         return by_queries(lambda block: [at(block).to(dtype)], posterior, query)
 
     if is_traced():
         return draw(posterior, query)[0]
     numbers = least_block(posterior, query) + BASES * count * outputs
-    numbers += n * (n + BASES) if matched else 0
+    if matched:
+        numbers += n * (n + BASES)
     tasks = torch.broadcast_shapes(posterior._alpha.shape[:-2], query.shape[:-2])
     return by_tasks(draw, posterior, [query], tasks, HELD * 8 * numbers)[0]
 
 
-class _Estimate:
+class _PathVariance:
     """The variance that pathwise draws have, given their random features."""
 
     def __init__(self, posterior: Conditioned, terms: list[TermFeatures]) -> None:
-        self.posterior, self.terms = posterior, terms
+        self.posterior = posterior
+        self.terms = terms
         self.features = [posterior._real_rows(term.at(posterior._x)) for term in terms]
         self.system = sum(map(posterior._inner, self.features), torch.diag_embed(posterior._noise))
 
     def variances(self, query: Tensor, gains: Tensor) -> Tensor:
-        """Of f(query) − gains (f(x) + noise), for gains ``[..., m, n]``."""
+        """The variance of f(query) − gains (f(x) + noise), for gains ``[..., m, n]``."""
         pairs = zip(self.terms, self.features, strict=True)
         cross = sum(term.times(query, features.mT) for term, features in pairs)
         prior = sum(term.variances(query) for term in self.terms)
@@ -120,16 +137,20 @@ class _Paths:
         self.weights = [normal(*tasks, term.amplitudes.shape[-1], columns) for term in self.terms]
         noise = posterior._noise.sqrt()[..., None] * normal(*tasks, x.shape[-2], columns)
         seen = posterior._solve(posterior._real_rows(self._prior(x) + noise))
-        self.posterior, self.count = posterior, count
-        self.corrected = replace(posterior, _alpha=alpha.tile(count) - posterior._solve(seen, True))
+        self.posterior = posterior
+        self.count = count
+        correction = posterior._solve(seen, transposed=True)
+        self.corrected = replace(posterior, _alpha=alpha.tile(count) - correction)
 
     def plain(self, query: Tensor) -> Tensor:
+        """The posterior's draws at the queries."""
         return self._prior(query) + self.corrected._mean(self.posterior._cross(query))
 
-    def matched(self, estimate: _Estimate, query: Tensor) -> Tensor:
-        """With each query's deviations from the mean scaled to the posterior's own variance."""
+    def matched(self, estimate: _PathVariance, query: Tensor) -> Tensor:
+        """``plain``, with its deviations from the mean scaled to the posterior's own variance."""
         posterior = self.posterior
-        cross, prior = posterior._cross(query), posterior._prior_variances(query)
+        cross = posterior._cross(query)
+        prior = posterior._prior_variances(query)
         white = posterior._solve(cross)
         wanted = prior - white.square().sum(-2)
         found = estimate.variances(query, posterior._solve(white, transposed=True).mT)
@@ -139,6 +160,7 @@ class _Paths:
         return mean + scales[..., None] * (self._prior(query) + self.corrected._mean(cross) - mean)
 
     def _prior(self, points: Tensor) -> Tensor:
+        """The prior's draws at these points."""
         pairs = zip(self.terms, self.weights, strict=True)
         first, *others = (term.times(points, weights) for term, weights in pairs)
         return sum(others, first)

@@ -43,7 +43,7 @@ def _double(tensor: Tensor) -> Tensor:
 
 
 def _takes_float64(wide: Conditioned) -> bool:
-    """A user's function may check the dtype, or call code that promotion does not reach."""
+    """Whether the kernel function runs on float64 points, which a user's may refuse."""
     if not custom_parts(wide._covariance):
         return True
     if is_traced():  # where its error could not be caught

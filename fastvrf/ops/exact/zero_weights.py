@@ -25,17 +25,20 @@ class ZeroRows(NamedTuple):
 
     @classmethod
     def among(cls, tensors: dict[str, Tensor]) -> Self | None:
-        """From a support's checked tensors, before any is masked. None if there are none."""
-        x, y, weights = tensors["x"], tensors["y"], tensors.get("sample_weight")
+        """Find them in a support's checked tensors, before any is masked. None if it has none."""
+        x, y = tensors["x"], tensors["y"]
+        weights = tensors.get("sample_weight")
         mask = tensors.get("mask")
         zero = zero_rows(mask, weights, x, y)
         if zero is None or weights is None:
             return None
-        real = zero | (weights != 0 if mask is None else mask & (weights != 0))
+        present = weights != 0 if mask is None else mask & (weights != 0)
+        real = zero | present
         return cls(without_padding(x, real), y.where(zero[..., None], 0), weights.where(zero, 0))
 
 
 def joined_rows(old: ZeroRows | None, new: ZeroRows | None) -> ZeroRows | None:
+    """The old rows and then the new, of which either may be None."""
     if old is None or new is None:
         return new if old is None else old
     weights = joined([old.weights, new.weights], -1, 1)
@@ -43,18 +46,20 @@ def joined_rows(old: ZeroRows | None, new: ZeroRows | None) -> ZeroRows | None:
 
 
 class Observed:
-    """What observing the rows adds to each of a posterior's answers."""
+    """Adds to each of a posterior's answers what observing the rows would change."""
 
     def __init__(self, posterior: Conditioned, rows: ZeroRows) -> None:
-        self.posterior, self.x = posterior, rows.x
+        self.posterior = posterior
+        self.x = rows.x
         cross = posterior._cross(rows.x)
-        self.white, self.means = posterior._solve(cross), posterior._mean(cross)
+        self.white = posterior._solve(cross)
+        self.means = posterior._mean(cross)
         self.residuals = _finite(rows.y - self.means)
         self.spread = _finite(posterior._gram(rows.x) - posterior._inner(self.white.mT))
         self.gain = gain(self.spread, _finite(rows.weights), _finite(posterior._ridge))
 
     def moments(self, before: Posterior, query: Tensor, variance: str | None) -> Posterior:
-        """The mean gains cᵀ gain residuals, and the variance loses cᵀ gain c."""
+        """Add cᵀ gain residuals to the mean, and take cᵀ gain c from the variance."""
         covariances = self._covariances(query)
         mean = _plus(before.mean, covariances.mT @ (self.gain @ self.residuals))
         if before.variance is None:
@@ -64,7 +69,7 @@ class Observed:
         return Posterior(mean, _plus(before.variance, -lost))
 
     def samples(self, draws: Tensor, query: Tensor) -> Tensor:
-        """From joint draws ``[count, ..., m + k, C]`` at the queries and then at the rows.
+        """The draws at the queries, from joint ones ``[count, ..., m + k, C]`` with the rows last.
 
         Half of the rows' deviations is taken off, which changes the covariance as observing does.
         """
@@ -73,7 +78,10 @@ class Observed:
         return _plus(at_query, self._covariances(query).mT @ (self.gain @ surprises))
 
     def leave_one_out(self, before: Posterior) -> Posterior:
-        """With G = A⁻¹ k(x, rows), α loses G gain residuals, and A⁻¹ gains G gain Gᵀ."""
+        """Correct the leave-one-out means and variances.
+
+        With G = A⁻¹ k(x, rows), α loses G gain residuals, and A⁻¹ gains G gain Gᵀ.
+        """
         posterior = self.posterior
         reach = _finite(posterior._solve(self.white, transposed=True))
         inverse = in_float64(inverse_diagonal(posterior._factor, posterior._options))[..., None]
@@ -94,7 +102,7 @@ class Observed:
         return _plus(before, (self.residuals.shape[-1] * shrinkage - misfit) / 2)
 
     def _covariances(self, query: Tensor) -> Tensor:
-        """c, the posterior's between the rows and the queries: ``[..., k, m]``."""
+        """c, the posterior covariance of the rows with the queries: ``[..., k, m]``."""
         posterior = self.posterior
         points = {"x": self.x, "x2": apart_from(self.x, query)}
         prior = gram.evaluate(posterior._covariance, points, posterior._options)
@@ -102,9 +110,10 @@ class Observed:
 
 
 def _finite(values: Tensor) -> Tensor:
-    """In float64, and 0 where a kernel function overflows on a row, which must change nothing."""
+    """The values in float64, with 0 where a row overflows, which must change nothing."""
     return in_float64(values).nan_to_num(0, 0, 0)
 
 
 def _plus(value: Tensor, change: Tensor) -> Tensor:
+    """value + change, in the value's dtype."""
     return value + change.to(value.dtype)

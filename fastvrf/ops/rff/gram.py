@@ -62,6 +62,7 @@ def _forward(call: Call) -> None:
 
 
 def _backward(call: Call) -> None:
+    """The gradient of z is K′ z2, and that of z2 is K′ᵀ z; for a self-gram, (K′ + K′ᵀ) z."""
     cross = "x2" in call.tensors
     for part in _parts(call, 3):
         z = part.features("x", passes=3)

@@ -59,6 +59,7 @@ def _forward(call: Call) -> None:
 
 
 def _backward(call: Call) -> None:
+    """With P′ the gradient of the predictions, that of W is zᵀ P′, and that of z is P′ Wᵀ."""
     for block in call.blocks(2 * call.size("C")):
         if "weights" in block.needs:
             block.add("weights", block.pull_back_predictions(block["weights"]))

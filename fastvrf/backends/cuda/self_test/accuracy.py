@@ -86,9 +86,11 @@ def _write(tensor: Tensor, values: Tensor) -> Tensor:
 def _compare(job: Pass, given: Tensors, made: Tensors) -> dict[str, Comparison]:
     """Each result that the card has made, beside the reference's."""
     if job.backward:
-        outputs, gradients = {}, made
+        outputs = {}
+        gradients = made
     else:
-        outputs, gradients = _outputs(job, made), _gradients_from_saved(job, given, made)
+        outputs = _outputs(job, made)
+        gradients = _gradients_from_saved(job, given, made)
     ours = outputs | {f"gradient of {name}": tensor for name, tensor in gradients.items()}
     with unrounded_products():
         plain = _reference(job, given, tuple(gradients))
