@@ -49,10 +49,10 @@ class RunEncoder(Encoder):
         self.drawings = preprocessing.drawings
         self.takes_images = len(self.input_shape) == 3
 
-        trained_for = "classification" if run.config.has_classes else "regression"
+        trained_for = "classification" if run.config.data.has_classes else "regression"
         if head_for == trained_for:
             with torch.no_grad():
-                features = self.model._encode(torch.zeros(2, *self.input_shape).to(device))
+                features = self.model.features_of(torch.zeros(2, *self.input_shape).to(device))
             self.head = RunHead(self.model, features.shape[1:], device, head_for == "regression")
 
     def encode_rows(self, rows: np.ndarray) -> Tensor:
@@ -98,8 +98,8 @@ class RunEncoder(Encoder):
     @torch.no_grad()
     def _run_network(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(self.device)
-        if standardizer := self.model._standardizer():
-            inputs = standardizer.inputs(inputs)
+        if self.model.standardizer:
+            inputs = self.model.standardizer.inputs(inputs)
         network = self.model.backbone if self.head is None else self.model.encode
         return network(inputs).flatten(1).cpu().double()
 

@@ -34,8 +34,8 @@ class RunHead:
         task = [part[None].float().to(self.device) for part in (points, targets, query)]
         if self.has_variance:
             assert isinstance(self.model, BayesianMethod)
-            mean, variance = self.model._predictive(*task)
+            mean, variance = self.model.moments_from_features(*task)
         else:
-            mean = self.model._predict_embedded(*task)
+            mean = self.model.predict_from_features(*task)
             variance = torch.ones_like(mean)
         return mean[0].cpu().double(), variance[0, :, 0].cpu().double()

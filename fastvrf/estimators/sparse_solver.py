@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fastvrf import gp_fit
+from fastvrf.engine.options import Options
 from fastvrf.estimators.feature_scaling import Scaling, fit_scaling
 from fastvrf.estimators.hyperparameters import Hyperparameters
 from fastvrf.estimators.record import ModelRecord, with_prefix
@@ -23,7 +24,8 @@ from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.solver import Prediction, Solver
 from fastvrf.estimators.support_set import Support
 from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums
-from fastvrf.ops.factor import Solving, factored, solve_triangular
+from fastvrf.ops.cholesky import factored
+from fastvrf.ops.triangular import solve_triangular
 
 INDUCING = 6144  # points, at first
 MOST_INDUCING = 8192  # with those that later rows bring
@@ -232,14 +234,14 @@ class SparseSolver(Solver):
             targets = targets - targets.mean(1, keepdim=True)
         self.factor = targets.new_empty(0, 0)  # frees the old one first
         ridge = targets.new_tensor(self.hyperparameters.ridge)
-        system = factored(self.sums.moments, targets, {"ridge": ridge}, Solving(jitter=1e-14))
+        system = factored(self.sums.moments, targets, {"ridge": ridge}, Options(jitter=1e-14))
         self.factor = system.factor
         self.posterior_mean = self.basis._with_weights(system.alpha)
 
     def _latent_variances(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The latent variance within the inducing points' span, and that beyond it."""
         z = self.basis._whitened(self.scaling(features))
-        squares = solve_triangular(self.factor, z, Solving()).square_().sum(0)
+        squares = solve_triangular(self.factor, z, Options()).square_().sum(0)
         return self.hyperparameters.ridge * squares, (1 - z.square_().sum(0)).clamp(min=0)
 
     def _targets(self, y: Tensor) -> Tensor:
