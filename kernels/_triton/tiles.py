@@ -72,7 +72,7 @@ PORTABLE: TileTable = {
     "features/small": Tile(32, 64, 32, 4, 3),
     "features/large": Tile(64, 64, 16, 4, 4),
     "gram/small": Tile(32, 64, 16, 4, 3, waves=2),
-    "gram/large": Tile(64, 32, 32, 4, 3, waves=2),
+    "gram/large": Tile(64, 32, 16, 4, 4, waves=2),
     "predict/small": Tile(64, 32, 16, 4, 4, waves=2),
     "predict/large": Tile(64, 32, 16, 4, 4, waves=2),
     "backward/small": Tile(32, 32, 16, 4, 4, waves=2),
