@@ -20,8 +20,6 @@ class KernelError(RuntimeError):
 def named(argument: str, value: Any = None) -> str:
     """An argument as its user writes it: ``image_size=32``, or in a command ``--image-size 32``."""
     if not SPEAKS_IN_FLAGS.get():
-        if argument == "tasks":  # which in Python is the data
-            argument = "batch_size"
         return argument if value is None else f"{argument}={value!r}"
     prefix = "--no-" if value is False else "--"
     flag = prefix + argument.replace("_", "-")

@@ -10,7 +10,7 @@ from fastvrf.backends import BACKENDS
 from fastvrf.cli.common.options import choose_device
 from fastvrf.diagnostics import timings
 from fastvrf.errors import InputError
-from fastvrf.runs.config import require_choice
+from fastvrf.methods.checks import require_choice
 
 TILES_SHARE = 2 / 3  # of the time; the rest goes to comparing the backends
 

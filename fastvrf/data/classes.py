@@ -200,11 +200,6 @@ class ClassTasks(_GroupedTasks):
             support_x, support_y.expand(tasks, -1, -1), query_x, query_y.expand(tasks, -1)
         )
 
-    # Names that other modules still use.
-    def labelled(self, *arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:
-        return self.labeled(*arguments, **options)
-
-    # End of those names.
     def labeled(
         self, count: int, seed: int, indices: range, augment: bool = False
     ) -> tuple[Tensor, Tensor]:

@@ -4,10 +4,10 @@ import torch
 
 from fastvrf.data import load_dataset
 from fastvrf.methods import MetaVRF
+from fastvrf.methods.recipes import recipe
 from fastvrf.nn.backbones import mlp
 from fastvrf.runs.metrics import Record
 from fastvrf.training import evaluate, train
-from fastvrf.training.recipes import recipe
 
 EPISODES = 2000
 
@@ -16,13 +16,13 @@ class SineDemo:
     """A new MetaVRF with the sine recipe, to score before and after its training."""
 
     def __init__(self, backend: str | None, device: torch.device) -> None:
-        config = recipe("sine")
-        self.shot = config.shot
-        self.tasks_per_step = config.tasks
+        values = recipe("sine", "metavrf")
+        self.shot = values["shot"]
+        self.tasks_per_step = values["batch_size"]
         self.device = device
         self.test_tasks = load_dataset("sine", "test", device=device)
-        torch.manual_seed(config.seed)
-        self.model = MetaVRF(mlp(config.input_shape), backend=backend).to(device)
+        torch.manual_seed(0)
+        self.model = MetaVRF(mlp((1,)), backend=backend).to(device)
 
     def score(self) -> str:
         """Score the model on the test tasks, and return that in words."""

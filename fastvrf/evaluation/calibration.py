@@ -111,7 +111,7 @@ def bin_by_confidence(
 
 def require_classes(trial: Trial) -> None:
     """Refuse a regression run, which has no probabilities to calibrate."""
-    if not trial.config.has_classes:
+    if not trial.config.data.has_classes:
         raise InputError(f"calibration is for classes, but {trial.dataset} is regression")
 
 

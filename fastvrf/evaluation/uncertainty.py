@@ -20,11 +20,11 @@ def score_uncertainty(trial: Trial, model: Method, shape: TaskShape) -> dict[str
         The 95% band's ``coverage`` in percent, and a target's mean negative log-likelihood,
         ``nll``, in nats. It is empty for classes, and for a method that gives no variance.
     """
-    if trial.config.has_classes or not isinstance(model, BayesianMethod):
+    if trial.config.data.has_classes or not isinstance(model, BayesianMethod):
         return {}
-    predict = model._predictive
+    predict = model.moments_from_features
     batch_size = max(1, CPU_BATCH_FLOATS // model.floats_per_task(shape))
-    if model._transductive:
+    if model.is_transductive:
         predict = model.predict_with_variance  # type: ignore[assignment]
         batch_size = 1
     episodes = range(trial.protocol.episodes)

@@ -305,24 +305,6 @@ class Method(nn.Module, ABC):
             norm.running_mean = norm.running_var = None
         self.is_transductive = True
 
-    # Names that other modules still use.
-    def _encode(self, inputs: Tensor) -> Tensor:
-        return self.features_of(inputs)
-
-    def _embed(self, *task: Tensor) -> tuple[Tensor, ...]:
-        return self.task_features(*task)
-
-    def _predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
-        return self.predict_from_features(support, support_y, query)
-
-    def _standardizer(self) -> Standardizer | None:
-        return self.standardizer
-
-    @property
-    def _transductive(self) -> bool:
-        return self.is_transductive
-
-    # End of those names.
     # For this class and its subclasses.
 
     def _checked_options(self, options: Values) -> Values:
@@ -414,13 +396,6 @@ class BayesianMethod(Method):
         support, query = self.task_features(support_x, support_y, query_x)
         return self.moments_from_features(support, support_y, query)
 
-    # Names that other modules still use.
-    def _predictive(
-        self, support: Tensor, support_y: Tensor, query: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return self.moments_from_features(support, support_y, query)
-
-    # End of those names.
     def moments_from_features(
         self, support: Tensor, support_y: Tensor, query: Tensor
     ) -> tuple[Tensor, Tensor]:

@@ -13,16 +13,15 @@ from fastvrf.errors import InputError, named
 from fastvrf.methods.checks import (
     MAX_COUNT,
     require_choice,
-    require_counts,  # noqa: F401  (still imported from here)
     require_nonnegative,
     require_positive,
     require_range,
     require_seed,
 )
 from fastvrf.methods.options import CheckedRecord, Values, option
-from fastvrf.methods.own_parts import OWN_PARTS, is_own  # noqa: F401  (still imported from here)
+from fastvrf.methods.own_parts import is_own
 from fastvrf.methods.registry import METHODS
-from fastvrf.methods.spec import ModelSpec, require_bases  # noqa: F401  (still imported from here)
+from fastvrf.methods.spec import ModelSpec
 from fastvrf.methods.turns import most_turns
 
 DRAWINGS = ("omniglot", "omniglot-emnist")  # the data sets of ink on paper
@@ -147,17 +146,6 @@ class Config:
         if not is_own(self.model.method):
             require_choice(named("method"), self.model.method, METHODS)
 
-    # Names that other modules still use.
-    def __getattr__(self, name: str) -> Any:
-        flat: Values = {"covariance": None, "infer": True}
-        if "model" in vars(self):
-            flat |= self.model.options | self.model.given_options
-            flat |= vars(self.data) | vars(self.model) | vars(self.training)
-        if name not in flat:
-            raise AttributeError(name)
-        return flat[name]
-
-    # End of those names.
     @classmethod
     def from_json(cls, content: Values) -> Self:
         """Read what ``dataclasses.asdict`` gave."""

@@ -146,17 +146,17 @@ def test_every_ordered_choice_by_swaps_is_equally_likely():
     assert stats.chisquare(counts).pvalue > 1e-3
 
 
-def test_labelled_examples_are_uniform_and_carry_their_classes():
-    x, labels = numbered().labelled(100, 0, range(50), augment=False)
+def test_labeled_examples_are_uniform_and_carry_their_classes():
+    x, labels = numbered().labeled(100, 0, range(50), augment=False)
     assert torch.equal(labels, x[..., 0].long())
     assert stats.chisquare(x[..., 1].long().flatten().bincount(minlength=41)).pvalue > 1e-3
 
 
-def test_a_labelled_batch_depends_on_the_seed_and_its_index_alone():
+def test_a_labeled_batch_depends_on_the_seed_and_its_index_alone():
     tasks = pictures(augment.PHOTOGRAPHS, 3)
-    batch, alone = tasks.labelled(9, 7, range(4), True), tasks.labelled(9, 7, range(3, 4), True)
+    batch, alone = tasks.labeled(9, 7, range(4), True), tasks.labeled(9, 7, range(3, 4), True)
     torch.testing.assert_close([part[3] for part in batch], [part[0] for part in alone])
-    x, labels = tasks.labelled(9, 7, range(4), False)
+    x, labels = tasks.labeled(9, 7, range(4), False)
     assert torch.equal(labels, batch[1])
     assert not torch.equal(x, batch[0])
 

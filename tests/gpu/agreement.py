@@ -18,7 +18,7 @@ from torch import Tensor
 from fastvrf.backends import BACKENDS
 from fastvrf.errors import InputError
 from fastvrf.evaluation.stored_run import Protocol, Trial
-from fastvrf.runs.config import require_counts
+from fastvrf.methods.checks import require_counts
 from fastvrf.runs.folder import Run, load_run
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -82,17 +82,18 @@ def answer(options: argparse.Namespace) -> Answers:
     for first in range(0, options.episodes, BATCH):
         episodes = range(first, min(first + BATCH, options.episodes))
         x, y, query, targets = trial.tasks.sample(shape, 0, episodes)
-        x, query = trial.model._embed(x, y, query)
-        ours = trial.model._predict_embedded(x, y, query).cpu()
+        x, query = trial.model.task_features(x, y, query)
+        ours = trial.model.predict_from_features(x, y, query).cpu()
         batches.append(
-            (ours, on_cpu._predict_embedded(x.cpu(), y.cpu(), query.cpu()), targets.cpu())
+            (ours, on_cpu.predict_from_features(x.cpu(), y.cpu(), query.cpu()), targets.cpu())
         )
     return Answers(*map(torch.cat, zip(*batches, strict=True)))
 
 
 def _load(folder: Path, backend: str) -> Run:
     run = load_run(folder, backend)
-    if run.config.method != "metavrf" or run.config.bases == "exact" or not run.config.has_classes:
+    has_draws = run.config.model.options.get("bases", "exact") != "exact"
+    if run.config.model.method != "metavrf" or not has_draws or not run.config.data.has_classes:
         raise InputError(
             f"{folder} is not MetaVRF with random features, on classes; "
             "train one with `fastvrf train omniglot --bases 512`"

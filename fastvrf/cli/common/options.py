@@ -14,8 +14,7 @@ from fastvrf import _distributed as distributed
 from fastvrf.backends import select
 from fastvrf.data.episodes import SPLITS
 from fastvrf.errors import InputError
-from fastvrf.methods.own_parts import allowing, is_own
-from fastvrf.runs.config import OWN_PARTS
+from fastvrf.methods.own_parts import OWN_PARTS, allowing, is_own
 
 Data = Annotated[
     Path | None,

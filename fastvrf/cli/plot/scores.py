@@ -17,7 +17,8 @@ from fastvrf.cli.plot.shared import (
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import Tasks
 from fastvrf.evaluation.stored_run import Protocol
-from fastvrf.runs.config import require_bases, require_range
+from fastvrf.methods.checks import require_range
+from fastvrf.methods.spec import require_bases
 
 DEFAULT_WAYS = (5, 10, 20, 50, 100)
 DEFAULT_SHOTS = (1, 2, 3, 5)

@@ -9,8 +9,8 @@ from fastvrf.cli.evaluate import open_trial
 from fastvrf.errors import InputError
 from fastvrf.evaluation.figures.labeled_run import LabeledRun
 from fastvrf.evaluation.stored_run import Protocol
-from fastvrf.methods.dkt import default_covariance
-from fastvrf.runs.config import Config, require_choice
+from fastvrf.methods.checks import require_choice
+from fastvrf.methods.spec import ModelSpec
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,18 +55,19 @@ def open_labeled_runs(
     if len(datasets) > 1:
         raise InputError(f"the runs are of {' and '.join(datasets)}; a figure takes one data set")
     if by_method:
-        defaults = [_method_label(trial.config) for trial in trials]
+        defaults = [_method_label(trial.config.model) for trial in trials]
     else:
         defaults = folder_labels(folders)
     labels = labels_or_defaults(labels, defaults)
     return [LabeledRun(label, trial) for label, trial in zip(labels, trials, strict=True)]
 
 
-def _method_label(config: Config) -> str:
+def _method_label(spec: ModelSpec) -> str:
     """Name a run after its method, with its kernel function if it has a choice of one."""
-    if config.method == "dkt" or config.covariance:
-        return f"{config.method}, {config.covariance or default_covariance(config.has_classes)}"
-    return config.method if config.infer else "fixed features"
+    options = spec.options | spec.given_options
+    if covariance := options.get("covariance"):
+        return f"{spec.method}, {covariance}"
+    return spec.method if options.get("infer", True) else "fixed features"
 
 
 def folder_labels(folders: list[Path]) -> list[str]:

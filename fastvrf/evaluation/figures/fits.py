@@ -50,7 +50,7 @@ def _runs_at_each_shot(
     """Map each column's shot, in rising order, to the runs that the column shows."""
     columns: dict[int, list[LabeledRun]] = {}
     for run in runs:
-        for shot in set(shots) or [run.trial.config.shot]:
+        for shot in set(shots) or [run.trial.config.training.shot]:
             column = columns.setdefault(shot, [])
             if any(other.label == run.label for other in column):
                 raise InputError(

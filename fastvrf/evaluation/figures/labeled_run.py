@@ -14,4 +14,5 @@ class LabeledRun(NamedTuple):
     @property
     def is_univariate_regression(self) -> bool:
         """Whether its tasks are functions of one variable, which can be drawn as curves."""
-        return self.trial.config.input_shape == (1,) and not self.trial.config.has_classes
+        data = self.trial.config.data
+        return data.input_shape == (1,) and not data.has_classes

@@ -26,7 +26,7 @@ def plot_latent_space(runs: Sequence[LabeledRun]) -> Figure:
     """Scatter the two features that each run's backbone gives, colored by class or by target."""
     figure, panels = new_figure(len(runs))
     for axes, (label, trial) in zip(panels, runs, strict=True):
-        if trial.config.latent != 2:
+        if trial.config.model.latent != 2:
             raise InputError(
                 f"{label} does not end in two units; train it with {named('latent', 2)}"
             )

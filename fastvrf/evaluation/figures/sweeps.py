@@ -68,7 +68,7 @@ def plot_against_shapes(
     """
     largest_way = max(ways)
     largest_shot = max(shots)
-    has_classes = runs[0].trial.config.has_classes
+    has_classes = runs[0].trial.config.data.has_classes
     figure, panels = new_figure(2 if has_classes else 1)
     if has_classes:
         _draw_sweep(panels[0], runs, "way", [(way, largest_shot) for way in ways])
