@@ -9,11 +9,10 @@ from collections.abc import Sequence
 import torch
 import typer
 
-from fastvrf.backends.cuda.verdicts import KernelError
 from fastvrf.cli import compare, demo, evaluate, fit, info, plot, predict, score, train, tune
 from fastvrf.cli.common.options import with_modules
 from fastvrf.cli.common.processes import joined_under_torchrun
-from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
+from fastvrf.errors import SPEAKS_IN_FLAGS, InputError, KernelError
 
 __all__ = ["main"]
 

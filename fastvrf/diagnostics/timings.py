@@ -14,14 +14,17 @@ from fastvrf._progress import note
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import CudaBackend
 from fastvrf.backends.cuda.timings import Timing, write
-from fastvrf.backends.cuda.verdicts import KernelError
-from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, Matern
+from fastvrf.covariances import Cosine, GaussianSpectrum, Linear
+from fastvrf.covariances.built_in import BUILT_IN
+from fastvrf.covariances.geometry import Profile
 from fastvrf.diagnostics import operators
 from fastvrf.diagnostics.problems import Sizes, Tensors, operator_inputs
 from fastvrf.diagnostics.timer import measure
 from fastvrf.engine.operator import OPERATORS
+from fastvrf.engine.options import Options
 from fastvrf.engine.shapes import INPUTS
-from fastvrf.ops.factor import Solving, factored
+from fastvrf.errors import KernelError
+from fastvrf.ops.cholesky import factored
 
 COMPARED = ("cuda", "torch")
 GRID = [  # the commonest first, in case time runs out
@@ -34,13 +37,21 @@ GRID = [  # the commonest first, in case time runs out
     Sizes(1, 3000, 6000, 640, 8192, 200),
     Sizes(1, 4000, 1000, 64, 1024, 10),  # fewer bases than points
 ]
+
+
+def _of_lengthscale(kind: Any, profile: Profile, mean: Tensor, std: Tensor) -> Any:
+    """The covariance of this class and profile, with the std as its lengthscale."""
+    return kind(lengthscale=std, **dict(profile.settings))
+
+
 COVARIANCES: dict[str, Callable[[Tensor, Tensor], Any]] = {  # from a mean and a std
     "gram_linear": lambda mean, std: Linear(),
     "gram_cosine": lambda mean, std: Cosine(),
-    "gram_rbf": lambda mean, std: RBF(std),
-    "gram_matern12": lambda mean, std: Matern(std, nu=0.5),
-    "gram_matern32": lambda mean, std: Matern(std, nu=1.5),
-    "gram_matern52": lambda mean, std: Matern(std),
+    **{
+        f"gram_{profile.name}": partial(_of_lengthscale, kind, profile)
+        for kind in BUILT_IN
+        for profile in kind.PROFILES
+    },
     "gram_gaussian_spectrum": GaussianSpectrum,
     "gram_spectral_mixture": operators.mixture,
 }
@@ -120,6 +131,6 @@ def _call(operator: str, inputs: Tensors, **options: Any) -> Tensor:
         return fastvrf.gp_log_marginal(lambda x, x2: inputs["gram"], *system, **options)
     if operator == "krr_factor":
         ridge = {"ridge": inputs["ridge"]}
-        return factored(inputs["gram"], inputs["y"], ridge, Solving(**options)).alpha
+        return factored(inputs["gram"], inputs["y"], ridge, Options(**options)).alpha
     result = operators.bind(operator, inputs)(**options)
     return result if isinstance(result, Tensor) else result[0]

@@ -13,14 +13,16 @@ from fastvrf._legacy import streams as legacy
 from fastvrf._torch_compat import version_of
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import layout_of
+from fastvrf.engine.options import Options
 from fastvrf.nn.counted_rows import CountedRows
 from fastvrf.nn.halves import compute_dtype, match_half_precision
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums
-from fastvrf.ops.factor import Solving, factored, solve_triangular
+from fastvrf.ops.cholesky import factored
 from fastvrf.ops.path import solve_path
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.predict import rff_predict
+from fastvrf.ops.triangular import solve_triangular
 
 MAX_MAGNITUDE = 1e18  # of a point or a target; its square is still finite in float32
 RESIDUAL_ROUNDING = 1e-12  # of a squared error that is a difference of sums, relative to Σ ‖y‖²
@@ -327,9 +329,9 @@ class StreamingRidge(CountedRows):
         solved = factored(sums.moments, sums.targets, system, self._solving())
         return _Solution(solved.alpha, solved.factor, ridge, self._buffer_versions())
 
-    def _solving(self) -> Solving:
+    def _solving(self) -> Options:
         """Return the solver's options, which are the features' backend and precision."""
-        return Solving(self.features.backend, self.features.precision)
+        return Options(backend=self.features.backend, precision=self.features.precision)
 
     def _features_checksum(self) -> int:
         """Hash the features' activation and weights, to tell whether two models' are equal."""

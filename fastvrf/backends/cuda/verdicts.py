@@ -1,5 +1,0 @@
-"""The former home of ``KernelError``."""
-
-from fastvrf.errors import KernelError
-
-__all__ = ["KernelError"]
