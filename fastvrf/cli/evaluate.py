@@ -13,7 +13,7 @@ from fastvrf.cli.common.display import describe_rate, describe_shape
 from fastvrf.cli.common.processes import keep_freed_memory
 from fastvrf.evaluation import calibration
 from fastvrf.evaluation.stored_run import Protocol, Trial
-from fastvrf.evaluation.uncertainty import uncertainty
+from fastvrf.evaluation.uncertainty import score_uncertainty
 from fastvrf.methods.spec import require_bases
 from fastvrf.runs.folder import load_run
 
@@ -78,7 +78,7 @@ def evaluate(
     if calibrate:
         temperature, before, after = calibration.calibrate(trial, model, shape)
         result |= {"ece": after.ece, "ece_uncalibrated": before.ece, "temperature": temperature}
-    result |= uncertainty(trial, model, shape)
+    result |= score_uncertainty(trial, model, shape)
     result |= {"dataset": trial.dataset, "split": split} | shape._asdict()
     result |= {"bases": count or trial.bases, "samples": samples, "transductive": transductive}
     structured = trial.hadamard if hadamard is None else hadamard

@@ -9,17 +9,17 @@ from torch import Tensor
 
 from fastvrf.data import choice
 from fastvrf.data.augment import Augmentation
-from fastvrf.data.episodes import (
-    SPLITS,
-    Embed,
-    Episode,
-    TaskShape,
-    floats,
-    require_one_way,
-    send,
-    uniforms,
+from fastvrf.data.episodes import SPLITS, Embed, Episode, TaskShape, require_one_way
+from fastvrf.data.generators import indexed_uniforms
+from fastvrf.data.inputs import (
+    TaskInputs,
+    as_inputs,
+    as_targets,
+    count_inputs,
+    embed_all,
+    group_rows,
 )
-from fastvrf.data.inputs import Inputs, as_inputs, as_targets, count_inputs, embed_all, group_rows
+from fastvrf.data.tensors import scale_byte_images, to_device_async
 from fastvrf.errors import InputError, named
 
 # The first random stream of each; a split adds its own number.
@@ -46,7 +46,7 @@ class _GroupedTasks:
     split = "train"
     names: list[str]
     counts: Tensor  # [groups], on the host
-    inputs: Inputs  # [examples, *input]; bytes stand for 0 to 1
+    inputs: TaskInputs  # [examples, *input]; bytes stand for 0 to 1
     order: Tensor | None = None  # their rows, group after group; None if they lie so already
     augmentation: Augmentation | None = None
     test_queries = 15
@@ -83,17 +83,17 @@ class _GroupedTasks:
         return self.split, self.names, self.counts, self.order, inputs
 
     def _uniforms(self, stream: int, seed: int, indices: range, count: int) -> Tensor:
-        return uniforms(seed, stream + SPLITS.index(self.split), indices, count)
+        return indexed_uniforms(seed, stream + SPLITS.index(self.split), indices, count)
 
     def _gather(self, places: Tensor, seed: int, indices: range, augment: bool) -> Tensor:
         """Fetch the inputs at these places in the order, and augment them if asked to."""
         rows = self._rows(places)
         device = self.inputs.device
-        x = floats(self.inputs.index_select(0, send(rows.flatten(), device)))
+        x = scale_byte_images(self.inputs.index_select(0, to_device_async(rows.flatten(), device)))
         if augment and self.augmentation is not None:
             each, apply = self.augmentation
             numbers = self._uniforms(_AUGMENT, seed, indices, rows.shape[1] * each)
-            x = apply(x, send(numbers.float(), device).view(len(x), each))
+            x = apply(x, to_device_async(numbers.float(), device).view(len(x), each))
         return x.unflatten(0, rows.shape)
 
     def _rows(self, places: Tensor) -> Tensor:
@@ -206,7 +206,9 @@ class ClassTasks(_GroupedTasks):
         """Draw examples uniformly, ``[T, count, *input]``, with their classes' places in names."""
         places = (len(self.inputs) * self._uniforms(_LABELED, seed, indices, count)).long()
         labels = torch.bucketize(places, self._extent.ends, right=True)
-        return self._gather(places, seed, indices, augment), send(labels, self.inputs.device)
+        return self._gather(places, seed, indices, augment), to_device_async(
+            labels, self.inputs.device
+        )
 
 
 class RegressionTasks(_GroupedTasks):
@@ -241,7 +243,7 @@ class RegressionTasks(_GroupedTasks):
         """Draw the tasks with these consecutive indices. Each depends on its index and the seed."""
         places = self._choose(shape, seed, indices)
         x = self._gather(places, seed, indices, augment)
-        y = send(self.targets[self._rows(places)], x.device)
+        y = to_device_async(self.targets[self._rows(places)], x.device)
         return Episode(
             x[:, : shape.shot], y[:, : shape.shot], x[:, shape.shot :], y[:, shape.shot :]
         )

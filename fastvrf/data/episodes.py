@@ -147,12 +147,3 @@ def is_classification(episode: Episode) -> bool:
     if query_y is not None and not query_y.is_floating_point():
         return True
     return is_one_hot(support_y) and (query_y is None or is_one_hot(query_y))
-
-
-# Former names, which other modules still import.
-from fastvrf.data.generators import indexed_uniforms as uniforms  # noqa: E402, F401
-from fastvrf.data.tensors import scale_byte_images as floats  # noqa: E402, F401
-from fastvrf.data.tensors import to_device_async as send  # noqa: E402, F401
-
-require_episode = as_episode
-holds_classes = is_classification

@@ -113,10 +113,3 @@ def embed_all(embed: Embed, inputs: TaskInputs) -> Tensor:
     for start, batch in zip(starts, chain([first], batches), strict=True):
         features[start : start + batch_size] = batch
     return features
-
-
-# Former names, which other modules still import.
-from fastvrf.data.checksums import checksum as digest  # noqa: E402, F401
-from fastvrf.data.checksums import tasks_checksum as digest_of  # noqa: E402, F401
-
-Inputs = TaskInputs

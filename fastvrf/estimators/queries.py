@@ -10,7 +10,7 @@ import pandas as pd
 from fastvrf.data.io import arrays
 from fastvrf.data.io.images import is_image, list_images
 from fastvrf.data.io.sheets import TableOptions
-from fastvrf.data.io.tables import CELLS
+from fastvrf.data.io.tables import CELLS_PER_BLOCK
 from fastvrf.errors import InputError
 from fastvrf.estimators.base import FewShotEstimator
 from fastvrf.estimators.encoder import FeatureBatch, OnUnreadable
@@ -133,7 +133,7 @@ def _read_array(path: Path, expected: Expected) -> Iterator[_Rows]:
     with arrays.naming_read_errors(path), arrays.mapped_features(path) as (shape, read):
         if len(shape) != 2 or shape[1] != width:
             raise InputError(f"{path} has shape {list(shape)}; the model takes [m, {width}]")
-        step = max(CELLS // width, 1)
+        step = max(CELLS_PER_BLOCK // width, 1)
         for start in range(0, shape[0], step):
             stop = min(start + step, shape[0])
             inputs = arrays.finite_rows(read(slice(start, stop)), path, start)

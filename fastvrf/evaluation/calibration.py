@@ -137,7 +137,3 @@ def _require_finite(logits: Tensor) -> None:
     """Refuse logits with NaN or infinity."""
     if not logits.isfinite().all():
         raise InputError("the model's predictions are not finite; its weights are unusable")
-
-
-# Former names, which other modules still import.
-binned = bin_by_confidence

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from fastvrf import _distributed as distributed
+from fastvrf.data.checksums import checksum, tasks_checksum
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import (
     Episode,
     Tasks,
     TaskShape,
-    holds_classes,
-    require_episode,
+    as_episode,
+    is_classification,
     require_tasks,
 )
 from fastvrf.data.generators import seeded
-from fastvrf.data.inputs import digest, digest_of
 from fastvrf.data.numbers import require_float32_holds
 from fastvrf.data.trained_classes import require_untrained
 from fastvrf.errors import InputError, named
@@ -137,7 +137,7 @@ def evaluate(
     with evaluating(model):
         scored = score_tasks(model, tasks, shape, episodes, seed)
     shape = TaskShape(*map(int, shape))
-    return scored._replace(drawn=f"of {shape} with seed {seed} from tasks {digest_of(tasks)}")
+    return scored._replace(drawn=f"of {shape} with seed {seed} from tasks {tasks_checksum(tasks)}")
 
 
 def _build(model: Method, tasks: Tasks | Episode, seed: int) -> None:
@@ -151,14 +151,14 @@ def _score_fixed(model: Method, episodes: Sequence[Any], seed: int) -> Score:
     """Score every task of a list of episodes."""
     if not episodes:
         raise InputError("the list of episodes is empty")
-    checked = [require_episode(f"episode {place}", one) for place, one in enumerate(episodes)]
-    if all(map(holds_classes, checked)):
+    checked = [as_episode(f"episode {place}", one) for place, one in enumerate(episodes)]
+    if all(map(is_classification, checked)):
         checked = [with_class_numbers(episode, model.data_spec) for episode in checked]
     if len({episode.query_y.is_floating_point() for episode in checked}) > 1:
         raise InputError("some of the episodes are classification, and some regression")
     if first_weight(model).dtype != torch.float64:
         _require_float32_holds(checked)
-    _build(model, next((one for one in checked if not holds_classes(one)), checked[0]), seed)
+    _build(model, next((one for one in checked if not is_classification(one)), checked[0]), seed)
     start = _clock(model)
     scores = []
     with evaluating(model), seeded(seed, first_weight(model).device):
@@ -169,7 +169,7 @@ def _score_fixed(model: Method, episodes: Sequence[Any], seed: int) -> Score:
     metric = "mse" if checked[0].query_y.is_floating_point() else "accuracy"
     rate = len(each) / (_clock(model) - start)
     parts = chain.from_iterable(checked)
-    return Score(metric, *mean_and_ci95(each), rate, each, f"fixed ones, {digest(*parts)}")
+    return Score(metric, *mean_and_ci95(each), rate, each, f"fixed ones, {checksum(*parts)}")
 
 
 def _require_float32_holds(episodes: list[Episode]) -> None:

@@ -51,7 +51,3 @@ def coverage_and_nll(mean: Tensor, variance: Tensor, targets: Tensor) -> tuple[T
     predictive = Normal(mean, variance.sqrt(), validate_args=False)
     covered = (targets - mean).abs() <= BAND_DEVIATIONS * predictive.stddev
     return covered.float().mean((1, 2)), -predictive.log_prob(targets).mean((1, 2))
-
-
-# Former names, which other modules still import.
-uncertainty = score_uncertainty

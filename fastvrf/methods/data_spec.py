@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf.data.classes import ClassTasks, RegressionTasks
-from fastvrf.data.episodes import Episode, Tasks, TaskShape, floats, holds_classes
+from fastvrf.data.episodes import Episode, Tasks, TaskShape, is_classification
+from fastvrf.data.tensors import scale_byte_images
 from fastvrf.errors import InputError
 from fastvrf.methods.placement import evaluating, for_module
 
@@ -45,7 +46,7 @@ def describe(
     """Measure the shapes of the tasks. An episode's one-hot targets mean classes, by default."""
     if isinstance(tasks, Episode):
         episode = tasks
-        has_classes = not one_hot_is_real and holds_classes(episode)
+        has_classes = not one_hot_is_real and is_classification(episode)
     else:
         episode = _smallest_task(tasks)
         has_classes = not episode.query_y.is_floating_point()
@@ -125,7 +126,7 @@ class Standardizer(nn.Module):
         """Measure each column of inputs that are vectors, unless that has been done."""
         if not self.input_mean.ndim or self.changes_inputs:
             return
-        inputs = floats(torch.cat(list(tasks.inputs.split(4096))))
+        inputs = scale_byte_images(torch.cat(list(tasks.inputs.split(4096))))
         if inputs.is_floating_point():
             _measure(inputs, self.input_mean, self.input_std)
         else:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fastvrf.data.episodes import Episode, class_numbers, holds_classes, is_one_hot
+from fastvrf.data.episodes import Episode, class_numbers, is_classification, is_one_hot
 from fastvrf.errors import InputError
 from fastvrf.methods.data_spec import DataSpec
 
@@ -39,7 +39,7 @@ def with_class_numbers(episode: Episode, built_for: DataSpec | None) -> Episode:
     is_like_support = query_y.ndim == 3 and query_y.shape[2:] == episode.support_y.shape[2:]
     if not is_like_support or is_regression_for(built_for, episode):
         return episode
-    if holds_classes(episode) and is_one_hot(query_y):
+    if is_classification(episode) and is_one_hot(query_y):
         return episode._replace(query_y=class_numbers(query_y))
     if built_for and built_for.has_classes:
         raise InputError(

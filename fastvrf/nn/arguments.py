@@ -88,7 +88,3 @@ def _require_tensor(name: str, value: Tensor, device: torch.device) -> None:
         raise TypeError(f"{name} is of type {type(value).__name__}; it must be a torch.Tensor")
     if value.device != device:
         raise ValueError(f"{name} is on {value.device} but the head is on {device}")
-
-
-# Former names, which other modules still import.
-require_tasks = require_matching_tasks

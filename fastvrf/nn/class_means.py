@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from fastvrf.nn.halves import widened
+from fastvrf.nn.half_precision import at_least_float32
 from fastvrf.ops.solve import krr_solve
 
 SPAN_RIDGE = 1e-3  # of the means' squared spread; centered means are one short of full rank
@@ -27,7 +27,9 @@ def present_classes(y: Tensor, weights: Tensor | None) -> Tensor:
 
 def attend(query: Tensor, keys: Tensor, present: Tensor | None) -> Tensor:
     """Average the keys for each query, by softmax(−‖query − key‖₁ / √d): ``[..., m, d]``."""
-    scores = -torch.cdist(widened(query), widened(keys), p=1) / math.sqrt(keys.shape[-1])
+    scores = -torch.cdist(at_least_float32(query), at_least_float32(keys), p=1) / math.sqrt(
+        keys.shape[-1]
+    )
     if present is not None:
         scores = scores.masked_fill(~present[..., None, :], torch.finfo(scores.dtype).min)
     return scores.softmax(-1).to(keys.dtype) @ keys
@@ -37,7 +39,7 @@ def span_factors(
     x: Tensor, y: Tensor, weights: Tensor | None, backend: str | None
 ) -> tuple[Tensor, Tensor]:
     """Factor the projection on the class means' differences, as ``[d, C]`` times ``[C, d]``."""
-    means = class_means(widened(x), widened(y), weights)
+    means = class_means(at_least_float32(x), at_least_float32(y), weights)
     present = present_classes(y, weights)[..., None]
     classes = present.sum(-2, keepdim=True).clamp(min=1)
     centered = (means - means.sum(-2, keepdim=True) / classes) * present

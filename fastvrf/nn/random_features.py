@@ -10,7 +10,7 @@ from fastvrf._activations import ACTIVATIONS, features_per_basis
 from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf._legacy import random_features as legacy
 from fastvrf.nn.arguments import log_of_positive, require_counts, require_one_of, require_positive
-from fastvrf.nn.halves import match_half_precision
+from fastvrf.nn.half_precision import match_half_precision
 from fastvrf.nn.settings import SavedSettings
 from fastvrf.nn.spectral_draws import matern_draws, orthogonal_draws, uniform_biases
 from fastvrf.ops.rff.features import rff_features

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fastvrf._legacy import heads as legacy
 from fastvrf.nn.arguments import log_of_positive
-from fastvrf.nn.halves import narrowed, widened
+from fastvrf.nn.half_precision import at_least_float32, match_half_precision
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.nn.settings import SavedSettings
 from fastvrf.ops.rff.ridge import rff_krr
@@ -53,8 +53,10 @@ class RidgeRegression(SavedSettings):
 
     def _scaled(self, fitted: Tensor) -> Tensor:
         """Multiply predictions by the logit scale, if any, and give them the head's dtype."""
-        scaled = fitted if self.log_scale is None else widened(self.log_scale).exp() * fitted
-        return narrowed(scaled, self.log_ridge)
+        scaled = (
+            fitted if self.log_scale is None else at_least_float32(self.log_scale).exp() * fitted
+        )
+        return match_half_precision(scaled, self.log_ridge)
 
 
 class RidgeHead(RidgeRegression):

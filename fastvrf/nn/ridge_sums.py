@@ -152,7 +152,3 @@ class RidgeSums(nn.Module):
             if isinstance(stored, Tensor) and stored.dim() == 2 and stored.shape != ours.shape:
                 setattr(self, name, ours.new_zeros(stored.shape))
         super()._load_from_state_dict(state, prefix, *rest)
-
-
-# Former names, which other modules still import.
-ROWS = BLOCK_ROWS

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from fastvrf.nn.halves import widened
+from fastvrf.nn.half_precision import at_least_float32
 
 _SPELLED_OUT = {".": "_dot_", "-": "_minus_", "+": "_plus_"}  # a buffer's name is an identifier
 
@@ -57,7 +57,9 @@ class SavedSettings(nn.Module):
             value = getattr(self, name, usual)  # the constructor sets them one by one
             if value != usual:
                 fits_16_bits = value in range(257)
-                entries[f"_{name}"] = (like if fits_16_bits else widened(like)).new_full((), value)
+                entries[f"_{name}"] = (like if fits_16_bits else at_least_float32(like)).new_full(
+                    (), value
+                )
         return entries
 
     def _is_entry(self, name: str) -> bool:

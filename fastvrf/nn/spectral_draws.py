@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from fastvrf.nn.halves import at_least_float32, compute_dtype
+from fastvrf.nn.half_precision import at_least_float32, compute_dtype
 
 
 def orthogonal_draws(bases: int, width: int) -> Tensor:

@@ -15,7 +15,7 @@ from fastvrf.engine import arguments
 from fastvrf.engine.autograd import layout_of
 from fastvrf.engine.options import Options
 from fastvrf.nn.counted_rows import CountedRows
-from fastvrf.nn.halves import compute_dtype, match_half_precision
+from fastvrf.nn.half_precision import compute_dtype, match_half_precision
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums
 from fastvrf.ops.cholesky import factored

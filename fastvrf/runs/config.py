@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 from fastvrf.data.datasets import Origin
-from fastvrf.data.datasets.groups import Columns
+from fastvrf.data.datasets.groups import TaskColumns
 from fastvrf.data.episodes import TaskShape
 from fastvrf.data.io.levels import require_levels
 from fastvrf.data.preprocessing import Preprocessing
@@ -64,7 +64,7 @@ class DataConfig(CheckedRecord):
         super().__post_init__()
         require_levels(self.levels)
         if self.columns is not None:
-            Columns(**self.columns).check()
+            TaskColumns(**self.columns).check()
 
     @property
     def origin(self) -> Origin:

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from fastvrf.data.checksums import checksum, tasks_checksum
 from fastvrf.data.datasets import DATASETS
 from fastvrf.data.episodes import Tasks
 from fastvrf.data.generators import seeded
-from fastvrf.data.inputs import digest, digest_of
 from fastvrf.data.items import DatasetInputs
 from fastvrf.methods.method import Method
 from fastvrf.nn.pretrained import Pretrained, with_hub_names
@@ -30,14 +30,14 @@ def data_digests(name: str, tasks: Tasks) -> dict[str, str]:
     origin = getattr(tasks, "origin", None)
     if origin and origin.dataset in DATASETS:
         classes = getattr(tasks, "split", None), getattr(tasks, "names", None)
-        return {f"the split of {name}": digest(*classes)}
-    total = digest_of(tasks)
+        return {f"the split of {name}": checksum(*classes)}
+    total = tasks_checksum(tasks)
     digests = {name: total}
     inputs = getattr(tasks, "inputs", None)
     if isinstance(inputs, DatasetInputs):
         with seeded(0):
             for items in inputs.split(32):
-                total = digest(total, items)
+                total = checksum(total, items)
         digests[f"an input of {name}"] = total
     return digests
 
@@ -55,7 +55,7 @@ def model_digest(model: Method) -> str:
         for name, value in vars(model).items()
         if isinstance(value, Real | str) and not name.startswith("_") and name not in MAY_CHANGE
     }
-    return digest(layers, frozen, sorted(numbers.items()))
+    return checksum(layers, frozen, sorted(numbers.items()))
 
 
 def describe_layers(module: nn.Module, path: str = "") -> list[Any]:
@@ -88,7 +88,7 @@ def kept_weights_digest(model: Method, weights: Weights) -> str:
     """Return a digest of weights as a run stores them, less the parts that training makes."""
     names = sorted(name for name in weights if name.split(".")[0] not in model.made_in_training)
     tensors, header = packed({name: weights[name] for name in names})
-    return digest(list(tensors), *tensors.values(), header)
+    return checksum(list(tensors), *tensors.values(), header)
 
 
 def _own_layers(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
@@ -126,7 +126,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Real):
         return float(value)
     if isinstance(value, Tensor):
-        return digest(value)
+        return checksum(value)
     if isinstance(value, tuple | list):
         return [_plain(part) for part in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):  # such as a covariance

@@ -59,7 +59,7 @@ def pretrained_backbone(spec: ModelSpec, input_shape: tuple[int, ...], blank: bo
         network = Pretrained.from_description(spec.pretrained) if blank else _fetch(spec.backbone)
     except ValueError as error:
         raise InputError(str(error)) from error
-    network._follow(spec.pretrained)  # a run that starts again keeps to its record
+    network.use_description(spec.pretrained)  # a run that starts again keeps to its record
     return PretrainedBackbone(network, spec.dropout, spec.freeze)
 
 

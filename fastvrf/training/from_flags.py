@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from fastvrf.data.datasets import DATASETS, SIDES, Origin, find_columns, locate
+from fastvrf.data.datasets import DATASETS, IMAGE_SIZES, Origin, find_columns, resolve_origin
 from fastvrf.data.episodes import Tasks
 from fastvrf.data.generators import seeded
 from fastvrf.errors import InputError, named
@@ -55,7 +55,7 @@ def new_parts(
     """Return the data and the model that the flags name, and their recipe. No task is loaded."""
     kind = method_class(flags.get("method", ModelSpec.method))
     require_heeded(kind, flags)
-    origin = locate(dataset, **{name: flags[name] for name in COLUMNS if name in flags})
+    origin = resolve_origin(dataset, **{name: flags[name] for name in COLUMNS if name in flags})
     origin = _in_folder(origin, data)._replace(**DataConfig.check(flags))
     source = origin.find()
     name = recipe_name(origin, source.has_classes, source.input_shape)
@@ -65,7 +65,7 @@ def new_parts(
         chosen["backbone"], chosen["pretrained"] = describe_pretrained(chosen["backbone"])
         is_own_folder = name == "folder" and Path(origin.dataset).is_dir()
         if is_own_folder and origin.image_size is None:  # a benchmark keeps its protocol's size
-            side = min(max(chosen["pretrained"]["image_size"], SIDES[0]), SIDES[-1])
+            side = min(max(chosen["pretrained"]["image_size"], IMAGE_SIZES[0]), IMAGE_SIZES[-1])
             origin = origin._replace(image_size=side)
     return _data_config(origin), ModelSpec(**chosen, given_options=_method_options(flags)), values
 

@@ -10,8 +10,8 @@ from functools import partial
 import torch
 
 from fastvrf import _distributed as distributed
-from fastvrf.data.episodes import Episode, Tasks, uniforms
-from fastvrf.data.generators import seed_generators, seeded
+from fastvrf.data.episodes import Episode, Tasks
+from fastvrf.data.generators import indexed_uniforms, seed_generators, seeded
 from fastvrf.methods.method import Method
 from fastvrf.runs.checkpoint import Checkpoint
 from fastvrf.runs.config import TrainingConfig
@@ -227,5 +227,5 @@ class _Loop:
 
 def _seed_step(config: TrainingConfig, step: int, device: torch.device, stream: int) -> None:
     """Seed the global generators from the run's seed and the step, so that no state is stored."""
-    seed = int(2**53 * uniforms(config.seed, stream, range(step, step + 1), 1))
+    seed = int(2**53 * indexed_uniforms(config.seed, stream, range(step, step + 1), 1))
     seed_generators(seed, device)

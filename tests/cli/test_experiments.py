@@ -12,7 +12,7 @@ from scipy import stats
 
 from fastvrf.cli import main
 from fastvrf.evaluation.figures import canvas
-from fastvrf.evaluation.figures.curves import curves
+from fastvrf.evaluation.figures.curves import plot_learning_curves
 from fastvrf.evaluation.stored_run import Protocol, Trial
 from fastvrf.runs.folder import load_run
 from tests.data import layouts
@@ -194,7 +194,7 @@ def test_curves_show_the_loss_and_each_validation(fastvrf, runs, drawn):
 @pytest.mark.parametrize(("last", "scale"), [(1, "linear"), (1e-3, "log"), (-1, "linear")])
 def test_only_a_loss_that_falls_far_is_drawn_on_a_log_axis(last, scale):
     records = [{"step": step, "losses": {"all": x}} for step, x in enumerate([5, last])]
-    assert curves([("a", records)], by_time=False).axes[0].get_yscale() == scale
+    assert plot_learning_curves([("a", records)], by_time=False).axes[0].get_yscale() == scale
 
 
 def test_accuracy_and_error_are_not_drawn_on_one_axis(fastvrf, runs):

@@ -266,7 +266,7 @@ def test_a_missing_extra_is_named(fastvrf, monkeypatch):
 
 
 def test_predicts_memory_does_not_grow_with_a_table(fastvrf, fitted, monkeypatch):
-    monkeypatch.setattr("fastvrf.data.io.tables.CELLS", 1000)
+    monkeypatch.setattr("fastvrf.data.io.tables.CELLS_PER_BLOCK", 1000)
     peaks = []
     for count in (3_000, 9_000):  # both beyond the parser's buffer
         write("q.csv", "x,y,note\n" + "".join(f"0.{n},{n},{n:0100}\n" for n in range(count)))

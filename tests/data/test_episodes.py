@@ -9,7 +9,8 @@ from fastvrf.data import augment, choice, classes
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.datasets import periodic, sine
 from fastvrf.data.datasets.qmul import PoseTasks
-from fastvrf.data.episodes import TaskShape, uniforms
+from fastvrf.data.episodes import TaskShape
+from fastvrf.data.generators import indexed_uniforms
 from fastvrf.errors import InputError
 
 CPU = torch.device("cpu")
@@ -71,7 +72,7 @@ def test_loader_workers_draw_the_same_episodes():
 
 
 def test_the_random_stream_is_the_same_in_every_release():
-    assert (uniforms(3, 1, range(5, 7), 2) * 1e6).long().tolist() == [
+    assert (indexed_uniforms(3, 1, range(5, 7), 2) * 1e6).long().tolist() == [
         [998197, 262678],
         [576054, 377881],
     ]
@@ -118,9 +119,9 @@ def test_the_work_of_sampling_does_not_grow_with_the_number_of_classes(monkeypat
 
     def counted(seed, stream, indices, count):
         counts.append(len(indices) * count)
-        return uniforms(seed, stream, indices, count)
+        return indexed_uniforms(seed, stream, indices, count)
 
-    monkeypatch.setattr(classes, "uniforms", counted)
+    monkeypatch.setattr(classes, "indexed_uniforms", counted)
     batch = tasks.sample(TaskShape(5, 1, 1), 0, range(10))
     assert sum(counts) == 10 * 5 * 3
     assert torch.equal(batch.support_x // 2, batch.query_x // 2)
@@ -139,7 +140,7 @@ def test_episodes_of_many_classes_are_the_same_in_every_release():
 
 
 def test_every_ordered_choice_by_swaps_is_equally_likely():
-    chosen = choice.by_swaps(uniforms(0, 0, range(12_000), 3), 5)
+    chosen = choice.by_swaps(indexed_uniforms(0, 0, range(12_000), 3), 5)
     assert chosen.sort().values.diff().gt(0).all()
     _, counts = chosen.unique(dim=0, return_counts=True)
     assert len(counts) == 5 * 4 * 3

@@ -27,7 +27,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("cells", [1, tables.CELLS], ids=["row by row", "at once"])
+@pytest.mark.parametrize("cells", [1, tables.CELLS_PER_BLOCK], ids=["row by row", "at once"])
 @pytest.mark.parametrize(
     "content",
     [
@@ -53,11 +53,11 @@ def read(tmp_path):
     ],
 )
 def test_as_spreadsheets_save_it(read, content, cells, monkeypatch):
-    monkeypatch.setattr(tables, "CELLS", cells)
+    monkeypatch.setattr(tables, "CELLS_PER_BLOCK", cells)
     assert read(content) == ([[1.5, -2], [1234.25, 0.03]], ["NA", "é 1"])
 
 
-@pytest.mark.parametrize("cells", [1, tables.CELLS], ids=["row by row", "at once"])
+@pytest.mark.parametrize("cells", [1, tables.CELLS_PER_BLOCK], ids=["row by row", "at once"])
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -84,13 +84,13 @@ def test_as_spreadsheets_save_it(read, content, cells, monkeypatch):
     ],
 )
 def test_the_cause_is_named(read, content, message, cells, monkeypatch):
-    monkeypatch.setattr(tables, "CELLS", cells)
+    monkeypatch.setattr(tables, "CELLS_PER_BLOCK", cells)
     with pytest.raises(InputError, match=message):
         read(content)
 
 
 def test_a_class_may_be_called_average(read, monkeypatch):
-    monkeypatch.setattr(tables, "CELLS", 1)
+    monkeypatch.setattr(tables, "CELLS_PER_BLOCK", 1)
     assert read("x,y,label\n1,2,average\n3,4,good\n5,6,average\n")[1][-1] == "average"
     assert read("x,y,label\n1,2,average\n")[1] == ["average"]
 
@@ -143,7 +143,7 @@ def test_what_pandas_parses_is_what_the_strings_would_give(tmp_path, monkeypatch
     rows = [f"0,{n:021};{n}e-3;0{n}" for n in range(30)]
     (tmp_path / "t.csv").write_text("\n".join(["x;y;label", *rows[:21], odd, *rows[21:]]))
     whole = tables.Table(tmp_path / "t.csv").read([0, 1, 2], [2], id)
-    monkeypatch.setattr(tables, "CELLS", 16)
+    monkeypatch.setattr(tables, "CELLS_PER_BLOCK", 16)
     table = tables.Table(tmp_path / "t.csv")
     pd.testing.assert_frame_equal(
         table.read([0, 1, 2], [2], id), whole, check_exact=True, check_index_type=False
@@ -156,7 +156,7 @@ def test_what_pandas_parses_is_what_the_strings_would_give(tmp_path, monkeypatch
 def test_a_late_fraction_settles_the_mark_as_among_strings(tmp_path, monkeypatch, separator, late):
     cells = ["x", *["1"] * 12, *np.repeat(late, 5)]
     (tmp_path / "t.csv").write_text("\n".join(f"{cell}{separator}a" for cell in cells))
-    monkeypatch.setattr(tables, "CELLS", 12)
+    monkeypatch.setattr(tables, "CELLS_PER_BLOCK", 12)
 
     def parsed(numeric):
         table = tables.Table(tmp_path / "t.csv")

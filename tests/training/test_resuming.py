@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 from fastvrf.cli import main
 from fastvrf.covariances import RBF, Matern
 from fastvrf.data import ClassTasks, RegressionTasks, load_dataset
-from fastvrf.data.inputs import digest_of
+from fastvrf.data.checksums import tasks_checksum
 from fastvrf.methods import DKT, MAML, R2D2, ProtoNet
 from fastvrf.methods.recipes import recipe
 from fastvrf.nn.backbones import BACKBONES
@@ -82,7 +82,7 @@ def test_tasks_that_draw_otherwise_have_other_digests():
     tasks = [ClassTasks(x, rows // 100), ClassTasks(x, (rows > 50).long())]
     tasks += [ClassTasks(x.index_fill(0, rows[1:2], 0), rows // 100)]
     tasks += [load_dataset(name, "test") for name in ("periodic", "periodic-out-of-range")]
-    assert len(set(map(digest_of, tasks))) == len(tasks)
+    assert len(set(map(tasks_checksum, tasks))) == len(tasks)
 
 
 def test_a_users_child_counts_whatever_its_name(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from fastvrf.data.episodes import uniforms
+from fastvrf.data.generators import indexed_uniforms
 from fastvrf.errors import InputError
 from fastvrf.runs.digests import model_digest
 from fastvrf.runs.folder import KeptWeights, Progress, load_run, read_record, save_weights
@@ -47,7 +47,7 @@ def test_a_stored_run_knows_its_model_under_any_torch():
 
 
 def noise(shape, stream):
-    return (2 * uniforms(0, stream, range(1), math.prod(shape)) - 1).float().reshape(shape)
+    return (2 * indexed_uniforms(0, stream, range(1), math.prod(shape)) - 1).float().reshape(shape)
 
 
 def omniglot_logits(folder, record, shapes):

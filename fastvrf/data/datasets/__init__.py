@@ -235,8 +235,3 @@ def _dataset_at_path(name: str, levels: Levels, columns: dict[str, Any] | None) 
         ".safetensors file of embeddings, a .csv table of regression tasks, or a folder with one "
         "subfolder of images for each class"
     )
-
-
-# Former names, which other modules still import.
-SIDES = IMAGE_SIZES
-locate = resolve_origin

@@ -147,7 +147,7 @@ def _read_table_rows(path: Path, columns: TaskColumns) -> _GroupedRows:
     names = [columns.group, columns.label, *(columns.features or ())]
     table = _open_table(path, names, columns.decimal)
     group_index, *number_indices = table.find(names)
-    table.spelling.cure = f"; {named('ignore')} leaves a feature out"
+    table.spelling.advice = f"; {named('ignore')} leaves a feature out"
     parts = []
     groups = []
     for block in table.blocks():
@@ -191,7 +191,3 @@ def _open_table(path: Path, wanted: Sequence[str], decimal: str | None) -> "Tabl
     except ModuleNotFoundError as error:
         raise InputError("tables need pandas: run pip install 'fastvrf[estimators]'") from error
     return Table(path, wanted, reading=TableOptions(decimal))
-
-
-# Former names, which other modules still import.
-Columns = TaskColumns

@@ -67,7 +67,3 @@ def _decode_uncached(images: Sequence[ImageFile], channels: int, side: int) -> T
     for row, image in enumerate(with_progress):
         pixels[row] = center_square(image.open(side), channels, side)
     return pixels
-
-
-# Former names, which other modules still import.
-square = center_square

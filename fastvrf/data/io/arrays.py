@@ -132,7 +132,3 @@ def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """Convert a tensor to an array, in float32 if it has floats of fewer bits."""
     is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
     return (tensor.float() if is_narrow else tensor).numpy()
-
-
-# Former names, which other modules still import.
-reading = naming_read_errors

@@ -54,21 +54,21 @@ class Spelling:
 
     Attributes:
         source: what messages call the table.
-        cure: how a message about an unreadable cell ends.
+        advice: how a message about an unreadable cell ends.
         decimal: the decimal mark, once it is known.
         day_first: whether a date's day comes before its month, once that is known.
         separator: the file's; None for a DataFrame, whose user has pandas and no options.
-        wary: whether the point in 1.234 may well set off thousands.
+        ambiguous_decimal: whether the point in 1.234 may well set off thousands.
         dots_tell_order: whether 01.02.2024 surely has its day first.
         faults: the messages so far.
     """
 
     source: str
-    cure: str = ""
+    advice: str = ""
     decimal: str | None = None
     day_first: bool | None = None
     separator: str | None = None
-    wary: bool = False
+    ambiguous_decimal: bool = False
     dots_tell_order: bool = True
     faults: list[str] = field(default_factory=list)
 
@@ -105,7 +105,9 @@ class Spelling:
                 )
             else:
                 example = f"1234{self.decimal or '.'}5"
-                self._record_fault(column, row, f"it must be a number such as {example}{self.cure}")
+                self._record_fault(
+                    column, row, f"it must be a number such as {example}{self.advice}"
+                )
         return values
 
     def dates(self, column: pd.Series) -> pd.Series:
@@ -126,7 +128,7 @@ class Spelling:
                 dates = dates.fillna(pd.to_datetime(others, errors="coerce", utc=True, **order))
         if (bad := dates.isna() & ~cells.str.casefold().isin(MISSING)).any():
             self._record_fault(
-                cells, bad.argmax(), f"it must be a date such as 2024-12-31{self.cure}"
+                cells, bad.argmax(), f"it must be a date such as 2024-12-31{self.advice}"
             )
         return dates
 
@@ -149,7 +151,7 @@ class Spelling:
     def _parse_plain(self, cells: np.ndarray) -> np.ndarray | None:
         """Parse all cells at once if each is empty or a plain number, and else return None."""
         text = "\0".join(cells.flat)
-        if "_" in text or ("." in text and self.wary and not self.decimal):
+        if "_" in text or ("." in text and self.ambiguous_decimal and not self.decimal):
             return None
         with suppress(ValueError):
             if self.decimal == ",":
@@ -195,7 +197,7 @@ class Spelling:
     def _has_ambiguous_mark(self, cell: str) -> bool:
         """Tell whether the mark in a cell such as 1,234 could set off decimals or thousands."""
         match = None if self.decimal else _MAYBE_THOUSANDS.fullmatch(cell)
-        return match is not None and (match[1] == "," or self.wary)
+        return match is not None and (match[1] == "," or self.ambiguous_decimal)
 
     def _check_date_order(self, cells: pd.Series) -> bool:
         """Return whether the day is first. Record a fault if that is unknown, or a date differs."""
@@ -283,13 +285,3 @@ def _guess_decimal_mark(text: str) -> str | None:
         return "." if "." in text and _SURE_DECIMAL["."].search(text) else None
     points, commas = (len(_SURE_DECIMAL[mark].findall(text)) for mark in ".,")
     return "," if commas > points else "." if points else None
-
-
-# Former names, which other modules still import.
-key = match_key
-words = cell_texts
-clipped = truncated
-listed = quoted_list
-counted = with_count
-TRUTHS = BOOLEANS
-QUANTITY = NUMBER_LIKE

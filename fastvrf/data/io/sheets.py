@@ -148,7 +148,3 @@ def open_text(
 def _content_suffix(path: Path) -> str:
     """Return a file's suffix in lowercase, ignoring a compression's: .csv for a.csv.gz."""
     return (Path(path.stem) if infer_compression(path, "infer") else path).suffix.lower()
-
-
-# Former names, which other modules still import.
-Reading = TableOptions

@@ -25,7 +25,7 @@ from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LENGTH = 1 << 20  # characters above the header, at most
-CELLS = 200_000  # in one block of rows
+CELLS_PER_BLOCK = 200_000
 NO_DECIMAL_MARK = "\x01"  # while the decimal mark is unknown, pandas may parse whole numbers only
 SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
 ROW_NAME_HEADERS = (
@@ -84,7 +84,7 @@ class Table:
         if not self.names:
             raise InputError(f"{path} is empty; expected a header, and then a row for each example")
         self.spelling = Spelling(str(path), "", reading.decimal, reading.day_first, self.separator)
-        self.spelling.wary = self.separator == ";" or reading.usual_decimal == ","
+        self.spelling.ambiguous_decimal = self.separator == ";" or reading.usual_decimal == ","
         self.spelling.dots_tell_order = reading.usual_day_first is not False
 
     def find(self, names: Sequence[str], advice: str = "") -> list[int]:
@@ -203,8 +203,8 @@ class Table:
             self.names = [f"column {place + 1}" for place in range(len(self.names))]
 
     def _rows_per_block(self) -> int:
-        """Return how many rows make about ``CELLS`` cells."""
-        return max(CELLS // (len(self.names) + 1), 1)
+        """Return how many rows make about ``CELLS_PER_BLOCK`` cells."""
+        return max(CELLS_PER_BLOCK // (len(self.names) + 1), 1)
 
     def _refuse_summary_row(self, last: pd.DataFrame) -> None:
         """Refuse a table whose last row says "total" or the like, given its last block.
@@ -338,7 +338,3 @@ def _column_names(cells: list[str]) -> list[str]:
     while names and not names[-1]:
         names.pop()
     return names
-
-
-# Former names, which other modules still import.
-NO_HEADER = NO_HEADER_ADVICE

@@ -71,7 +71,9 @@ def match_frame(frame: pd.DataFrame, columns: Columns, layout: Layout) -> pd.Dat
         raise InputError(
             f"X must have one column of each name in fit, and fails {quoted_list(wrong)}"
         )
-    spelling = Spelling("X", day_first=layout.get("day_first"), wary=layout.get("decimal") == ",")
+    spelling = Spelling(
+        "X", day_first=layout.get("day_first"), ambiguous_decimal=layout.get("decimal") == ","
+    )
     frame = typed(frame, columns.kinds, spelling)
     spelling.refuse_faults()
     return frame

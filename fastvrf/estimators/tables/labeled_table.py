@@ -85,7 +85,7 @@ def read_first(path: Path, roles: Roles, reading: TableOptions, note: Note) -> E
             f"{path} has no columns of features beside {table.names[target]!r}; "
             "--keep takes one that only seems to name the rows"
         )
-    table.spelling.cure = _CURE
+    table.spelling.advice = _CURE
     examples = _labeled(table, typed(frame, kinds, table.spelling), cells, names, roles, note)
     for name in leaks(examples.inputs, kinds, examples.labels):
         note(
@@ -194,7 +194,7 @@ def _labeled(
     if task == "classification":
         spelling.refuse_faults()
         return Examples(frame, as_classes(labels, roles.known, roles.merge_case, note), names)
-    spelling.cure = "; for classes, add --task classification" * (roles.task is None)
+    spelling.advice = "; for classes, add --task classification" * (roles.task is None)
     targets = spelling.numbers(cells.to_frame())[:, 0]
     spelling.refuse_faults()
     missing = np.isnan(targets)

@@ -66,7 +66,3 @@ def save(figure: Figure, path: Path) -> None:
     figure.savefig(content, format=path.suffix[1:].lower(), dpi=SAVED_DPI)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content.getvalue())
-
-
-# Former names, which other modules still import.
-panels = new_figure

@@ -73,7 +73,3 @@ def _draw_validation(axes: Axes, log: MetricsLog, by_time: bool, color: str, met
 def _x_values(lines: MetricsLog, by_time: bool) -> list[float]:
     """Return when each line of a log was written, in minutes or in steps."""
     return [line["seconds"] / 60 if by_time else line["step"] for line in lines]
-
-
-# Former names, which other modules still import.
-curves = plot_learning_curves

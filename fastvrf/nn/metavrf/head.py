@@ -15,11 +15,11 @@ from fastvrf.nn.arguments import (
     log_of_positive,
     require_counts,
     require_features,
+    require_matching_tasks,
     require_one_of,
-    require_tasks,
 )
 from fastvrf.nn.class_means import attend, class_means, present_classes, span_factors
-from fastvrf.nn.halves import widened
+from fastvrf.nn.half_precision import at_least_float32
 from fastvrf.nn.metavrf.context import CONTEXTS
 from fastvrf.nn.metavrf.posterior import (
     Gaussian,
@@ -229,7 +229,7 @@ class MetaVRFHead(SpectralRidge):
     ) -> _Task:
         """Check the arguments, and bring them to the form that the networks take."""
         require_features(self.draws, x=x, query=query)
-        require_tasks(x, y, query, mask)
+        require_matching_tasks(x, y, query, mask)
         if self.mean is not None and y.shape[-1] != self.mean.out_features:
             raise ValueError(f"y has width {y.shape[-1]} but targets is {self.mean.out_features}")
         if weights is not None:
@@ -289,7 +289,7 @@ class MetaVRFHead(SpectralRidge):
             means = class_means(x, y, weights)
             present = present_classes(y, weights)
             labels = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
-            fitted = widened(self._regress(means, labels, query, present, None, mean, std))
+            fitted = at_least_float32(self._regress(means, labels, query, present, None, mean, std))
             shared = fitted.sum(-1, keepdim=True) / present.sum(-1).clamp(min=1)[..., None, None]
             return self._scaled(fitted - shared)  # which would swamp the differences in 16 bits
         regress = self._regress if self.spectra == 1 else self._weigh_spectra
@@ -315,4 +315,4 @@ def _no_autocast(device: torch.device) -> AbstractContextManager:
 
 
 def _lengths(points: Tensor) -> Tensor:
-    return widened(points).norm(dim=-1, keepdim=True)
+    return at_least_float32(points).norm(dim=-1, keepdim=True)

@@ -11,8 +11,8 @@ from fastvrf._legacy import heads as legacy
 from fastvrf._zero_weights import zero_rows
 from fastvrf.covariances import GaussianSpectrum
 from fastvrf.nn.arguments import require_counts
-from fastvrf.nn.random_features import orthogonal_draws, uniform_biases
 from fastvrf.nn.ridge_head import RidgeRegression
+from fastvrf.nn.spectral_draws import orthogonal_draws, uniform_biases
 from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal
 from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.rff.ridge import rff_krr

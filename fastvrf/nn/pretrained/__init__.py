@@ -119,10 +119,10 @@ class Pretrained(SavedSettings):
         self.model = vision_part(model)
         if not description["pooled"]:
             self.model.pooler = None
-        self._follow(description)
+        self.use_description(description)
         self.eval()
 
-    def _follow(self, description: dict[str, Any]) -> None:
+    def use_description(self, description: dict[str, Any]) -> None:
         """Take the preprocessing and the pooling from this description."""
         self.description = legacy.upgraded_description(description)
         self.image_size: int = description["image_size"]
@@ -183,7 +183,3 @@ def _rename_under(
     }
     outside = {name: x for name, x in tensors.items() if not name.startswith(prefix)}
     return outside | {prefix + name: x for name, x in rename(model, inside).items()}
-
-
-# Former names, which other modules still import.
-DEFAULT = DEFAULT_IMAGE_MODEL

@@ -114,7 +114,3 @@ def _batches_of_equal_length(token_ids: list[list[int]]) -> Iterator[list[int]]:
         batch_size = max(TOKENS_PER_BATCH // length, 1)
         for start in range(0, len(indices), batch_size):
             yield indices[start : start + batch_size]
-
-
-# Former names, which other modules still import.
-DEFAULT = DEFAULT_SENTENCE_MODEL

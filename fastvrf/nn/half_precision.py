@@ -17,8 +17,3 @@ def at_least_float32(tensor: Tensor) -> Tensor:
 def match_half_precision(result: Tensor, weight: Tensor) -> Tensor:
     """Convert a result to the dtype of a module's weight, if that is float16 or bfloat16."""
     return result.to(weight.dtype) if weight.itemsize == 2 else result
-
-
-# Former names, which other modules still import.
-widened = at_least_float32
-narrowed = match_half_precision
