@@ -8,7 +8,7 @@ from typer import Option
 from fastvrf._progress import note, progress_bar
 from fastvrf.backends import BACKENDS
 from fastvrf.cli.common.options import choose_device
-from fastvrf.diagnostics import timings
+from fastvrf.diagnostics import tuning
 from fastvrf.errors import InputError
 from fastvrf.methods.checks import require_choice
 
@@ -66,7 +66,7 @@ def _tune_tiles(device: torch.device, precision: str, seconds: float) -> None:
 def _compare_backends(device: torch.device, precision: str, seconds: float) -> None:
     """Print the passes in which the torch backend is faster than the cuda backend."""
     with progress_bar("compare") as report:
-        taken, path = timings.compare_backends(device, precision, seconds, report)
+        taken, path = tuning.compare_backends(device, precision, seconds, report)
     wins = [timing for timing in taken if timing.favors_torch()]
     print(f"\nThe torch backend is the faster in {len(wins)} of {len(taken)} timed passes.")
     for timing in wins:

@@ -1,7 +1,6 @@
 """Each public operator against the reference on one small problem: ``fastvrf info --check``."""
 
 import math
-import time  # noqa: F401  (tests/triton_kernels/test_timings.py)
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ import fastvrf
 from fastvrf._accuracy import error_ratio
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Matern, SpectralMixture
 from fastvrf.diagnostics.problems import RandomTensors, Sizes, Tensors, operator_inputs
-from fastvrf.diagnostics.timer import ROUNDS, WARM_UPS  # noqa: F401  (the same test)
 from fastvrf.reference import Posterior
 
 # Enough tasks to pool the error over, each 10-way 5-shot with 15 queries a class.

@@ -3,7 +3,7 @@
 python -m tests.triton_kernels.report
 """
 
-from bench.comparisons import table
+from bench.harness.tables import table
 from bench.workloads import WAY_1000, Cell, Workload, cells
 from tests.triton_kernels.driver import Binary, stand_in
 from tests.triton_kernels.traffic import traffic

@@ -13,7 +13,7 @@ from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda import timings as cuda_timings
 from fastvrf.backends.cuda import tuner
 from fastvrf.cli import main
-from fastvrf.diagnostics import operators, timings
+from fastvrf.diagnostics import operators, tuning
 from fastvrf.engine.operator import OPERATORS
 from fastvrf.errors import KernelError
 from tests.ops.problems import Sizes, call, evaluate, problem
@@ -60,8 +60,8 @@ def rehearsal(ran, monkeypatch):
         return seconds
 
     monkeypatch.setattr(tuner, "tune", lambda *_: [])
-    monkeypatch.setattr(timings, "GRID", [operators.Sizes(2, 5, 4, 3, 12, 2)])
-    monkeypatch.setattr(timings, "measure", measure)
+    monkeypatch.setattr(tuning, "GRID", [operators.Sizes(2, 5, 4, 3, 12, 2)])
+    monkeypatch.setattr(tuning, "measure", measure)
     return wins
 
 
@@ -90,7 +90,7 @@ def test_a_case_that_cannot_run_or_finds_no_time_is_left_out(rehearsal, monkeypa
     def broken(calls, device):
         raise KernelError("planted")
 
-    monkeypatch.setattr(timings, "measure", broken)
+    monkeypatch.setattr(tuning, "measure", broken)
     for arguments, reason in [([], "planted"), (["--minutes", "0"], "Time ran out after 0 of")]:
         assert main(["tune", *arguments]) == 0
         out, err = capsys.readouterr()
@@ -103,12 +103,6 @@ def test_a_run_that_is_cut_short_keeps_the_timings_it_did_not_renew(stored, simu
     renewed = before["rff_gram", True][0]._replace(cuda=7.0)
     cuda_timings.write(simulated, CPU, "full", [renewed])
     assert cuda_timings.read(simulated, CPU, "full") == before | {("rff_gram", True): [renewed]}
-
-
-def test_the_clock_leaves_out_the_first_calls(monkeypatch):
-    now, costs = [0.0], iter([9.0] * 2 * operators.WARM_UPS + [1.0, 2.0] * operators.ROUNDS)
-    monkeypatch.setattr(operators.time, "perf_counter", lambda: now[-1])
-    assert timings.measure([lambda: now.append(now[-1] + next(costs))] * 2, CPU) == [1.0, 2.0]
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def rehearsal(simulated, monkeypatch):
     monkeypatch.setitem(BACKENDS, "cuda", simulated)
     sizes = dict.fromkeys(probes.SIZES, ProbeSizes(1, 9, 20, 40, 3))
     monkeypatch.setattr(probes, "SIZES", sizes | {"product/large": ProbeSizes(1, 36, 36, 40, 3)})
-    monkeypatch.setattr("fastvrf.diagnostics.timings.GRID", [])
+    monkeypatch.setattr("fastvrf.diagnostics.tuning.GRID", [])
     simulated.cost, simulated.spoil = lambda tile: 1.0, lambda tile, results: None
     launcher, tried = probes._launcher, []
 
