@@ -60,7 +60,7 @@ nav:
       - examples.md
       - From other libraries: other-libraries.md
       - troubleshooting.md
-      - Versions and upgrading: versions.md
+      - Versions: versions.md
   - Guides:
       - Kernel methods:
           - Random Fourier features and kernel ridge regression: operators.md
