@@ -47,9 +47,9 @@ class BlockedSolver {
     factor_ = s_.factor ? s_.factor[task] : own_factor_.view(n_, n_);
     if (s_.gram) {
       T added = 0;
-      factorise(added);
+      factorize(added);
       for (int retry = 0; info_ && s_.jitter > 0 && retry < kJitterRetries; ++retry) {
-        factorise(added = jitter_for(s_, task, retry));
+        factorize(added = jitter_for(s_, task, retry));
       }
       report<T>(s_, task, info_, added, {factor_.data, 1, n_, 0, factor_.row_stride + 1});
       if (info_) return;
@@ -96,7 +96,7 @@ class BlockedSolver {
     return true;
   }
 
-  void factorise(T added) {
+  void factorize(T added) {
     info_ = finished_ = 0;
     each_panel(n_, width_, [&](Index start, const Matrix<T> room) {
       const Index width = room.cols, end = start + width;
@@ -106,7 +106,7 @@ class BlockedSolver {
       if (!substitute(factor_, inverse_.data(), 1, above)) return;
       multiply(above.transposed().block(0, 0, width, start), Panels<T>::of(above), corner,
                Into::kSubtract);
-      if (const Index pivot = factorise_corner(corner, inverse_.data() + start)) {
+      if (const Index pivot = factorize_corner(corner, inverse_.data() + start)) {
         return __atomic_store_n(&info_, start + pivot, __ATOMIC_RELAXED);
       }
       copy(panel.block(0, 0, end, width).transposed(), factor_.block(start, 0, width, end));
@@ -133,7 +133,7 @@ class BlockedSolver {
   }
 
   // The upper factor of a block on the diagonal, in place. Returns info.
-  static Index factorise_corner(const Matrix<T> corner, T* inverse) {
+  static Index factorize_corner(const Matrix<T> corner, T* inverse) {
     for (Index i = 0; i < corner.rows; ++i) {
       T* row = &corner(i, 0);
       for (Index j = i / W * W; j < corner.cols; j += W) {

@@ -28,13 +28,13 @@ class LaneSolver {
     Vec<T> added = {};
     Bits<T> info = {};
     if (s_.gram) {
-      info = factorise(added);
+      info = factorize(added);
       for (int retry = 0; s_.jitter > 0 && retry < kJitterRetries; ++retry) {
         bool failed = false;
         for (int lane = 0; lane < count_; ++lane) {
           if (info[lane]) added[lane] = jitter_for(s_, first_ + lane, retry), failed = true;
         }
-        if (failed) info = factorise(added);
+        if (failed) info = factorize(added);
       }
     } else {
       gather(s_.factor, factor_);
@@ -81,7 +81,7 @@ class LaneSolver {
   }
 
   // Unused lanes and masked points get rows of the identity. Returns info.
-  Bits<T> factorise(Vec<T> added) const {
+  Bits<T> factorize(Vec<T> added) const {
     const Index n = n_;
     Vec<T> ridge = {};
     for (int lane = 0; lane < count_; ++lane) ridge[lane] = s_.ridge[first_ + lane](0, 0);

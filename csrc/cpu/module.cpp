@@ -1,5 +1,6 @@
 // fastvrf._cpu: checks the operands, releases the GIL and runs one instruction set's kernels.
 #include "passes.h"
+#include "profiles.h"
 #include "threads.h"
 
 namespace fastvrf {
@@ -113,23 +114,23 @@ void substitute(const Kernels& kernels, Index tasks, handle factor, handle y, ha
   });
 }
 
-Formula formula_named(const std::string& name) {
-  if (name == "matern12") return Formula::kMatern12;
-  if (name == "matern32") return Formula::kMatern32;
-  if (name == "matern52") return Formula::kMatern52;
-  Reader::require(name == "rbf", "formula", "is unknown");
-  return Formula::kRbf;
+int profile_index(const std::string& name) {
+  for (int index = 0; index < Profiles::kCount; ++index) {
+    if (name == Profiles::kNames[index]) return index;
+  }
+  throw py::value_error("the CPU's kernels have no profile '" + name +
+                        "'; enter it in csrc/cpu/profiles.h, and build again");
 }
 
 // Operands are named as in Radial and Mixture.
-void radial(const Kernels& kernels, Index tasks, const std::string& formula, handle x,
+void radial(const Kernels& kernels, Index tasks, const std::string& profile, handle x,
             py::dict rest, int threads) {
   dispatch(kernels, x, threads, [&]<class T>(const Routines<T>& routines) {
     Reader in(tasks);
     const auto named = [&](const char* name, const char* dims, int flags = 0) {
       return in.read<T>(name, PyDict_GetItemString(rest.ptr(), name), dims, flags);
     };
-    Radial<T> r = {formula_named(formula), in.read<T>("x", x, "Tnd")};
+    Radial<T> r = {profile_index(profile), in.read<T>("x", x, "Tnd")};
     r.x2 = named("x2", "Tmd", kOptional);
     r.scales = named("scales", "Td");
     r.frequencies = named("frequencies", "Td", kOptional);

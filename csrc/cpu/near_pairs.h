@@ -15,18 +15,18 @@ class SlopeLimits {
   static constexpr T kNever = __builtin_inf();
 
  public:
-  SlopeLimits(const Radial<T>& r, const Centred<T>& centred)
+  SlopeLimits(const Radial<T>& r, const Centered<T>& centered)
       : r_(r),
-        centred_(centred),
-        count_(centred.points(0).rows),
-        limits_(r.x.tasks, centred.narrow() ? 0 : count_ + W),
+        centered_(centered),
+        count_(centered.points(0).rows),
+        limits_(r.x.tasks, centered.narrow() ? 0 : count_ + W),
         remote_(r.x.tasks) {}
 
   void fill_in(Index task) const {
     remote_.data()[task] = false;
-    if (centred_.narrow()) return;
-    const Matrix<T> points = centred_.points(task);
-    const T* scales = centred_.scales(task).data;
+    if (centered_.narrow()) return;
+    const Matrix<T> points = centered_.points(task);
+    const T* scales = centered_.scales(task).data;
     T* limits = of(task, 0);
     Bits<T> remote = {};
     for (Index i = 0; i < count_; i += W) {
@@ -73,15 +73,13 @@ class SlopeLimits {
 
   Vec<T> limit_at(Vec<T> reach) const {
     const Vec<T> square = reach < T(kVanishingSquare) ? reach : splat<T>(kVanishingSquare);
-    const Profile<T> edge = r_.formula == Formula::kRbf ? profile<Formula::kRbf, T>(square)
-                            : r_.formula == Formula::kMatern32
-                                ? profile<Formula::kMatern32, T>(square)
-                                : profile<Formula::kMatern52, T>(square);
-    return reach > 1 ? -edge.slope : splat<T>(kNever);
+    const auto at = Profiles::select(
+        r_.profile, []<class Profile>(Profile) { return &Profile::template at<T>; });
+    return reach > 1 ? -at(square).slope : splat<T>(kNever);
   }
 
   const Radial<T>& r_;
-  const Centred<T>& centred_;
+  const Centered<T>& centered_;
   const Index count_;
   const Scratch<T> limits_;
   const Buffer<bool> remote_;
@@ -94,10 +92,10 @@ class NearPairs {
 
  public:
   // Both sides meet each pair, so both add it to the sums of W ⊙ τ² and of G ⊙ turns ⊙ τ.
-  NearPairs(const Radial<T>& r, const Centred<T>& centred, const SlopeLimits<T>& limits, Index rows,
-            double* of_scales, double* of_frequencies)
+  NearPairs(const Radial<T>& r, const Centered<T>& centered, const SlopeLimits<T>& limits,
+            Index rows, double* of_scales, double* of_frequencies)
       : r_(r),
-        centred_(centred),
+        centered_(centered),
         limits_(limits),
         sums_(rows + 2, rows ? r.x.first.cols : 0),
         of_scales_(of_scales),
@@ -149,7 +147,8 @@ class NearPairs {
   void add_pair(Index i, Index other, T grad, T slope) const {
     const Matrix<T> x = r_.x[task_], x2 = r_.x2 ? r_.x2[task_] : x;
     const Matrix<T> own = side_ ? x2 : x, others = side_ ? x : x2, turns = r_.turns[task_];
-    const T *scales = centred_.scales(task_).data, *frequencies = centred_.frequencies(task_).data;
+    const T *scales = centered_.scales(task_).data,
+            *frequencies = centered_.frequencies(task_).data;
     const T turn = !r_.turns ? 0 : side_ ? -turns(other, row_ + i) : turns(row_ + i, other);
     const T weight = grad * slope, twist = grad * turn;
     T *squared = sum(0), *twisted = sum(1), *of_x = sum(2 + i);
@@ -177,7 +176,7 @@ class NearPairs {
   }
 
   const Radial<T>& r_;
-  const Centred<T>& centred_;
+  const Centered<T>& centered_;
   const SlopeLimits<T>& limits_;
   const Scratch<T> sums_;  // two runs for the parameters, and then a row for each point
   double *const of_scales_, *const of_frequencies_;

@@ -90,13 +90,11 @@ struct Solve {
   bool halfway = false;                   // alpha = factor⁻¹ y
 };
 
-enum class Formula { kRbf, kMatern12, kMatern32, kMatern52 };
-
-// gram = formula(‖scales ⊙ τ‖²) · cos(frequencies · τ), for τ = x − x2, or x − x with no x2. With
+// gram = profile(‖scales ⊙ τ‖²) · cos(frequencies · τ), for τ = x − x2, or x − x with no x2. With
 // a grad, the slopes and turns are read, and the gradients are the results.
 template <class T>
 struct Radial {
-  Formula formula;
+  int profile;                          // its index in `Profiles`, of profiles.h
   Batch<T> x, x2, scales, frequencies;  // [n, d], [m, d], [1, d], [1, d]
   Batch<T> gram, grad;                  // [n, m]
   Batch<T> slopes, turns;  // [n, m]: the gram's derivatives by the squared distance, and the phase

@@ -3,9 +3,8 @@
 #pragma once
 
 #include "cancellation.h"
-#include "exponential.h"
 #include "inner.h"
-#include "ridge.h"
+#include "profiles.h"
 
 namespace fastvrf {
 namespace {
@@ -21,22 +20,22 @@ FASTVRF_INLINE Vec<T> median(Vec<T> a, Vec<T> b, Vec<T> c) {
   return upper(lower(a, b), lower(upper(a, b), c));
 }
 
-// Copies of both sets of points, centred unless they are `narrow`, and of the parameters. Every row
-// is padded with zeros to whole vectors.
+// Copies of both sets of points, centered unless they are `narrow`, and of the parameters. Every
+// row is padded with zeros to whole vectors.
 template <class T>
-class Centred {
+class Centered {
   static constexpr int W = kLanes<T>;
 
  public:
-  explicit Centred(const Radial<T>& r)
+  explicit Centered(const Radial<T>& r)
       : r_(r),
         n_(r.x.first.rows),
         count_(n_ + r.x2.first.rows),
         d_(r.x.first.cols),
         rows_(r.x.tasks * (count_ + 2), d_) {}
 
-  // Whether differences are taken directly. A root of a square that has cancelled has few digits.
-  bool narrow() const { return d_ <= kFewDimensions || r_.formula == Formula::kMatern12; }
+  // Whether differences are taken directly.
+  bool narrow() const { return d_ <= kFewDimensions || Profiles::kNeedsDifferences[r_.profile]; }
 
   // Side 0 is x. Side 1 is x2, or x again.
   Batch<T> side(int which) const { return which && r_.x2 ? rows(n_, count_ - n_) : rows(0, n_); }
@@ -49,12 +48,12 @@ class Centred {
     if (r_.x2) copy_padded(r_.x2[task], side(1)[task]);
     copy_padded(r_.scales[task], scales(task));
     if (r_.frequencies) copy_padded(r_.frequencies[task], frequencies(task));
-    if (!narrow()) centre(points(task));
+    if (!narrow()) center(points(task));
   }
 
  private:
-  // As `centred` in fastvrf/covariances/geometry.py.
-  void centre(const Matrix<T> all) const {
+  // As `centered` in fastvrf/covariances/geometry.py.
+  void center(const Matrix<T> all) const {
     const T* samples[9];
     for (Index k = 0; k < 9; ++k) {
       const Index row = (2 * k + 1) * most(n_, 3) / 18;
@@ -66,9 +65,9 @@ class Centred {
         return value + T(0) * value;  // NaN for infinity
       };
       const auto third = [&](int k) { return median<T>(sample(k), sample(k + 3), sample(k + 6)); };
-      Vec<T> centre = median<T>(third(0), third(1), third(2));
-      centre = centre == centre ? centre : Vec<T>{};
-      for (Index i = 0; i < count_; ++i) store(&all(i, p), load(&all(i, p)) - centre);
+      Vec<T> center = median<T>(third(0), third(1), third(2));
+      center = center == center ? center : Vec<T>{};
+      for (Index i = 0; i < count_; ++i) store(&all(i, p), load(&all(i, p)) - center);
     }
   }
 
@@ -83,26 +82,6 @@ class Centred {
 };
 
 template <class T>
-struct Profile {
-  Vec<T> value, slope;
-};
-
-// k, and its derivative by the squared distance.
-template <Formula F, class T>
-FASTVRF_INLINE Profile<T> profile(Vec<T> square) {
-  if constexpr (F == Formula::kRbf) {
-    const Vec<T> value = exponential<T>(T(-0.5) * square);
-    return {value, T(-0.5) * value};
-  }
-  Vec<T> s = T(F == Formula::kMatern12 ? 1 : F == Formula::kMatern32 ? 3 : 5) * square;
-  for (int lane = 0; lane < kLanes<T>; ++lane) s[lane] = square_root(s[lane]);
-  const Vec<T> decay = exponential<T>(-s), first = (1 + s) * decay;
-  if constexpr (F == Formula::kMatern12) return {decay, s == 0 ? Vec<T>{} : T(-0.5) * decay / s};
-  if constexpr (F == Formula::kMatern32) return {first, T(-1.5) * decay};
-  return {first + T(5. / 3) * square * decay, T(-5. / 6) * first};
-}
-
-template <class T>
 class RadialGram {
   static constexpr int W = kLanes<T>;
   static constexpr Index kRows = 32;  // of the gram, in one item of work
@@ -112,17 +91,17 @@ class RadialGram {
  public:
   explicit RadialGram(const Radial<T>& r)
       : r_(r),
-        centred_(r),
-        fact_count_(centred_.narrow() ? r.x.first.cols : Index(kWideFacts)),
-        facts_(r.x.tasks * fact_count_, centred_.points(0).rows + kRun * W) {}
+        centered_(r),
+        fact_count_(centered_.narrow() ? r.x.first.cols : Index(kWideFacts)),
+        facts_(r.x.tasks * fact_count_, centered_.points(0).rows + kRun * W) {}
 
   void operator()(int threads) const {
     const Index tasks = r_.x.tasks, n = r_.gram.first.rows, blocks = ceil_div(n, kRows);
     parallel_for(tasks, threads, [this] { return [this](Index task) { measure(task); }; });
-    if (!centred_.narrow()) {
-      inner(centred_.side(0), r_.x2 ? centred_.side(1) : Batch<T>{}, r_.gram, threads);
+    if (!centered_.narrow()) {
+      inner(centered_.side(0), r_.x2 ? centered_.side(1) : Batch<T>{}, r_.gram, threads);
     }
-    const auto finish = centred_.narrow() ? row_routine<true>() : row_routine<false>();
+    const auto finish = centered_.narrow() ? row_routine<true>() : row_routine<false>();
     parallel_for(tasks * blocks, threads, [&] {
       return [&](Index item) {
         const Range rows = share(n, item % blocks, blocks);
@@ -135,25 +114,25 @@ class RadialGram {
  private:
   template <bool Narrow>
   auto row_routine() const {
-    return r_.formula == Formula::kRbf        ? &RadialGram::row<Formula::kRbf, Narrow>
-           : r_.formula == Formula::kMatern12 ? &RadialGram::row<Formula::kMatern12, true>
-           : r_.formula == Formula::kMatern32 ? &RadialGram::row<Formula::kMatern32, Narrow>
-                                              : &RadialGram::row<Formula::kMatern52, Narrow>;
+    return Profiles::select(r_.profile, []<class Profile>(Profile) {
+      constexpr bool kSubtracts = Narrow || Profile::kNeedsDifferences;
+      return &RadialGram::row<Profile, kSubtracts>;
+    });
   }
 
   // A column for each point: its coordinates if it is narrow, and otherwise its squared norm, and
   // the cosine and sine of its phase.
   Matrix<T> facts(Index task) const {
-    return facts_.view(0, 0).block(task * fact_count_, 0, fact_count_, centred_.points(task).rows);
+    return facts_.view(0, 0).block(task * fact_count_, 0, fact_count_, centered_.points(task).rows);
   }
 
   // Notes the points' facts, and scales those that are wide.
   void measure(Index task) const {
-    centred_.fill_in(task);
-    const Matrix<T> points = centred_.points(task), noted = facts(task);
-    const T *scales = centred_.scales(task).data, *frequencies = centred_.frequencies(task).data;
+    centered_.fill_in(task);
+    const Matrix<T> points = centered_.points(task), noted = facts(task);
+    const T *scales = centered_.scales(task).data, *frequencies = centered_.frequencies(task).data;
     fill(noted.block(0, points.rows, fact_count_, kRun * W), T(0));
-    if (centred_.narrow()) return copy(points.transposed(), noted);
+    if (centered_.narrow()) return copy(points.transposed(), noted);
     bool large_phases = false;
     for (Index i = 0; i < points.rows; ++i) {
       Vec<T> square = {}, phase = {};
@@ -176,7 +155,7 @@ class RadialGram {
   // original points, since centering rounds.
   void note_phases_in_double(Index task) const {
     const Matrix<T> noted = facts(task);
-    const T* frequencies = centred_.frequencies(task).data;
+    const T* frequencies = centered_.frequencies(task).data;
     const Index n = r_.x.first.rows;
     for (Index i = 0; i < noted.cols; ++i) {
       const Matrix<T> points = i < n ? r_.x[task] : r_.x2[task];
@@ -189,8 +168,8 @@ class RadialGram {
   }
 
   // The cosine of each phase, and its derivative.
-  FASTVRF_INLINE static Profile<T> wave_of(Vec<T> phase) {
-    Profile<T> wave;
+  FASTVRF_INLINE static ValueAndSlope<T> wave_of(Vec<T> phase) {
+    ValueAndSlope<T> wave;
     Unsigned<T> seen = {};
     cosine_vectors<1, true, T>(&phase, 1, &wave.value, &wave.slope, seen);
     if (!any_past_limit<T>(seen)) return wave;
@@ -236,7 +215,7 @@ class RadialGram {
   [[gnu::noinline]] void subtract(Index task, Index i, Index j, Bits<T> flagged, Vec<T>* squares,
                                   Vec<T>* phases) const {
     const Matrix<T> x = r_.x[task], x2 = r_.x2 ? r_.x2[task] : x;
-    const T *scales = centred_.scales(task).data, *frequencies = centred_.frequencies(task).data;
+    const T *scales = centered_.scales(task).data, *frequencies = centered_.frequencies(task).data;
     *phases = Vec<T>{};
     for (Index lane = 0; lane < least(W, x2.rows - j); ++lane) {
       if (!flagged[lane]) continue;
@@ -255,14 +234,14 @@ class RadialGram {
 
   // One row of covariances, which for wide points holds their inner products until now. The check
   // for pairs that have cancelled is compiled apart, so that other rows do not pay for it.
-  template <Formula F, bool Narrow, bool Checked = false>
+  template <class Profile, bool Narrow, bool Checked = false>
   void row(Index task, Index i) const {
     if constexpr (!Narrow && !Checked) {
-      if (needs_checking(task, i)) return row<F, false, true>(task, i);
+      if (needs_checking(task, i)) return row<Profile, false, true>(task, i);
     }
     const Matrix<T> own = facts(task), other = own.block(0, r_.x2 ? r_.x.first.rows : 0, 0, 0);
     const Matrix<T> gram = r_.gram[task], slopes = r_.slopes[task], turns = r_.turns[task];
-    const T *scales = centred_.scales(task).data, *frequencies = centred_.frequencies(task).data;
+    const T *scales = centered_.scales(task).data, *frequencies = centered_.frequencies(task).data;
     const bool waves = bool(r_.frequencies);
     Vec<T> squares[kRun] = {}, phases[kRun] = {};
     for (Index j = 0; j < gram.cols; j += W) {
@@ -288,16 +267,16 @@ class RadialGram {
           square = squares[0];
         }
       }
-      auto [value, slope] = profile<F, T>(square);
+      auto [value, slope] = Profile::template at<T>(square);
       if (waves) {
-        Profile<T> wave;
+        ValueAndSlope<T> wave;
         if constexpr (Narrow) {
           wave = wave_of(value == 0 ? Vec<T>{} : phases[k]);  // a distant pair's cosine is slow
         } else {                                              // of a difference of phases
           const Vec<T> cos = load(&other(kCos, j)), sin = load(&other(kSin, j));
           wave = {own(kCos, i) * cos + own(kSin, i) * sin, own(kCos, i) * sin - own(kSin, i) * cos};
           if (subtracted) [[unlikely]] {
-            const Profile<T> direct = wave_of(phases[0]);
+            const ValueAndSlope<T> direct = wave_of(phases[0]);
             wave = {cancelled ? direct.value : wave.value, cancelled ? direct.slope : wave.slope};
           }
         }
@@ -315,7 +294,7 @@ class RadialGram {
   }
 
   const Radial<T>& r_;
-  const Centred<T> centred_;
+  const Centered<T> centered_;
   const Index fact_count_;
   const Scratch<T> facts_;
 };

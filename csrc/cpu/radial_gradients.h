@@ -12,10 +12,10 @@ class RadialWorker {
   static constexpr Index kRows = 8 * kTileRows;
 
  public:
-  RadialWorker(const Radial<T>& r, const Centred<T>& centred, const SlopeLimits<T>& limits,
+  RadialWorker(const Radial<T>& r, const Centered<T>& centered, const SlopeLimits<T>& limits,
                bool any_remote, const Terms<T>& scales, const Terms<T>& frequencies, Index parts)
       : r_(r),
-        centred_(centred),
+        centered_(centered),
         limits_(limits),
         scales_(scales),
         frequencies_(frequencies),
@@ -24,10 +24,10 @@ class RadialWorker {
         grad_(least(kRows, longer_), least(kDepth, longer_)),
         terms_(least(kRows, longer_), least(kDepth, longer_)),
         pulled_(least(kRows, longer_) + 2, r.x.first.cols),
-        columns_(centred.narrow() ? r.x.first.cols : 0, least(kDepth, longer_)),
+        columns_(centered.narrow() ? r.x.first.cols : 0, least(kDepth, longer_)),
         of_scales_(r.x.first.cols),
         of_frequencies_(r.x.first.cols),
-        near_(r, centred, limits, any_remote ? least(kRows, longer_) : 0, of_scales_.data(),
+        near_(r, centered, limits, any_remote ? least(kRows, longer_) : 0, of_scales_.data(),
               of_frequencies_.data()) {}
 
   void operator()(Index item) {
@@ -37,7 +37,7 @@ class RadialWorker {
     fill(sums, T(0));
     for (Index p = 0; p < d; ++p) of_scales_.data()[p] = of_frequencies_.data()[p] = 0;
     for (side_ = 0; side_ < (r_.x2 ? 2 : 1); ++side_) {
-      const Range rows = share(centred_.side(side_).first.rows, part, parts_);
+      const Range rows = share(centered_.side(side_).first.rows, part, parts_);
       for (Index blocks = ceil_div(rows.size(), kRows), block = 0; block < blocks; ++block) {
         const Range some = share(rows.size(), block, blocks);
         const Matrix<T> pulled = sums.block(2, 0, some.size(), sums.cols);
@@ -45,10 +45,10 @@ class RadialWorker {
         finish(rows.begin + some.begin, pulled, sums);
       }
     }
-    if (centred_.narrow()) fill(sums, T(0));
-    const bool subtracted = centred_.narrow() || limits_.remote(task_);
+    if (centered_.narrow()) fill(sums, T(0));
+    const bool subtracted = centered_.narrow() || limits_.remote(task_);
     for (Index p = 0; subtracted && p < d; ++p) {  // each pair was met from both sides
-      sums(0, p) += of_scales_.data()[p] * centred_.scales(task_)(0, p);
+      sums(0, p) += of_scales_.data()[p] * centered_.scales(task_)(0, p);
       sums(1, p) += of_frequencies_.data()[p] / 2;
     }
     copy(sums.block(0, 0, 1, d), scales_.of(task_, part));
@@ -64,9 +64,9 @@ class RadialWorker {
   // pulled = (grad ⊙ slopes) times the other side's points or, if they are narrow, times the lags
   // to them; with the sums along the rows.
   void pull(Index row, const Matrix<T> pulled) {
-    const Matrix<T> others = centred_.side(1 - side_)[task_];
+    const Matrix<T> others = centered_.side(1 - side_)[task_];
     for (Index i = 0; i < pulled.rows; ++i) weights_[i] = turns_[i] = 0;
-    const bool narrow = centred_.narrow();
+    const bool narrow = centered_.narrow();
     if (narrow) fill(pulled, T(0));
     if (limits_.remote(task_)) near_.begin(task_, side_, row, pulled.rows);
     for (Index col = 0; col < others.rows; col += kDepth) {
@@ -109,7 +109,7 @@ class RadialWorker {
   template <bool Turns, int Rows>
   FASTVRF_INLINE Vec<T> weigh_rows(const Matrix<T>& terms, Index row, Index i, Index p,
                                    const Matrix<T>& pulled) const {
-    const Matrix<T> points = centred_.side(side_)[task_], columns = columns_.view(0, 0);
+    const Matrix<T> points = centered_.side(side_)[task_], columns = columns_.view(0, 0);
     Vec<T> first[Rows] = {}, second[Rows] = {}, total = {};
     for (Index j = 0; j < terms.cols; j += W) {
 #pragma GCC unroll 4
@@ -147,12 +147,12 @@ class RadialWorker {
   }
 
   void finish(Index row, const Matrix<T> pulled, const Matrix<T> sums) const {
-    const Matrix<T> points = centred_.side(side_)[task_];
+    const Matrix<T> points = centered_.side(side_)[task_];
     const T sign = side_ ? -1 : 1;
-    const bool narrow = centred_.narrow();
+    const bool narrow = centered_.narrow();
     for (Index p = 0; p < pulled.cols; p += W) {
-      const Vec<T> scale = load(&centred_.scales(task_)(0, p));
-      const Vec<T> frequency = r_.turns ? load(&centred_.frequencies(task_)(0, p)) : Vec<T>{};
+      const Vec<T> scale = load(&centered_.scales(task_)(0, p));
+      const Vec<T> frequency = r_.turns ? load(&centered_.frequencies(task_)(0, p)) : Vec<T>{};
       Vec<T> of_scale = {}, of_frequency = {};
       for (Index i = 0; i < pulled.rows; ++i) {
         const Vec<T> point = load(&points(row + i, p));
@@ -176,7 +176,7 @@ class RadialWorker {
   }
 
   const Radial<T>& r_;
-  const Centred<T>& centred_;
+  const Centered<T>& centered_;
   const SlopeLimits<T>& limits_;
   const Terms<T>&scales_, &frequencies_;
   const Index parts_, longer_;
@@ -193,15 +193,15 @@ void radial(const Radial<T>& r, int threads) {
   if (!r.grad) return radial_gram(r, threads);
   const Index tasks = r.x.tasks, n = r.grad.first.rows, m = r.grad.first.cols;
   threads = threads_for(double(tasks) * n * m * (r.x.first.cols + 16), threads);
-  const Centred<T> centred(r);
-  const SlopeLimits<T> limits(r, centred);
+  const Centered<T> centered(r);
+  const SlopeLimits<T> limits(r, centered);
   parallel_for(tasks, threads,
-               [&] { return [&](Index task) { centred.fill_in(task), limits.fill_in(task); }; });
+               [&] { return [&](Index task) { centered.fill_in(task), limits.fill_in(task); }; });
   const bool any_remote = limits.any_remote();
   const Index parts = least(parts_to_balance(tasks, threads), most(n, m));
   const Terms<T> scales(r.scales_grad, parts), frequencies(r.frequencies_grad, parts);
   parallel_for(tasks * parts, threads, [&] {
-    return RadialWorker<T>(r, centred, limits, any_remote, scales, frequencies, parts);
+    return RadialWorker<T>(r, centered, limits, any_remote, scales, frequencies, parts);
   });
   scales.add_up(threads);
   frequencies.add_up(threads);

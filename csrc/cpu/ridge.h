@@ -14,9 +14,6 @@ constexpr T kNan = T(__builtin_nan(""));
 template <class T>
 constexpr T kInfinity = T(__builtin_inf());
 
-inline float square_root(float x) { return __builtin_sqrtf(x); }
-inline double square_root(double x) { return __builtin_sqrt(x); }
-
 template <class T>
 bool is_real(const Solve<T>& s, Index task, Index i) {
   return !s.mask || s.mask[task](0, i);

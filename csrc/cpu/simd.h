@@ -35,6 +35,9 @@ constexpr Index most(Index a, Index b) { return a < b ? b : a; }
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
+inline float square_root(float x) { return __builtin_sqrtf(x); }
+inline double square_root(double x) { return __builtin_sqrt(x); }
+
 template <class T>
 FASTVRF_INLINE Vec<T> splat(T value) {
   return value - Vec<T>{};

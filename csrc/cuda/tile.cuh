@@ -31,8 +31,8 @@ struct Window {
   bool lower = false;      // only on and below the diagonal
 };
 
-// The row or column of a tile that this lane moves: whichever makes neighbouring lanes touch
-// neighbouring addresses.
+// The row or column of a tile that this lane moves: whichever makes neighboring lanes touch
+// neighboring addresses.
 template <class T>
 struct Line {
   bool is_row;

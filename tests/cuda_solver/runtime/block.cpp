@@ -65,7 +65,7 @@ void meet(Barrier& barrier, int count, Site site) {
   barrier.phase ^= 1;
 }
 
-void synchronise(Barrier& barrier, int count, Site site) {
+void synchronize(Barrier& barrier, int count, Site site) {
   if (host_settings.skipped_line == static_cast<int>(site.line()) &&
       std::string_view(site.file_name()).ends_with(host_settings.skipped_file)) {
     return;
@@ -78,7 +78,7 @@ void synchronise(Barrier& barrier, int count, Site site) {
 
 // Every lane's value.
 const std::uint64_t* exchange(unsigned mask, std::uint64_t value, Site site) {
-  if (mask != ~0u) fail("only the mask of a whole warp is modelled");
+  if (mask != ~0u) fail("only the mask of a whole warp is modeled");
   Barrier& barrier = warp_barriers[threadIdx.x / kWarp];
   std::uint64_t* values = barrier.values[barrier.phase];
   values[threadIdx.x % kWarp] = value;
@@ -88,9 +88,9 @@ const std::uint64_t* exchange(unsigned mask, std::uint64_t value, Site site) {
 
 }  // namespace
 
-void sync_block(Site site) { synchronise(block_barrier, thread_count, site); }
+void sync_block(Site site) { synchronize(block_barrier, thread_count, site); }
 
-void sync_warp(Site site) { synchronise(warp_barriers[threadIdx.x / kWarp], kWarp, site); }
+void sync_warp(Site site) { synchronize(warp_barriers[threadIdx.x / kWarp], kWarp, site); }
 
 std::uint64_t shuffle(unsigned mask, std::uint64_t value, int lane, Site site) {
   return exchange(mask, value, site)[lane % kWarp];

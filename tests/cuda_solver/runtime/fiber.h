@@ -1,6 +1,6 @@
 // A thread of control with its own stack, which runs until it hands over to another.
 //
-// ThreadSanitizer sees each fiber as a thread, and a handover as no synchronisation at all: only
+// ThreadSanitizer sees each fiber as a thread, and a handover as no synchronization at all: only
 // release and acquire order anything. So it finds a race whether or not this schedule exposes it.
 // Code that includes this file is compiled without instrumentation.
 #pragma once
