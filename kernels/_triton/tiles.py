@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import triton
 
-from fastvrf._files import cache_folder, usual_cache_folder, write_atomically
+from fastvrf._files import cache_folder, write_atomically
+from fastvrf._legacy.tile_tables import path_to_read, upgraded_table
 
 FORMAT = 3  # raise it whenever a stored tile could stop suiting its kernel
 SIDES = 16, 32, 64, 128, 256
@@ -111,19 +112,13 @@ def write_table(card: Card, precision: str, table: TileTable) -> Path:
 def read_table(card: Card, precision: str) -> TileTable:
     """The float32 tiles: tuned if there is a sound table, else the defaults."""
     path = table_path(card, precision)
+    default_fields = {name: tile._asdict() for name, tile in defaults(card).items()}
     try:
-        if not path.exists():  # release 0.1.0 wrote here, whatever FASTVRF_CACHE said
-            path = usual_cache_folder() / "tiles" / path.name
-        stored = json.loads(path.read_text())
-        if stored["format"] not in (1, 2, FORMAT):
+        path = path_to_read(path)
+        stored = upgraded_table(json.loads(path.read_text()), default_fields, precision, path)
+        if stored["format"] != FORMAT:
             raise ValueError(f"its format is {stored['format']}, not {FORMAT}")
-        names = list(defaults(card))
-        if stored["format"] == 2 and precision == "full":
-            names = [name for name in names if not name.startswith("radial")]  # it has none
-        elif stored["format"] < FORMAT:  # its other tiles could need too much shared memory
-            names = ["product/small", "product/large"]
-            warnings.warn(f"{path} is partly out of date; run `fastvrf tune` again", stacklevel=2)
-        return defaults(card) | {name: _checked(Tile(**stored["tiles"][name])) for name in names}
+        return {name: _checked(Tile(**stored["tiles"][name])) for name in defaults(card)}
     except (FileNotFoundError, NotADirectoryError):
         pass
     except (OSError, ValueError, KeyError, TypeError) as error:

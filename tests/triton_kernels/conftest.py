@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from fastvrf._legacy import tile_tables
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cuda.self_test import check, small_problems
 
@@ -12,7 +13,7 @@ def _no_tuned_tiles(tmp_path, monkeypatch):
     from fastvrf._triton import tiles
 
     real = tiles.table_path
-    monkeypatch.setattr(tiles, "usual_cache_folder", lambda: tmp_path / "usual")
+    monkeypatch.setattr(tile_tables, "usual_cache_folder", lambda: tmp_path / "usual")
     monkeypatch.setattr(tiles, "table_path", lambda *key: tmp_path / "tiles" / real(*key).name)
 
 
