@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastvrf._triton.arithmetic import dot
-from fastvrf._triton.centre import centre
+from fastvrf._triton.center import center
 from fastvrf._triton.halves import multiply, paired
 from fastvrf._triton.matrix import (
     Matrix,
@@ -38,7 +38,7 @@ class Points(NamedTuple):
 
     x: Matrix
     x2: Matrix
-    centre: Matrix  # or no columns, for narrow points, whose differences are taken directly
+    center: Matrix  # or no columns, for narrow points, whose differences are taken directly
     scales: Matrix
     frequencies: Matrix  # or no columns
 
@@ -51,7 +51,7 @@ class Points(NamedTuple):
         return cls(
             matrix(x),
             matrix(x2),
-            optional(None if narrow else centre(x, x2), x),
+            optional(None if narrow else center(x, x2), x),
             row,
             row._replace(columns=0)
             if frequencies is None
@@ -59,7 +59,7 @@ class Points(NamedTuple):
         )
 
     def narrow(self) -> bool:
-        return self.centre.columns == 0
+        return self.center.columns == 0
 
     def takes_pairs(self) -> bool:
         return not self.narrow() and self.x.start.dtype == torch.float32
@@ -81,7 +81,7 @@ class SplitPoints(NamedTuple):
     def of(cls, plan: Plan, points: Points, symmetric: bool, programs: int) -> Self:
         """If the gram's ``programs`` would leave most of the card idle, d is shared out first."""
         frequencies = points.frequencies.start if points.frequencies.columns else None
-        rows = {"std": points.scales.start, "mean": frequencies, "center": points.centre.start}
+        rows = {"std": points.scales.start, "mean": frequencies, "center": points.center.start}
         first = halves(points.x.start, **rows)
         second = first if symmetric else halves(points.x2.start, **rows)
         products = None
@@ -163,7 +163,7 @@ def by_products(
     norm, norm2 = tl.zeros((ROWS,), tl.float64), tl.zeros((COLUMNS,), tl.float64)
     phase, phase2 = norm, norm2
     for p in range(0, x.columns, DEPTH):
-        middle = load_row(contiguous(points.centre, task), p, DEPTH)[None, :]
+        middle = load_row(contiguous(points.center, task), p, DEPTH)[None, :]
         a, b = load(x, row, p, ROWS, DEPTH) - middle, load(x2, column, p, COLUMNS, DEPTH) - middle
         frequencies = load_row(contiguous(points.frequencies, task), p, DEPTH)[None, :]
         phase += tl.sum(a * frequencies, 1)

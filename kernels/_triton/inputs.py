@@ -123,8 +123,8 @@ def floats_step(
     """A tile of x ωᵀ, or its transpose, over ``DEPTH`` terms from the k-th."""
     points = load(aligned(inputs.x, task), point, k, POINTS, DEPTH)
     spread = row_or_ones(inputs.std, task, k, DEPTH)
-    centre = load_row(contiguous(inputs.mean, task), k, DEPTH)[None, :]
-    bases = tl.fma(spread, load(aligned(inputs.draws, task), base, k, BASES, DEPTH), centre)
+    mean = load_row(contiguous(inputs.mean, task), k, DEPTH)[None, :]
+    bases = tl.fma(spread, load(aligned(inputs.draws, task), base, k, BASES, DEPTH), mean)
     if BASES_FIRST:
         total = dot(bases, tl.trans(points), PRECISION)
     else:

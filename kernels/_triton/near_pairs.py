@@ -44,7 +44,7 @@ def near_pairs_kernel(
     squares = tl.zeros((ROWS, COLUMNS), x.start.dtype.element_ty)
     steepest = squares
     for p in range(0, x.columns, COLUMNS):
-        middle = load_row(contiguous(points.centre, task), p, COLUMNS)[None, :]
+        middle = load_row(contiguous(points.center, task), p, COLUMNS)[None, :]
         scales = load_row(contiguous(points.scales, task), p, COLUMNS)[None, :]
         scaled = (load(x, row, p, ROWS, COLUMNS) - middle) * scales
         squares += scaled * scaled

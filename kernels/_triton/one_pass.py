@@ -18,20 +18,23 @@ from fastvrf._triton.inputs import RoundedInputs, floats_step
 from fastvrf._triton.matrix import View, aligned, contiguous, load
 from fastvrf._triton.split import FACTOR, FOURTH_POWERS, SHIFT, term, with_factors
 
-LARGEST_NORMS = tl.constexpr(8.0)
+# One pass suffices while the product of the two rows' 4-norms, and the phase, are within these.
+LARGEST_NORM_PRODUCT = tl.constexpr(8.0)
 LARGEST_PHASE = tl.constexpr(16.0)
 # No row's 4-norm counts as less than 2⁻¹⁰. So neither underflow nor float16's range, which the
 # draws may have to fit with no factor, can spoil a phase that is not large.
 FLOOR = tl.constexpr(2.0**-40)
-# The steps of the three passes: the same in every kernel, and short enough to need no more room.
-PAIRS_STEP = tl.constexpr(16)
-FLOATS_STEP = tl.constexpr(16)
+# The terms in a step of the three passes: the same in every kernel, and few enough to need no more
+# room than the one pass.
+THREE_PASS_STEP = tl.constexpr(16)
 
 
 @triton.jit
 def too_large(size: tl.tensor, of_rows: tl.tensor, of_columns: tl.tensor) -> tl.tensor:
     """Whether a phase needs three passes, from its size and its operands' sums of fourth powers."""
-    return (size > LARGEST_PHASE) | ((of_rows + FLOOR) * (of_columns + FLOOR) > LARGEST_NORMS**4)
+    large_phase = size > LARGEST_PHASE
+    large_norms = (of_rows + FLOOR) * (of_columns + FLOOR) > LARGEST_NORM_PRODUCT**4
+    return large_phase | large_norms
 
 
 @triton.jit
@@ -62,8 +65,8 @@ def pairs_in_one_pass(
         size = tl.abs(with_factors(total, a_terms, b_terms, row, column))
         large = too_large(size, of_rows[:, None], of_columns[None, :])
         total = tl.where(large, 0.0, total)
-        for k in tl.range(0, a.columns, PAIRS_STEP, disable_licm=True):
-            step = multiply_step(a, b, row, column, k, ROWS, COLUMNS, PAIRS_STEP, "full")
+        for k in tl.range(0, a.columns, THREE_PASS_STEP, disable_licm=True):
+            step = multiply_step(a, b, row, column, k, ROWS, COLUMNS, THREE_PASS_STEP, "full")
             total += tl.where(large, step, 0.0)
     return total
 
@@ -112,9 +115,9 @@ def floats_in_one_pass(
     if too_large(tl.max(size), tl.max(of_rows), tl.max(of_columns)):
         large = too_large(size, of_rows[:, None], of_columns[None, :])
         total = tl.where(large, 0.0, total)
-        for k in tl.range(0, draws.columns, FLOATS_STEP, num_stages=1, disable_licm=True):
+        for k in tl.range(0, draws.columns, THREE_PASS_STEP, num_stages=1, disable_licm=True):
             step = floats_step(
-                inputs, task, point, base, k, POINTS, BASES, FLOATS_STEP, "full", BASES_FIRST
+                inputs, task, point, base, k, POINTS, BASES, THREE_PASS_STEP, "full", BASES_FIRST
             )
             total += tl.where(large, step, 0.0)
     return total

@@ -42,10 +42,18 @@ class Results(NamedTuple):
     turns: Matrix  # by the phase, or left out
 
 
+# The names that ``profile`` has a branch for. Callers check them: a kernel that fails to compile
+# is taken for a fault of the card, and the torch backend would run in its place.
+PROFILES = ("rbf", "matern12", "matern32", "matern52")
+
+
 @triton.jit
 def profile(square: tl.tensor, FORMULA: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """k, and its derivative by the squared distance."""
-    if FORMULA == "matern12":
+    """k, and its derivative by the squared distance. A "spectrum" is the RBF times a wave."""
+    if FORMULA == "rbf" or FORMULA == "spectrum":
+        value = tl.exp(-0.5 * square)
+        slope = -0.5 * value
+    elif FORMULA == "matern12":
         s = tl.sqrt(square)
         value = tl.exp(-s)
         slope = tl.where(s == 0.0, 0.0, -0.5) * value / tl.where(s == 0.0, 1.0, s)
@@ -58,8 +66,7 @@ def profile(square: tl.tensor, FORMULA: tl.constexpr) -> tuple[tl.tensor, tl.ten
         decay, third = tl.exp(-s), tl.full((), 5 / 3, square.dtype)
         value, slope = (1.0 + s + third * square) * decay, -0.5 * third * (1.0 + s) * decay
     else:
-        value = tl.exp(-0.5 * square)
-        slope = -0.5 * value
+        tl.static_assert(False, "`profile` has no branch for this formula")
     return value, slope
 
 

@@ -32,6 +32,8 @@ from fastvrf._triton.tiles import Tile
 WIDE_TILE = Tile(64, 32, 16, 4, 2)
 NARROW_TILE = Tile(32, 4, 16, 4, 1)
 LONGEST_RUN = tl.constexpr(128)  # direct terms that are summed from zero
+# The dimensions, and the other points, that a task with near pairs takes at once. More would spill.
+NEAR_STEP = tl.constexpr(4)
 
 
 class Derivatives(NamedTuple):
@@ -67,16 +69,16 @@ def pull_by_products(
     They are Σ W τ and Σ V for each point, and this side's shares of Σ W τ² and Σ V τ.
     """
     x2 = aligned(points.x2, task)
-    centre = load_row(contiguous(points.centre, task), column, COLUMNS)[None, :]
-    pulled = tl.zeros((ROWS, COLUMNS), centre.dtype)
-    weight, turn = tl.zeros((ROWS,), centre.dtype), tl.zeros((ROWS,), centre.dtype)
+    center = load_row(contiguous(points.center, task), column, COLUMNS)[None, :]
+    pulled = tl.zeros((ROWS, COLUMNS), center.dtype)
+    weight, turn = tl.zeros((ROWS,), center.dtype), tl.zeros((ROWS,), center.dtype)
     for j in tl.range(0, x2.rows, DEPTH, disable_licm=True):  # hoisted addresses would spill
         incoming = load(strided(given.grad, task), row, j, ROWS, DEPTH)
         weights = incoming * load(strided(given.slopes, task), row, j, ROWS, DEPTH)
-        pulled += dot(weights, load(x2, j, column, DEPTH, COLUMNS) - centre, PRECISION)
+        pulled += dot(weights, load(x2, j, column, DEPTH, COLUMNS) - center, PRECISION)
         weight += tl.sum(weights, 1)
         turn += tl.sum(incoming * load(strided(given.turns, task), row, j, ROWS, DEPTH), 1)
-    x = load(aligned(points.x, task), row, column, ROWS, COLUMNS) - centre
+    x = load(aligned(points.x, task), row, column, ROWS, COLUMNS) - center
     pulled = weight[:, None] * x - pulled
     return pulled, turn, tl.sum(pulled * x, 0), tl.sum(turn[:, None] * x, 0)
 
@@ -165,9 +167,9 @@ def radial_gradients_kernel(
         sums = pull_by_differences(points, given, task, row, column, ROWS, COLUMNS, DEPTH)
         store_gradients(points, targets, task, row, column, sign, *sums)
     elif has_near_pairs(near, task):
-        for offset in tl.range(0, COLUMNS, 4, disable_licm=True):  # more at a time would spill
+        for offset in tl.range(0, COLUMNS, NEAR_STEP, disable_licm=True):
             first = column + offset
-            few = pull_by_differences(points, given, task, row, first, ROWS, 4, 4)
+            few = pull_by_differences(points, given, task, row, first, ROWS, NEAR_STEP, NEAR_STEP)
             store_gradients(points, targets, task, row, first, sign, *few)
     else:
         sums = pull_by_products(points, given, task, row, column, ROWS, COLUMNS, DEPTH, PRECISION)

@@ -16,6 +16,7 @@ from fastvrf.backends.cuda.features import LITTLE_WORK
 from tests.triton_kernels import wgmma
 from tests.triton_kernels.driver import stand_in
 from tests.triton_kernels.problems import (
+    PROFILES,
     Sizes,
     features,
     problem,
@@ -83,7 +84,7 @@ def every_formula(backend) -> None:
         (torch.float64, 7, 100),
     ]:
         t = problem(Sizes(2, n, d, 20, 1), dtype)
-        run_exact(backend, t, "full", ("rbf", "matern12", "matern32", "matern52"))
+        run_exact(backend, t, "full", tuple(PROFILES))
 
 
 def every_block(backend) -> None:

@@ -16,7 +16,7 @@ import torch
 import fastvrf._triton
 from tests.cuda_solver.host import SHARED_KIB
 from tests.triton_kernels.driver import Binary
-from tests.triton_kernels.problems import Sizes, check, problem, run_exact, run_hadamard
+from tests.triton_kernels.problems import PROFILES, Sizes, check, problem, run_exact, run_hadamard
 
 EVERYDAY = (86, "full")
 MOST_COMPILATIONS = {"full": 48, "fast": 42, "float64": 22}  # one radial formula and block size
@@ -145,7 +145,8 @@ def check_one_pass(binaries: list[Binary]) -> None:
 def test_every_radial_formula_compiles(architecture, tmp_path):
     binaries = compiled(architecture, "formulas", tmp_path)["binaries"]
     radial = [binary for binary in binaries if binary.kernel == "radial_kernel"]
-    assert len(radial) == 3 * 4 + 2  # Matérn 1/2 takes direct differences: one for each dtype
+    # Direct differences need one binary for each dtype.
+    assert len(radial) == sum(2 if profile.has_cusp else 4 for profile in PROFILES.values())
     assert not [label(binary) for binary in radial if binary.races]
     assert not [label(b) for b in radial if b.stack_bytes and "fp64" not in str(b.types)]
 

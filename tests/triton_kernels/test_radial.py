@@ -55,11 +55,11 @@ def check(backend, t, waves=False):
 @pytest.mark.parametrize(
     ("architecture", "n", "m", "d", "kernels"),
     [
-        (90, 128, None, 70, "align centre halves radial"),
-        (90, 33, 40, 68, "centre halves halves radial"),
-        (90, 20, None, 516, "centre halves pair_product radial"),
-        (90, 5, 33, 516, "centre halves halves pair_product radial"),
-        (86, 64, None, 20, "centre halves radial"),
+        (90, 128, None, 70, "align center halves radial"),
+        (90, 33, 40, 68, "center halves halves radial"),
+        (90, 20, None, 516, "center halves pair_product radial"),
+        (90, 5, 33, 516, "center halves halves pair_product radial"),
+        (86, 64, None, 20, "center halves radial"),
     ],
 )
 def test_points_are_centered_and_split_once(backend_for, architecture, n, m, d, kernels):
@@ -67,7 +67,7 @@ def test_points_are_centered_and_split_once(backend_for, architecture, n, m, d, 
 
 
 def test_a_long_sum_is_not_split_when_the_tiles_fill_the_card(backend_for):
-    assert check(backend_for(90, 1), problem(9, None, 516)) == "centre halves radial"
+    assert check(backend_for(90, 1), problem(9, None, 516)) == "center halves radial"
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,6 @@ from fastvrf.engine.interface import (
     RadialGram,
 )
 
-# The names that ``profile`` in ``_triton/radial.py`` knows. It would take any other for the RBF.
-PROFILES = ("rbf", "matern12", "matern32", "matern52")
-
 
 class CudaPairs:
     """``Pairs`` on the Triton kernels."""
@@ -76,6 +73,8 @@ class CudaPairs:
 def _known_profile(covariance: Radial) -> str:
     """The name of the covariance's profile, if the kernels have it."""
     name = covariance.profile.name
-    if name not in PROFILES:
-        raise ValueError(f"formula {name!r} is unknown to the GPU's kernels, which have {PROFILES}")
+    if name not in radial.PROFILES:
+        raise ValueError(
+            f"the GPU's kernels have no profile {name!r}; enter it in kernels/_triton/radial.py"
+        )
     return name

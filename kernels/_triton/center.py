@@ -1,4 +1,4 @@
-"""The middle of each task's points, as ``centred`` in ``covariances/geometry.py`` defines it."""
+"""The middle of each task's points, as ``centered`` in ``covariances/geometry.py`` defines it."""
 
 import triton
 import triton.language as tl
@@ -49,10 +49,10 @@ def third(
 
 
 @triton.jit(do_not_specialize=["row_tiles", "column_tiles"])
-def centre_kernel(
+def center_kernel(
     points: Matrix,
     others: Matrix,
-    centres: Matrix,  # [T, 1, d]
+    centers: Matrix,  # [T, 1, d]
     row_tiles: tl.int32,
     column_tiles: tl.int32,
     COLUMNS: tl.constexpr,
@@ -61,13 +61,13 @@ def centre_kernel(
     x, x2, column = aligned(points, task), aligned(others, task), column_tile * COLUMNS
     a, b = third(x, x2, 0, column, COLUMNS), third(x, x2, 1, column, COLUMNS)
     middle = median(a, b, third(x, x2, 2, column, COLUMNS))
-    store(contiguous(centres, task), 0, column, tl.where(middle == middle, middle, 0.0))
+    store(contiguous(centers, task), 0, column, tl.where(middle == middle, middle, 0.0))
 
 
-def centre(x: Tensor, x2: Tensor) -> Tensor:
+def center(x: Tensor, x2: Tensor) -> Tensor:
     """``[T, 1, d]``, for aligned points."""
     tasks, _, d = x.shape
     result, tiles = x.new_empty(tasks, 1, d), ceil_div(d, COLUMNS)
     matrices = map(matrix, (x, x2, result))
-    launch(centre_kernel, tasks * tiles, result, *matrices, 1, tiles, COLUMNS)
+    launch(center_kernel, tasks * tiles, result, *matrices, 1, tiles, COLUMNS)
     return result
