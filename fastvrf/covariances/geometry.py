@@ -18,18 +18,22 @@ FEW_DIMENSIONS = 16
 # Wider points expand r² as ‖x‖² + ‖x′‖² − 2 x · x′, which errs by about epsilon times the norms'
 # sum, where direct differences err by epsilon times r². All are centered, and in lengthscales.
 MOST_CANCELLATION = 16.0  # the norms' sum over max(r², 1) that costs a covariance a few epsilon
-VANISHING_SQUARE = 256.0  # the r² past which every radial covariance and slope is under 1e-10
+VANISHING_SQUARE = 256.0  # the r² past which k and its slope are under 1e-10, if r² is expanded
 EXPANSION_ERROR = 2.0**-14  # a generous bound on an expanded r²'s error, over the norms' sum
 
 
 class Profile(NamedTuple):
     """A covariance as a function of r², the squared distance in lengthscales. It is 1 at r² = 0.
 
+    The slope's size must not grow with r², since backward passes find near pairs by their slopes.
+
     Attributes:
         name: by which the native kernels know it, and exported programs its operator.
         evaluate: takes r², which it may overwrite, and whether slopes are wanted. It gives k, and
             ∂k/∂r² or None. The torch backend runs it.
-        has_cusp: whether the slope is unbounded near 0, so that r² must come from differences.
+        has_cusp: whether r² must come from direct differences at every width. It must if the slope
+            is unbounded near 0, or if k has not vanished by ``VANISHING_SQUARE``, beyond which the
+            rounding of an expanded square is left as it is.
         settings: the covariance's fields that are not tensors, if it has several profiles.
     """
 

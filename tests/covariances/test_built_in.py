@@ -11,12 +11,13 @@ from fastvrf import covariances, reference
 from fastvrf.backends import BACKENDS
 from fastvrf.covariances import RBF, Covariance, Linear
 from fastvrf.covariances.built_in import BUILT_IN, BuiltIn
-from fastvrf.covariances.geometry import squared_distances
+from fastvrf.covariances.geometry import VANISHING_SQUARE, squared_distances
 from fastvrf.engine.interface import Radial
 from tests.covariances.examples import EXAMPLES, WIDTH, Leaves
 from tests.ops.problems import assert_same
 
 NAMES = [name for name in covariances.__all__ if name != "Covariance"]
+PROFILES = {profile.name: profile for kind in BUILT_IN for profile in kind.PROFILES}
 
 
 @pytest.fixture
@@ -94,6 +95,15 @@ def test_a_parameters_name_has_one_shape():
             DIMS: ClassVar = {"lengthscale": ""}
 
 
+@pytest.mark.parametrize("name", [name for name, each in PROFILES.items() if not each.has_cusp])
+def test_a_profile_of_expanded_squares_flattens_and_vanishes(name):
+    """Else wide points far from the center would lose digits: see ``Profile``."""
+    squares = torch.linspace(0, VANISHING_SQUARE, 1000, dtype=torch.float64)
+    values, slopes = PROFILES[name].evaluate(squares, True)
+    assert (slopes.abs().diff() <= 0).all()
+    assert max(values[-1].abs(), slopes[-1].abs()) < 1e-10, "it needs has_cusp=True"
+
+
 @pytest.mark.parametrize("target", ["cpu", "cuda"], indirect=True)
 def test_a_profile_that_the_kernels_lack_raises(target):
     x = torch.ones(1, 2, 3, device=target.device)
@@ -103,3 +113,12 @@ def test_a_profile_that_the_kernels_lack_raises(target):
         pairs.radial(covariance, keep=False)
     with pytest.raises(ValueError, match="unknown"):
         pairs.radial_gradients(covariance, grad, grad, None)
+
+
+@pytest.mark.parametrize("target", ["cuda"], indirect=True)
+def test_a_triton_profile_without_a_branch_raises(target, monkeypatch):
+    monkeypatch.setattr("fastvrf._triton.radial.PROFILES", ("unknown",))
+    x = torch.ones(1, 2, 3, device=target.device)
+    covariance = Radial(RBF.PROFILES[0]._replace(name="unknown"), x[:, 0], None)
+    with pytest.raises(Exception, match="no branch"):  # the compiler's, or the interpreter's
+        BACKENDS[target.name].pairs(x, None, "full").radial(covariance, keep=False)

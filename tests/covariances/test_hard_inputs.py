@@ -152,15 +152,15 @@ def test_the_mixture_trains_without_nan(d, start):
     generator = torch.Generator().manual_seed(0)
     x, y = torch.randn(12, d, generator=generator), torch.randn(12, 1, generator=generator)
     raw = [start + torch.randn(shape, generator=generator) for shape in [(4,), (4, d), (4, d)]]
-    optimiser = torch.optim.Adam([leaf.requires_grad_() for leaf in (x, *raw)], lr=0.05)
+    optimizer = torch.optim.Adam([leaf.requires_grad_() for leaf in (x, *raw)], lr=0.05)
     losses = []
     for _ in range(15):
         mixture = SpectralMixture(*map(torch.nn.functional.softplus, raw))
         losses.append(-fastvrf.gp_log_marginal(mixture, x, y, 0.1))
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         losses[-1].backward()
         assert all(leaf.grad.isfinite().all() for leaf in (x, *raw))
-        optimiser.step()
+        optimizer.step()
     assert losses[-1] < losses[0]
 
 

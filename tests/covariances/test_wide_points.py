@@ -5,9 +5,12 @@ import torch
 
 import fastvrf
 from fastvrf.covariances import RBF, GaussianSpectrum, geometry
+from fastvrf.covariances.built_in import BUILT_IN
 from tests.ops.problems import Sizes, call, evaluate, moved, problem, transposed
 
-EXPANDED = ["gram_rbf", "gram_matern32", "gram_matern52", "gram_gaussian_spectrum"]
+PROFILES = {f"gram_{profile.name}": profile for kind in BUILT_IN for profile in kind.PROFILES}
+SUBTRACTED = [name for name, profile in PROFILES.items() if profile.has_cusp]
+EXPANDED = [*(name for name in PROFILES if name not in SUBTRACTED), "gram_gaussian_spectrum"]
 FURTHER_ON_A_GPU = [(False, 4), (True, 4), (False, 30), (True, 30), (False, 10_000)]
 
 
@@ -43,6 +46,16 @@ def test_values_and_gradients(backend, name, cross, span, monkeypatch):
     ours = evaluate(name, tensors, backend=backend)
     assert_as_accurate_as_differences(name, tensors, ours, monkeypatch)
     assert cross or torch.equal(ours["output 0"], ours["output 0"].mT)
+
+
+@pytest.mark.parametrize("name", SUBTRACTED)
+def test_a_profile_that_needs_differences_gets_them(backend, name, monkeypatch):
+    """These pairs lie past ``VANISHING_SQUARE``, where an expanded square would not be mended."""
+    tensors = problem(name, Sizes((), n=12, d=19))
+    tensors["x"] += 20 * torch.eye(12, 19)
+    tensors["x"][::3, -1] += 1000
+    ours = evaluate(name, tensors, backend=backend)
+    assert_as_accurate_as_differences(name, tensors, ours, monkeypatch, epsilons=100)
 
 
 @pytest.mark.parametrize("name", EXPANDED)
