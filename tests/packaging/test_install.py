@@ -11,6 +11,7 @@ import pytest
 from tests.packaging.environment import OFFLINE, Environment, run
 
 NO_TOOLS = {"CXX": "absent", "CUDA_HOME": "absent"}
+SHIPPED = (".py", ".jinja", ".json", ".toml", ".txt", ".typed")
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def environment(tmp_path: Path) -> Environment:
 
 def files(package: Path) -> set[Path]:
     found = [*package.rglob("*"), *(package / "_triton").rglob("*")]  # the first skips a link
-    kept = (path for path in found if path.suffix in (".py", ".json", ".txt", ".typed"))
+    kept = (path for path in found if path.suffix in SHIPPED)
     return {path.relative_to(package) for path in kept}
 
 
