@@ -62,9 +62,8 @@ def _target(name, request):
 
         if cache := _simulated_cache(request):
             monkeypatch.setenv("FASTVRF_CACHE", str(cache))
-            shortest = dict.fromkeys(
-                small_problems.SIZES, (16,)
-            )  # test_self_test_*.py have the usual
+            # For speed. The tests of the self-test itself also try the usual sizes.
+            shortest = dict.fromkeys(small_problems.SIZES, (16,))
             monkeypatch.setattr(small_problems, "SIZES", shortest)
         monkeypatch.setitem(BACKENDS, "cuda", simulated_backend(checked=bool(cache)))
         return Target(name, simulated=True)

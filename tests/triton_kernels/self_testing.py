@@ -8,10 +8,7 @@ import torch
 import fastvrf
 from fastvrf._triton.launch import TritonLaunch
 from fastvrf.backends.cuda.self_test import small_problems
-from tests.ops.problems import (
-    Sizes,
-    evaluate,
-)
+from tests.ops.problems import Sizes, evaluate
 
 CPU = torch.device("cpu")
 SIZES = Sizes(n=5, m=4, d=20, D=24)

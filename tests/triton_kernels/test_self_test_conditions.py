@@ -7,12 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fastvrf._accuracy import rms
 from fastvrf.backends.cuda.self_test import accuracy, check
 from fastvrf.backends.cuda.solver import SolverLaunch
-from tests.ops.problems import (
-    NAMES,
-    call,
-    evaluate,
-    problem,
-)
+from tests.ops.problems import NAMES, call, evaluate, problem
 from tests.triton_kernels.self_testing import CPU, SIZES, assert_right, plant, slightly_off, warns
 
 

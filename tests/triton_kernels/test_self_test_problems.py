@@ -12,12 +12,7 @@ from fastvrf.engine import autograd
 from fastvrf.engine.operator import OPERATORS
 from fastvrf.engine.options import Options
 from fastvrf.engine.passes import Pass
-from tests.ops.problems import (
-    Sizes,
-    call,
-    evaluate,
-    problem,
-)
+from tests.ops.problems import Sizes, call, evaluate, problem
 from tests.triton_kernels.self_testing import CPU, SIZES, USUAL_SIZES
 
 

@@ -7,11 +7,7 @@ from fastvrf._triton import watch
 from fastvrf._triton.launch import TritonLaunch
 from fastvrf.backends.cuda.self_test.launches import survey
 from fastvrf.backends.cuda.solver import SolverLaunch
-from tests.ops.problems import (
-    Sizes,
-    call,
-    problem,
-)
+from tests.ops.problems import Sizes, call, problem
 from tests.triton_kernels.self_testing import SIZES, assert_right, plant, refuse, warns
 
 

@@ -10,11 +10,7 @@ from fastvrf.backends.cuda.solver import SolverLaunch
 from fastvrf.cli import main
 from fastvrf.diagnostics import operators, speed
 from fastvrf.engine import autograd
-from tests.ops.problems import (
-    call,
-    problem,
-    structured,
-)
+from tests.ops.problems import call, problem, structured
 from tests.triton_kernels.self_testing import (
     CPU,
     SIZES,

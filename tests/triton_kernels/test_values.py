@@ -8,16 +8,7 @@ import torch
 from fastvrf._accuracy import error_ratio
 from fastvrf.backends.cuda.features import LITTLE_WORK
 from fastvrf.engine.interface import FeatureMap, Wanted
-from tests.triton_kernels.problems import (
-    ALL,
-    METHODS,
-    Sizes,
-    check,
-    features,
-    on,
-    plain,
-    ratios,
-)
+from tests.triton_kernels.problems import ALL, METHODS, Sizes, check, features, on, plain, ratios
 
 pytestmark = pytest.mark.usefixtures("unwritten_memory_is_nan")
 full = pytest.mark.full

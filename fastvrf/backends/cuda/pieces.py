@@ -1,4 +1,8 @@
-"""A feature matrix on a GPU, cut into pieces whose temporaries fit, and their results added up."""
+"""A feature matrix on a GPU, cut into pieces whose temporaries fit, and their results added up.
+
+``Call.cut`` has already bounded what a pass holds between its products. The pieces bound what one
+product needs inside, which only the backend knows: float16 pairs, and z where no kernel fuses it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator

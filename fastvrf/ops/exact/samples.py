@@ -1,5 +1,6 @@
 """Draws from a posterior. They are columns here: ``[..., m, count · C]``."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -91,12 +92,10 @@ def _pathwise(
             posterior = widened(posterior, m)
         query = query.to(posterior._x.dtype)
         paths = _Paths(posterior, query, count, normal._replace(like=query))
-        at = (
-            partial(paths.matched, _PathVariance(posterior, paths.terms))
-            if matched
-            else paths.plain
-        )
-        return by_queries(lambda block: [at(block).to(dtype)], posterior, query)
+        draws_at: Callable[[Tensor], Tensor] = paths.plain
+        if matched:
+            draws_at = partial(paths.matched, _PathVariance(posterior, paths.terms))
+        return by_queries(lambda block: [draws_at(block).to(dtype)], posterior, query)
 
     if is_traced():
         return draw(posterior, query)[0]

@@ -22,6 +22,7 @@ SIZES = {"D": (272, 144, 48, 16), "C": (48, 16)} | dict.fromkeys("nmd", (144, 80
 # How far apart a tensor's rows may lie. Kernels are compiled anew for strides that need 64 bits.
 GAPS = (None, 0, 2**22, 2**27, 2**31, math.inf)
 SMALL_BYTES = 1 << 28
+LEAST_WORKSPACE = 1 << 16
 FEW_LAUNCHES = 64  # a small workspace cuts even the best sizes into thousands
 
 # A gap under each tensor's name, a size under "/" and each letter, and "/processors".
@@ -83,14 +84,16 @@ class SmallProblem:
         inputs = {name: tensor for name, tensor in tensors.items() if name in INPUTS}
         layout = shapes.check(inputs, (), self.job.options.activation)
         job = replace(self.job, layout=shapes.with_shapes(layout))
-        share = (
-            min(_amount_of_work(job.layout) / _amount_of_work(self.job.layout), 1)
-            if self.cut
-            else 1
-        )
-        workspace = max(int(share * self.kernels.workspace), min(self.kernels.workspace, 1 << 16))
-        kernels = self.kernels.limited(self.choices["/processors"], workspace)
+        kernels = self.kernels.limited(self.choices["/processors"], self._workspace(job.layout))
         return job, partial(job.run_steps, kernels), tensors
+
+    def _workspace(self, layout: shapes.Layout) -> int:
+        """The user's workspace, which with ``cut`` shrinks in proportion to the work."""
+        whole = self.kernels.workspace
+        if not self.cut:
+            return whole
+        share = _amount_of_work(layout) / _amount_of_work(self.job.layout)
+        return min(max(int(share * whole), LEAST_WORKSPACE), whole)
 
     def _survey(self, most: float = math.inf) -> Survey:
         """What the problem would launch, with the present choices."""
