@@ -5,12 +5,11 @@ from typing import Any
 from torch import nn
 
 from fastvrf.data.trained_classes import TrainedClasses
+from fastvrf.methods.descent import DescentMethod
 from fastvrf.methods.dkt import DKT, DKTOptions, default_covariance
-from fastvrf.methods.maml import MAML
 from fastvrf.methods.metavrf import MetaVRF, MetaVRFOptions
 from fastvrf.methods.method import Method
 from fastvrf.methods.options import without_none
-from fastvrf.methods.transfer import Transfer
 from fastvrf.nn.learned_covariances import name_of_learned
 
 Attributes = dict[str, Any]
@@ -34,13 +33,14 @@ def upgraded_pickle(model: Method, attributes: Attributes) -> Attributes:
         attributes[new] = attributes.pop(old, absent)
     del attributes["_turns"]
     attributes.update(turns=1, trained_classes=TrainedClasses(), command_spec=None)
+    attributes["defaulted_options"] = set()
     attributes.update(given_options={}, options=model.Options() if attributes["is_built"] else None)
     _none_unless_child(attributes, "standardizer")
     if isinstance(model, MetaVRF):
         _upgrade_metavrf(attributes)
     elif isinstance(model, DKT):
         _upgrade_dkt(attributes)
-    elif isinstance(model, MAML | Transfer):
+    elif isinstance(model, DescentMethod):
         _upgrade_descent(model, attributes)
     return attributes
 
@@ -83,6 +83,6 @@ def _upgrade_dkt(attributes: Attributes) -> None:
 
 def _upgrade_descent(model: Method, attributes: Attributes) -> None:
     given = {"inner_steps": attributes.pop("steps"), "inner_rate": attributes.pop("rate")}
-    attributes.update(given, given_options=given)
+    attributes["given_options"] = given
     if attributes["is_built"]:
         attributes["options"] = model.Options(**given)

@@ -1,7 +1,7 @@
 """The ``run.json`` of earlier formats, as today's record.
 
-0.1.0 wrote format 2, and 0.2.0 format 5. Format 1 is older, and stays because a stored fitted
-model holds one. All three have one flat ``config``, with the options of every method.
+0.1.0 wrote format 2, and 0.2.0 format 5. Format 1 is older, but both read it, and copied it into
+the fitted models of such a run. All three have one flat ``config``, with every method's options.
 """
 
 import copy
@@ -12,6 +12,8 @@ from pathlib import Path
 
 import torch
 
+from fastvrf._legacy.norms import is_in_subclass
+from fastvrf._legacy.run_digests import printed_model_digest
 from fastvrf._progress import note
 from fastvrf.data.classes import ClassTasks, RegressionTasks
 from fastvrf.data.datasets import DATASETS, Origin
@@ -106,12 +108,18 @@ class ReleasedRecord(RunRecord):
             tasks.most_keys = math.inf
         return tasks
 
+    def digest_of_model(self, model: Method) -> str:
+        return printed_model_digest(model)
+
     def began_with(self, model: Method, weight_digests: list[str], kept: Weights | None) -> bool:
         """Compare the frozen weights alone, since training has not changed those."""
         if kept is None:
             return True
         weights = model.backbone.named_parameters("backbone")
-        frozen = with_hub_names(model, {name: x for name, x in weights if not x.requires_grad})
+        frozen: Weights = {
+            name: x for name, x in weights if not (x.requires_grad or is_in_subclass(name))
+        }
+        frozen = with_hub_names(model, frozen)
         theirs = {name: kept.get(name) for name in frozen}
         return kept_weights_digest(model, frozen) == kept_weights_digest(model, theirs)
 
@@ -131,10 +139,8 @@ def upgraded_record(content: Values) -> RunRecord:
         _model_spec(flat),
         TrainingConfig(**TrainingConfig.pick(flat)),
     )
-    # The digest of the model was of how torch printed its layers, and cannot be made again.
-    digests = {name: x for name, x in (flat.get("digests") or {}).items() if name != "model"}
     given = [name for name in TrainingConfig.names() if name not in NOW_IMPLIED]
-    return ReleasedRecord(config=config, given=given, digests=digests)
+    return ReleasedRecord(config=config, given=given, digests=flat.get("digests") or {})
 
 
 def _model_spec(flat: Values) -> ModelSpec:

@@ -28,8 +28,7 @@ def make_method(spec: ModelSpec, backbone: nn.Module, backend: str | None) -> Me
         if name in spec.given_options:
             arguments[name] = spec.given_options[name]
         elif name in parameters and parameters[name].default is inspect.Parameter.empty:
-            is_settled_later = name in kind.Options.names()
-            arguments[name] = None if is_settled_later else option_fields()[name].default
+            arguments[name] = getattr(kind.Options, name, option_fields()[name].default)
     if own_parts.is_own(arguments.get("covariance")):
         arguments["covariance"] = own_parts.find("covariance", arguments["covariance"])
     if "backend" in parameters:

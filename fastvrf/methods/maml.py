@@ -3,40 +3,30 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn import functional as F
 
-from fastvrf._legacy.norms import drop_untrained_subclasses
+from fastvrf._legacy.norms import follow_subclasses, is_in_subclass
 from fastvrf._torch_compat import BatchNorm
 from fastvrf.data.episodes import TaskShape
-from fastvrf.methods.checks import require_positive, require_range
 from fastvrf.methods.data_spec import DataSpec
+from fastvrf.methods.descent import DescentMethod
 from fastvrf.methods.frozen import frozen_layers
-from fastvrf.methods.method import Method
-from fastvrf.methods.options import MethodOptions, option
+from fastvrf.methods.partial_weights import is_whole
 from fastvrf.methods.placement import first_weight
-from fastvrf.nn.settings import SavedSettings
 from fastvrf.nn.support_norm import SupportNorm, normalize_by_support
 
 Weights = dict[str, Tensor]
 LONGEST_STEP = 0.5  # in regression, where squared error lets the inner steps of a rare task diverge
 ACTIVATIONS_PER_INPUT = 256  # what a backward pass keeps, for each number of an input
 QUERY_INPUTS = 2**20  # numbers in the queries that one pass of an evaluation takes
-CHECKED_DESCENT = {"inner_steps": "inner_steps", "inner_rate": "inner_rate"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class DescentOptions(MethodOptions):
-    inner_steps: int = option("Steps of adaptation to a task.", 5, check=require_range)
-    inner_rate: float = option("The learning rate of those steps.", 0.01, check=require_positive)
-
-
-class MAML(Method, SavedSettings):
+class MAML(DescentMethod):
     """Backbone and linear head take a few gradient steps on each task's support.
 
     For classes the head starts each task at zero, so that it suits any way and any numbering.
@@ -49,18 +39,10 @@ class MAML(Method, SavedSettings):
         inner_rate: their size; by default the recipe's.
     """
 
-    Options = DescentOptions
     method_name = "maml"
-    _checked: ClassVar = CHECKED_DESCENT
-
-    def __init__(
-        self, backbone: nn.Module, inner_steps: int | None = None, inner_rate: float | None = None
-    ) -> None:
-        super().__init__(backbone, inner_steps=inner_steps, inner_rate=inner_rate)
 
     def build(self, data: DataSpec) -> None:
-        self.inner_steps = self.options.inner_steps
-        self.inner_rate = self.options.inner_rate
+        super().build(data)
         if any(isinstance(part, BatchNorm) for part in self.backbone.modules()):
             self.backbone = copy.deepcopy(self.backbone)  # which another model may share
         self.norms = normalize_by_support(self.backbone, set(frozen_layers(self.backbone)))
@@ -73,15 +55,20 @@ class MAML(Method, SavedSettings):
         super().__setstate__(state)
         self._own_weights = dict(self.backbone.named_parameters())
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
+    ) -> None:
         """Load weights. A whole backbone's keep the statistics that they were trained with."""
-        super()._load_from_state_dict(state, prefix, *rest)
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
         prefix += "backbone"
-        drop_untrained_subclasses(self.backbone, state, prefix)
-        if all(name in state for name, _ in self.backbone.named_parameters(prefix)):
-            for name, part in self.backbone.named_modules(prefix=prefix):
-                if isinstance(part, SupportNorm):
-                    part.follow(state, f"{name}.", first_weight(self))
+        names = (name for name, _ in self.backbone.named_parameters(prefix))
+        if not all(name in state or is_in_subclass(name) for name in names):
+            return
+        whole = is_whole(state, metadata)
+        follow_subclasses(self.backbone, state, prefix, whole)
+        for name, part in self.backbone.named_modules(prefix=prefix):
+            if isinstance(part, SupportNorm):
+                part.follow(state, f"{name}.", first_weight(self), whole)
 
     def encode(self, inputs: Tensor) -> Tensor:
         return inputs  # every task changes the backbone

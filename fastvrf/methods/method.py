@@ -17,11 +17,13 @@ user's units.
 import math
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from fastvrf._legacy import state_dicts as legacy
 from fastvrf._torch_compat import BatchNorm
 from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.data.preprocessing import Preprocessing
@@ -30,8 +32,9 @@ from fastvrf.errors import InputError, named
 from fastvrf.methods.data_spec import DataSpec, Standardizer, describe
 from fastvrf.methods.frozen import hold_frozen_buffers
 from fastvrf.methods.losses import is_regression_for, prediction_loss, with_class_numbers
-from fastvrf.methods.options import MethodOptions, Values, without_none
+from fastvrf.methods.options import MethodOptions, Values, require_built_with, without_none
 from fastvrf.methods.own_parts import by_name
+from fastvrf.methods.partial_weights import is_state_dict, is_whole, marked_as_partial
 from fastvrf.methods.placement import like_weights
 from fastvrf.methods.recipes import recipe, recipe_name
 from fastvrf.methods.spec import FeatureCount, ModelSpec
@@ -94,6 +97,7 @@ class Method(nn.Module, ABC):
         # Set when it is built.
         self.is_built = False
         self.options: Any = None  # an instance of `Options`
+        self.defaulted_options: set[str] = set()  # neither given nor stored, so the recipe's
         self.data_spec: DataSpec | None = None
 
         # Set by training, and by loading a run.
@@ -167,7 +171,17 @@ class Method(nn.Module, ABC):
         """Build the model from the tasks' shapes and recipe alone, so they may be held out."""
         is_regression = isinstance(tasks, Episode) and is_regression_for(self.data_spec, tasks)
         data = describe(self.backbone, tasks, one_hot_is_real=is_regression)
-        self.build_from(data, self.recipe_for(tasks, data, preset))
+        self.build_by_preset(tasks, data, preset)
+
+    def build_by_preset(self, tasks: Tasks | Episode, data: DataSpec, preset: str) -> None:
+        """Build from the preset's recipe, and refuse a new model that was built without it."""
+        values = self.recipe_for(tasks, data, preset)
+        self.build_from(data, values)
+        if preset == "default" or not self.options or self.trained_shape:
+            return
+        wanted = self.Options.settle(self.given_options, values, data, self.backbone)
+        cure = f"call prepare(tasks, {preset!r}) before anything else"
+        require_built_with(vars(self.options), vars(wanted), f"preset={preset!r}", cure)
 
     def recipe_for(self, tasks: Tasks | Episode | None, data: DataSpec, preset: str) -> Values:
         """Return this method's recipe for tasks of these shapes, by where they came from."""
@@ -192,7 +206,13 @@ class Method(nn.Module, ABC):
             self.options = self.Options.settle(chosen, values, data, self.backbone)
             with like_weights(self):
                 self.build(data)
+            self.defaulted_options = set(self.Options.names()) - set(chosen)
             self.is_built = True
+        elif stored:
+            options = self.stored_options()
+            defaulted = {name: x for name, x in options.items() if name in self.defaulted_options}
+            require_built_with(defaulted, stored, "the run", "let it meet no data before the run")
+            self.defaulted_options = self.defaulted_options - set(stored)
         self.data_spec = self.data_spec or data
 
     @property
@@ -203,6 +223,19 @@ class Method(nn.Module, ABC):
     def stored_options(self) -> Values:
         """Return the settled options as a run stores them, with a function by its name."""
         return by_name(vars(self.options)) if self.options else {}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Load weights as any module does. A model that has met no data is built as they were.
+
+        Args:
+            state_dict: the weights.
+            strict: False lets them be only some of the model's. The rest then stays as it is.
+            assign: take the tensors themselves, and do not copy their values.
+        """
+        weights = state_dict if strict else marked_as_partial(state_dict)
+        return super().load_state_dict(weights, strict, assign)
 
     # Training.
 
@@ -365,8 +398,11 @@ class Method(nn.Module, ABC):
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
     ) -> None:
         _build_as_noted(self, state, prefix, metadata)
+        if is_whole(state, metadata):
+            errors = rest[-1]
+            errors.extend(legacy.doubts(self, state, prefix, metadata))
         keys = (key.removeprefix(prefix) for key in state if key.startswith(prefix))
-        self._match_parts({key.split(".")[0] for key in keys}, is_state_dict=bool(metadata))
+        self._match_parts({key.split(".")[0] for key in keys}, is_state_dict(metadata))
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def _match_parts(self, parts: set[str], is_state_dict: bool) -> None:

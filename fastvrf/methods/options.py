@@ -53,6 +53,16 @@ def without_none(values: Mapping[str, Any]) -> Values:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def require_built_with(options: Values, wanted: Values, owner: str, cure: str) -> None:
+    """Refuse a built model's options where a preset or a run, their ``owner``, has others."""
+    for name, value in options.items():
+        if value != wanted.get(name, value):
+            raise InputError(
+                f"the model was built with {name}={value!r} when it first met data, but {owner} "
+                f"has {wanted[name]!r}; {cure}, or give the model {name}"
+            )
+
+
 @dataclass(frozen=True, kw_only=True)
 class CheckedRecord:
     """A frozen dataclass that checks the type and the value of each field when it is made."""

@@ -74,6 +74,16 @@ def options_taken(kind: type[Method]) -> list[str]:
     return [name for name in option_fields() if name in parameters or name in passed_on]
 
 
+def options_needing_values(kind: type[Method]) -> list[str]:
+    """Return the options that a constructor names, and would not leave to the recipe.
+
+    These are a subclass's, whose parameter has a default other than None, or no default.
+    """
+    parameters = inspect.signature(kind).parameters
+    listed = [name for name in kind.Options.names() if name in parameters]
+    return [name for name in listed if parameters[name].default is not None]
+
+
 def require_heeded(kind: type[Method], typed: Values) -> None:
     """Refuse a flag that only other methods read, or that another flag leaves without effect."""
     taken = options_taken(kind)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +11,11 @@ from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.methods.checks import require_range
 from fastvrf.methods.data_spec import DataSpec
+from fastvrf.methods.descent import DescentMethod, DescentOptions
 from fastvrf.methods.losses import prediction_loss
-from fastvrf.methods.maml import CHECKED_DESCENT, DescentOptions
 from fastvrf.methods.method import Method, Outcome
 from fastvrf.methods.options import option
 from fastvrf.methods.placement import like_weights
-from fastvrf.nn.settings import SavedSettings
 
 Classifier = tuple[Tensor, Tensor]  # for each class a row, [..., C, d], and a number, [..., C]
 MOMENTUM = 0.9
@@ -28,7 +26,7 @@ class TransferOptions(DescentOptions):
     inner_steps: int = option("Steps of adaptation to a task.", 100, check=require_range)
 
 
-class Transfer(Method, SavedSettings):
+class Transfer(DescentMethod):
     """Trains a classifier of all base classes, then fits a head to each task's frozen features.
 
     The heads of a batch of tasks descend together, each on its whole support and from a start that
@@ -38,16 +36,9 @@ class Transfer(Method, SavedSettings):
     Options = TransferOptions
     takes_turns = False
     made_in_training = (*Method.made_in_training, "classifier")
-    _checked: ClassVar = CHECKED_DESCENT
-
-    def __init__(
-        self, backbone: nn.Module, inner_steps: int | None = None, inner_rate: float | None = None
-    ) -> None:
-        super().__init__(backbone, inner_steps=inner_steps, inner_rate=inner_rate)
 
     def build(self, data: DataSpec) -> None:
-        self.inner_steps = self.options.inner_steps
-        self.inner_rate = self.options.inner_rate
+        super().build(data)
         self.width = data.width
         self.classifier = nn.Linear(data.width, data.base_classes or 1)
 

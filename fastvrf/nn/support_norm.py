@@ -36,16 +36,18 @@ class SupportNorm(nn.Module):
         """From now on, use the batch's statistics even if it is frozen."""
         self._buffers.clear()
 
-    def follow(self, state: dict[str, Any], prefix: str, like: Tensor) -> None:
+    def follow(self, state: dict[str, Any], prefix: str, like: Tensor, is_whole: bool) -> None:
         """Make room for running statistics if a ``state_dict`` has them, and else drop them.
 
         Args:
             state: the ``state_dict`` that is about to be loaded.
             prefix: of this layer's keys.
             like: it has the model's device and dtype.
+            is_whole: False for only some of a model's weights, which drop nothing.
         """
         if prefix + STATISTICS[0] not in state:
-            self.drop_statistics()
+            if is_whole:
+                self.drop_statistics()
         elif not self._buffers:
             for name in STATISTICS:
                 self.register_buffer(name, like.new_empty(state[prefix + name].shape))
@@ -81,11 +83,9 @@ class SupportNormInSubclass(SupportNorm):
         subclass.track_running_stats = False
         like = next((x for x in (norm.weight, norm.running_mean) if x is not None), torch.empty(0))
         subclass.register_buffer("runs", like.new_ones(()))  # so that a state_dict shows it
-        self.subclass: BatchNorm | None = subclass
+        self.subclass = subclass
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.subclass is None:
-            return super().forward(x)
         with _BatchNormReplaced(super().forward) as replaced:
             result = self.subclass(x)
         if not replaced.was_called:
@@ -121,8 +121,9 @@ def normalize_by_support(network: nn.Module, frozen: Collection[nn.Module]) -> l
         network: it is changed in place.
         frozen: those of its layers that keep their running statistics.
     """
+    replaced = {part.subclass for part in network.modules() if type(part) is SupportNormInSubclass}
     for name, module in list(network.named_modules()):
-        if isinstance(module, BatchNorm):
+        if isinstance(module, BatchNorm) and module not in replaced:
             is_plain = type(module).forward in PLAIN_FORWARDS
             replacement = SupportNorm if is_plain else SupportNormInSubclass
             network.set_submodule(name, replacement(module, module in frozen))

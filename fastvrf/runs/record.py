@@ -8,7 +8,7 @@ from fastvrf.data.trained_classes import TrainedClasses
 from fastvrf.methods.method import Method
 from fastvrf.methods.options import CheckedRecord, Values
 from fastvrf.runs.config import Config
-from fastvrf.runs.digests import Weights, kept_weights_digest
+from fastvrf.runs.digests import Weights, kept_weights_digest, model_digest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +42,10 @@ class RunRecord(CheckedRecord):
     def as_drawn(self, tasks: Tasks) -> Tasks:
         """Return the tasks in the form that draws this run's episodes."""
         return tasks
+
+    def digest_of_model(self, model: Method) -> str:
+        """Return a model's digest, made in the way that this record's was."""
+        return model_digest(model)
 
     def began_with(self, model: Method, weight_digests: list[str], kept: Weights | None) -> bool:
         """Return whether a model came with the run's first weights, or with those that it kept.

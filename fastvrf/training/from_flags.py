@@ -13,7 +13,12 @@ from fastvrf.methods.method import Method
 from fastvrf.methods.options import Values, checked_value
 from fastvrf.methods.own_parts import is_own
 from fastvrf.methods.recipes import recipe, recipe_name
-from fastvrf.methods.registry import method_class, option_fields, require_heeded
+from fastvrf.methods.registry import (
+    method_class,
+    option_fields,
+    options_needing_values,
+    require_heeded,
+)
 from fastvrf.methods.spec import ModelSpec
 from fastvrf.runs.assembly import assemble, make_model
 from fastvrf.runs.config import Config, DataConfig, TrainingConfig
@@ -67,7 +72,9 @@ def new_parts(
         if is_own_folder and origin.image_size is None:  # a benchmark keeps its protocol's size
             side = min(max(chosen["pretrained"]["image_size"], IMAGE_SIZES[0]), IMAGE_SIZES[-1])
             origin = origin._replace(image_size=side)
-    return _data_config(origin), ModelSpec(**chosen, given_options=_method_options(flags)), values
+    given = {name: values[name] for name in options_needing_values(kind) if name in values}
+    given |= _method_options(flags)
+    return _data_config(origin), ModelSpec(**chosen, given_options=given), values
 
 
 def resumed_job(

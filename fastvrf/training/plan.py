@@ -5,7 +5,6 @@ from pathlib import Path
 
 from fastvrf.data.episodes import Tasks
 from fastvrf.data.trained_classes import class_marks
-from fastvrf.errors import InputError
 from fastvrf.methods.data_spec import DataSpec, describe
 from fastvrf.methods.method import Method
 from fastvrf.methods.options import Values
@@ -36,10 +35,8 @@ class TrainingCall:
         """Build the model, and return the record of a new run."""
         given_weights = self._weight_digests()
         shapes = describe(self.model.backbone, self.tasks)
-        values = self._recipe(shapes)
-        self.model.build_from(shapes, values)
-        self._require_built_by_preset(shapes, values)
-        training = settle_training(self.given, values, self.model, self.tasks)
+        self.model.build_by_preset(self.tasks, shapes, self._preset)
+        training = settle_training(self.given, self._recipe(shapes), self.model, self.tasks)
         record = self._record(shapes, training, given_weights)
         marks = self.model.trained_classes.marks
         if record.config.data.dataset or self.folder:  # they take a pass over the tasks to make
@@ -71,23 +68,12 @@ class TrainingCall:
         resume.require_same_start(stored, call, self.model, self.folder, insists)
         return stored
 
-    def _recipe(self, shapes: DataSpec) -> Values:
-        return self.model.recipe_for(self.tasks, shapes, self.given.get("preset", "default"))
+    @property
+    def _preset(self) -> str:
+        return self.given.get("preset", "default")
 
-    def _require_built_by_preset(self, shapes: DataSpec, values: Values) -> None:
-        """Refuse to train, under a preset's name, a new model that was built without it."""
-        model = self.model
-        preset = self.given.get("preset", "default")
-        if preset == "default" or not model.options or model.trained_shape:
-            return
-        wanted = model.Options.settle(model.given_options, values, shapes, model.backbone)
-        for name, value in vars(model.options).items():
-            if value != getattr(wanted, name):
-                raise InputError(
-                    f"the model was built with {name}={value!r} when it first met data, but "
-                    f"preset={preset!r} has {getattr(wanted, name)!r}; call "
-                    f"prepare(tasks, {preset!r}) before anything else, or give the model {name}"
-                )
+    def _recipe(self, shapes: DataSpec) -> Values:
+        return self.model.recipe_for(self.tasks, shapes, self._preset)
 
     def _record(
         self, shapes: DataSpec, training: TrainingConfig, given_weights: list[str]

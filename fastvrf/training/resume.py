@@ -92,7 +92,8 @@ def require_same_start(
     stored: RunRecord, call: RunRecord, model: Method, folder: Path, insists: bool
 ) -> None:
     """Refuse other data, layers or first weights than the run's, or warn a call that insists."""
-    changed = [name for name, x in call.digests.items() if stored.digests.get(name, x) != x]
+    digests = call.digests | {"model": stored.digest_of_model(model)}
+    changed = [name for name, x in digests.items() if stored.digests.get(name, x) != x]
     if model.command_spec:  # which made the model from the run's config, so only data can differ
         if set(changed) - {"model"}:
             raise InputError(

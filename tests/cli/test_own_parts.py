@@ -18,7 +18,7 @@ SOURCE = """
 from functools import partial
 import torch
 from torch import nn
-from fastvrf.methods import DKT, MAML, Method
+from fastvrf.methods import DKT, MAML, FeatureTransfer, Method
 from fastvrf.training import evaluate
 
 class Smoother(Method):
@@ -33,6 +33,12 @@ class Stepping(Smoother):
 class Passing(MAML):
     def __init__(self, backbone, **others):
         super().__init__(backbone, **others)
+
+class Spelled(MAML):
+    method_name = FeatureTransfer.method_name
+
+    def __init__(self, backbone, inner_steps, inner_rate=0.01):
+        super().__init__(backbone, int(inner_steps), inner_rate)
 
 class Variant(DKT): pass
 
@@ -146,6 +152,14 @@ def test_an_own_method_is_given_the_options_that_it_names(fastvrf, flag, steps):
     command = f"train sine --method mine:Stepping {flag} --steps 1 --no-validate --out run"
     assert fastvrf(command).status == 0
     assert load_model("run", modules="mine").steps == steps
+
+
+@pytest.mark.usefixtures("mine")
+def test_a_subclass_is_given_its_recipe_whatever_its_own_defaults(fastvrf):
+    command = "train periodic --method mine:Spelled --steps 1 --no-validate --out run"
+    assert fastvrf(command).status == 0
+    model = load_model("run", modules="mine")
+    assert (model.inner_steps, model.inner_rate) == (5, 1e-3)
 
 
 @pytest.mark.usefixtures("mine")

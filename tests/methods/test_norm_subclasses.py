@@ -31,6 +31,11 @@ class ThroughItsParent(NormAndActivation):
         return self.act(nn.BatchNorm1d.forward(self, x))
 
 
+class NormAndReLU(nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
 class NoNorm(nn.BatchNorm1d):
     def forward(self, x):
         return x
@@ -73,6 +78,32 @@ def test_released_weights_go_on_without_the_activation():
         model.load_state_dict(state)
         assert torch.equal(predictions(model), predictions(released))
         state = model.state_dict()
+
+
+def test_later_weights_bring_the_activation_back():
+    saved, model = trained(NormAndActivation(8)), trained(NormAndActivation(8))
+    model.load_state_dict(trained(nn.BatchNorm1d(8)).state_dict())
+    model.load_state_dict(saved.state_dict())
+    assert torch.equal(predictions(model), predictions(saved))
+
+
+@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.parametrize(("norm", "frozen"), [(NormAndReLU, False), (nn.BatchNorm1d, True)])
+def test_loading_the_parameters_alone_keeps_activation_and_statistics(norm, frozen, copied):
+    model = trained(norm(8), frozen=frozen)
+    before = predictions(model)
+    parameters = dict(model.named_parameters())
+    if copied:
+        parameters = {name: x.detach().clone() for name, x in parameters.items()}
+    model.load_state_dict(parameters, strict=False)
+    assert torch.equal(predictions(model), before)
+
+
+def test_a_trained_backbone_serves_another_model():
+    first = trained(NormAndActivation(8))
+    second = MAML(first.backbone).prepare(load_dataset("sine")).eval()
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(predictions(second), predictions(first))
 
 
 def test_a_subclass_that_normalizes_otherwise_is_refused():

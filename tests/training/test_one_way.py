@@ -147,6 +147,23 @@ def test_a_model_that_was_built_without_the_preset_is_refused():
     evaluate(model, load_dataset("sine", "test"), episodes=1)
     with pytest.raises(ValueError, match=r"built with bases='exact'.*prepare\(tasks, 'paper'\)"):
         train(model, load_dataset("sine"), preset="paper", steps=1)
+    with pytest.raises(ValueError, match="built with bases='exact'"):
+        model.prepare(load_dataset("sine"), "paper")
+
+
+@pytest.mark.parametrize("name", ["folder"])
+def test_a_folder_of_ones_own_has_no_prototypes(name, dataset):
+    assert not in_python(name, "default", "metavrf", load_dataset(dataset)).head.prototypes
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_inner_steps_that_are_set_are_trained_with_and_stored(prepared, tmp_path):
+    model = MAML(mlp((1,)))
+    if prepared:
+        model.prepare(load_dataset("sine"))
+    model.inner_steps = 2
+    train(model, load_dataset("sine"), steps=1, batch_size=1, out=tmp_path)
+    assert model.inner_steps == load_model(tmp_path).inner_steps == 2
 
 
 @pytest.mark.parametrize(("name", "prototypes"), [("omniglot", False), ("cifar-fs", True)])

@@ -9,6 +9,11 @@ import torch
 
 from fastvrf.backends import BACKENDS
 from fastvrf.backends.cpu import CpuBackend
+from fastvrf.data import Episode
+from fastvrf.methods import FeatureTransfer
+from fastvrf.methods.data_spec import describe
+from fastvrf.methods.recipes import recipe
+from fastvrf.training import train
 from tests.releases.second import FOLDER, objects, runs
 
 
@@ -67,6 +72,33 @@ def test_a_stopped_run_ends_as_its_release_ended_it(name, tmp_path, monkeypatch)
     answer = runs.answer(runs.go_on(name))
     assert_as_before("runs", f"{name}, resumed", (answer, runs.last_losses(name)))
     torch.testing.assert_close(runs.answer(runs.loaded(name)), answer)
+
+
+def test_a_stopped_run_is_refused_over_other_layers(tmp_path):
+    run = shutil.copytree(FOLDER / "runs/python-dataset", tmp_path / "run")
+    model, tasks = runs.python_parts("python-dataset")
+    model.backbone.append(torch.nn.Tanh())
+    with pytest.raises(ValueError, match="model is not as it was"):
+        train(model, tasks, steps=runs.STEPS, out=run)
+
+
+@pytest.mark.parametrize("form", [lambda state: state, dict], ids=["as saved", "a plain dict"])
+def test_a_state_dict_never_takes_on_another_recipe(form):
+    name = "FeatureTransfer for regression"
+    state = form(torch.load(FOLDER / "objects/state.pt")[name])
+    points = objects.numbers(1, 4, 4)
+    episode = Episode(points, points[..., :3], points, points[..., :3])
+
+    def prepared(**options):  # on the saved model's shapes, by a recipe with another rate
+        model = FeatureTransfer(torch.nn.Linear(4, 4), **options).eval()
+        model.build_from(describe(model.backbone, episode), recipe("periodic", "feature-transfer"))
+        return model
+
+    with pytest.raises(RuntimeError, match=r"inner_rate=0\.01 .* inner_rate=0\.001"):
+        prepared().load_state_dict(state)
+    model = prepared(inner_rate=0.01)
+    model.load_state_dict(state)
+    assert_as_before("objects", name, objects.answer(model))
 
 
 @pytest.fixture
