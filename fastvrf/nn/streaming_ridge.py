@@ -17,15 +17,13 @@ from fastvrf.engine.options import Options
 from fastvrf.nn.counted_rows import CountedRows
 from fastvrf.nn.half_precision import compute_dtype, match_half_precision
 from fastvrf.nn.random_features import RandomFeatures
+from fastvrf.nn.ridge_choice import best_ridge
 from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums
+from fastvrf.nn.stream_batches import checked_batch
 from fastvrf.ops.cholesky import factored
-from fastvrf.ops.path import solve_path
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.predict import rff_predict
 from fastvrf.ops.triangular import solve_triangular
-
-MAX_MAGNITUDE = 1e18  # of a point or a target; its square is still finite in float32
-RESIDUAL_ROUNDING = 1e-12  # of a squared error that is a difference of sums, relative to Σ ‖y‖²
 
 
 class _Solution(NamedTuple):
@@ -104,7 +102,7 @@ class StreamingRidge(CountedRows):
                 columns that a batch lacks are 0 in it.
             sample_weight: ``[n]``, ≥ 0. A weight of 2 equals a repeated row, and 0 an absent one.
         """
-        x, y, weights = self._validated_batch(x, y, sample_weight)
+        x, y, weights = checked_batch(x, y, sample_weight, self.features.draws)
         if len(x) <= max(BLOCK_ROWS, self.features.bases):  # z is then no larger than the sums
             self._change_under_lock(self._add_rows, self._features_of(x), y, weights)
             return
@@ -154,7 +152,7 @@ class StreamingRidge(CountedRows):
             ridges: the candidates, numbers > 0.
         """
         with self._lock:
-            ridge = self._best_ridge(self._total_sums(), ridges)
+            ridge = best_ridge(self._total_sums(), ridges, self._solving())
             self.ridge = ridge
         return ridge
 
@@ -190,63 +188,6 @@ class StreamingRidge(CountedRows):
     def extra_repr(self) -> str:
         """Show the ridge in the model's ``repr``."""
         return f"ridge={self.ridge}"
-
-    def _validated_batch(
-        self, x: Tensor, y: Tensor, sample_weight: Any
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Check a batch, and return its points, real targets and weights, without rows of weight 0.
-
-        Values that are not finite are refused, since one NaN would spoil the sums forever.
-        """
-        given = {"x": x, "y": y} | arguments.rows(x, None, sample_weight)
-        if isinstance(y, Tensor) and not y.is_floating_point() and not y.is_complex():
-            y = y.to(self.features.draws.dtype)
-            given["y"] = y
-        self._require_fitting_batch(given)
-        masked = arguments.absent_rows_masked(given, check=True)
-        weights = masked.get("sample_weight")
-        if weights is not None:
-            present = masked["mask"]
-            x = x[present]
-            y = y[present]
-            weights = weights[present]
-        _require_summable("x", x)
-        _require_summable("y", y)
-        return x, y, weights
-
-    def _require_fitting_batch(self, batch: dict[str, Tensor]) -> None:
-        """Refuse a batch with task dimensions, or unlike the features in width, dtype or device."""
-        layout = layout_of(batch, ())
-        x = batch["x"]
-        if layout.batch:
-            raise ValueError(
-                f"x has shape {list(x.shape)} and y has shape {list(batch['y'].shape)}; "
-                "they must be [n, d] and [n, C]"
-            )
-        draws = self.features.draws
-        expected = (compute_dtype(draws.dtype), draws.device, draws.shape[1])
-        if (layout.dtype, layout.device, x.shape[1]) != expected:
-            raise ValueError(
-                f"x is {x.dtype} {list(x.shape)} on {x.device}; like the features, it must be "
-                f"{draws.dtype} [n, {draws.shape[1]}] on {draws.device}"
-            )
-
-    def _best_ridge(self, sums: RidgeSums, ridges: Tensor | Sequence[float]) -> float:
-        """Return the candidate with the least generalized cross-validation error on these sums."""
-        ridges = arguments.ridges(sums.moments, ridges).detach().to(sums.moments)
-        if not ((ridges > 0) & ridges.isfinite()).all():
-            raise ValueError(f"ridges is {ridges.tolist()}; each must be finite and above 0")
-        solving = self._solving()._replace(check=False)
-        weights, inverse_diagonal = solve_path(sums.moments, sums.targets, ridges, {}, solving)
-        explained = (weights * (sums.targets + ridges[:, None, None] * weights)).sum((1, 2))
-        rounding = RESIDUAL_ROUNDING * sums.squares
-        squared_errors = (sums.squares - explained).clamp(min=0) + rounding
-        degrees_of_freedom = (1 - ridges[:, None] * inverse_diagonal).sum(1)
-        spare_rows = (sums.count - degrees_of_freedom).clamp(min=0)
-        scores = (squared_errors / spare_rows.square()).nan_to_num(torch.inf, torch.inf)
-        if scores.isinf().all():
-            raise ValueError(f"ridges is {ridges.tolist()}; all are too small for these rows")
-        return float(ridges[scores.argmin()])
 
     def _features_of(self, x: Tensor) -> Tensor:
         """Compute z(x) in float32 or wider, even if the layer would return half precision."""
@@ -380,9 +321,3 @@ def _forget_solution(model: StreamingRidge, *_: object) -> None:
     """
     model._solution = None
     model._own_buffers = model._system_buffers()
-
-
-def _require_summable(name: str, values: Tensor) -> None:
-    """Refuse values that are not finite, or whose squares could overflow."""
-    if values.numel() and not all(abs(float(end)) < MAX_MAGNITUDE for end in values.aminmax()):
-        raise ValueError(f"{name} must be finite, and below 1e18; the batch was not added")
