@@ -151,6 +151,13 @@ def test_a_model_that_was_built_without_the_preset_is_refused():
         model.prepare(load_dataset("sine"), "paper")
 
 
+def test_a_model_that_was_built_without_its_run_is_told_what_to_give(tmp_path):
+    tasks = load_dataset("sine")
+    train(MAML(mlp((1,)), inner_steps=2), tasks, steps=1, batch_size=1, out=tmp_path)
+    with pytest.raises(ValueError, match=r"built with inner_steps=5.*the run has 2"):
+        load_model(tmp_path, MAML(mlp((1,))).prepare(tasks))
+
+
 @pytest.mark.parametrize("name", ["folder"])
 def test_a_folder_of_ones_own_has_no_prototypes(name, dataset):
     assert not in_python(name, "default", "metavrf", load_dataset(dataset)).head.prototypes
