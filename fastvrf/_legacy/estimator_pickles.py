@@ -16,19 +16,20 @@ from fastvrf._legacy.fitted_models import Tensors, Values, default_parameters, u
 from fastvrf.nn.pretrained import with_hub_names
 
 
-def upgraded_state(state: dict[str, Any], task: str) -> dict[str, Any]:
-    """The state of a pickled estimator, with its ``_record``. Attributes of the user's stay."""
-    if "_record" in state:
-        return state
-    attributes = {"device": "cpu", "verbose": False} | state
-    defaults = default_parameters(has_classes=task == "classification")
+def take_record(attributes: dict[str, Any], task: str) -> tuple[Values, Tensors]:
+    """Take the record out of a pickled estimator's attributes. Public and users' own ones stay."""
+    attributes.setdefault("device", "cpu")
+    attributes.setdefault("verbose", False)
+    has_classes = task == "classification"
+    defaults = default_parameters(has_classes)
     parameters = {name: attributes.pop(name, value) for name, value in defaults.items()}
     values: Values = {"format": 4, "parameters": parameters}
     tensors: Tensors = {}
     if isinstance(attributes.get("_predictor"), parts.Predictor):
-        for move in (_move_intake, _move_predictor, _move_public_attributes):
-            move(attributes, values, tensors)
-    return attributes | {"_record": {"values": values, "tensors": tensors}}
+        _move_intake(attributes, values, tensors)
+        _move_predictor(attributes, values, tensors)
+        _move_labels(attributes, values, has_classes)
+    return values, tensors
 
 
 def _move_intake(attributes: dict[str, Any], values: Values, tensors: Tensors) -> None:
@@ -39,11 +40,12 @@ def _move_intake(attributes: dict[str, Any], values: Values, tensors: Tensors) -
     values["levels"] = intake.encoder.levels
     values["layout"] = dict(attributes.pop("_layout", {}))
     values["table"] = values["columns"] = values["pool"] = None
-    names = attributes.pop("feature_names_in_", None)
+    values["width"] = attributes.get("n_features_in_")
+    names = attributes.get("feature_names_in_", ())
     if intake.columns is not None:
         every = [column._asdict() for column in intake.columns.every]
         values["table"] = {"named": intake.columns.named, "every": every}
-    elif names is not None:
+    elif len(names) == values["width"]:  # or a subclass has named its own inputs
         values["columns"] = list(names)
     if (groups := attributes.pop("_groups", None)) is not None:
         tensors["groups"] = groups
@@ -96,13 +98,11 @@ def _support_tensors(support: parts.Support) -> dict[str, Tensor]:
     }
 
 
-def _move_public_attributes(attributes: dict[str, Any], values: Values, tensors: Tensors) -> None:
-    """Move the labels and the score to the record, and drop what follows from it."""
-    values["width"] = attributes.pop("n_features_in_", None)
-    values["classes"] = attributes.pop("classes_", None)
+def _move_labels(attributes: dict[str, Any], values: Values, has_classes: bool) -> None:
+    """Enter the labels and the score in the record, and drop the private attributes about them."""
+    values["classes"] = attributes["classes_"] if has_classes else None
     values["learned"] = attributes.pop("_learned", None)
     values["outputs"] = attributes.pop("_output_shape", None)
-    score = attributes.pop("loo_rmse_" if values["classes"] is None else "loo_accuracy_")
+    score = attributes["loo_accuracy_" if has_classes else "loo_rmse_"]
     values["score"] = None if math.isnan(score) else score
-    for name in ("_validation", "column_kinds_", "scaling_", "bandwidth_", "ridge_"):
-        attributes.pop(name, None)
+    attributes.pop("_validation", None)

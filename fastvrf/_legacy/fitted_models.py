@@ -59,9 +59,10 @@ def _from_format_1(values: Values, tensors: Tensors) -> tuple[Values, Tensors]:
 
 
 def _table_of_numbers(values: Values, tensors: Tensors) -> Values:
-    """The ``table`` of a model from 0.1.0, which kept only the names of its ``columns``.
+    """The ``table`` of a model that kept only the names of its ``columns``.
 
-    Their means, which fill missing cells, are those of the examples, unless a run has encoded them.
+    0.1.0 did so for every table, and 0.2.0 for data frames of other libraries than pandas. The
+    means, which fill missing cells, are those of the examples, unless a run has encoded them.
     """
     names = values["columns"]
     if not _are_strings(names) or len(names) != values["width"]:

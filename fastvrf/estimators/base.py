@@ -110,7 +110,7 @@ class FewShotEstimator(StorableEstimator):
         """How the examples fared when left out, in this object's latest fit."""
         check_is_fitted(self)
         if self._validation is None:
-            raise ValueError("a loaded model keeps only its leave-one-out score; use validate")
+            raise ValueError("a loaded or copied model keeps only its score; use validate")
         return self._validation
 
     def _first_examples(
@@ -125,13 +125,18 @@ class FewShotEstimator(StorableEstimator):
         examples = self._with_labels(inputs, y, sample_weight, **y_checks)
         if not isinstance(inputs, pd.DataFrame):
             return examples
-        kinds: dict[Any, str] = {0: "text"}  # a list of texts has become a table of one column
-        if isinstance(X, pd.DataFrame):
-            kinds = dict.fromkeys(X.columns, "number") if self._has_run() else {}
-            kinds |= dict(self.column_kinds or {})
-        typed, columns, layout = read_frame(inputs, kinds, examples.weights)
+        typed, columns, layout = read_frame(inputs, self._known_kinds(X), examples.weights)
         self._intake = Intake(columns=columns, layout=layout)
         return examples._replace(inputs=typed)
+
+    def _known_kinds(self, X: Any) -> dict[Any, str]:
+        """The kinds that need no guess, in the table that ``first_inputs`` has made of ``X``."""
+        if isinstance(X, pd.DataFrame):
+            kinds = dict.fromkeys(X.columns, "number") if self._has_run() else {}
+            return kinds | dict(self.column_kinds or {})
+        if hasattr(self, "feature_names_in_"):  # another library's data frame
+            return dict.fromkeys(self.feature_names_in_, "number")
+        return {0: "text"}
 
     def _more_examples(
         self, X: Any, y: Any, sample_weight: Any, **y_checks: bool

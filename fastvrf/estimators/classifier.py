@@ -139,7 +139,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             classes: not needed. Labels to put in ``classes_`` before they have any example.
             sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
         """
-        is_first = not self.__sklearn_is_fitted__()
+        is_first = not self._has_learned()
         if is_first:
             examples = self._first_examples(X, y, sample_weight)
             old_classes = old_learned = examples.y[:0]

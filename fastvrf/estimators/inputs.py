@@ -22,7 +22,8 @@ from fastvrf.estimators.tables.frames import TypedTable, match_frame
 def first_inputs(estimator: BaseEstimator, X: Any, for_run: bool) -> Inputs:
     """Check the inputs of a new fit, and note their width and names on the estimator.
 
-    Texts become a table of one column. A table's cells are not yet typed.
+    Texts become a table of one column, and rows with named columns, such as those of a Polars
+    DataFrame, a table of numbers. A table's cells are not yet typed.
     """
     strings = _as_strings(X)
     if strings and _are_images(strings):
@@ -35,7 +36,9 @@ def first_inputs(estimator: BaseEstimator, X: Any, for_run: bool) -> Inputs:
         return X
     if estimator.column_kinds:
         raise InputError("column_kinds is for a DataFrame, which X is not")
-    return _checked_rows(estimator, X, for_run, reset=True)
+    rows = _checked_rows(estimator, X, for_run, reset=True)
+    names = _column_names(X)
+    return rows if names is None else pd.DataFrame(rows, columns=names)
 
 
 def later_inputs(estimator: BaseEstimator, X: Any, intake: Intake) -> Inputs:
@@ -55,8 +58,9 @@ def later_inputs(estimator: BaseEstimator, X: Any, intake: Intake) -> Inputs:
     if columns is None:
         return _checked_rows(estimator, X, for_run=intake.encoder.changes_rows, reset=False)
     if not (isinstance(X, pd.DataFrame) and X.size):
-        X = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
-        X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X)
+        cells = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
+        dense = cells.toarray() if sparse.issparse(cells) else cells
+        X = pd.DataFrame(dense, columns=_column_names(X))
     return match_frame(X, columns, intake.layout)
 
 
@@ -95,6 +99,13 @@ def _checked_rows(estimator: BaseEstimator, X: Any, for_run: bool, reset: bool) 
     if sparse.issparse(rows):
         require_few_numbers(rows.shape[0], rows.shape[1], "X")
     return rows.reshape(np.shape(X)) if is_shaped else rows
+
+
+def _column_names(X: Any) -> np.ndarray | None:
+    """The names that scikit-learn finds for the columns of any library's data frame."""
+    probe = BaseEstimator()
+    validate_data(probe, X, skip_check_array=True)
+    return getattr(probe, "feature_names_in_", None)
 
 
 def _as_strings(X: Any) -> list[Any] | None:

@@ -88,7 +88,7 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             y: their regression targets, ``[n]`` or ``[n, C]``.
             sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
         """
-        if not self.__sklearn_is_fitted__():
+        if not self._has_learned():
             return self._fit_first(self._first_examples(X, y, sample_weight, **_Y_CHECKS))
         examples = self._more_examples(X, y, sample_weight, **_Y_CHECKS)
         shape = examples.y.shape

@@ -10,7 +10,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fastvrf._legacy.estimator_pickles import upgraded_state
+from fastvrf._legacy.estimator_pickles import take_record
 from fastvrf.estimators.calibrated_predictor import CalibratedPredictor
 from fastvrf.estimators.guards import on_the_cpu
 from fastvrf.estimators.intake import Intake
@@ -19,6 +19,8 @@ from fastvrf.estimators.record import FORMAT, ModelRecord, current_record
 from fastvrf.estimators.run_encoder import own_part_names
 from fastvrf.estimators.validation import Validation
 from fastvrf.methods.own_parts import allowing
+
+_RECORD_KEY = "fastvrf-record"  # in a pickle's state; no attribute can have this name
 
 
 class StorableEstimator(BaseEstimator):
@@ -34,7 +36,7 @@ class StorableEstimator(BaseEstimator):
         "run",
         "scaling",
     )
-    # All that fitting sets. A new fit forgets these, and a pickle holds a record in their place.
+    # All that fitting sets. A new fit forgets these, and a pickle's record replaces the private.
     _fitted_attributes: ClassVar[tuple[str, ...]] = (
         "_intake",
         "_predictor",
@@ -69,7 +71,7 @@ class StorableEstimator(BaseEstimator):
         self.verbose = verbose
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
+        return self._has_learned()
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the file that ``load`` and ``fastvrf predict`` read. It holds no pickle.
@@ -88,7 +90,7 @@ class StorableEstimator(BaseEstimator):
         """The parameters and, once it is fitted, all that it has learned."""
         parameters = {name: getattr(self, name) for name in self._recorded_parameters}
         record = ModelRecord({"format": FORMAT, "parameters": parameters})
-        if not self.__sklearn_is_fitted__():
+        if not self._has_learned():
             return record
         values = {
             "width": getattr(self, "n_features_in_", None),
@@ -110,20 +112,27 @@ class StorableEstimator(BaseEstimator):
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:
-        """The record, and beside it any other attributes, such as those of a subclass."""
+        """The record, and beside it all attributes that a user or a subclass may have set."""
         record = self.to_record()
-        recorded = self._recorded_parameters + self._fitted_attributes
+        recorded = [name for name in self._fitted_attributes if name.startswith("_")]
+        recorded += self._recorded_parameters
         others = {name: x for name, x in super().__getstate__().items() if name not in recorded}
-        return others | {"_record": {"values": record.values, "tensors": record.tensors}}
+        return others | {_RECORD_KEY: (record.values, record.tensors)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        attributes = dict(upgraded_state(state, self._task))
-        stored = attributes.pop("_record")
-        record = current_record(stored["values"], stored["tensors"], "the pickled estimator")
+        """Restore the fit from the record, and the attributes beside it as they were."""
+        attributes = dict(state)
+        values, tensors = attributes.pop(_RECORD_KEY, None) or take_record(attributes, self._task)
+        record = current_record(values, tensors, "the pickled estimator")
         super().__setstate__(attributes | record.values["parameters"])
         if record.tensors:
             with allowing(own_part_names(record)):  # unlike a model file, a pickle is trusted
                 self._restore_fit(record)
+            vars(self).update(attributes)
+
+    def _has_learned(self) -> bool:
+        """Whether it holds a fit, whatever a subclass tells scikit-learn."""
+        return hasattr(self, "_predictor")
 
     @on_the_cpu
     def _restore_fit(self, record: ModelRecord) -> None:

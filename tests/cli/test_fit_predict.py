@@ -117,7 +117,7 @@ def test_repeated_rows_are_each_counted(fastvrf):
 
 @pytest.mark.parametrize("query", ["c.npz", "fortran.npy", "q.safetensors", "q.csv"])
 def test_arrays_give_what_the_estimator_gives(fastvrf, query, monkeypatch):
-    monkeypatch.setattr("fastvrf.estimators.queries.CELLS", 12)
+    monkeypatch.setattr("fastvrf.estimators.queries.CELLS_PER_BLOCK", 12)
     x = np.random.default_rng(0).normal(size=(20, 3))
     y = x[:, 0] - 5
     np.savez("s.npz", features=x[:10], labels=y[:10])

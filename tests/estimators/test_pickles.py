@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import pickletools
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,11 +13,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from fastvrf.cli import main
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor, load
 from fastvrf.methods.own_parts import allowing
+from tests.estimators.fixtures import sentences
 from tests.releases.second import FOLDER, fitted
 
 HERE = Path(__file__).parent
@@ -50,6 +56,11 @@ class Preprocessed(FewShotRegressor):
     @torch.no_grad()
     def embedded(self, X):
         return self.function(self.network(torch.tensor(X).float()).numpy())
+
+
+class AlwaysFitted(FewShotRegressor):
+    def __sklearn_is_fitted__(self):
+        return True
 
 
 def answers(model, query):
@@ -106,6 +117,69 @@ def test_a_subclass_keeps_its_own_module_and_function():
     np.testing.assert_array_equal(other.predict(X), model.predict(X))
     model.function = lambda x: x
     assert copy.deepcopy(model).function is model.function
+
+
+def test_what_is_set_after_fitting_is_kept_and_changes_no_answer():
+    model = FewShotClassifier().fit(X[:12], CLASSES[:12])
+    expected = model.predict_proba(X)
+    model.set_params(ridge=5, class_weight="balanced", backbone="absent")
+    vars(model).update(ridge_="mine", column_kinds_={"x": "mine"}, _record="mine")
+    other = pickle.loads(pickle.dumps(model))
+    np.testing.assert_equal(public_attributes(other), public_attributes(model))
+    np.testing.assert_array_equal(other.predict_proba(X), expected)
+    assert other._record == "mine"
+
+
+def test_a_subclass_may_tell_scikit_learn_that_it_is_fitted():
+    model = pickle.loads(pickle.dumps(AlwaysFitted())).partial_fit(X[:8], TARGETS[:8])
+    plain = FewShotRegressor().fit(X[:8], TARGETS[:8])
+    np.testing.assert_array_equal(model.predict(X), plain.predict(X))
+
+
+def test_a_search_over_a_pipeline_keeps_its_routing():
+    frame, weights = pd.DataFrame(X[:12], columns=[*"abc"]), 1 + np.arange(12) % 2
+    with config_context(enable_metadata_routing=True):
+        scaler = StandardScaler().set_fit_request(sample_weight=False)
+        model = FewShotRegressor().set_fit_request(sample_weight=True)
+        pipeline = make_pipeline(scaler, model.set_score_request(sample_weight=True))
+        grid = {"fewshotregressor__ridge": [0.01, 1]}
+        pipeline.set_output(transform="pandas")
+        search = GridSearchCV(pipeline, grid, cv=2, error_score="raise")
+        other = through_joblib(search.fit(frame, TARGETS[:12], sample_weight=weights))
+        np.testing.assert_array_equal(other.predict(frame), search.predict(frame))
+        refitted = other.best_estimator_.fit(frame, TARGETS[:12], sample_weight=weights)
+        np.testing.assert_array_equal(refitted.predict(frame), search.predict(frame))
+
+
+@pytest.mark.parametrize("kind", ["photos", "texts", "run"])
+def test_a_pickle_needs_no_folder_of_its_backbone(kind, request, tmp_path):
+    if kind == "photos":
+        source = request.getfixturevalue("tiny_backbone")
+        inputs = sorted(request.getfixturevalue("photos").glob("*/*.png"))
+    elif kind == "texts":
+        source, inputs = request.getfixturevalue("tiny_sentences"), sentences(3)[0]
+    else:
+        source, inputs = FOLDER / "runs/sine", X[:9, :1]
+    folder = shutil.copytree(source, tmp_path / "backbone")
+    model = FewShotRegressor(backbone=folder).fit(inputs, TARGETS[:9])
+    shutil.rmtree(folder)
+    other = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(answers(other, inputs), answers(model, inputs))
+
+
+def test_the_columns_of_another_librarys_table_are_found_by_name(tmp_path):
+    arrow = pytest.importorskip("pyarrow")
+    table = arrow.table({"id": np.arange(12), "a": X[:12, 0], "b": X[:12, 1]})
+    rows = table.to_pandas().to_numpy()
+    expected = FewShotRegressor().fit(rows, TARGETS[:12]).predict(rows)
+    model = FewShotRegressor().fit(table, TARGETS[:12])
+    if not hasattr(model, "feature_names_in_"):
+        pytest.skip("this scikit-learn finds no names in an Arrow table")
+    model.save(tmp_path / "model")
+    for other in (model, pickle.loads(pickle.dumps(model)), load(tmp_path / "model")):
+        np.testing.assert_allclose(other.predict(table.select(["b", "a", "id"])), expected)
+        with pytest.raises(ValueError, match="'a'"):
+            other.predict(table.rename_columns(["id", "other", "b"]))
 
 
 def test_labels_that_no_file_can_hold(tmp_path):
@@ -166,6 +240,19 @@ def test_a_pickle_of_the_first_release_keeps_the_names_of_its_columns(monkeypatc
     reversed_columns = pd.DataFrame(query, columns=names).iloc[:, ::-1]
     assert named.feature_names_in_.tolist() == names.tolist()
     np.testing.assert_allclose(named.predict_proba(reversed_columns), plain.predict_proba(query))
+
+
+def test_a_released_pickle_keeps_the_classes_and_names_of_a_subclass(monkeypatch):
+    content = (FOLDER.with_name("0.1.0") / "estimators.pickle").read_bytes()
+    plain, restore = pickle.loads(content)["regressor"], FewShotRegressor.__setstate__
+    own = {"classes_": ["low", "high"], "feature_names_in_": [*"abcdefghij"], "_record": 7}
+    monkeypatch.setattr(
+        FewShotRegressor, "__setstate__", lambda self, state: restore(self, state | own)
+    )
+    model = pickle.loads(content)["regressor"]
+    assert {name: vars(model).pop(name) for name in own} == own
+    query = X[:5, :1].repeat(model.n_features_in_, 1)
+    np.testing.assert_array_equal(model.predict(query), plain.predict(query))
 
 
 def assert_goes_on_whole(model, query, path):
