@@ -192,6 +192,12 @@ def test_several_different_outliers_are_left_out_of_the_range(tmp_path):
     assert np.array_equal(gray(paths[1], levels), expected)
 
 
+def test_an_image_of_a_few_values_that_are_all_outside_is_refused(tmp_path):
+    stripes = (1000 + 1000 * (RAMP // 64)).astype("f4")
+    with pytest.raises(InputError, match="lie outside 0 to 1"):
+        gray(save(tmp_path / "a.tif", stripes), {"float": [0, 1]})
+
+
 @pytest.mark.parametrize(("gap", "base", "dtype"), [(-9999, 0, "f4"), (0, 30_000, "u2")])
 def test_an_image_that_is_mostly_or_wholly_a_gap_is_read(gap, base, dtype, tmp_path):
     whole = RAMP.astype(dtype) + np.array(base, dtype)

@@ -70,8 +70,14 @@ def _is_mostly_outside(scaled: np.ndarray, size: int) -> bool:
     if 2 * outside.size <= size:
         return False
     values, counts = np.unique(outside, return_counts=True)
-    gaps = np.sort(counts[(values < -255) | (values > 510)])[-_MOST_OUTLIERS:].sum()
+    far_counts = np.sort(counts[(values < -255) | (values > 510)])
+    gaps = far_counts[-_allowed_outliers(len(np.unique(scaled))) :].sum()
     return bool(2 * (outside.size - gaps) > size - gaps)
+
+
+def _allowed_outliers(distinct_values: int) -> int:
+    """How many values may be outliers. Among only a few values, most are the picture itself."""
+    return _MOST_OUTLIERS if distinct_values >= 4 * _MOST_OUTLIERS else 1
 
 
 def _outermost(samples: np.ndarray) -> list[float]:
@@ -86,7 +92,7 @@ def _span(ends: list[float]) -> tuple[float, float]:
     values = sorted(set(ends)) or [0.0]
     if len(values) < 4:
         return values[0], values[-1]
-    suspects = _MOST_OUTLIERS if len(values) >= 4 * _MOST_OUTLIERS else 1
+    suspects = _allowed_outliers(len(values))
     low, high = values[suspects], values[-1 - suspects]
     reach = _FAR * (high - low)
     kept = [value for value in values if low - reach <= value <= high + reach]
