@@ -3,8 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from fastvrf.data.io.bit_depth import DepthRule, ImageFile, MeasuredRange
-from fastvrf.data.io.levels import Levels
+StoredLevels = dict[str, list[float]] | None
 
 
 class FixedRange:
@@ -13,7 +12,7 @@ class FixedRange:
     Colors keep their high bytes, and MinIsWhite is heeded only up to 8 bits.
     """
 
-    def to_8_bits(self, image: Image.Image, file: ImageFile, name: str) -> Image.Image:
+    def to_8_bits(self, image: Image.Image, file: object, name: str) -> Image.Image:
         if image.mode != "F" and not image.mode.startswith("I"):
             image.load()
             return image
@@ -21,6 +20,11 @@ class FixedRange:
         return Image.fromarray(np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8))
 
 
-def depth_rule(levels: Levels) -> DepthRule:
-    """The rule that a model's or a run's stored levels stand for."""
-    return FixedRange() if levels is None else MeasuredRange(levels)
+def earlier_rule(levels: StoredLevels) -> FixedRange | None:
+    """The rule that these levels stand for, unless that is today's."""
+    return FixedRange() if levels is None else None
+
+
+def stored_ranges(levels: StoredLevels) -> dict[str, list[float]]:
+    """The ranges that were measured for a model or a run, which 0.1.0 never did."""
+    return {} if levels is None else levels

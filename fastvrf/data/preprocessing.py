@@ -23,7 +23,7 @@ class Preprocessing(NamedTuple):
     """
 
     input_shape: tuple[int, ...]
-    levels: Levels = None
+    levels: Levels
     drawings: bool = False
     columns: list[str] | None = None
 

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from fastvrf._progress import progress_bar
 from fastvrf.data.io.images import measure_levels
+from fastvrf.data.io.levels import extended_levels
 from fastvrf.errors import InputError
 from fastvrf.estimators.encoder import (
     Encoder,
@@ -223,7 +224,7 @@ class FewShotEstimator(StorableEstimator):
         else:
             encoder = open_backbone(self.backbone, device, "rows")
         if isinstance(inputs, list):
-            encoder.levels = measure_levels(inputs) | (encoder.levels or {})  # a run's come first
+            encoder.levels = extended_levels(encoder.levels, measure_levels(inputs))
         return encoder
 
     def _given_hyperparameters(self) -> FixedHyperparameters:

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 
 from fastvrf.cli import main
+from fastvrf.data.io.files import write_tensors
 from fastvrf.errors import InputError
 from fastvrf.estimators import load
 from fastvrf.estimators.model_file import HEADER_KEY
@@ -46,7 +47,7 @@ def rewritten(path, **changes):
     with safetensors.safe_open(STORED / "classes.model", "pt") as file:
         record = json.loads(file.metadata()[HEADER_KEY]) | changes
     tensors = safetensors.torch.load_file(STORED / "classes.model")
-    safetensors.torch.save_file(tensors, path, {HEADER_KEY: json.dumps(record)})
+    write_tensors(path, tensors, {HEADER_KEY: json.dumps(record)})
     return path
 
 
@@ -70,7 +71,9 @@ def test_any_changed_byte_is_noticed(tmp_path):
     content = path.read_bytes()
     load(path)
     edits = [content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :] for at in (-1, -40, -99)]
-    for edited in [*edits, content.replace(b'ridge\\": 0', b'ridge\\": 1')]:
+    edits.append(content.replace(b'ridge\\": 0', b'ridge\\": 1'))
+    edits.append(content.replace(b"crc32", b"crc33"))
+    for edited in edits:
         assert edited != content
         path.write_bytes(edited)
         with pytest.raises(InputError, match="is damaged"):

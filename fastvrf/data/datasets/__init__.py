@@ -27,7 +27,7 @@ from fastvrf.data.datasets.split_folders import CIFAR_SIDE
 from fastvrf.data.episodes import SPLITS, Tasks
 from fastvrf.data.io import arrays
 from fastvrf.data.io.archives import ImagesByClass
-from fastvrf.data.io.levels import Levels
+from fastvrf.data.io.levels import UNMEASURED, Levels
 from fastvrf.errors import InputError, named
 
 IMAGE_SIZES = range(16, 513)  # the sides at which photographs can be loaded
@@ -96,7 +96,7 @@ class Origin(NamedTuple):
     dataset: str
     data: str | None = None
     image_size: int | None = None
-    levels: Levels = None
+    levels: Levels = UNMEASURED
     columns: dict[str, Any] | None = None
 
     def find(self) -> DatasetInfo:
@@ -160,10 +160,10 @@ def resolve_origin(
     """
     columns = find_columns(name, group, label, ignore, decimal)
     if name in DATASETS:
-        return Origin(name, levels={})
+        return Origin(name)
     find_dataset(name, columns=columns).require_precision()  # or names what is wrong with the path
     path = Path(name).absolute()
-    levels = folders.measure_folder_levels(path) if path.is_dir() else {}
+    levels = folders.measure_folder_levels(path) if path.is_dir() else UNMEASURED
     return Origin(str(path), levels=levels, columns=columns)
 
 
@@ -187,7 +187,7 @@ def find_columns(
 def find_dataset(
     name: str,
     image_size: int | None = None,
-    levels: Levels = None,
+    levels: Levels = UNMEASURED,
     columns: dict[str, Any] | None = None,
 ) -> DatasetInfo:
     """Look up the benchmark of this name, or else the user's files at this path.

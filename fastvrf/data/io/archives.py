@@ -16,7 +16,7 @@ from PIL import Image
 
 from fastvrf._files import cache_folder, replacing
 from fastvrf.data.io.images import decode, is_image, is_litter, walk
-from fastvrf.data.io.levels import Levels
+from fastvrf.data.io.levels import UNMEASURED, Levels
 from fastvrf.errors import InputError
 
 TAR_SUFFIXES = (".tgz", ".tar.gz")
@@ -32,7 +32,7 @@ class FileSource:
         levels: black and white, for images of more than 8 bits.
     """
 
-    def __init__(self, path: Path, levels: Levels = None) -> None:
+    def __init__(self, path: Path, levels: Levels = UNMEASURED) -> None:
         self.path = path
         self.levels = levels
         try:

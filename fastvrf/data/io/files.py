@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from fastvrf._files import cache_folder, replacing, write_atomically
+from fastvrf._legacy.checksums import predates_checksums
 from fastvrf.errors import InputError, named
 
 CHECKSUM_KEY = "crc32"
@@ -28,7 +29,7 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, str]
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """Read a safetensors file's tensors and header, and verify its checksum if it has one.
+    """Read a safetensors file's tensors and header, and verify its checksum.
 
     Raises:
         ValueError: if the file is damaged.
@@ -40,8 +41,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     except SafetensorError as error:
         raise ValueError(str(error)) from error
     stored = header.pop(CHECKSUM_KEY, None)
-    if stored is not None and stored != _file_checksum(tensors, header):
-        raise ValueError("the checksum is wrong")
+    if stored is None and predates_checksums(path, header):
+        return tensors, header
+    if stored != _file_checksum(tensors, header):
+        raise ValueError("the checksum is wrong or missing")
     return tensors, header
 
 

@@ -13,9 +13,15 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, JpegImagePlugin
 
-from fastvrf._legacy.images import depth_rule
-from fastvrf.data.io.bit_depth import ImageFile, deep_samples, require_interleaved
-from fastvrf.data.io.levels import Levels, Ranges, fit_levels
+from fastvrf._legacy.images import earlier_rule, stored_ranges
+from fastvrf.data.io.bit_depth import (
+    DepthRule,
+    ImageFile,
+    MeasuredRange,
+    deep_samples,
+    require_interleaved,
+)
+from fastvrf.data.io.levels import UNMEASURED, Levels, Ranges, fit_levels
 from fastvrf.errors import InputError
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "SUN", "HEIF")
@@ -39,7 +45,7 @@ _TO_UPRIGHT = {  # by the EXIF orientation
 
 def read_image(path: Path) -> Image.Image:
     """The picture in sRGB, upright, on white where it is transparent."""
-    return decode(path, str(path), side=None, levels={})
+    return decode(path, str(path), side=None, levels=UNMEASURED)
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -118,9 +124,10 @@ def decode(file: ImageFile, name: str, side: int | None, levels: Levels) -> Imag
         side: the size that is needed, so that a large JPEG is decoded at a fraction; or None.
         levels: black and white, if it has more than 8 bits.
     """
+    rule: DepthRule = earlier_rule(levels) or MeasuredRange(stored_ranges(levels))
     with _opened(file, name, side) as image:
         require_interleaved(image, name)
-        in_8_bits = depth_rule(levels).to_8_bits(image, file, name)
+        in_8_bits = rule.to_8_bits(image, file, name)
         shown = _in_srgb(in_8_bits, image.info.get("icc_profile"))
         # Pillow's `exif_transpose` writes the other tags back, and fails on a camera's odd ones.
         # A TIFF was turned as it was loaded, and has lost its tag.

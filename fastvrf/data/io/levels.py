@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from fastvrf._legacy.images import stored_ranges
 from fastvrf.errors import InputError
 
 # Black and white, for "integer" and for "float" samples. An image of a kind that is absent is
 # scaled by its own range.
 Ranges = dict[str, list[float]]
 Levels = Ranges | None  # as a model or a run stores them; _legacy/images.py says what None means
+UNMEASURED: Ranges = {}
 BYTES = "byte"  # this kind says that some images had 8 bits, and the others must look like those
 _USUAL_WHITES = {"integer": (255, 1023, 4095, 65535), "float": (1, 255)}
 _NO_DATA = 1e30  # maps mark gaps with float32's extremes
@@ -52,9 +54,14 @@ def to_bytes(samples: np.ndarray, levels: Ranges, name: str) -> np.ndarray:
     return np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8)
 
 
+def extended_levels(levels: Levels, measured: Ranges) -> Ranges:
+    """A run's levels, with the measured range for each kind of sample that they lack."""
+    return measured | stored_ranges(levels)
+
+
 def require_levels(levels: Any) -> Levels:
     """Check that each range of stored levels is a black below a white, and return them."""
-    for ends in ({} if levels is None else levels).values():
+    for ends in stored_ranges(levels).values():
         if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
             raise ValueError(f"levels has the range {ends}; it must be [black, white]")
     return levels
