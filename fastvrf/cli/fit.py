@@ -135,7 +135,7 @@ def add(
 
 def _require_free_model(out: Path, overwrite: bool, *inputs: Path | None) -> None:
     """Refuse an ``--out`` that would replace something, before any work is done."""
-    from fastvrf.estimators.model_file import require_vacant
+    from fastvrf.estimators.record import require_vacant
 
     own.require_apart("--out", out, *inputs)
     require_vacant(out, overwrite)

@@ -41,7 +41,7 @@ from fastvrf.estimators.run_encoder import RunEncoder, is_run
 from fastvrf.estimators.solver import Solver
 from fastvrf.estimators.solver_choice import fit_solver
 from fastvrf.estimators.storable import StorableEstimator
-from fastvrf.estimators.support_set import Support, merge_examples
+from fastvrf.estimators.support_set import SupportSet, merge_examples
 from fastvrf.estimators.tables.frames import read_frame
 from fastvrf.estimators.unlabeled import MOST_UNLABELED, UnlabeledPool
 from fastvrf.estimators.validation import Validation
@@ -154,7 +154,7 @@ class FewShotEstimator(StorableEstimator):
         require_few_examples(int(np.count_nonzero(weights)), "X")
         return CheckedExamples(inputs, y, weights)
 
-    def _first_support(self, examples: CheckedExamples, unlabeled: Any = None) -> Support:
+    def _first_support(self, examples: CheckedExamples, unlabeled: Any = None) -> SupportSet:
         """Open the encoder, encode the first examples, and fit the pool of unlabeled inputs."""
         inputs, y, weights = examples
         rows = np.flatnonzero(weights)
@@ -171,7 +171,7 @@ class FewShotEstimator(StorableEstimator):
         support = merge_examples(features.numpy(), y[rows], weights[rows], origins=rows)
         return support if unlabeled is None else self._fit_pool(support, unlabeled)
 
-    def _fit_pool(self, support: Support, unlabeled: Inputs) -> Support:
+    def _fit_pool(self, support: SupportSet, unlabeled: Inputs) -> SupportSet:
         """Keep a sample of the unlabeled inputs, and return the support set moved towards it."""
         sample = np.random.default_rng(0).permutation(count_inputs(unlabeled))[:MOST_UNLABELED]
         features = self._encode_checked(take_inputs(unlabeled, np.sort(sample)))
@@ -182,7 +182,7 @@ class FewShotEstimator(StorableEstimator):
         self._intake = replace(self._intake, pool=pool)
         return replace(support, points=pool.move(support.points))
 
-    def _more_support(self, examples: CheckedExamples) -> Support:
+    def _more_support(self, examples: CheckedExamples) -> SupportSet:
         """Encode further examples as the first ones were."""
         inputs, y, weights = examples
         rows = np.flatnonzero(weights)
@@ -199,7 +199,7 @@ class FewShotEstimator(StorableEstimator):
         features = self._encode_checked(weighted_inputs)
         return merge_examples(features.numpy(), y[rows], weights[rows], origins=rows)
 
-    def _fit_solver(self, support: Support) -> Solver:
+    def _fit_solver(self, support: SupportSet) -> Solver:
         intake = self._intake
         return fit_solver(
             support, intake.encoder.head, self._fixed_hyperparameters(), intake.groups

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from fastvrf.errors import InputError
 from fastvrf.estimators.calibration import fit_spread, fit_temperature, logits
+from fastvrf.estimators.neighbors import OutlierDetector
 from fastvrf.estimators.record import ModelRecord
-from fastvrf.estimators.rejection import OutlierDetector
 from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.solver import QUERY_BLOCK, Prediction, Solver
 from fastvrf.estimators.solver_choice import restore_solver

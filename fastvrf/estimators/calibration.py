@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fastvrf.estimators.solver import Prediction, Solver
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 PRIOR_WIDTH = 0.6  # of the temperature's logarithm
 TAIL = 4.5  # with one example a class, logits above this grow only as their logarithm
@@ -71,18 +71,18 @@ def fit_spread(solver: Solver, held_out: Prediction) -> Tensor:
     return torch.sqrt(total / max(rows - 4 - lengthscales, rows / 4))
 
 
-def _is_mostly_one_shot(support: Support, can_leave_out: Tensor) -> bool:
+def _is_mostly_one_shot(support: SupportSet, can_leave_out: Tensor) -> bool:
     """Whether most examples are alone in their class."""
     alone = ~can_leave_out & ~support.is_class_name
     return bool(alone.sum() > support.copies[can_leave_out].sum())
 
 
-def _usual_temperature(support: Support) -> float:
+def _usual_temperature(support: SupportSet) -> float:
     """The temperature that the width leads one to expect: scores draw together as it grows."""
     return 0.4 * support.points.shape[1] ** -0.25
 
 
-def _one_shot_temperature(held_out: Prediction, support: Support) -> float:
+def _one_shot_temperature(held_out: Prediction, support: SupportSet) -> float:
     """The temperature to expect where an example cannot be predicted from others of its class.
 
     The lead of its likeliest wrong classes over the next one shows what lead a class gets by

@@ -8,7 +8,7 @@ from scipy.stats import binom
 from torch import Tensor
 from torch.nn import functional as F
 
-from fastvrf.estimators.support_set import CLASS_NAME, Support
+from fastvrf.estimators.support_set import CLASS_NAME, SupportSet
 
 SIGNIFICANCE = 0.07  # the most probability that meaningless names would do as well; 4 of 4 pass
 
@@ -18,7 +18,7 @@ def as_phrases(names: Sequence[object]) -> list[str]:
     return [re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", str(name)) for name in names]
 
 
-def names_are_meaningful(name_features: Tensor, support: Support) -> bool:
+def names_are_meaningful(name_features: Tensor, support: SupportSet) -> bool:
     """Whether the examples lie nearest their own class's name more often than by chance."""
     names = F.normalize(name_features - name_features.mean(0))
     points = F.normalize(support.points - support.points.mean(0))
@@ -30,11 +30,11 @@ def names_are_meaningful(name_features: Tensor, support: Support) -> bool:
     return bool(binom.sf(right - 1, len(guesses), chance) <= SIGNIFICANCE)
 
 
-def with_class_names(support: Support, name_features: Tensor) -> Support:
+def with_class_names(support: SupportSet, name_features: Tensor) -> SupportSet:
     """The support set with a point for each class's name, which weighs as an average row."""
     ones = name_features.new_ones(len(name_features))
     classes = torch.arange(len(name_features))
-    names = Support(
+    names = SupportSet(
         points=name_features,
         y=classes,
         weights=ones,

@@ -22,7 +22,7 @@ from fastvrf.estimators.guards import all_or_nothing, on_the_cpu
 from fastvrf.estimators.limits import MAX_EXACT, require_few_classes
 from fastvrf.estimators.solver import Solver
 from fastvrf.estimators.suggestions import least_certain
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 from fastvrf.estimators.validation import Validation
 
 
@@ -254,7 +254,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
     def class_names_(self) -> bool:
         return bool(self._predictor.solver.support.is_class_name.any())
 
-    def _fit_with_names(self, support: Support, classes: np.ndarray) -> Solver:
+    def _fit_with_names(self, support: SupportSet, classes: np.ndarray) -> Solver:
         """Fit a solver. Each class's name is one more example, if that is asked for or helps."""
         columns = self._intake.columns
         only_text = columns is not None and columns.only_text

@@ -14,7 +14,6 @@ from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_head import RunHead
 
 IMAGE_BATCH = 16
-ENCODER_PREFIX = "encoder."  # of an encoder's tensors in a record
 OnProgress = Callable[[float], object]  # is told the share that is done
 OnUnreadable = Callable[[InputError], None] | None  # is told of each damaged image; None raises
 

@@ -9,7 +9,7 @@ from fastvrf.estimators.hyperparameters import Hyperparameters
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.solver import Prediction, Solver
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 
 class ExactSolver(Solver):
@@ -18,7 +18,7 @@ class ExactSolver(Solver):
     hyperparameters: Hyperparameters
     validation_scheme = "leave-one-out"
 
-    def __init__(self, support: Support, hyperparameters: Hyperparameters) -> None:
+    def __init__(self, support: SupportSet, hyperparameters: Hyperparameters) -> None:
         self.support = support
         self.hyperparameters = hyperparameters
         self.scaling = hyperparameters.scaling_for(support)
@@ -61,4 +61,4 @@ class ExactSolver(Solver):
 
     @classmethod
     def from_record(cls, record: ModelRecord, head: RunHead | None) -> Self:
-        return cls(Support.from_record(record), Hyperparameters.from_record(record))
+        return cls(SupportSet.from_record(record), Hyperparameters.from_record(record))

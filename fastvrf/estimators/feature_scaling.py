@@ -8,7 +8,7 @@ from scipy.stats import chi2
 from torch import Tensor
 from torch.nn import functional as F
 
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 SCALINGS = ("unit", "raw", "standard")  # rows of length 1; as they are; columns of variance 1
 
@@ -23,7 +23,7 @@ class Scaling(NamedTuple):
         return _normalized_if_unit(self.name, points) * self.factors
 
 
-def fit_scaling(name: str, support: Support) -> Scaling:
+def fit_scaling(name: str, support: SupportSet) -> Scaling:
     """The named scaling, with its factors taken from the support set."""
     variance = support.variance(_normalized_if_unit(name, support.points))
     factors = torch.ones_like(variance)
@@ -33,7 +33,7 @@ def fit_scaling(name: str, support: Support) -> Scaling:
     return Scaling(name, factors / distance if distance > 0 else factors)
 
 
-def scaling_negative_log_prior(name: str, support: Support) -> float:
+def scaling_negative_log_prior(name: str, support: SupportSet) -> float:
     """The negative log prior of a scaling, from the columns' spreads alone.
 
     Where one column is far wider than most, they are likely to be in different units, and raw

@@ -16,7 +16,7 @@ from fastvrf.estimators.hyperparameters import (
     Hyperparameters,
 )
 from fastvrf.estimators.lengthscales import with_lengthscales
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 SEARCHED = 500  # points at most: each gram costs an eigendecomposition
 SCREENED = 200  # of more points, this many first choose the finalists
@@ -32,7 +32,7 @@ class _Candidate(NamedTuple):
 
 
 def choose_hyperparameters(
-    support: Support, fixed: FixedHyperparameters, groups: Tensor | None = None
+    support: SupportSet, fixed: FixedHyperparameters, groups: Tensor | None = None
 ) -> Hyperparameters:
     """Search the grid and then, unless the bandwidth is fixed, learn each column's lengthscale.
 
@@ -46,7 +46,7 @@ def choose_hyperparameters(
     return with_lengthscales(support, best, groups, fixed_ridge=fixed.ridge is not None)
 
 
-def search_grid(support: Support, fixed: FixedHyperparameters) -> Hyperparameters:
+def search_grid(support: SupportSet, fixed: FixedHyperparameters) -> Hyperparameters:
     """The most probable scaling, covariance, bandwidth and ridge of the grid."""
     names = [fixed.scaling] if fixed.scaling else _plausible_scalings(support)
     covariances = [MATERN_1_5] if support.has_classes else [MATERN_1_5, "rbf"]
@@ -56,7 +56,7 @@ def search_grid(support: Support, fixed: FixedHyperparameters) -> Hyperparameter
     scaling_costs = {name: scaling_negative_log_prior(name, support) for name in names}
 
     def best_ridge(
-        sample: Support | None, name: str, covariance: str, bandwidth: float
+        sample: SupportSet | None, name: str, covariance: str, bandwidth: float
     ) -> _Candidate:
         """The best candidate with this gram. With no sample, the prior alone decides."""
         misfits = [0.0] * len(ridges)
@@ -79,7 +79,7 @@ def search_grid(support: Support, fixed: FixedHyperparameters) -> Hyperparameter
     return min(finalists, key=lambda candidate: candidate.cost).hyperparameters
 
 
-def negative_log_marginals(matrix: Tensor, support: Support, ridges: Tensor) -> Tensor:
+def negative_log_marginals(matrix: Tensor, support: SupportSet, ridges: Tensor) -> Tensor:
     """One output's negative log marginal likelihood at each ridge, up to a constant.
 
     The signal's variance is at its best value, yᵀ A⁻¹ y / n. One-hot outputs are far from
@@ -93,7 +93,7 @@ def negative_log_marginals(matrix: Tensor, support: Support, ridges: Tensor) -> 
     return (len(matrix) * signal.log() + spectra.log().sum(1)) / 2
 
 
-def sample_to_search(support: Support, most: int) -> Support | None:
+def sample_to_search(support: SupportSet, most: int) -> SupportSet | None:
     """At most ``most`` random points, or None where the labels can say nothing about distances."""
     generator = torch.Generator().manual_seed(0)
     rows = support.has_peer.nonzero()[:, 0]
@@ -109,7 +109,7 @@ def sample_to_search(support: Support, most: int) -> Support | None:
     return support.subsample(rows) if labels_differ else None
 
 
-def _plausible_scalings(support: Support) -> list[str]:
+def _plausible_scalings(support: SupportSet) -> list[str]:
     """All scalings for rows that may be embeddings, and else all but ``"unit"``."""
     may_be_embeddings = support.points.shape[1] >= EMBEDDING
     return [name for name in SCALINGS if name != "unit" or may_be_embeddings]

@@ -8,7 +8,7 @@ from torch import Tensor
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.solver import Prediction, Solver
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 ONE_BY_ONE = 100  # each point left out costs a solve, so larger supports are left out by tenths
 
@@ -19,7 +19,7 @@ class HeadSolver(Solver):
     takes_weights = False
     has_trained_logits = True
 
-    def __init__(self, support: Support, head: RunHead) -> None:
+    def __init__(self, support: SupportSet, head: RunHead) -> None:
         self.support = support
         self.head = head
         self.hyperparameters = None
@@ -60,7 +60,7 @@ class HeadSolver(Solver):
     @classmethod
     def from_record(cls, record: ModelRecord, head: RunHead | None) -> Self:
         assert head is not None
-        return cls(Support.from_record(record), head)
+        return cls(SupportSet.from_record(record), head)
 
     def _predict_from(self, rows: Tensor, query: Tensor) -> Prediction:
         """Predict from the support's points that the mask ``rows`` selects."""

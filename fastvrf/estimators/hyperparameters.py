@@ -11,7 +11,7 @@ from torch import Tensor
 from fastvrf.covariances import RBF, Covariance, Matern
 from fastvrf.estimators.feature_scaling import SCALINGS, Scaling, fit_scaling
 from fastvrf.estimators.record import ModelRecord
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 MATERN_1_5 = "matern"  # as fitted models store it; everywhere else, that name means ν = 2.5
 COVARIANCES: dict[str, Callable[[Tensor | float], Covariance]] = {
@@ -30,7 +30,7 @@ class Hyperparameters(NamedTuple):
     ridge: float  # the noise variance at weight 1, over the signal's
     stretches: Sequence[float] | None = None  # each feature's lengthscale, over the bandwidth
 
-    def scaling_for(self, support: Support) -> Scaling:
+    def scaling_for(self, support: SupportSet) -> Scaling:
         """The scaling of this support set, with each feature's own lengthscale divided out."""
         name, factors = fit_scaling(self.scaling, support)
         return Scaling(name, factors / factors.new_tensor(self.stretches or 1))

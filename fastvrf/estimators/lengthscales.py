@@ -10,7 +10,7 @@ from torch import Tensor
 from fastvrf import gp_log_marginal
 from fastvrf.estimators.exact_solver import ExactSolver
 from fastvrf.estimators.hyperparameters import COVARIANCES, Hyperparameters
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 LEAST_POINTS = 20
 MANY_POINTS = 10_000  # whose fit takes so long that more and larger steps are cheap beside it
@@ -35,7 +35,7 @@ LONG_SCHEDULE = _Schedule(batch_size=1024, steps=60, learning_rate=0.15)
 @torch.inference_mode(False)
 @torch.enable_grad()
 def with_lengthscales(
-    support: Support, start: Hyperparameters, groups: Tensor, fixed_ridge: bool
+    support: SupportSet, start: Hyperparameters, groups: Tensor, fixed_ridge: bool
 ) -> Hyperparameters:
     """Hyperparameters with a lengthscale for each column, or ``start`` if they gain too little.
 
@@ -58,7 +58,7 @@ def with_lengthscales(
     return min(costs, key=lambda hyperparameters: costs[hyperparameters])
 
 
-def _has_enough_points(support: Support, columns: int) -> bool:
+def _has_enough_points(support: SupportSet, columns: int) -> bool:
     """Whether the support set can tell this many lengthscales apart."""
     points = len(support)
     most_columns = points / 2
@@ -68,7 +68,7 @@ def _has_enough_points(support: Support, columns: int) -> bool:
 
 
 def _learn(
-    support: Support,
+    support: SupportSet,
     start: Hyperparameters,
     groups: Tensor,
     fixed_ridge: bool,
@@ -122,7 +122,7 @@ def _adam(cost: Callable[[Tensor], Tensor], values: Tensor, schedule: _Schedule)
     return values
 
 
-def _leave_one_out_cost(support: Support, hyperparameters: Hyperparameters) -> float:
+def _leave_one_out_cost(support: SupportSet, hyperparameters: Hyperparameters) -> float:
     """The negative log likelihood of leave-one-out errors of one size, up to a constant.
 
     The marginal likelihood would favor the covariance that best describes its errors, which need

@@ -9,11 +9,10 @@ from fastvrf.errors import InputError
 from fastvrf.estimators.classifier import FewShotClassifier
 from fastvrf.estimators.guards import on_the_cpu
 from fastvrf.estimators.limits import MAX_EXACT
-from fastvrf.estimators.model_file import read_model
-from fastvrf.estimators.record import ModelRecord
+from fastvrf.estimators.record import ModelRecord, read_model
 from fastvrf.estimators.regressor import FewShotRegressor
 from fastvrf.estimators.sparse_solver import SPARSE_PREFIX
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 Estimator = FewShotClassifier | FewShotRegressor
 
@@ -44,7 +43,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Es
 def _require_consistent(record: ModelRecord) -> None:
     """Refuse a record that no fit can have made, before anything is solved for it."""
     values = record.values
-    support = Support.from_record(record)
+    support = SupportSet.from_record(record)
     numbers = (support.points, support.y, support.weights, record.tensors["scale"])
     if len(support) > MAX_EXACT or not all(tensor.isfinite().all() for tensor in numbers):
         raise ValueError("the examples are too many, or not finite")

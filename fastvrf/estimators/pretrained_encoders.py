@@ -11,8 +11,8 @@ from torch import Tensor
 
 from fastvrf.data.io.images import decode
 from fastvrf.errors import InputError
-from fastvrf.estimators.encoder import ENCODER_PREFIX, Encoder, OnProgress, ignore_progress
-from fastvrf.estimators.record import ModelRecord, with_prefix
+from fastvrf.estimators.encoder import Encoder, OnProgress, ignore_progress
+from fastvrf.estimators.record import ENCODER_PREFIX, ModelRecord, with_prefix
 from fastvrf.nn.pretrained import Pretrained, with_hub_names
 from fastvrf.nn.pretrained.sentences import SentenceEncoder
 

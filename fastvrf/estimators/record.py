@@ -1,14 +1,30 @@
-"""The record of an estimator: plain values and tensors, which a model file or a pickle holds."""
+"""The record of an estimator, which a pickle or a model file holds, and that file.
 
+The file is safetensors, with the record's values in its header. A record holds the encoder, the
+encoded examples and the hyperparameters. Loading solves their system again, which spares the file
+an n × n matrix.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from fastvrf._legacy.fitted_models import upgraded_record
-from fastvrf.errors import InputError
+from fastvrf.data.io.files import read_tensors, write_tensors
+from fastvrf.errors import InputError, named
 
 FORMAT = 4
+HEADER_KEY = "fastvrf-model"
+ENCODER_PREFIX = "encoder."  # of an encoder's tensors in a record
+_MAPPINGS = ("class_weight", "column_kinds")  # stored as pairs, for JSON's keys are all strings
 
 
 @dataclass(frozen=True)
@@ -49,3 +65,59 @@ def current_record(
             f"{source} has format {values['format']}, which this release cannot read; {cure}"
         )
     return ModelRecord(values, tensors)
+
+
+def write_model(path: Path, record: ModelRecord) -> None:
+    """Write a record's file, whole or not at all."""
+    parameters = {
+        name: list(value.items()) if isinstance(value, Mapping) else value
+        for name, value in record.values["parameters"].items()
+    }
+    header = json.dumps(record.values | {"parameters": parameters}, default=_as_json_value)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_tensors(path, record.tensors, {HEADER_KEY: header})
+
+
+def read_model(path: Path) -> ModelRecord:
+    """The record in a model file of any release, in today's format."""
+    mapped, header = read_tensors(path)
+    # They are mapped from the file, which may be overwritten. An encoder copies its own.
+    tensors = {
+        name: tensor if name.startswith(ENCODER_PREFIX) else tensor.clone()
+        for name, tensor in mapped.items()
+    }
+    record = current_record(json.loads(header[HEADER_KEY]), tensors, path)
+    parameters = {
+        name: dict(value) if name in _MAPPINGS and isinstance(value, list) else value
+        for name, value in record.values["parameters"].items()
+    }
+    return record | ModelRecord({"parameters": parameters})
+
+
+def require_vacant(path: Path, overwrite: bool) -> None:
+    """Refuse a path for a model if it is a folder or, without ``overwrite``, if it exists."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a file; a model is one file")
+    if path.exists() and not overwrite:
+        raise InputError(
+            f"{path} already exists; choose another name, or add {named('overwrite', True)}"
+        )
+
+
+def is_model_or_empty(path: Path) -> bool:
+    """Whether a file is empty, or is a fitted model."""
+    with suppress(OSError, SafetensorError):
+        if not path.stat().st_size:
+            return True
+        with safe_open(path, "pt") as file:
+            return HEADER_KEY in (file.metadata() or {})
+    return False
+
+
+def _as_json_value(value: Any) -> Any:
+    """Convert an array, a NumPy number or a path for JSON, and refuse all else."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise InputError(f"a model's file cannot hold {value!r}; labels must be strings or numbers")

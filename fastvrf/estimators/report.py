@@ -20,10 +20,9 @@ from fastvrf.data.io.images import decode
 from fastvrf.data.io.levels import Levels
 from fastvrf.errors import InputError
 from fastvrf.estimators.intake import Inputs
-from fastvrf.estimators.scorecard import Scorecard
+from fastvrf.estimators.scorecard import Scorecard, describe_suspect, headlines, percent
 from fastvrf.estimators.tables.frames import TypedTable
 from fastvrf.estimators.validation import Validation
-from fastvrf.estimators.wording import describe_suspect, headlines, percent
 from fastvrf.evaluation.calibration import bin_by_confidence
 from fastvrf.evaluation.figures.canvas import new_figure
 from fastvrf.evaluation.figures.reliability import draw_bins, draw_diagonal

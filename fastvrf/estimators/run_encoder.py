@@ -13,8 +13,8 @@ from torch import Tensor
 
 from fastvrf.data.preprocessing import Preprocessing
 from fastvrf.errors import InputError
-from fastvrf.estimators.encoder import ENCODER_PREFIX, IMAGE_BATCH, Encoder
-from fastvrf.estimators.record import ModelRecord, with_prefix
+from fastvrf.estimators.encoder import IMAGE_BATCH, Encoder
+from fastvrf.estimators.record import ENCODER_PREFIX, ModelRecord, with_prefix
 from fastvrf.estimators.run_head import MAX_FOR_HEAD, RunHead
 from fastvrf.methods.own_parts import is_own
 from fastvrf.runs.folder import RECORD, WEIGHTS, load_run

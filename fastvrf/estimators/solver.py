@@ -8,7 +8,7 @@ from torch import Tensor
 from fastvrf.estimators.hyperparameters import Hyperparameters
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_head import RunHead
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 QUERY_BLOCK = 1024  # queries at a time, which bounds the memory of their gram
 
@@ -27,7 +27,7 @@ class Solver(Protocol):
     suit one that keeps every example, and that nothing was trained for.
     """
 
-    support: Support  # the examples, or a random sample of them
+    support: SupportSet  # the examples, or a random sample of them
     hyperparameters: Hyperparameters | None  # None if it is no Gaussian process
     validation_scheme: str  # how hold_out leaves examples out, in words for the user
     takes_weights: bool = True
@@ -57,7 +57,7 @@ class Solver(Protocol):
         """The solver that gave this record. ``head`` is that of the model's encoder."""
 
     def extended(
-        self, more: Support, class_numbers: Tensor | None, fit: Callable[[Support], "Solver"]
+        self, more: SupportSet, class_numbers: Tensor | None, fit: Callable[[SupportSet], "Solver"]
     ) -> "Solver":
         """A new solver that has also learned ``more``. This one stays as it is.
 

@@ -11,11 +11,11 @@ from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.solver import Solver
 from fastvrf.estimators.sparse_solver import SPARSE_PREFIX, SparseSolver
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 
 
 def fit_solver(
-    support: Support, head: RunHead | None, fixed: FixedHyperparameters, groups: Tensor | None
+    support: SupportSet, head: RunHead | None, fixed: FixedHyperparameters, groups: Tensor | None
 ) -> Solver:
     """Use the run's head if there is one. Else tune a Gaussian process, exact while that fits."""
     if head is not None:

@@ -22,7 +22,7 @@ from fastvrf.estimators.hyperparameters import Hyperparameters
 from fastvrf.estimators.record import ModelRecord, with_prefix
 from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.solver import Prediction, Solver
-from fastvrf.estimators.support_set import Support
+from fastvrf.estimators.support_set import SupportSet
 from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums
 from fastvrf.ops.cholesky import factored
 from fastvrf.ops.triangular import solve_triangular
@@ -42,7 +42,7 @@ class SparseSolver(Solver):
     validation_scheme = "sampled leave-one-out"
     factor: Tensor  # of the sums' system
 
-    def __init__(self, support: Support, hyperparameters: Hyperparameters) -> None:
+    def __init__(self, support: SupportSet, hyperparameters: Hyperparameters) -> None:
         self.hyperparameters = hyperparameters
         self.scaling = hyperparameters.scaling_for(support)
         self.prior_mean = support.prior_mean
@@ -90,7 +90,7 @@ class SparseSolver(Solver):
         return self.scaling(features)
 
     def extended(
-        self, more: Support, class_numbers: Tensor | None, fit: Callable[[Support], Solver]
+        self, more: SupportSet, class_numbers: Tensor | None, fit: Callable[[SupportSet], Solver]
     ) -> Self:
         """Add the rows to a copy of the sums. The hyperparameters stay, so ``fit`` is not used."""
         other = copy.copy(self)
@@ -141,7 +141,7 @@ class SparseSolver(Solver):
         tensors = record.tensors_under(SPARSE_PREFIX)
         solver = cls.__new__(cls)
         solver.hyperparameters = Hyperparameters.from_record(record)
-        solver.support = Support.from_record(record)
+        solver.support = SupportSet.from_record(record)
         solver.scaling = Scaling(solver.hyperparameters.scaling, tensors["factors"])
         solver.prior_mean = tensors["prior_mean"]
         solver.sample_keys = tensors["keys"]
@@ -176,7 +176,7 @@ class SparseSolver(Solver):
         self.support = self.support.renumbered(class_numbers)
         self.prior_mean = self.prior_mean.new_full((classes,), 1 / classes)
 
-    def _scale_columns_that_now_vary(self, more: Support) -> None:
+    def _scale_columns_that_now_vary(self, more: SupportSet) -> None:
         """Give a factor to each column that standardizing dropped as constant, if it now varies."""
         name, old = self.scaling
         new = fit_scaling(name, self.support.joined(more)).factors.where(old == 0, 0)
@@ -206,7 +206,7 @@ class SparseSolver(Solver):
                 stacklevel=2,
             )
 
-    def _add_rows(self, more: Support) -> None:
+    def _add_rows(self, more: SupportSet) -> None:
         """Add the rows to the sums and to the sample, and solve again."""
         weights = more.totals / self.weight_unit
         for start in range(0, len(more), BLOCK_ROWS):
@@ -220,7 +220,7 @@ class SparseSolver(Solver):
         self._add_to_sample(more)
         self._solve()
 
-    def _add_to_sample(self, more: Support) -> None:
+    def _add_to_sample(self, more: SupportSet) -> None:
         """Keep the rows with the least random keys: an even sample, however they were batched."""
         generator = torch.Generator().manual_seed(int(self.sums.count))
         keys, chosen = _least_keys(torch.rand(len(more), generator=generator))

@@ -14,8 +14,14 @@ from fastvrf._legacy.estimator_pickles import take_record
 from fastvrf.estimators.calibrated_predictor import CalibratedPredictor
 from fastvrf.estimators.guards import on_the_cpu
 from fastvrf.estimators.intake import Intake
-from fastvrf.estimators.model_file import is_model_or_empty, require_vacant, write_model
-from fastvrf.estimators.record import FORMAT, ModelRecord, current_record
+from fastvrf.estimators.record import (
+    FORMAT,
+    ModelRecord,
+    current_record,
+    is_model_or_empty,
+    require_vacant,
+    write_model,
+)
 from fastvrf.estimators.run_encoder import own_part_names
 from fastvrf.estimators.validation import Validation
 from fastvrf.methods.own_parts import allowing
@@ -128,7 +134,7 @@ class StorableEstimator(BaseEstimator):
         if record.tensors:
             with allowing(own_part_names(record)):  # unlike a model file, a pickle is trusted
                 self._restore_fit(record)
-            vars(self).update(attributes)
+            self.__dict__.update(attributes)
 
     def _has_learned(self) -> bool:
         """Whether it holds a fit, whatever a subclass tells scikit-learn."""

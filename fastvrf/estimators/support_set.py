@@ -16,7 +16,7 @@ CLASS_NAME = -2
 
 
 @dataclass(frozen=True, eq=False)
-class Support:
+class SupportSet:
     """n distinct points, each of which stands for one or more equal rows."""
 
     points: Tensor  # float64 [n, d]
@@ -94,7 +94,7 @@ class Support:
         squares = shifted.sub_(self.average(shifted)).square_()
         return self.average(squares).where(varies(values), 0)
 
-    def rows(self, rows: Tensor | slice) -> "Support":
+    def rows(self, rows: Tensor | slice) -> "SupportSet":
         """Some of the points, which keep their class numbers, copies and totals."""
         return _from_totals(
             self.points[rows],
@@ -104,7 +104,7 @@ class Support:
             self.origins[rows],
         )
 
-    def subsample(self, rows: Tensor) -> "Support":
+    def subsample(self, rows: Tensor) -> "SupportSet":
         """Some of the points as a problem of their own: one row each, with classes renumbered."""
         y = self.y[rows]
         if self.has_classes:
@@ -112,9 +112,9 @@ class Support:
         weights = self.weights[rows] / self.weights[rows].mean()
         copies = torch.ones_like(weights)
         origins = torch.full((len(y),), EARLIER)
-        return Support(self.points[rows], y, weights, copies, weights, origins)
+        return SupportSet(self.points[rows], y, weights, copies, weights, origins)
 
-    def joined(self, other: "Support") -> "Support":
+    def joined(self, other: "SupportSet") -> "SupportSet":
         """The points of both, with no merging of equal ones."""
         return _from_totals(
             torch.cat([self.points, other.points]),
@@ -124,7 +124,7 @@ class Support:
             torch.cat([self.origins, other.origins]),
         )
 
-    def merged(self, later: "Support") -> "Support":
+    def merged(self, later: "SupportSet") -> "SupportSet":
         """The examples of both, as if they had come in one call. Class names are left out."""
         both = self.as_earlier().joined(later)
         both = both.rows(~both.is_class_name)
@@ -136,11 +136,11 @@ class Support:
             origins=both.origins.numpy(),
         )
 
-    def as_earlier(self) -> "Support":
+    def as_earlier(self) -> "SupportSet":
         """The same points, marked as rows of an earlier call."""
         return replace(self, origins=self.origins.clamp(max=EARLIER))
 
-    def renumbered(self, class_numbers: Tensor | None) -> "Support":
+    def renumbered(self, class_numbers: Tensor | None) -> "SupportSet":
         """The same points, with class i now numbered ``class_numbers[i]``. None changes nothing."""
         return self if class_numbers is None else replace(self, y=class_numbers[self.y])
 
@@ -156,7 +156,7 @@ class Support:
         return ModelRecord(tensors=tensors)
 
     @classmethod
-    def from_record(cls, record: ModelRecord) -> "Support":
+    def from_record(cls, record: ModelRecord) -> "SupportSet":
         tensors = record.tensors
         return cls(
             points=tensors["points"],
@@ -174,7 +174,7 @@ def merge_examples(
     weights: np.ndarray | None = None,
     copies: np.ndarray | None = None,
     origins: np.ndarray | None = None,
-) -> Support:
+) -> SupportSet:
     """Make a support set, in which equal examples are one point with the sum of their weights.
 
     Weights count as rows only if all are whole. Otherwise a heavy row would validate itself.
@@ -222,6 +222,6 @@ def varies(values: Tensor) -> Tensor:
 
 def _from_totals(
     points: Tensor, y: Tensor, copies: Tensor, totals: Tensor, origins: Tensor
-) -> Support:
+) -> SupportSet:
     """A support set whose weights are the totals over their mean."""
-    return Support(points, y, totals / totals.mean(), copies, totals, origins)
+    return SupportSet(points, y, totals / totals.mean(), copies, totals, origins)

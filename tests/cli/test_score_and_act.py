@@ -97,13 +97,14 @@ def test_one_example_a_class_has_no_score(fastvrf):
 
 def test_users_text_stays_text_in_the_report(fastvrf):
     names = ["<script>alert(1)</script>a", '<video src="x">&amp;d']
-    frame = blobs("t.csv", dict.fromkeys(names, 8)).assign(id="<u>row", **{"<b>": "<i>"})
+    cell = "<i>{{ x }} {% it's %}"
+    frame = blobs("t.csv", dict.fromkeys(names, 8)).assign(id="<u>row", **{"<b>": cell})
     frame.loc[0, "kind"] = names[1]
     frame.to_csv("t.csv", index=False)
     assert fastvrf("fit t.csv --label kind --out '<s>' --report r.html").status == 0
     page = Page("r.html")
     assert not page.tags & {"script", "video", "u", "b", "i", "s"}
-    for text in (*names, "<u>row", "<b>: <i>", "<s>", "Confusion matrix", "Reliability diagram"):
+    for text in (*names, "<u>row", f"<b>: {cell}", "<s>", "Confusion matrix", "Reliability"):
         assert text in page.text
     assert [source[:14] for source in page.sources] == ["data:image/png"]
 

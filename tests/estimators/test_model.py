@@ -14,7 +14,7 @@ from fastvrf.cli import main
 from fastvrf.data.io.files import write_tensors
 from fastvrf.errors import InputError
 from fastvrf.estimators import load
-from fastvrf.estimators.model_file import HEADER_KEY
+from fastvrf.estimators.record import HEADER_KEY
 
 STORED = Path(__file__).parent / "format-1"
 

@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from fastvrf.data.io.cells import truncated
-from fastvrf.estimators.scorecard import Scorecard
-from fastvrf.estimators.wording import describe_suspect, headlines, percent
+from fastvrf.estimators.scorecard import Scorecard, describe_suspect, headlines, percent
 
 SHOWN_CLASSES = 10
 SHOWN_MISTAKES = 5  # confusions, and suspects
