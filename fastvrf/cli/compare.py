@@ -14,12 +14,12 @@ from typer import Argument, Option
 from fastvrf._progress import progress_bar
 from fastvrf.cli.common import options
 from fastvrf.cli.common.display import describe_shape
-from fastvrf.cli.evaluate import open_trial
+from fastvrf.cli.evaluate import open_evaluator
 from fastvrf.data.classes import ClassTasks, RegressionTasks
 from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError
 from fastvrf.evaluation.scoring import Score
-from fastvrf.evaluation.stored_run import Protocol, Trial
+from fastvrf.evaluation.stored_run import HeldOutSplit, RunEvaluator
 
 
 def compare(
@@ -46,18 +46,18 @@ def compare(
 ) -> None:
     """Score runs on the same tasks, with each one's paired difference from the first."""
     where = options.choose_device(device)
-    protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
-    trials = [open_trial(run, protocol) for run in runs]
-    _require_same_tasks(runs, trials)
-    dataset = trials[0].dataset
-    own_shape = trials[0].config.training.shape
+    held_out = HeldOutSplit(data=data, split=split, episodes=episodes, seed=seed, device=where)
+    evaluators = [open_evaluator(run, held_out) for run in runs]
+    _require_same_tasks(runs, evaluators)
+    dataset = evaluators[0].dataset
+    own_shape = evaluators[0].config.training.shape
     pairs = product(ways or [own_shape.way], shots or [own_shape.shot])
-    shapes = [trials[0].shape(*pair) for pair in pairs]
+    shapes = [evaluators[0].shape(*pair) for pair in pairs]
     scores = []
     with progress_bar("compare") as report:
-        while trials:
-            trial = trials.pop(0)  # so that its features are freed
-            scores.append([trial.score(shape) for shape in shapes])
+        while evaluators:
+            evaluator = evaluators.pop(0)  # so that its features are freed
+            scores.append([evaluator.score(shape) for shape in shapes])
             report(len(scores) / len(runs))
     rows = [list(map(_cell, shapes, own, scores[0])) for own in scores]
     if as_json:
@@ -71,26 +71,28 @@ def compare(
         _print_table(runs, shapes, rows)
 
 
-def _require_same_tasks(runs: list[Path], trials: list[Trial]) -> None:
+def _require_same_tasks(runs: list[Path], evaluators: list[RunEvaluator]) -> None:
     """Refuse runs that would be scored on different episodes."""
-    first = trials[0]
-    for run, trial in zip(runs, trials, strict=True):
-        if trial.dataset != first.dataset:
-            raise InputError(f"{run} is of {trial.dataset}, but {runs[0]} is of {first.dataset}")
-        if _task_columns(trial) != _task_columns(first):
+    first = evaluators[0]
+    for run, evaluator in zip(runs, evaluators, strict=True):
+        if evaluator.dataset != first.dataset:
+            raise InputError(
+                f"{run} is of {evaluator.dataset}, but {runs[0]} is of {first.dataset}"
+            )
+        if _task_columns(evaluator) != _task_columns(first):
             raise InputError(f"{run} and {runs[0]} have different columns as --group or --label")
-        if _classes(trial) != _classes(first):
+        if _classes(evaluator) != _classes(first):
             raise InputError(
                 f"{run} and {runs[0]} have different copies of {first.dataset}; give one as --data"
             )
 
 
-def _task_columns(trial: Trial) -> list[str | None]:
-    return [(trial.config.data.columns or {}).get(name) for name in ("group", "label")]
+def _task_columns(evaluator: RunEvaluator) -> list[str | None]:
+    return [(evaluator.config.data.columns or {}).get(name) for name in ("group", "label")]
 
 
-def _classes(trial: Trial) -> list[tuple[str, int]]:
-    if not isinstance(tasks := trial.tasks, ClassTasks | RegressionTasks):
+def _classes(evaluator: RunEvaluator) -> list[tuple[str, int]]:
+    if not isinstance(tasks := evaluator.tasks, ClassTasks | RegressionTasks):
         return []
     return list(zip(tasks.names, tasks.counts.tolist(), strict=True))
 

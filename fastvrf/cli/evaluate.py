@@ -12,7 +12,7 @@ from fastvrf.cli.common import options
 from fastvrf.cli.common.display import describe_rate, describe_shape
 from fastvrf.cli.common.processes import keep_freed_memory
 from fastvrf.evaluation import calibration
-from fastvrf.evaluation.stored_run import Protocol, Trial
+from fastvrf.evaluation.stored_run import HeldOutSplit, RunEvaluator
 from fastvrf.evaluation.uncertainty import score_uncertainty
 from fastvrf.methods.spec import require_bases
 from fastvrf.runs.folder import load_run
@@ -58,30 +58,30 @@ def evaluate(
     """Score a run on new tasks, with a 95% interval."""
     where = options.choose_device(device)
     chosen = options.choose_backend(backend, where)
-    protocol = Protocol(
+    held_out = HeldOutSplit(
         data=data, dataset=dataset, split=split, episodes=episodes, seed=seed, device=where
     )
     count = None if bases is None else require_bases(bases)
-    trial = open_trial(run, protocol, backend)
-    shape = trial.shape(way, shot, queries)
+    evaluator = open_evaluator(run, held_out, backend)
+    shape = evaluator.shape(way, shot, queries)
     if calibrate:
-        calibration.require_classes(trial)
+        calibration.require_classes(evaluator)
     if transductive:
-        trial.model.make_transductive()
-    model = trial.with_bases(count, samples, hadamard)
+        evaluator.model.make_transductive()
+    model = evaluator.with_bases(count, samples, hadamard)
 
     start = time.perf_counter()
     with progress_bar("eval") as report:
-        score = trial.score(shape, model, report)
+        score = evaluator.score(shape, model, report)
     embedding = time.perf_counter() - start - episodes / score.episodes_per_second
     result: dict[str, Any] = {score.metric: score.mean, "ci95": score.ci95}
     if calibrate:
-        temperature, before, after = calibration.calibrate(trial, model, shape)
+        temperature, before, after = calibration.calibrate(evaluator, model, shape)
         result |= {"ece": after.ece, "ece_uncalibrated": before.ece, "temperature": temperature}
-    result |= score_uncertainty(trial, model, shape)
-    result |= {"dataset": trial.dataset, "split": split} | shape._asdict()
-    result |= {"bases": count or trial.bases, "samples": samples, "transductive": transductive}
-    structured = trial.hadamard if hadamard is None else hadamard
+    result |= score_uncertainty(evaluator, model, shape)
+    result |= {"dataset": evaluator.dataset, "split": split} | shape._asdict()
+    result |= {"bases": count or evaluator.bases, "samples": samples, "transductive": transductive}
+    structured = evaluator.hadamard if hadamard is None else hadamard
     result["hadamard"] = structured and isinstance(result["bases"], int)
     result |= {"episodes": episodes, "seed": seed, "episodes_per_second": score.episodes_per_second}
     result |= {"embedding_seconds": embedding, "device": str(where), "backend": chosen}
@@ -89,22 +89,24 @@ def evaluate(
         print(json.dumps(result))
         return
     settings = ", ".join([describe_shape(shape), *_describe_model(result)])
-    print(f"{trial.dataset} {split}, {settings}: {score}{_describe_uncertainty(result)}")
+    print(f"{evaluator.dataset} {split}, {settings}: {score}{_describe_uncertainty(result)}")
     print(
         f"{episodes:,} episodes on {where} with the {chosen} backend: "
         f"{describe_rate(score.episodes_per_second)}, after {embedding:.1f} s of embedding"
     )
 
 
-def open_trial(folder: Path, protocol: Protocol, backend: str | None = None) -> Trial:
+def open_evaluator(
+    folder: Path, held_out: HeldOutSplit, backend: str | None = None
+) -> RunEvaluator:
     """Load a run and its split, and say so if the run did not finish."""
     run = load_run(folder, backend)
-    trial = Trial(run, protocol)
+    evaluator = RunEvaluator(run, held_out)
     if run.progress.status != "finished":
         status, steps = run.progress.status, run.progress.steps
         note(f"{folder} did not finish ({status}); scoring step {steps:,}.")
     keep_freed_memory()
-    return trial
+    return evaluator
 
 
 def _describe_uncertainty(result: dict[str, Any]) -> str:

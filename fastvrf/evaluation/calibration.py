@@ -10,7 +10,7 @@ from torch import Tensor
 from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError
 from fastvrf.evaluation import scoring
-from fastvrf.evaluation.stored_run import Trial
+from fastvrf.evaluation.stored_run import RunEvaluator
 from fastvrf.methods.method import Method
 
 CONFIDENCE_BINS = 15
@@ -46,11 +46,13 @@ class Calibration(NamedTuple):
     after: Reliability
 
 
-def calibrate(trial: Trial, model: Method, shape: TaskShape) -> Calibration:
+def calibrate(evaluator: RunEvaluator, model: Method, shape: TaskShape) -> Calibration:
     """Fit a temperature on validation tasks, and measure its effect on the tasks being scored."""
-    temperature = fit_temperature(*_validation_logits(trial, model, shape))
-    episodes = range(trial.protocol.episodes)
-    batches = scoring.predictions(model, trial.embedded, shape, episodes, trial.protocol.seed)
+    temperature = fit_temperature(*_validation_logits(evaluator, model, shape))
+    episodes = range(evaluator.held_out.episodes)
+    batches = scoring.predictions(
+        model, evaluator.embedded, shape, episodes, evaluator.held_out.seed
+    )
     before, after = reliabilities(batches, [1.0, temperature])
     return Calibration(temperature, before, after)
 
@@ -109,25 +111,27 @@ def bin_by_confidence(
     return Reliability(*terms.new_zeros(3, CONFIDENCE_BINS).index_add_(1, bins, terms))
 
 
-def require_classes(trial: Trial) -> None:
+def require_classes(evaluator: RunEvaluator) -> None:
     """Refuse a regression run, which has no probabilities to calibrate."""
-    if not trial.config.data.has_classes:
-        raise InputError(f"calibration is for classes, but {trial.dataset} is regression")
+    if not evaluator.config.data.has_classes:
+        raise InputError(f"calibration is for classes, but {evaluator.dataset} is regression")
 
 
-def _validation_logits(trial: Trial, model: Method, shape: TaskShape) -> tuple[Tensor, Tensor]:
+def _validation_logits(
+    evaluator: RunEvaluator, model: Method, shape: TaskShape
+) -> tuple[Tensor, Tensor]:
     """Predict on validation tasks that are not being scored, and return logits and labels."""
-    require_classes(trial)
-    protocol = trial.protocol
-    tasks = trial.embedded if protocol.split == "val" else trial.load("val")
+    require_classes(evaluator)
+    held_out = evaluator.held_out
+    tasks = evaluator.embedded if held_out.split == "val" else evaluator.load("val")
     shape = scoring.evaluation_shape(tasks, shape.way, shape.shot)
-    if protocol.split != "val":
+    if held_out.split != "val":
         tasks = scoring.embed(model, tasks)
     logits_per_task = shape.way**2 * shape.queries
-    count = min(protocol.episodes, max(1, MAX_LOGITS // logits_per_task))
+    count = min(held_out.episodes, max(1, MAX_LOGITS // logits_per_task))
     # They follow the scored episodes, which may be of this split too.
-    episodes = range(protocol.episodes, protocol.episodes + count)
-    batches = scoring.predictions(model, tasks, shape, episodes, protocol.seed)
+    episodes = range(held_out.episodes, held_out.episodes + count)
+    batches = scoring.predictions(model, tasks, shape, episodes, held_out.seed)
     logits, labels = map(torch.cat, zip(*batches, strict=True))
     _require_finite(logits)
     return logits, labels

@@ -21,7 +21,7 @@ from fastvrf.runs.folder import Run
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protocol:
+class HeldOutSplit:
     """Which tasks are scored, and where. None stands for the run's own."""
 
     data: Path | None = None
@@ -37,15 +37,15 @@ class Protocol:
         require_seed(named("seed"), self.seed)
 
 
-class Trial:
+class RunEvaluator:
     """Scores one run at any shape and number of bases, and embeds the split only once."""
 
-    def __init__(self, run: Run, protocol: Protocol) -> None:
+    def __init__(self, run: Run, held_out: HeldOutSplit) -> None:
         self.config = run.config
-        self.protocol = protocol
-        self.model = run.model.to(protocol.device)
-        self.dataset = protocol.dataset or run.config.data.dataset
-        self.tasks = self.load(protocol.split)
+        self.held_out = held_out
+        self.model = run.model.to(held_out.device)
+        self.dataset = held_out.dataset or run.config.data.dataset
+        self.tasks = self.load(held_out.split)
 
     def load(self, split: str) -> Tasks:
         """Load one split of the data set. Only the train split may hold classes of the training."""
@@ -67,18 +67,18 @@ class Trial:
             )
         if self.dataset != config.dataset:  # the run's own was checked when it began
             source.require_precision()
-        tasks = source.load(self._data_folder, split, self.protocol.device)
+        tasks = source.load(self._data_folder, split, self.held_out.device)
         if split != "train":
             require_untrained(self._trained_on, tasks, self.dataset)
         return tasks
 
     @property
     def _data_folder(self) -> Path | None:
-        """The folder of benchmarks: the protocol's, or else the run's if it is still there."""
+        """The folder of benchmarks: the one that was given, or else the run's if it exists."""
         own = self.config.data.data
-        if self.protocol.data is None and own is not None and Path(own).is_dir():
+        if self.held_out.data is None and own is not None and Path(own).is_dir():
             return Path(own)
-        return self.protocol.data
+        return self.held_out.data
 
     @cached_property
     def _trained_on(self) -> str:
@@ -116,8 +116,8 @@ class Trial:
         if (bases, samples) == (self.bases, 1) and hadamard in (None, self.hadamard):
             return self.model
         model = copy.deepcopy(self.model)
-        # The run's seed, so that the protocol's changes only the episodes.
-        with seeded(self.config.training.seed, self.protocol.device):
+        # The run's seed, so that the evaluation's changes only the episodes.
+        with seeded(self.config.training.seed, self.held_out.device):
             model.redraw_features(bases or 1, samples, hadamard)
         return model
 
@@ -127,6 +127,6 @@ class Trial:
         model: Method | None = None,
         report: scoring.Report = lambda done: None,
     ) -> scoring.Score:
-        """Score the run's model, or one from ``with_bases``, on the protocol's episodes."""
-        episodes, seed = self.protocol.episodes, self.protocol.seed
+        """Score the run's model, or one from ``with_bases``, on the split's episodes."""
+        episodes, seed = self.held_out.episodes, self.held_out.seed
         return scoring.score(model or self.model, self.embedded, shape, episodes, seed, report)

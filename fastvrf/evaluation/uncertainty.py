@@ -6,33 +6,33 @@ from torch.distributions import Normal
 
 from fastvrf.data.episodes import TaskShape
 from fastvrf.evaluation.scoring import CPU_BATCH_FLOATS
-from fastvrf.evaluation.stored_run import Trial
+from fastvrf.evaluation.stored_run import RunEvaluator
 from fastvrf.methods.method import BayesianMethod, Method
 
 BAND_DEVIATIONS = 1.96  # the 95% band reaches this many standard deviations from the mean
 
 
 @torch.no_grad()
-def score_uncertainty(trial: Trial, model: Method, shape: TaskShape) -> dict[str, float]:
+def score_uncertainty(evaluator: RunEvaluator, model: Method, shape: TaskShape) -> dict[str, float]:
     """Measure how well a model's predicted variances fit its errors.
 
     Returns:
         The 95% band's ``coverage`` in percent, and a target's mean negative log-likelihood,
         ``nll``, in nats. It is empty for classes, and for a method that gives no variance.
     """
-    if trial.config.data.has_classes or not isinstance(model, BayesianMethod):
+    if evaluator.config.data.has_classes or not isinstance(model, BayesianMethod):
         return {}
     predict = model.moments_from_features
     batch_size = max(1, CPU_BATCH_FLOATS // model.floats_per_task(shape))
     if model.is_transductive:
         predict = model.predict_with_variance  # type: ignore[assignment]
         batch_size = 1
-    episodes = range(trial.protocol.episodes)
+    episodes = range(evaluator.held_out.episodes)
     coverages = []
     nlls = []
     for first in episodes[::batch_size]:
         indices = episodes[first : first + batch_size]
-        x, y, query, targets = trial.embedded.sample(shape, trial.protocol.seed, indices)
+        x, y, query, targets = evaluator.embedded.sample(shape, evaluator.held_out.seed, indices)
         mean, variance = predict(x, y, query)
         coverage, nll = coverage_and_nll(mean, variance, targets)
         coverages.append(coverage)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from fastvrf.data.io.files import read_tensors
-from fastvrf.evaluation.stored_run import Protocol, Trial
+from fastvrf.evaluation.stored_run import HeldOutSplit, RunEvaluator
 from fastvrf.runs.folder import load_run
 from fastvrf.training.from_flags import resumed_job
 from tests.data.test_levels import RAMP, save
@@ -58,7 +58,10 @@ def test_a_model_of_format_1_keeps_its_rule(fastvrf):
 def test_a_run_keeps_its_rule_for_training_and_scoring(fastvrf):
     def brightest():
         run = load_run(Path("run"))
-        splits = [Trial(run, Protocol(split=s, device=CPU)).tasks for s in ("train", "val", "test")]
+        splits = [
+            RunEvaluator(run, HeldOutSplit(split=s, device=CPU)).tasks
+            for s in ("train", "val", "test")
+        ]
         resumed = resumed_job(run.config, None, CPU, None, blank=True)
         assert torch.equal(resumed.tasks.inputs, splits[0].inputs)
         return sorted(value for tasks in splits for value in tasks.inputs.amax((1, 2, 3))[::3])

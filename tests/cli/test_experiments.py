@@ -13,7 +13,7 @@ from scipy import stats
 from fastvrf.cli import main
 from fastvrf.evaluation.figures import canvas
 from fastvrf.evaluation.figures.curves import plot_learning_curves
-from fastvrf.evaluation.stored_run import Protocol, Trial
+from fastvrf.evaluation.stored_run import HeldOutSplit, RunEvaluator
 from fastvrf.runs.folder import load_run
 from tests.data import layouts
 
@@ -51,8 +51,10 @@ def legend(figure):
     return [text.get_text() for text in only.get_texts()]
 
 
-def trial_of(run, episodes):
-    return Trial(load_run(Path(run)), Protocol(episodes=episodes, device=torch.device("cpu")))
+def evaluator_of(run, episodes):
+    return RunEvaluator(
+        load_run(Path(run)), HeldOutSplit(episodes=episodes, device=torch.device("cpu"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,10 +82,10 @@ def test_a_transductive_test_is_labeled_and_lets_queries_see_each_other(fastvrf,
     shape = "--way 3 --queries 1 --steps 2 --no-validate"
     assert fastvrf(f"train omniglot --data data --out run --method {method} {shape}").status == 0
     assert "TRANSDUCTIVE" in fastvrf("eval run --transductive --episodes 2 --queries 2").out
-    trial = trial_of("run", 2)
-    trial.model.make_transductive()
-    x, y, query, _ = trial.tasks.sample(trial.shape(queries=2), 0, range(1))
-    few, every = (trial.model.predict(x, y, some)[:, :2] for some in (query[:, :2], query))
+    evaluator = evaluator_of("run", 2)
+    evaluator.model.make_transductive()
+    x, y, query, _ = evaluator.tasks.sample(evaluator.shape(queries=2), 0, range(1))
+    few, every = (evaluator.model.predict(x, y, some)[:, :2] for some in (query[:, :2], query))
     assert not torch.allclose(few, every, rtol=1e-3)
 
 
@@ -116,7 +118,7 @@ def test_compare_pairs_the_same_episodes(fastvrf, runs):
     first, second = fastvrf("compare five fixed --episodes 30 --json").json()["results"]
     assert first["mse"] == fastvrf("eval five --episodes 30 --json").json()["mse"]
     assert (first["difference"], first["difference_ci95"]) == (0, 0)
-    a, b = ((t := trial_of(run, 30)).score(t.shape()).each for run in ("five", "fixed"))
+    a, b = ((t := evaluator_of(run, 30)).score(t.shape()).each for run in ("five", "fixed"))
     assert second["difference"] == pytest.approx(second["mse"] - first["mse"])
     assert second["difference_ci95"] == pytest.approx(1.96 * stats.sem(b - a))
     shutil.move("fixed", "[bold]")

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from fastvrf.backends import BACKENDS
 from fastvrf.errors import InputError
-from fastvrf.evaluation.stored_run import Protocol, Trial
+from fastvrf.evaluation.stored_run import HeldOutSplit, RunEvaluator
 from fastvrf.methods.checks import require_counts
 from fastvrf.runs.folder import Run, load_run
 
@@ -75,15 +75,17 @@ def cuda_backend() -> Iterator[list[str]]:
 def answer(options: argparse.Namespace) -> Answers:
     """Both heads get the same features, since cuDNN's convolutions round unlike a CPU's."""
     require_counts(episodes=options.episodes)
-    trial = Trial(_load(options.run, "cuda"), Protocol(data=options.data, device=DEVICE))
+    evaluator = RunEvaluator(
+        _load(options.run, "cuda"), HeldOutSplit(data=options.data, device=DEVICE)
+    )
     on_cpu = _load(options.run, "cpu").model
-    shape = trial.shape(options.way, options.shot, options.queries)
+    shape = evaluator.shape(options.way, options.shot, options.queries)
     batches = []
     for first in range(0, options.episodes, BATCH):
         episodes = range(first, min(first + BATCH, options.episodes))
-        x, y, query, targets = trial.tasks.sample(shape, 0, episodes)
-        x, query = trial.model.task_features(x, y, query)
-        ours = trial.model.predict_from_features(x, y, query).cpu()
+        x, y, query, targets = evaluator.tasks.sample(shape, 0, episodes)
+        x, query = evaluator.model.task_features(x, y, query)
+        ours = evaluator.model.predict_from_features(x, y, query).cpu()
         batches.append(
             (ours, on_cpu.predict_from_features(x.cpu(), y.cpu(), query.cpu()), targets.cpu())
         )

@@ -16,7 +16,7 @@ from fastvrf.cli.plot.shared import (
 )
 from fastvrf.data.classes import ClassTasks
 from fastvrf.data.episodes import Tasks
-from fastvrf.evaluation.stored_run import Protocol
+from fastvrf.evaluation.stored_run import HeldOutSplit
 from fastvrf.methods.checks import require_range
 from fastvrf.methods.spec import require_bases
 
@@ -41,8 +41,8 @@ def fits(
     require_range("--functions", functions, 1, MAX_FUNCTIONS)
     for shot in shots or []:
         require_range("--shot", shot, 1)
-    protocol = Protocol(seed=seed, device=options.choose_device("cpu"))
-    labeled = open_labeled_runs(runs, labels, protocol, by_method=True)
+    held_out = HeldOutSplit(seed=seed, device=options.choose_device("cpu"))
+    labeled = open_labeled_runs(runs, labels, held_out, by_method=True)
     write_figure(plot_fits(labeled, shots or [], functions), out)
 
 
@@ -71,8 +71,8 @@ def bases(
 
     where = options.choose_device(device)
     feature_counts = [require_bases(count) for count in counts or []]
-    protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
-    labeled = open_labeled_runs(runs, labels, protocol, by_method=True)
+    held_out = HeldOutSplit(data=data, split=split, episodes=episodes, seed=seed, device=where)
+    labeled = open_labeled_runs(runs, labels, held_out, by_method=True)
     write_figure(plot_against_bases(labeled, feature_counts, way, shot), out)
 
 
@@ -103,9 +103,9 @@ def shapes(
     from fastvrf.evaluation.figures.sweeps import plot_against_shapes
 
     where = options.choose_device(device)
-    protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
-    labeled = open_labeled_runs(runs, labels, protocol, by_method=False)
-    ways = ways or _default_ways(labeled[0].trial.tasks)
+    held_out = HeldOutSplit(data=data, split=split, episodes=episodes, seed=seed, device=where)
+    labeled = open_labeled_runs(runs, labels, held_out, by_method=False)
+    ways = ways or _default_ways(labeled[0].evaluator.tasks)
     write_figure(plot_against_shapes(labeled, ways, shots or DEFAULT_SHOTS), out)
 
 

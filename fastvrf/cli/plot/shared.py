@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fastvrf.cli.evaluate import open_trial
+from fastvrf.cli.evaluate import open_evaluator
 from fastvrf.errors import InputError
 from fastvrf.evaluation.figures.labeled_run import LabeledRun
-from fastvrf.evaluation.stored_run import Protocol
+from fastvrf.evaluation.stored_run import HeldOutSplit
 from fastvrf.methods.checks import require_choice
 from fastvrf.methods.spec import ModelSpec
 
@@ -40,26 +40,28 @@ def write_figure(figure: "Figure", out: Path) -> None:
 
 
 def open_labeled_runs(
-    folders: list[Path], labels: list[str] | None, protocol: Protocol, by_method: bool
+    folders: list[Path], labels: list[str] | None, held_out: HeldOutSplit, by_method: bool
 ) -> list[LabeledRun]:
     """Open runs of one data set for scoring, and give each its name in the figure.
 
     Args:
         folders: the runs.
         labels: the user's names for them, if any.
-        protocol: which tasks to score them on.
+        held_out: which tasks to score them on.
         by_method: without labels, name each run after its method, and not after its folder.
     """
-    trials = [open_trial(folder, protocol) for folder in folders]
-    datasets = dict.fromkeys(trial.dataset for trial in trials)
+    evaluators = [open_evaluator(folder, held_out) for folder in folders]
+    datasets = dict.fromkeys(evaluator.dataset for evaluator in evaluators)
     if len(datasets) > 1:
         raise InputError(f"the runs are of {' and '.join(datasets)}; a figure takes one data set")
     if by_method:
-        defaults = [_method_label(trial.config.model) for trial in trials]
+        defaults = [_method_label(evaluator.config.model) for evaluator in evaluators]
     else:
         defaults = folder_labels(folders)
     labels = labels_or_defaults(labels, defaults)
-    return [LabeledRun(label, trial) for label, trial in zip(labels, trials, strict=True)]
+    return [
+        LabeledRun(label, evaluator) for label, evaluator in zip(labels, evaluators, strict=True)
+    ]
 
 
 def _method_label(spec: ModelSpec) -> str:

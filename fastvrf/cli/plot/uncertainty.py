@@ -10,7 +10,7 @@ from fastvrf.cli.plot.shared import (
     open_labeled_runs,
     write_figure,
 )
-from fastvrf.evaluation.stored_run import Protocol
+from fastvrf.evaluation.stored_run import HeldOutSplit
 
 PERIODIC_DATASETS = ("periodic", "periodic-out-of-range")
 
@@ -25,10 +25,10 @@ def bands(
     """Draw regression with its 95% band; for periodic, both in and out of range."""
     from fastvrf.evaluation.figures.bands import plot_bands
 
-    protocol = Protocol(seed=seed, device=options.choose_device("cpu"))
-    rows = [open_labeled_runs(runs, labels, protocol, by_method=True)]
-    if rows[0][0].trial.dataset in PERIODIC_DATASETS:
-        protocols = [replace(protocol, dataset=name) for name in PERIODIC_DATASETS]
+    held_out = HeldOutSplit(seed=seed, device=options.choose_device("cpu"))
+    rows = [open_labeled_runs(runs, labels, held_out, by_method=True)]
+    if rows[0][0].evaluator.dataset in PERIODIC_DATASETS:
+        protocols = [replace(held_out, dataset=name) for name in PERIODIC_DATASETS]
         rows = [open_labeled_runs(runs, labels, each, by_method=True) for each in protocols]
     write_figure(plot_bands(rows, shot), out)
 
@@ -44,8 +44,8 @@ def latent(
     """Draw the two features of runs that were trained with --latent 2."""
     from fastvrf.evaluation.figures.latent import plot_latent_space
 
-    protocol = Protocol(data=data, split=split, seed=seed, device=options.choose_device("cpu"))
-    labeled = open_labeled_runs(runs, labels, protocol, by_method=True)
+    held_out = HeldOutSplit(data=data, split=split, seed=seed, device=options.choose_device("cpu"))
+    labeled = open_labeled_runs(runs, labels, held_out, by_method=True)
     write_figure(plot_latent_space(labeled), out)
 
 
@@ -65,6 +65,6 @@ def reliability(
     from fastvrf.evaluation.figures.reliability import plot_reliability
 
     where = options.choose_device(device)
-    protocol = Protocol(data=data, split=split, episodes=episodes, seed=seed, device=where)
-    labeled = open_labeled_runs(runs, labels, protocol, by_method=True)
+    held_out = HeldOutSplit(data=data, split=split, episodes=episodes, seed=seed, device=where)
+    labeled = open_labeled_runs(runs, labels, held_out, by_method=True)
     write_figure(plot_reliability(labeled, way, shot), out)

@@ -13,7 +13,7 @@ from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.errors import InputError
 from fastvrf.evaluation.figures.canvas import add_shared_legend, escape_label, new_figure
 from fastvrf.evaluation.figures.labeled_run import LabeledRun
-from fastvrf.evaluation.stored_run import Trial
+from fastvrf.evaluation.stored_run import RunEvaluator
 from fastvrf.evaluation.uncertainty import BAND_DEVIATIONS
 from fastvrf.methods.method import BayesianMethod
 
@@ -31,34 +31,34 @@ def plot_bands(rows: Sequence[Sequence[LabeledRun]], shot: int | None) -> Figure
     runs = [run for row in rows for run in row]
     if not all(run.is_univariate_regression for run in runs):
         raise InputError("bands are drawn for regression on one variable, such as periodic")
-    shape = runs[0].trial.shape(1, shot, POINTS_PER_CURVE)
+    shape = runs[0].evaluator.shape(1, shot, POINTS_PER_CURVE)
     figure, panels = new_figure(len(rows[0]), len(rows), sharey=True)
-    for axes, (label, trial) in zip(panels, runs, strict=True):
-        error = _draw_panel(axes, trial, shape)
+    for axes, (label, evaluator) in zip(panels, runs, strict=True):
+        error = _draw_panel(axes, evaluator, shape)
         title = f"{escape_label(label)}: MSE {error:.2g}"
         axes.set(xlabel="input x", ylabel="target y", title=title)
     add_shared_legend(figure)
     return figure
 
 
-def _draw_panel(axes: Axes, trial: Trial, shape: TaskShape) -> float:
+def _draw_panel(axes: Axes, evaluator: RunEvaluator, shape: TaskShape) -> float:
     """Draw the first task and one run's prediction of it, and return the mean squared error."""
 
     def first_task(tasks: Tasks) -> Episode:
-        return tasks.sample(shape, trial.protocol.seed, range(1))
+        return tasks.sample(shape, evaluator.held_out.seed, range(1))
 
-    x, y, query, targets = first_task(trial.tasks)
+    x, y, query, targets = first_task(evaluator.tasks)
     order = query.flatten().argsort()
     query = query[:, order]
     positions = query.flatten()
-    truth = first_task(_without_noise(trial.tasks)).query_y.flatten()[order]
-    training_end = first_task(trial.load("train")).query_x.max()
+    truth = first_task(_without_noise(evaluator.tasks)).query_y.flatten()[order]
+    training_end = first_task(evaluator.load("train")).query_x.max()
     _draw_true_function(axes, positions, truth, training_end)
 
-    mean = trial.model.predict(x, y, query).flatten()
+    mean = evaluator.model.predict(x, y, query).flatten()
     axes.plot(positions.numpy(), mean.numpy(), "C3", linewidth=1, label="prediction")
-    if isinstance(trial.model, BayesianMethod):
-        _, variance = trial.model.predict_with_variance(x, y, query)
+    if isinstance(evaluator.model, BayesianMethod):
+        _, variance = evaluator.model.predict_with_variance(x, y, query)
         _draw_band(axes, positions, mean, variance.flatten())
     axes.plot(x.flatten().numpy(), y.flatten().numpy(), "k*", label="examples")
     return float((mean - targets.flatten()[order]).square().mean())

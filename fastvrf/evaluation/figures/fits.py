@@ -29,9 +29,9 @@ def plot_fits(runs: Sequence[LabeledRun], shots: Sequence[int], functions: int) 
     runs_at_shot = _runs_at_each_shot(runs, shots)
     labels = dict.fromkeys(run.label for run in runs)
     colors = {label: f"C{number}" for number, label in enumerate(labels)}
-    first = runs[0].trial
+    first = runs[0].evaluator
     shape = first.shape(1, max(runs_at_shot), POINTS_PER_CURVE)
-    episode = first.tasks.sample(shape, first.protocol.seed, range(functions))
+    episode = first.tasks.sample(shape, first.held_out.seed, range(functions))
 
     figure, panels = new_figure(len(runs_at_shot), functions)
     cells = [(row, shot) for row in range(functions) for shot in runs_at_shot]
@@ -50,7 +50,7 @@ def _runs_at_each_shot(
     """Map each column's shot, in rising order, to the runs that the column shows."""
     columns: dict[int, list[LabeledRun]] = {}
     for run in runs:
-        for shot in set(shots) or [run.trial.config.training.shot]:
+        for shot in set(shots) or [run.evaluator.config.training.shot]:
             column = columns.setdefault(shot, [])
             if any(other.label == run.label for other in column):
                 raise InputError(
@@ -70,8 +70,8 @@ def _draw_panel(
     truth = truth[:, order]
     axes.plot(_as_list(query), _as_list(truth), color="0.75", linewidth=4, label="true function")
     axes.plot(_as_list(x), _as_list(y), "k^", zorder=3, label="examples")
-    for label, trial in runs:
-        fitted = trial.model.predict(x, y, query)
+    for label, evaluator in runs:
+        fitted = evaluator.model.predict(x, y, query)
         axes.plot(_as_list(query), _as_list(fitted), color=colors[label], label=escape_label(label))
 
 

@@ -2,17 +2,17 @@
 
 from typing import NamedTuple
 
-from fastvrf.evaluation.stored_run import Trial
+from fastvrf.evaluation.stored_run import RunEvaluator
 
 
 class LabeledRun(NamedTuple):
     """A stored run that is ready to be scored, with its name in a figure."""
 
     label: str
-    trial: Trial
+    evaluator: RunEvaluator
 
     @property
     def is_univariate_regression(self) -> bool:
         """Whether its tasks are functions of one variable, which can be drawn as curves."""
-        data = self.trial.config.data
+        data = self.evaluator.config.data
         return data.input_shape == (1,) and not data.has_classes

@@ -22,12 +22,12 @@ def plot_reliability(runs: Sequence[LabeledRun], way: int | None, shot: int | No
         way: the classes in a task; by default as in the first run's training.
         shot: the support examples of each class, likewise.
     """
-    first = runs[0].trial
+    first = runs[0].evaluator
     require_classes(first)
     shape = first.shape(way, shot)
     figure, panels = new_figure(min(len(runs), MAX_COLUMNS), math.ceil(len(runs) / MAX_COLUMNS))
-    for axes, (label, trial) in zip(panels, runs, strict=False):
-        temperature, before, after = calibrate(trial, trial.model, shape)
+    for axes, (label, evaluator) in zip(panels, runs, strict=False):
+        temperature, before, after = calibrate(evaluator, evaluator.model, shape)
         draw_diagonal(axes)
         draw_bins(axes, before, "as trained", "C1")
         draw_bins(axes, after, "with a fitted temperature", "C0")

@@ -35,8 +35,8 @@ def plot_against_bases(
         way: the classes in a task; by default as in the first run's training.
         shot: the support examples of each class, likewise.
     """
-    shape = runs[0].trial.shape(way, shot)
-    if not bases and all(run.trial.bases == "exact" for run in runs):
+    shape = runs[0].evaluator.shape(way, shot)
+    if not bases and all(run.evaluator.bases == "exact" for run in runs):
         bases = DEFAULT_FEATURE_COUNTS
     lines = _score_at_feature_counts(runs, bases, shape)
     figure, [axes] = new_figure(1)
@@ -68,7 +68,7 @@ def plot_against_shapes(
     """
     largest_way = max(ways)
     largest_shot = max(shots)
-    has_classes = runs[0].trial.config.data.has_classes
+    has_classes = runs[0].evaluator.config.data.has_classes
     figure, panels = new_figure(2 if has_classes else 1)
     if has_classes:
         _draw_sweep(panels[0], runs, "way", [(way, largest_shot) for way in ways])
@@ -85,15 +85,15 @@ def _score_at_feature_counts(
 ) -> dict[str, dict[FeatureCount, Score]]:
     """Score each run at each of ``bases``, or else at its own, and group the scores by label."""
     lines: dict[str, dict[FeatureCount, Score]] = defaultdict(dict)
-    for label, trial in runs:
-        if trial.bases is None:
+    for label, evaluator in runs:
+        if evaluator.bases is None:
             raise InputError(f"{label} has no random features, so no number of them to vary")
-        for count in bases or [trial.bases]:
+        for count in bases or [evaluator.bases]:
             if count in lines[label]:
                 raise InputError(
                     f"two runs are {label} with {count} features; give each a {named('label')}"
                 )
-            lines[label][count] = trial.score(shape, trial.with_bases(count))
+            lines[label][count] = evaluator.score(shape, evaluator.with_bases(count))
     return lines
 
 
@@ -101,9 +101,9 @@ def _draw_sweep(
     axes: Axes, runs: Sequence[LabeledRun], varied: str, ways_and_shots: list[tuple[int, int]]
 ) -> None:
     """Score every run at these task shapes, and draw that against ``varied``: way or shot."""
-    for number, (label, trial) in enumerate(runs):
-        shapes = [trial.shape(way, shot) for way, shot in ways_and_shots]
-        scores = {getattr(shape, varied): trial.score(shape) for shape in shapes}
+    for number, (label, evaluator) in enumerate(runs):
+        shapes = [evaluator.shape(way, shot) for way, shot in ways_and_shots]
+        scores = {getattr(shape, varied): evaluator.score(shape) for shape in shapes}
         _draw_scores(axes, scores, label, f"C{number}")
     set_log_x_axis(axes, sorted(scores))
     axes.set_xlabel(X_LABELS[varied])
