@@ -128,7 +128,7 @@ def read_unless_zero(tensor: Tensor) -> list[int]:
 
 
 def version_of(tensor: Tensor) -> object:
-    """A value that changes when the tensor is written to. The substitute changes at every call."""
+    """A value that changes when the tensor is written to; at every call, if torch cannot tell."""
     return object() if _VERSION is None else _VERSION.__get__(tensor)
 
 

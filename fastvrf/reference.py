@@ -386,7 +386,7 @@ def joined(parts: Sequence[Tensor], axis: int, dims: int = 2) -> Tensor:
 
 
 def apart_from(x: Tensor, query: Tensor) -> Tensor:
-    """Queries that are the support itself must not look like a self-gram's ``x2 is x``."""
+    """Return the queries, as a new view if they are x, so that no gram takes them for x itself."""
     return query.view_as(query) if query is x else query
 
 
@@ -428,7 +428,7 @@ def _solve(
     jitter: float,
     check: bool,
 ) -> tuple[Tensor, Factorization, InverseChange | None]:
-    """α, the system without its rows of weight 0, and what those add. α has its share already."""
+    """Return α, the system without the rows of weight 0, and their change, which α includes."""
     present, weights = without_absent(mask, sample_weight)
     system = _factorize(gram, ridge, present, weights, jitter, check)
     alpha = system.solve(_real_rows(y, present))
@@ -469,7 +469,7 @@ def _primal_weights(
     jitter: float,
     check: bool,
 ) -> Tensor:
-    """For more rows than features. A task with no more real rows takes the dual route on those."""
+    """Solve for the weights in the primal, or in the dual for a task with at most F real rows."""
     z, y = _real_rows(z, mask), _real_rows(y, mask)
     by_dual = None
     if (present := without_absent(mask, weights)[0]) is not None:
@@ -493,7 +493,7 @@ def _short_weights(
     jitter: float,
     check: bool,
 ) -> Tensor:
-    """zᵀ α for the tasks that are ``short``, ``[..., 1]``, and 0 for the others."""
+    """zᵀ α for the tasks with at most F real rows, which ``short`` marks, and 0 for the others."""
     order = real_rows_first(present, z.shape[-1])[..., None]
     real = _gathered(present[..., None], order)[..., 0] & short
     kept = None if weights is None else _gathered(weights[..., None], order)[..., 0]
@@ -519,6 +519,7 @@ def _gathered(rows: Tensor, order: Tensor) -> Tensor:
 
 
 def _built(omega: Bases) -> Bases:
+    """Compute mean + std · draws for ``GaussianBases`` with dense draws. Other bases pass."""
     if isinstance(omega, GaussianBases) and isinstance(omega.draws, Tensor):
         return omega.mean[..., None, :] + omega.std[..., None, :] * omega.draws
     return omega

@@ -74,5 +74,6 @@ def upgrade_pickled_head(attributes: dict[str, Any]) -> None:
 
 @torch.inference_mode(False)  # the buffer must outlive it, to be trained with
 def _give_bound(layer: nn.Module, bound: float) -> None:
+    """Change the layer to its bounded subclass in place, with the bound as a buffer."""
     layer.__class__ = BOUNDED[type(layer)]
     layer.register_buffer(BOUND, next(layer.parameters()).new_full((), bound))

@@ -51,7 +51,7 @@ def _none_unless_child(attributes: Attributes, name: str) -> None:
 
 
 def _upgrade_metavrf(attributes: Attributes) -> None:
-    """``_head_options`` held the given options, and all of them once built; 0.1.0 had none."""
+    """Replace a pickled MetaVRF's ``_head_options``, which 0.1.0 lacked, by today's options."""
     held = attributes.pop("_head_options", None)
     options = {name.replace("normalise", "normalize"): x for name, x in (held or {}).items()}
     attributes["given_options"] = options
@@ -61,7 +61,7 @@ def _upgrade_metavrf(attributes: Attributes) -> None:
 
 
 def _upgrade_dkt(attributes: Attributes) -> None:
-    """``_choices`` held the covariance and the backend; 0.1.0 had only the head to tell."""
+    """Give a pickled DKT today's options, from its ``_choices`` or, for 0.1.0, from its head."""
     children = attributes["_modules"]
     if "_choices" in attributes:
         covariance, backend = attributes.pop("_choices")

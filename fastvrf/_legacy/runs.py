@@ -112,7 +112,7 @@ class ReleasedRecord(RunRecord):
         return printed_model_digest(model)
 
     def began_with(self, model: Method, weight_digests: list[str], kept: Weights | None) -> bool:
-        """Compare the frozen weights alone, since training has not changed those."""
+        """Return whether the backbone's frozen weights, which never change, are the run's."""
         if kept is None:
             return True
         weights = model.backbone.named_parameters("backbone")

@@ -92,6 +92,7 @@ def _task_columns(evaluator: RunEvaluator) -> list[str | None]:
 
 
 def _classes(evaluator: RunEvaluator) -> list[tuple[str, int]]:
+    """Return the name and size of each class or group; none if the tasks are of another kind."""
     if not isinstance(tasks := evaluator.tasks, ClassTasks | RegressionTasks):
         return []
     return list(zip(tasks.names, tasks.counts.tolist(), strict=True))

@@ -232,6 +232,7 @@ def _figures(records: Sequence[Record], batch_size: int) -> Record:
 
 
 def _tell(opening: str, figures: Record, say: Callable[[str], None]) -> None:
+    """Report a training's steps, time and speed, and the step that validation kept, if any."""
     rate = describe_rate(figures["episodes_per_second"])
     say(f"{opening}: {figures['steps']:,} steps in {figures['seconds']:.1f} s, {rate}")
     if "best_step" in figures:

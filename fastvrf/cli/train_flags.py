@@ -32,6 +32,7 @@ def with_record_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _flags() -> Iterator[inspect.Parameter]:
+    """Yield a flag for each option of the model, the data, the training and our methods."""
     for panel, record in (("Model", ModelSpec), ("Data", DataConfig), ("Training", TrainingConfig)):
         for entry in fields(record):
             if "help" in entry.metadata:

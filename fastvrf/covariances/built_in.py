@@ -42,7 +42,7 @@ class BuiltIn:
 
     @property
     def fused_as(self) -> str | None:
-        """NAME if the operator ``gram_NAME`` computes it, and otherwise None.
+        """The NAME of the fused operator ``gram_NAME`` that computes it, or None if none does.
 
         With one profile, that is the profile's name. A class with several must choose.
         """

@@ -56,7 +56,7 @@ def inner_products(x: Tensor, x2: Tensor) -> Tensor:
 
 
 def is_narrow(x: Tensor) -> bool:
-    """Whether the points are narrow enough for direct differences, which cancel nothing."""
+    """Whether the points have few enough dimensions for direct differences, which are accurate."""
     return always(x.shape[-1] > 0) and always(x.shape[-1] <= FEW_DIMENSIONS)
 
 

@@ -32,7 +32,7 @@ class Augmentation(NamedTuple):
 
 
 def warp(images: Tensor, uniforms: Tensor) -> Tensor:
-    """Apply a small affine warp to each image, on a black ground. It takes six numbers."""
+    """Apply a small affine warp to each image, on a black ground. ``uniforms`` is ``[N, 6]``."""
     signed = 2 * uniforms.reshape(-1, 2, 3) - 1
     stretch, shift = signed.split([2, 1], -1)
     linear = torch.eye(2, device=images.device) + MAX_STRETCH * stretch
@@ -43,13 +43,13 @@ def warp(images: Tensor, uniforms: Tensor) -> Tensor:
 
 
 def thicken(images: Tensor, uniforms: Tensor) -> Tensor:
-    """Widen white strokes, as a broader pen would. It takes one number."""
+    """Widen white strokes, as a broader pen would. ``uniforms`` is ``[N, 1]``."""
     nearby_ink = F.avg_pool2d(images, 3, stride=1, padding=1)
     return images.addcmul(nearby_ink, MAX_BLEED * uniforms[..., None, None]).clamp_(max=1)
 
 
 def crop_and_flip(images: Tensor, uniforms: Tensor) -> Tensor:
-    """Shift each image, reflecting it at the edges, and mirror half. It takes three numbers."""
+    """Shift each image, reflecting it at the edges, and mirror half. ``uniforms`` is ``[N, 3]``."""
     height, width = images.shape[2:]
     down, across, flip = uniforms.split(1, 1)
     rows = _shifted_window(height, down)
@@ -61,7 +61,7 @@ def crop_and_flip(images: Tensor, uniforms: Tensor) -> Tensor:
 
 
 def jitter(images: Tensor, uniforms: Tensor) -> Tensor:
-    """Scale the brightness, contrast and saturation of RGB images. It takes three numbers."""
+    """Scale the brightness, contrast and saturation of RGB images. ``uniforms`` is ``[N, 3]``."""
     factors = 1 + MAX_JITTER * (2 * uniforms - 1)
     brightness, contrast, saturation = factors.T[..., None, None, None]
     red, green, blue = images.split(1, 1)
@@ -72,12 +72,12 @@ def jitter(images: Tensor, uniforms: Tensor) -> Tensor:
 
 
 def warp_and_thicken(images: Tensor, uniforms: Tensor) -> Tensor:
-    """Warp drawings, and then widen their strokes. It takes seven numbers."""
+    """Warp drawings, and then widen their strokes. ``uniforms`` is ``[N, 7]``."""
     return thicken(warp(images, uniforms[:, :6]), uniforms[:, 6:])
 
 
 def crop_flip_and_jitter(images: Tensor, uniforms: Tensor) -> Tensor:
-    """Shift and mirror photographs, and then change their colors. It takes six numbers."""
+    """Shift and mirror photographs, and then change their colors. ``uniforms`` is ``[N, 6]``."""
     return jitter(crop_and_flip(images, uniforms[:, :3]), uniforms[:, 3:])
 
 

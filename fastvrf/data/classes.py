@@ -97,10 +97,12 @@ class _GroupedTasks:
         return x.unflatten(0, rows.shape)
 
     def _rows(self, places: Tensor) -> Tensor:
+        """Convert places in the order by group to indices of the stored inputs."""
         return places if self.order is None else self.order[places]
 
     @cached_property
     def _extent(self) -> _Extent:
+        """The smallest and the largest group's sizes, and where each group starts and ends."""
         ends = self.counts.cumsum(0)
         return _Extent(int(self.counts.min()), int(self.counts.max()), ends - self.counts, ends)
 

@@ -122,6 +122,7 @@ def _example_marks(tasks: Tasks) -> list[tuple[str, set[str]]]:
 
 
 def _mark(text: str, *examples: bytes) -> str:
+    """Hash a text and any examples' bytes to 16 hexadecimal digits."""
     total = hashlib.sha256(text.encode(errors="surrogatepass"))
     for example in examples:
         total.update(example)

@@ -60,6 +60,7 @@ def check(operator: str, backend: str, device: torch.device) -> Errors:
 
 
 def _errors(operator: str, sizes: Sizes, backend: str, device: torch.device) -> Errors:
+    """Return an operator's worst errors in values and in gradients, over what is allowed."""
     ours = _results(operator, sizes, backend, device, torch.float32)
     plain = _results(operator, sizes, "reference", device, torch.float32)
     truth = _results(operator, sizes, "reference", torch.device("cpu"), torch.float64)

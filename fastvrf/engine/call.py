@@ -100,7 +100,7 @@ class Call:
         return (n + m) * (2 * d + ROW_WORKSPACE) + 3 * n * m
 
     def rows(self, letter: str) -> list["Call"]:
-        """Parts over the points, for ``pull_back``."""
+        """Cut this dimension of points into parts small enough for ``pull_back``."""
         return self.cut(letter, self.size("d") + ROW_WORKSPACE)
 
     def add(self, name: str, part: Tensor | None) -> None:

@@ -79,7 +79,7 @@ def system_cost(layout: Layout) -> float:
 
 
 def fits(layout: Layout, numbers: int) -> bool:
-    """Whether a rewrite may hold this many, beside the workspace of its calls on any backend."""
+    """Whether this many numbers take at most half of the smallest workspace for the device."""
     return numbers * layout.dtype.itemsize <= least_workspace_on(layout.device) // 2
 
 

@@ -99,7 +99,7 @@ class Layout(NamedTuple):
 def check(
     tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = (), activation: str = "cos"
 ) -> Layout:
-    """Raise an error that names the first wrong argument, or say what the arguments amount to.
+    """Return the tensors' ``Layout``, or raise an error that names the first wrong argument.
 
     ``tasks`` are the task dimensions of other arguments, which were checked apart from these.
     """
@@ -157,7 +157,7 @@ def with_shapes(layout: Layout) -> Layout:
 def remembered(
     tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = (), activation: str = "cos"
 ) -> Layout:
-    """``check`` and ``with_shapes``, from a cache: they cost more than a small problem does."""
+    """Check the tensors and return their layout, cached since that costs more than a small call."""
     key = tasks, activation, *tensors, *map(describe, tensors.values())
     layout = _LAYOUTS.get(key)
     if layout is None:

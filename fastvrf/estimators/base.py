@@ -231,7 +231,7 @@ class FewShotEstimator(StorableEstimator):
         return FixedHyperparameters.checked(self.scaling, self.bandwidth, self.ridge)
 
     def _fixed_hyperparameters(self) -> FixedHyperparameters:
-        """Those that the user gave. A table of mixed kinds is scaled already, and so stays raw."""
+        """The user's hyperparameters. A mixed table is scaled already, so its default is raw."""
         given = self._given_hyperparameters()
         if self._intake.columns and self._intake.columns.mixed:
             return given._replace(scaling=given.scaling or "raw")
@@ -246,6 +246,7 @@ class FewShotEstimator(StorableEstimator):
         return self._encode_checked(later_inputs(self, X, self._intake))
 
     def _encode_checked(self, inputs: Inputs) -> Tensor:
+        """Compute the solver's features of inputs that have already been checked."""
         with self._progress(inputs) as on_progress:
             return self._intake.features(inputs, on_progress)
 

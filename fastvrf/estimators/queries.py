@@ -68,7 +68,7 @@ def read_unlabeled(path: Path, expected: Expected, options: TableOptions, note: 
 
 
 def _sources(paths: Sequence[Path]) -> list[Path | list[Path]]:
-    """Each file of rows by itself, and all images that follow each other as one list."""
+    """Group paths for reading: consecutive images become one list, and other files stay single."""
     sources: list[Path | list[Path]] = []
     for path in paths:
         images = _images_at(path)

@@ -156,6 +156,7 @@ class SparseSolver(Solver):
 
     @property
     def _inducing_points(self) -> Tensor:
+        """The scaled inducing points that have been chosen so far."""
         return self.basis._x
 
     def _set_inducing_points(self, points: Tensor) -> None:
@@ -191,7 +192,7 @@ class SparseSolver(Solver):
         return variance
 
     def _add_inducing_points(self, points: Tensor) -> None:
-        """Make inducing points of those unlike all before. The old rows lack their features."""
+        """Add inducing points where the present ones explain too little. Old rows lack them."""
         tolerated = len(points) // 50
         novel = points[self._unexplained_variance(points) > self.novel_variance]
         while len(novel) > tolerated and (room := MOST_INDUCING - len(self._inducing_points)):

@@ -104,7 +104,7 @@ class MAML(DescentMethod):
         return change
 
     def _adapts(self, name: str, weight: Tensor) -> bool:
-        """Return whether a weight is not frozen. One that ``functional_call`` lends is as ours."""
+        """Return whether a weight is not frozen. One from ``functional_call`` follows our own."""
         is_lent = not isinstance(weight, nn.Parameter)
         return (self._own_weights.get(name, weight) if is_lent else weight).requires_grad
 

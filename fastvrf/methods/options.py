@@ -94,7 +94,7 @@ class MethodOptions(CheckedRecord):
 
     @classmethod
     def settle(cls, given: Values, recipe: Values, data: DataSpec, backbone: nn.Module) -> Self:
-        """Make a model's options: what is given, over what that implies, over the recipe."""
+        """Make a model's options. Given values override implied ones, and those the recipe's."""
         options = cls(**cls.pick(recipe | given))
         return replace(options, **cls.pick(options.implied(data, backbone) | given))
 

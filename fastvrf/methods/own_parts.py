@@ -69,6 +69,7 @@ def find(option: str, name: str) -> Any:
 
 
 def _imported(option: str, name: str) -> Any:
+    """Import a ``module:Name``, looking in the working directory first."""
     here = os.getcwd()
     sys.path.insert(0, here)  # as `python -m` does, and a console script does not
     try:

@@ -132,6 +132,7 @@ def holds_all_weights(module: nn.Module, state: dict[str, Any], prefix: str) -> 
 
 
 def _under(prefix: str, state: dict[str, Any]) -> Iterable[Tensor]:
+    """Yield the state's tensors whose keys begin with this prefix."""
     return (x for key, x in state.items() if key.startswith(prefix) and isinstance(x, Tensor))
 
 

@@ -185,6 +185,7 @@ def read_record(path: Path) -> RunRecord:
 
 @contextmanager
 def _reading_weights(folder: Path) -> Iterator[None]:
+    """Turn a failure in the block into an ``InputError`` that names the file of weights."""
     try:
         yield
     except (RuntimeError, LookupError, TypeError, ValueError) as error:

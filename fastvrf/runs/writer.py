@@ -53,6 +53,7 @@ class RunWriter:
         self.has_run = True
 
     def _write(self, checkpoint: Checkpoint) -> None:
+        """Write a checkpoint. The first one creates the run, or replaces the folder's old one."""
         if not self.has_run:
             if any((self.folder / name).exists() for name in FILES):
                 return self._replace_run(checkpoint)

@@ -216,6 +216,7 @@ class _Loop:
         return self.step.running_losses() | self.validated
 
     def _checkpoint(self) -> Checkpoint:
+        """Return the present state of the training as a checkpoint, without saving it."""
         step = self.step
         progress = Progress("training", self.clock.steps, self.clock.seconds)
         return Checkpoint(step.weights(), progress, step.state(), self.best, tuple(self.records))

@@ -56,6 +56,7 @@ class _Shard(nn.Module):
         return _Sum.apply(placed).flatten(0, 1)
 
     def _keep_own(self, context: nn.Module, arguments: tuple[Tensor], states: Tensor) -> Tensor:
+        """Cut the context's output for the whole batch down to this process's tasks."""
         return states.unflatten(0, (self.tasks, -1))[self.own.start : self.own.stop].flatten(0, 1)
 
 

@@ -70,7 +70,7 @@ class Step:
         return means
 
     def is_finite(self) -> bool:
-        """Return whether the weights and the running losses are finite. It waits for the device."""
+        """Return whether all processes' weights and losses are finite. It waits for the device."""
         state = self.model.state_dict(keep_vars=True).values()
         changing = [w for w in state if isinstance(w, Tensor) and not _is_frozen(w)]
         finite = torch.stack([part.isfinite().all() for part in [*self.totals.values(), *changing]])

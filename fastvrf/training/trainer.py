@@ -131,6 +131,7 @@ class Trainer:
             raise InputError(problem) from error
 
     def _measure_units(self) -> None:
+        """Fit the standardization of the inputs and of the targets, where either is wanted."""
         if self.config.standardize and isinstance(self.tasks, RegressionTasks):
             self.model.add_standardizer().fit_inputs(self.tasks)
         self.model.fit_target_units(self.tasks)
@@ -140,6 +141,7 @@ class Trainer:
             self.writer.save(checkpoint.renamed(partial(with_hub_names, self.model)))
 
     def _call_back(self, callbacks: list[loop.Callback], record: Record) -> None:
+        """Call every callback with the record, and note whether any asks to stop."""
         answers = [callback(record) for callback in callbacks]
         self.stopped_by_callback |= any(map(_is_true, answers))
 

@@ -49,6 +49,7 @@ class CpuPairs:
         return MixtureGradients(*results.values())
 
     def _new_gram(self) -> Tensor:
+        """Allocate an uninitialized Gram matrix, ``[T, n, m]``."""
         tasks, n, _ = self.x.shape
         return self.x.new_empty(tasks, n, n if self.x2 is None else self.x2.shape[1])
 

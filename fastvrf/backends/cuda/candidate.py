@@ -35,7 +35,7 @@ class Candidate(NamedTuple):
         return None
 
     def time(self) -> float:
-        """Its seconds on the probe.
+        """Check the tile's answers on the probe, and return the seconds that a run takes.
 
         Raises:
             ArithmeticError: its answers are wrong, and so it may have overwritten the probe.

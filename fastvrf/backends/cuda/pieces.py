@@ -115,7 +115,7 @@ class FeaturesInPieces(ABC):
         return True
 
     def _splits(self, n: int) -> bool:
-        """Whether, for n points in each task, they and the draws are made into float16 pairs."""
+        """Whether points and draws are split into float16 pairs, at n points in each task."""
         return False
 
     def _splits_points(self, n: int) -> bool:

@@ -19,7 +19,7 @@ Index = tuple[Tensor, ...]  # the task, row and column of each pair
 
 
 def cancelled_pairs(squares: Tensor, norms: Tensor, norms2: Tensor) -> Tensor | None:
-    """The places ``[pairs, 3]`` of those that have cancelled, given each point's squared norm."""
+    """The indices ``[pairs, 3]`` of squared distances that lost digits to cancellation, or None."""
     # In such a pair each point has over a quarter of the norms' sum, which makes a quick filter.
     reach = norms * (4 / MOST_CANCELLATION)
     if not (reach > 1).any():
@@ -34,7 +34,7 @@ def cancelled_pairs(squares: Tensor, norms: Tensor, norms2: Tensor) -> Tensor | 
 def steep_pairs(
     slopes: Tensor, norms: Tensor, norms2: Tensor, slope_at: Callable[[Tensor], Tensor]
 ) -> Tensor | None:
-    """The places of about those pairs, found from the slopes: a backward pass has no squares."""
+    """Approximate ``cancelled_pairs`` from the slopes, since a backward pass has no distances."""
 
     def limits(each: Tensor) -> Tensor:
         reach = each * (2 / MOST_CANCELLATION)

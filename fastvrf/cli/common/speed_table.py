@@ -27,6 +27,7 @@ def print_speed_table(backend: str, device: torch.device) -> bool:
 
 
 def _figures(ours: speed.Cost, plain: speed.Cost) -> str:
+    """Format a row's cells: both times in milliseconds, the speedup, and both memory sizes."""
     times = f"{1e3 * ours.seconds:10.2f}{1e3 * plain.seconds:10.2f}"
     memory = f"{_mebibytes(ours):>10}{_mebibytes(plain):>10}"
     return f"{times}{plain.seconds / ours.seconds:9.1f}x{memory}"

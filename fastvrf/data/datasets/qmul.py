@@ -117,7 +117,7 @@ def load(data: Path | None, split: str, device: torch.device) -> PoseTasks:
 
 
 def default_split(present: Collection[str]) -> dict[str, list[str]]:
-    """Return the published split's subjects. If a copy's are all renamed, its last five test."""
+    """Return the published split's subjects or, if all are renamed, test on the last five."""
     names = sorted(present)
     test_count = len(SUBJECTS["test"])
     are_renamed = set(names).isdisjoint(SUBJECTS["train"] + SUBJECTS["test"])

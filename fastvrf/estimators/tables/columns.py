@@ -70,7 +70,7 @@ class Columns(NamedTuple):
 
     @property
     def mixed(self) -> bool:
-        """Whether the features' scales are settled here."""
+        """Whether the table is neither all numbers nor one text, so that ``features`` scales it."""
         return not self.only_text and {*self.kinds.values()} != {"number"}
 
     def to_json(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Columns(NamedTuple):
         return cls([Column(**column) for column in values["every"]], values["named"])
 
     def features(self, frame: pd.DataFrame, embed: Embed) -> tuple[np.ndarray, np.ndarray]:
-        """``[rows, d]``, and a number for each feature, equal for those that belong together."""
+        """Encode a table as ``[rows, d]``, with a group number, ``[d]``, for related features."""
         numeric, mixed = [column for column in self.used if column.kind == "number"], self.mixed
         numbers = _filled(frame[[column.name for column in numeric]].to_numpy(float), numeric)
         if mixed:
@@ -114,7 +114,7 @@ class Columns(NamedTuple):
         return self._replace(every=[c if c.factor else rescaled(c) for c in self.every])
 
     def surprises(self, frame: pd.DataFrame) -> Iterator[tuple[str, str]]:
-        """Each column that holds what the examples' did not, and what becomes of that."""
+        """Yield a name and a warning for each column with unseen categories or new gaps."""
         gaps = frame.isna().any()
         for column in self.used:
             name = f"the column {truncated(column.name)!r}"
@@ -129,6 +129,7 @@ class Columns(NamedTuple):
 def fit_columns(
     frame: pd.DataFrame, kinds: Mapping[str, str], named: bool, weights: np.ndarray
 ) -> Columns:
+    """Learn each column's mean and scale, categories or cycles from the rows of some weight."""
     frame, weights = frame[weights > 0], weights[weights > 0]
     numeric = [name for name, kind in kinds.items() if kind == "number"]
     fitted = {c.name: c for c in _quantities(numeric, frame[numeric].to_numpy(float), weights)}
@@ -143,6 +144,7 @@ def fit_columns(
 
 
 def _quantities(names: Sequence[str], values: np.ndarray, weights: np.ndarray) -> list[Column]:
+    """Describe numeric columns by their weighted means and scales. Refuse an empty one."""
     gaps = np.isnan(values)
     if (empty := gaps.all(0)).any():
         raise InputError(f"the column {names[empty.argmax()]!r} is empty")
@@ -160,12 +162,14 @@ def _quantities(names: Sequence[str], values: np.ndarray, weights: np.ndarray) -
 
 
 def _categories(cells: pd.Series, weights: np.ndarray) -> Column:
+    """Describe a column by its commonest categories, ``MOST_CATEGORIES`` at most."""
     totals = pd.Series(weights).groupby(cells.to_numpy()).sum()
     commonest = sorted(totals.nlargest(MOST_CATEGORIES).index)
     return Column(cells.name, "category", values=commonest, missing=int((cells == "").sum()))
 
 
 def _dates(cells: pd.Series, weights: np.ndarray) -> Column:
+    """Describe a column of dates, with each cycle that they span twice and vary within."""
     [column] = _quantities([cells.name], _days(cells)[:, None], weights)
     days = _days(cells.dropna())
     cycles = [
@@ -177,10 +181,12 @@ def _dates(cells: pd.Series, weights: np.ndarray) -> Column:
 
 
 def _values(cells: pd.Series, kind: str) -> np.ndarray:
+    """Convert a column of numbers or dates to floats, with dates in days."""
     return _days(cells) if kind == "date" else cells.to_numpy(float)
 
 
 def _filled(numbers: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
+    """Replace each missing number by its column's mean, or raise if the model has none."""
     if not (gaps := np.isnan(numbers)).any():
         return numbers
     means = np.array([column.mean for column in columns], float)
@@ -193,7 +199,7 @@ def _filled(numbers: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
 
 
 def _codes(cells: pd.Series, column: Column) -> np.ndarray:
-    """-1 for an unseen category, unless it is one of the known ones spelled another way."""
+    """Each cell's category number, allowing for other spellings; -1 for an unseen category."""
     exact = {value: code for code, value in enumerate(column.values)}
     alike = Counter(map(_loosely, exact))
     loose = {_loosely(value): code for value, code in exact.items() if alike[_loosely(value)] == 1}
@@ -202,15 +208,18 @@ def _codes(cells: pd.Series, column: Column) -> np.ndarray:
 
 
 def _loosely(cell: str) -> str:
+    """Reduce a cell for comparison: no case, no final ".0", and empty if it means missing."""
     cell = cell.casefold()
     return "" if cell in MISSING else cell.removesuffix(".0")
 
 
 def _days(dates: pd.Series) -> np.ndarray:
+    """Convert dates to days since 1970."""
     return ((dates - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1)).to_numpy(float)
 
 
 def _circle(days: np.ndarray, period: float) -> np.ndarray:
+    """The cosine and the sine of each date's phase in a cycle of this period, ``[rows, 2]``."""
     angles = days / period % 1 * math.tau
     return np.column_stack([np.cos(angles), np.sin(angles)])
 

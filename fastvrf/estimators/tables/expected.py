@@ -60,7 +60,7 @@ class Expected(NamedTuple):
     def inputs(
         self, frame: pd.DataFrame, table: Table, note: Note, told: set[str]
     ) -> pd.DataFrame | np.ndarray:
-        """From typed cells. ``told`` gathers the columns of which the user has been warned."""
+        """Check typed cells, and return the model's inputs. Warn of columns not yet in ``told``."""
         if self.columns is None:
             table.spelling.numbers(frame, whole=True)
         table.spelling.refuse_faults()
@@ -76,7 +76,7 @@ class Expected(NamedTuple):
         return self.width
 
     def _header(self, table: Table, label: str | None) -> list[str]:
-        """That of the examples' table or of the features, with the label or, if it may, without."""
+        """Infer the column names of a table that has no header, from its number of columns."""
         header = self.layout.get("header", [])
         names = list(self.kinds)
         own = self.layout.get("label")

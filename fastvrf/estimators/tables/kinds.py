@@ -51,7 +51,7 @@ def typed(frame: pd.DataFrame, kinds: Mapping[str, str], spelling: Spelling) -> 
 
 
 def counts_rows(column: pd.Series) -> bool:
-    """Whether its numbers go up in ones, in any order, and its name does not say that of time."""
+    """Whether a column is consecutive whole numbers in any order, unless its name suggests time."""
     if len(column) < ENOUGH or not is_real(column.dtype) or _TIME.search(str(column.name)):
         return False
     values = column.to_numpy(float, na_value=np.nan)
@@ -65,6 +65,7 @@ def is_empty(column: pd.Series) -> bool:
 
 
 def _kind(column: pd.Series, spelling: Spelling, keep: bool = False) -> str:
+    """Guess which of ``KINDS`` a column is. With ``keep``, unique ids are not ignored."""
     if is_empty(column):
         return "ignore"
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -81,7 +82,7 @@ def _kind(column: pd.Series, spelling: Spelling, keep: bool = False) -> str:
 
 
 def _kind_of_words(counts: pd.Series, keep: bool) -> str:
-    """Numbers or dates with a stray word among them keep their kind, so that it is reported."""
+    """Guess a column's kind from its cells' counts. Numbers and dates may have stray words."""
     cells, distinct = counts.sum(), len(counts)
 
     def matches(test: re.Pattern[str], whole: bool = True) -> np.ndarray:
@@ -105,13 +106,13 @@ def _kind_of_words(counts: pd.Series, keep: bool) -> str:
 
 
 def _kind_kept(column: pd.Series, spelling: Spelling) -> str:
-    """Only an empty column is ignored: the names of image files are words like any other."""
+    """Guess the kind of a column that the user keeps, which is ignored only if it is empty."""
     kind = _kind(column, spelling, keep=True)
     return "category" if kind == "ignore" and not is_empty(column) else kind
 
 
 def _kind_alone(column: pd.Series, spelling: Spelling) -> str:
-    """With no other feature, it is used, and words that mostly differ are of use only as text."""
+    """Guess the kind of a table's only feature. Words that mostly differ are taken as text."""
     kind = _kind(column, spelling, keep=True)
     varied = 2 * column.nunique() > len(column) >= ENOUGH
     return "text" if kind == "category" != column.dtype.name and varied else kind

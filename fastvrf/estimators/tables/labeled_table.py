@@ -49,7 +49,7 @@ class Examples(NamedTuple):
 
 
 def read_first(path: Path, roles: Roles, reading: TableOptions, note: Note) -> Examples:
-    """The columns' kinds are told from their cells."""
+    """Read a table of examples for a new model, guessing each column's kind from its cells."""
     table = Table(path, [roles.label or "label"], 0, reading)
     target = _target(table, roles.label or ("label" if reading.header else table.names[-1]))
     given = dict(zip(table.find([*roles.kinds]), roles.kinds.values(), strict=True))
@@ -105,7 +105,7 @@ def read_first(path: Path, roles: Roles, reading: TableOptions, note: Note) -> E
 def read_more(
     path: Path, expected: Expected, roles: Roles, reading: TableOptions, note: Note
 ) -> Examples:
-    """The columns are those that a model takes."""
+    """Read a table of examples for a fitted model, with the columns that the model takes."""
     label = roles.label or expected.layout.get("label") or "label"
     table, places = expected.open(path, reading, note, label, roles.known)
     target = _target(table, label)
@@ -122,6 +122,7 @@ def read_more(
 
 
 def _target(table: Table, label: str) -> int:
+    """Return the index of the column of labels."""
     return table.find([label], "; name the column to predict with --label")[0]
 
 
@@ -132,6 +133,7 @@ def _read(
     target: int,
     own: int | None,
 ) -> pd.DataFrame:
+    """Read the columns of features, labels and row names, and refuse too large a file."""
     require_small_file(0, len(places), table.path)
     beside = [target] if own is None else [target, own]
     as_words = [places[name] for name, kind in kinds.items() if kind in ("text", "category")]
@@ -150,7 +152,7 @@ def _labeled_rows(
     own: int | None,
     note: Note,
 ) -> tuple[pd.DataFrame, pd.Series, list[str]]:
-    """The features' cells, the labels' and the rows' names, where the label is not empty."""
+    """Drop the rows with no label, and return the others' features, labels and names."""
     cells = _without(cells, cell_texts(cells[target]) == "", table, note)
     frame = cells[[*places.values()]].set_axis([*places], axis=1)
     labels = cells[target].rename(table.names[target])
@@ -158,6 +160,7 @@ def _labeled_rows(
 
 
 def _without(rows: Any, unlabeled: np.ndarray, table: Table, note: Note) -> Any:
+    """Drop the unlabeled rows and tell the user, or raise if no row has a label."""
     if unlabeled.all():
         raise InputError(f"no row of {table.path} has a label")
     if unlabeled.any():
@@ -173,6 +176,7 @@ def _kinds(
     counting: list[str],
     all_numbers: bool,
 ) -> dict[str, str]:
+    """Settle each column's kind. Those that count the rows are ignored, if any other is used."""
     if all_numbers:
         return dict.fromkeys(frame, "number")
     kinds = guess_kinds(frame, table.spelling, said)
@@ -184,7 +188,7 @@ def _kinds(
 def _labeled(
     table: Table, frame: pd.DataFrame, cells: pd.Series, names: list[str], roles: Roles, note: Note
 ) -> Examples:
-    """Here all the table's faults are reported, the features' with the labels'."""
+    """Parse the labels to make the examples, and report their faults with the features'."""
     labels, spelling = cell_texts(cells).tolist(), table.spelling
     try:
         task = roles.task or guess_task(labels, table.path, note)
@@ -203,7 +207,7 @@ def _labeled(
 
 
 def _refuse_row_as_header(table: Table, target: int, labels: pd.Series) -> None:
-    """Names may be numbers, as wavelengths are, but the label's is then not one of the labels."""
+    """Refuse a header that looks like an example: it has numbers, and one of the labels."""
     name, others = table.names[target], table.names[:target] + table.names[target + 1 :]
     numbered = table.names == [str(place) for place in range(len(table.names))]
     doubtful = table.header_row and not numbered and any(map(NUMBER_LIKE.fullmatch, others))

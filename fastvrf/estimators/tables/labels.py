@@ -16,7 +16,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def guess_task(labels: Sequence[str], source: object, note: Note) -> str:
-    """Words are classes and fractions are quantities; whole numbers may be either."""
+    """Guess classification or regression from the labels, or raise if they could be either."""
     counts = Counter(
         {cell: n for cell, n in Counter(labels).items() if NUMBER_LIKE.fullmatch(cell)}
     )
@@ -44,7 +44,7 @@ def guess_task(labels: Sequence[str], source: object, note: Note) -> str:
 def as_classes(
     labels: Sequence[str], known: Sequence[str], merge_case: bool, note: Note
 ) -> np.ndarray:
-    """Spellings of one whole number or truth value become one, that of a ``known`` class if any."""
+    """Return the labels as classes, merging the spellings of one whole number or truth value."""
     counts, spelled = Counter(labels), {label: label for label in known}
     for group in _alike([*known, *(label for label, _ in counts.most_common())], merge_case):
         chosen = group[0] if group[0] in spelled else min(group, key=len)
@@ -64,7 +64,7 @@ def as_classes(
 
 
 def as_values(labels: np.ndarray) -> np.ndarray:
-    """Integers or booleans if all are written as Python writes those, so that it reads them so."""
+    """Convert labels to integers or booleans, if all are written as Python writes those."""
     distinct = {*labels}
     if distinct <= {"True", "False"}:
         return labels == "True"
@@ -88,6 +88,7 @@ def leaks(frame: pd.DataFrame, kinds: Mapping[str, str], labels: np.ndarray) -> 
 
 
 def _alike(labels: Sequence[str], any_case: bool) -> list[list[str]]:
+    """Group the spellings of one whole number, truth value or, with ``any_case``, word."""
     groups: dict[str, list[str]] = {}
     for label in dict.fromkeys(labels):
         folded, whole = label.casefold(), _WHOLE.fullmatch(label)
@@ -97,6 +98,6 @@ def _alike(labels: Sequence[str], any_case: bool) -> list[list[str]]:
 
 
 def _likely_missing(classes: Sequence[str]) -> list[str]:
-    """Among other codes, such as EU and AS, NA is one too."""
+    """The classes that may mean a missing label; none if all are codes, such as EU and NA."""
     codes = len(classes) > 1 and all(re.fullmatch("[A-Z]{2,5}", label) for label in classes)
     return [] if codes else [label for label in classes if label.casefold() in MISSING]

@@ -82,6 +82,7 @@ class ContextCell(TaskContext):
         return gates, candidates.tanh()
 
     def _update(self, state: Tensor, gates: Tensor, candidate: Tensor) -> Tensor:
+        """Return the next state, bounded: forget gate · state + input gate · candidate."""
         forget, admit = gates.sigmoid().chunk(2, -1)
         return self._bounded(torch.addcmul(forget * state, admit, candidate))
 
@@ -134,6 +135,7 @@ class BidirectionalLSTM(TaskContext):
         return torch.stack(self._of_each_direction(name))
 
     def _of_each_direction(self, name: str) -> list[Tensor]:
+        """Return the LSTM's forward and reverse parameters of this name."""
         return [getattr(self.lstm, f"{name}_l0{way}") for way in ("", "_reverse")]
 
 

@@ -72,6 +72,7 @@ class SpectralRidge(RidgeRegression):
             self.register_buffer(name, tensor.to(self.log_ridge))
 
     def _make_spectra(self, count: int) -> None:
+        """Set the number of spectra and, for several, make their stretches and the amplitude."""
         self.spectra = count
         if count > 1:
             self.log_stretches = nn.Parameter(torch.linspace(-FIRST_STRETCH, FIRST_STRETCH, count))

@@ -19,7 +19,7 @@ def _forward(call: Call) -> None:
 
 
 def density(y: Tensor, mask: Tensor | None, alpha: Tensor, logdet: Tensor) -> Tensor:
-    """−(⟨y, α⟩ + C (log det A + n log 2π)) / 2, where A = gram + ridge W⁻¹ and α = A⁻¹ y."""
+    """The Gaussian log density −(⟨y, α⟩ + C (log det A + n log 2π)) / 2, where α = A⁻¹ y."""
     points = y.shape[-2] if mask is None else mask.sum(-1, dtype=y.dtype)
     constant = logdet + points * math.log(math.tau)
     fit = ((y if mask is None else y.where(mask[..., None], 0)) * alpha).sum((-2, -1))

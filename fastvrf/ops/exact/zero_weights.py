@@ -25,7 +25,7 @@ class ZeroRows(NamedTuple):
 
     @classmethod
     def among(cls, tensors: dict[str, Tensor]) -> Self | None:
-        """Find them in a support's checked tensors, before any is masked. None if it has none."""
+        """Find the rows of weight 0 in a support's checked, unmasked tensors, or return None."""
         x, y = tensors["x"], tensors["y"]
         weights = tensors.get("sample_weight")
         mask = tensors.get("mask")

@@ -71,7 +71,7 @@ def _judge(
 
 
 def _branches_on_data(job: Pass, tensors: Mapping[str, Tensor]) -> bool:
-    """Whether remote points take another way: for their large phases, or as near pairs."""
+    """Whether the pass treats remote points differently, for large phases or as near pairs."""
     if "omega" in tensors:
         return job.options.precision == "fast" and job.options.activation != "relu"
     return "slopes" in job.operator.saved and job.layout.sizes["d"] > FEW_DIMENSIONS
@@ -81,7 +81,7 @@ def _branches_on_data(job: Pass, tensors: Mapping[str, Tensor]) -> bool:
 def _crashes_remembered(
     kernels: CudaKernels, device: torch.device, known: SelfTestResults, suspects: set[str]
 ) -> Iterator[None]:
-    """Spare later processes a test that ends this one, or its CUDA context."""
+    """Record a test that kills its process or CUDA context, so that later processes avoid it."""
     key = AND.join(sorted(suspects))
     names = kernel_names(suspects)
     kernels.synchronize(device)  # an earlier fault is raised here, and blamed on no suspect

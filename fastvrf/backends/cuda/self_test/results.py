@@ -93,7 +93,7 @@ class SelfTestResults:
             write_atomically(self.path, f"{json.dumps(stored, indent=2)}\n".encode())
 
     def _attempt_if_right(self, launch: watch.Launch, action: Callable[[], _T]) -> _T:
-        """``_attempt``, unless the launch is untested or known to be wrong."""
+        """Run or prepare a launch that is known to be right, and raise for any other."""
         if self.untested(launch.traits()):
             raise UntestedError
         return self._attempt(launch, action)

@@ -51,7 +51,7 @@ class SmallProblem:
         self.launches = math.inf
 
     def shrink(self, traits: set[str], binaries: set[str]) -> None:
-        """Make each choice as good as still reaches these traits, using only these binaries.
+        """Simplify the problem as far as it still reaches these traits with only these binaries.
 
         While the launches are many, any choice that makes them fewer counts as good.
         """
