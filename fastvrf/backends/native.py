@@ -13,7 +13,6 @@ from fastvrf.engine.selection import Fault
 RECORD = Path(__file__).parents[1] / "_build.json"  # written by setup.py: name -> reason or null
 Name = Literal["cpu", "cuda"]
 MODULES: tuple[Name, ...] = ("cpu", "cuda")
-UNSTAMPED = "0.2.0"  # the last release whose modules do not name their version
 
 
 class LoadFault(Fault):
@@ -44,7 +43,7 @@ def load(name: Name) -> ModuleType | str:
 def _unless_stale(name: Name, module: ModuleType) -> ModuleType | str:
     """The module, or a fault if it was built for a version with other function signatures."""
     version = sys.modules["fastvrf"].__version__
-    if getattr(module, "__version__", UNSTAMPED) == version:
+    if getattr(module, "__version__", None) == version:
         return module
     problem = f"is stale: it was built for another version of fastvrf than {version}"
     return LoadFault(f"fastvrf._{name} {problem}; {rebuild(name)}")

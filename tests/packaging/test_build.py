@@ -105,17 +105,16 @@ def test_the_reason_for_a_missing_module(
 
 
 @pytest.mark.parametrize("name", native.MODULES)
-@pytest.mark.parametrize("stamp", [{}, {"__version__": "8.0"}], ids=["none", "earlier"])
+@pytest.mark.parametrize("stamp", [{}, {"__version__": "0.0"}], ids=["none", "earlier"])
 def test_a_module_of_another_version_is_stale(
     monkeypatch: pytest.MonkeyPatch, name: native.Name, stamp: dict
 ) -> None:
     module = SimpleNamespace(**stamp)
-    monkeypatch.setattr(fastvrf, "__version__", "9.0")
     monkeypatch.setattr(native, "importlib", Mock(**{"import_module.return_value": module}))
     reason = native.load.__wrapped__(name)
     assert isinstance(reason, native.LoadFault)
     assert re.search(r"is stale: .* pip install \.", reason)
-    module.__version__ = "9.0"
+    module.__version__ = fastvrf.__version__
     assert native.load.__wrapped__(name) is module
 
 
