@@ -35,6 +35,7 @@ from fastvrf.runs.record import RunRecord
 FORMATS = (1, 2, 5)
 RENAMED = {"normalise": "normalize", "optimiser": "optimizer", "tasks": "batch_size"}
 # What a config meant by leaving a field out. Today's defaults may differ.
+ABSENT_DATA: Values = {"levels": None}  # see images.py
 ABSENT_OPTIONS: Values = {
     "hadamard": False,
     "context": "cell",
@@ -126,7 +127,7 @@ class ReleasedRecord(RunRecord):
 
 def upgraded_record(content: Values) -> RunRecord:
     """Return today's record for the JSON of an earlier format."""
-    flat = ABSENT_OPTIONS | ABSENT_TRAINING
+    flat = ABSENT_DATA | ABSENT_OPTIONS | ABSENT_TRAINING
     flat |= {RENAMED.get(name, name): value for name, value in content["config"].items()}
     if content["format"] == 1:
         require_choice("the data set", flat["dataset"], DATASETS)

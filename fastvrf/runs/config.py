@@ -53,7 +53,7 @@ class DataConfig(CheckedRecord):
         None,
         check=require_range,
     )
-    levels: dict | None = None
+    levels: dict | None = field(default_factory=dict)
     columns: dict | None = None
     input_shape: tuple[int, ...] = field(metadata={"parse": _checked_input_shape})
     has_classes: bool
