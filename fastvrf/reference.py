@@ -71,7 +71,7 @@ def rff_features(
     scale: float | None = None,
 ) -> Tensor:
     """z(x) = scale · activation(x ωᵀ + bias)."""
-    phases = _products(x, _built(omega))
+    phases = _products(x, _dense_bases(omega))
     if bias is not None:
         phases = phases + bias[..., None, :]
     if activation == "sincos":
@@ -216,7 +216,7 @@ def rff_krr(
     check: bool = True,
 ) -> Tensor:
     """z(query) z(x)ᵀ (z(x) z(x)ᵀ + ridge I)⁻¹ y."""
-    omega, (mask, weights) = _built(omega), usable_rows(mask, sample_weight, x, y)
+    omega, (mask, weights) = _dense_bases(omega), usable_rows(mask, sample_weight, x, y)
     z = rff_features(_real_rows(x, mask), omega, bias, activation=activation, scale=scale)
     queries = rff_features(query, omega, bias, activation=activation, scale=scale)
     if z.shape[-1] < z.shape[-2]:
@@ -518,7 +518,7 @@ def _gathered(rows: Tensor, order: Tensor) -> Tensor:
     return rows.expand(*tasks, -1, -1).gather(-2, order.expand(*tasks, -1, rows.shape[-1]))
 
 
-def _built(omega: Bases) -> Bases:
+def _dense_bases(omega: Bases) -> Bases:
     """Compute mean + std · draws for ``GaussianBases`` with dense draws. Other bases pass."""
     if isinstance(omega, GaussianBases) and isinstance(omega.draws, Tensor):
         return omega.mean[..., None, :] + omega.std[..., None, :] * omega.draws

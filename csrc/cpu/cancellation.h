@@ -11,7 +11,7 @@ namespace {
 constexpr double kMostCancellation = 16, kVanishingSquare = 256, kExpansionError = 0x1p-14;
 
 template <class T>
-FASTVRF_INLINE Bits<T> has_cancelled(Vec<T> square, Vec<T> norms) {
+FASTVRF_INLINE Bits<T> has_canceled(Vec<T> square, Vec<T> norms) {
   const Vec<T> at_least_one = square < 1 ? splat<T>(1) : square;
   return (norms > T(kMostCancellation) * at_least_one) &
          (square < T(kVanishingSquare) + T(kExpansionError) * norms);

@@ -195,7 +195,7 @@ class RadialGram {
     for (int k = 0; k < kRun; ++k) result[k] = sums[k];
   }
 
-  // Whether a row of inner products may hold a pair that has cancelled. In such a pair each point
+  // Whether a row of inner products may hold a pair that has canceled. In such a pair each point
   // has over a quarter of the norms' sum, which makes a quick filter.
   FASTVRF_INLINE bool needs_checking(Index task, Index i) const {
     const Matrix<T> own = facts(task), gram = r_.gram[task];
@@ -233,7 +233,7 @@ class RadialGram {
   }
 
   // One row of covariances, which for wide points holds their inner products until now. The check
-  // for pairs that have cancelled is compiled apart, so that other rows do not pay for it.
+  // for pairs that have canceled is compiled apart, so that other rows do not pay for it.
   template <class Profile, bool Narrow, bool Checked = false>
   void row(Index task, Index i) const {
     if constexpr (!Narrow && !Checked) {
@@ -247,7 +247,7 @@ class RadialGram {
     for (Index j = 0; j < gram.cols; j += W) {
       const Index count = gram.cols - j, k = j / W % kRun;
       Vec<T> square;
-      Bits<T> cancelled = {};
+      Bits<T> canceled = {};
       bool subtracted = false;
       if constexpr (Narrow) {
         if (k == 0) sum_lags<true>(own, i, &other(0, j), scales, squares);
@@ -258,12 +258,12 @@ class RadialGram {
         square = norms - 2 * load_some(&gram(i, j), count);
         square = square < 0 ? Vec<T>{} : square;
         if constexpr (Checked) {
-          cancelled = has_cancelled<T>(square, norms);
-          subtracted = any_lane<T>(cancelled);
+          canceled = has_canceled<T>(square, norms);
+          subtracted = any_lane<T>(canceled);
         }
         if (subtracted) [[unlikely]] {
           squares[0] = square;
-          subtract(task, i, j, cancelled, squares, phases);
+          subtract(task, i, j, canceled, squares, phases);
           square = squares[0];
         }
       }
@@ -277,7 +277,7 @@ class RadialGram {
           wave = {own(kCos, i) * cos + own(kSin, i) * sin, own(kCos, i) * sin - own(kSin, i) * cos};
           if (subtracted) [[unlikely]] {
             const ValueAndSlope<T> direct = wave_of(phases[0]);
-            wave = {cancelled ? direct.value : wave.value, cancelled ? direct.slope : wave.slope};
+            wave = {canceled ? direct.value : wave.value, canceled ? direct.slope : wave.slope};
           }
         }
         if (turns) store_some(&turns(i, j), value * wave.slope, count);

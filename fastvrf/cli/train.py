@@ -137,7 +137,7 @@ def train(
         )
         opening = f"Wrote {out}"
         figures = monitor.figures
-    _tell(opening, figures, note if as_json else print)
+    _report_training(opening, figures, note if as_json else print)
     if as_json:
         print(json.dumps({"run": str(out), "device": str(where), "backend": chosen} | figures))
 
@@ -231,7 +231,7 @@ def _figures(records: Sequence[Record], batch_size: int) -> Record:
     return figures
 
 
-def _tell(opening: str, figures: Record, say: Callable[[str], None]) -> None:
+def _report_training(opening: str, figures: Record, say: Callable[[str], None]) -> None:
     """Report a training's steps, time and speed, and the step that validation kept, if any."""
     rate = describe_rate(figures["episodes_per_second"])
     say(f"{opening}: {figures['steps']:,} steps in {figures['seconds']:.1f} s, {rate}")

@@ -31,7 +31,7 @@ class Profile(NamedTuple):
         name: by which the native kernels know it, and exported programs its operator.
         evaluate: takes r², which it may overwrite, and whether slopes are wanted. It gives k, and
             ∂k/∂r² or None. The torch backend runs it.
-        has_cusp: whether r² must come from direct differences at every width. It must if the slope
+        needs_differences: whether even wide points are subtracted directly. They must if the slope
             is unbounded near 0, or if k has not vanished by ``VANISHING_SQUARE``, beyond which the
             rounding of an expanded square is left as it is.
         settings: the covariance's fields that are not tensors, if it has several profiles.
@@ -39,7 +39,7 @@ class Profile(NamedTuple):
 
     name: str
     evaluate: Callable[[Tensor, bool], tuple[Tensor, Tensor | None]]
-    has_cusp: bool = False
+    needs_differences: bool = False
     settings: tuple[tuple[str, Any], ...] = ()
 
 
@@ -60,7 +60,7 @@ def is_narrow(x: Tensor) -> bool:
     return always(x.shape[-1] > 0) and always(x.shape[-1] <= FEW_DIMENSIONS)
 
 
-def has_cancelled(squares: Tensor, norms: Tensor) -> Tensor:
+def has_canceled(squares: Tensor, norms: Tensor) -> Tensor:
     """Which expanded r² have lost digits that matter, given each pair's ‖x‖² + ‖x′‖²."""
     lost = norms > MOST_CANCELLATION * squares.clamp(min=1)
     return lost & (squares < VANISHING_SQUARE + EXPANSION_ERROR * norms)
@@ -105,32 +105,32 @@ def squared_distances(x: Tensor, x2: Tensor, scales: Tensor | float) -> Tensor:
 def squared_distances_and_phases(
     x: Tensor, x2: Tensor, scales: Tensor, frequencies: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """``squared_distances`` and ``phases``, both mended for the pairs that have cancelled."""
+    """``squared_distances`` and ``phases``, both mended for the pairs that have canceled."""
     if is_narrow(x):
         return squared_differences(x, x2, scales), phases(x, x2, frequencies)
-    squares, cancelled = _wide_squares(x, x2, scales)
+    squares, canceled = _wide_squares(x, x2, scales)
     waves = phases(x, x2, frequencies)
-    if cancelled is None:
+    if canceled is None:
         return squares, waves
     if x.is_mps:
         exact = _total(_scaled_lags(x, x2, frequencies))
     else:
         exact = phases(*both(Tensor.double, x, x2), frequencies.double()).to(waves.dtype)
-    return squares, torch.where(cancelled, exact, waves)
+    return squares, torch.where(canceled, exact, waves)
 
 
 def _wide_squares(x: Tensor, x2: Tensor, scales: Tensor | float) -> tuple[Tensor, Tensor | None]:
-    """Expanded squares, with those that have cancelled taken from float64, and which those are.
+    """Expanded squares, with those that have canceled taken from float64, and which those are.
 
     Direct differences would have autograd keep n × m × d numbers, so only MPS takes them.
     """
     squares, norms = _expanded_squares(x, x2, scales)
     if squares.dtype == torch.float64:
         return squares, None
-    cancelled = has_cancelled(squares.detach(), norms.detach())
+    canceled = has_canceled(squares.detach(), norms.detach())
     if x2 is x:
-        cancelled = cancelled & ~torch.eye(x.shape[-2], dtype=torch.bool, device=x.device)
-    if surely_none(cancelled):
+        canceled = canceled & ~torch.eye(x.shape[-2], dtype=torch.bool, device=x.device)
+    if surely_none(canceled):
         return squares, None
     if x.is_mps:
         exact = squared_differences(x, x2, scales)
@@ -138,7 +138,7 @@ def _wide_squares(x: Tensor, x2: Tensor, scales: Tensor | float) -> tuple[Tensor
         # The two sides' gradients of the scales cancel, so they must meet in float64.
         scales = scales.double() if isinstance(scales, Tensor) else scales
         exact = _expanded_squares(*both(Tensor.double, x, x2), scales)[0].to(squares.dtype)
-    return torch.where(cancelled, exact, squares), cancelled
+    return torch.where(canceled, exact, squares), canceled
 
 
 def _expanded_squares(x: Tensor, x2: Tensor, scales: Tensor | float) -> tuple[Tensor, Tensor]:

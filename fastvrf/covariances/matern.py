@@ -60,7 +60,7 @@ class Matern(Covariance, BuiltIn):
 
     DIMS: ClassVar = {"lengthscale": "l"}
     PROFILES = (
-        Profile(_NAMES[0.5], _profile_12, settings=(("nu", 0.5),), has_cusp=True),
+        Profile(_NAMES[0.5], _profile_12, settings=(("nu", 0.5),), needs_differences=True),
         Profile(_NAMES[1.5], _profile_32, settings=(("nu", 1.5),)),
         Profile(_NAMES[2.5], _profile_52, settings=(("nu", 2.5),)),
     )

@@ -85,7 +85,7 @@ def system(
     """The ridge, as a tensor, and the mask and weights if there are any."""
     if not isinstance(ridge, Tensor):
         ridge = constant(like, number(name, ridge, "a number or a tensor"))
-    return {name: ridge} | rows(like, mask, sample_weight)
+    return {name: ridge} | mask_and_weights(like, mask, sample_weight)
 
 
 def ridges(like: Tensor, values: Tensor | Sequence[float]) -> Tensor:
@@ -105,7 +105,7 @@ def ridges(like: Tensor, values: Tensor | Sequence[float]) -> Tensor:
     return values
 
 
-def rows(like: Tensor, mask: Tensor | None, sample_weight: Tensor | None) -> Tensors:
+def mask_and_weights(like: Tensor, mask: Tensor | None, sample_weight: Tensor | None) -> Tensors:
     """The mask and the sample weights, if they are given. Integer weights become floating point."""
     tensors = {} if mask is None else {"mask": mask}
     if sample_weight is None:

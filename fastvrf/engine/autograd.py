@@ -41,7 +41,7 @@ def apply(
         Its first output or, with ``all_results``, all its outputs and reports. More may follow.
     """
     route = _route(tensors.values())
-    check_shapes = shapes.remembered if route == "direct" else shapes.check
+    check_shapes = shapes.cached_layout if route == "direct" else shapes.check
     layout = check_shapes(tensors, (), options.activation)
     backend = select(options.backend, layout.device)
     if layout.half:
@@ -92,7 +92,7 @@ def layout_of(tensors: Tensors, tasks: tuple[int, ...], activation: str = "cos")
     ``tasks`` are the task dimensions of other arguments, which were checked apart from these.
     """
     direct = _route(tensors.values()) == "direct"
-    check_shapes = shapes.remembered if direct else shapes.check
+    check_shapes = shapes.cached_layout if direct else shapes.check
     return check_shapes(tensors, tasks, activation)
 
 

@@ -30,7 +30,7 @@ class Radial(NamedTuple):
 
     def takes_differences(self, x: Tensor) -> bool:
         """Whether to subtract the points, and not expand the square, which may cancel."""
-        return self.profile.has_cusp or is_narrow(x)
+        return self.profile.needs_differences or is_narrow(x)
 
 
 class RadialGram(NamedTuple):

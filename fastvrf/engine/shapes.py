@@ -93,7 +93,7 @@ class Layout(NamedTuple):
     own: tuple[str, ...]  # the inputs that differ between tasks
     shared: tuple[str, ...]  # and the others
     shapes: dict[str, tuple[int, ...]]  # of every tensor, with all tasks; see `with_shapes`
-    signature: str = ""  # all that was checked, as a key that is quick to hash; see `remembered`
+    signature: str = ""  # all that was checked, as a key that is quick to hash; see `cached_layout`
 
 
 def check(
@@ -154,7 +154,7 @@ def with_shapes(layout: Layout) -> Layout:
     return layout._replace(sizes=sizes, shapes=shapes)
 
 
-def remembered(
+def cached_layout(
     tensors: Mapping[str, Tensor], tasks: tuple[int, ...] = (), activation: str = "cos"
 ) -> Layout:
     """Check the tensors and return their layout, cached since that costs more than a small call."""

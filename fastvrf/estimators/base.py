@@ -174,7 +174,7 @@ class FewShotEstimator(StorableEstimator):
     def _fit_pool(self, support: SupportSet, unlabeled: Inputs) -> SupportSet:
         """Keep a sample of the unlabeled inputs, and return the support set moved towards it."""
         sample = np.random.default_rng(0).permutation(count_inputs(unlabeled))[:MOST_UNLABELED]
-        features = self._encode_checked(take_inputs(unlabeled, np.sort(sample)))
+        features = self._features_of_checked(take_inputs(unlabeled, np.sort(sample)))
         hyperparameters = choose_hyperparameters(
             support, self._fixed_hyperparameters(), self._intake.groups
         )
@@ -196,7 +196,7 @@ class FewShotEstimator(StorableEstimator):
                 if columns.kinds[name] == "category":
                     warnings.warn(f"{surprise}; only a new fit tells such ones apart", stacklevel=2)
             self._intake = replace(self._intake, columns=columns.rescaled_for(weighted_inputs))
-        features = self._encode_checked(weighted_inputs)
+        features = self._features_of_checked(weighted_inputs)
         return merge_examples(features.numpy(), y[rows], weights[rows], origins=rows)
 
     def _fit_solver(self, support: SupportSet) -> Solver:
@@ -243,9 +243,9 @@ class FewShotEstimator(StorableEstimator):
         check_is_fitted(self)
         if isinstance(X, FeatureBatch):
             return X.features
-        return self._encode_checked(later_inputs(self, X, self._intake))
+        return self._features_of_checked(later_inputs(self, X, self._intake))
 
-    def _encode_checked(self, inputs: Inputs) -> Tensor:
+    def _features_of_checked(self, inputs: Inputs) -> Tensor:
         """Compute the solver's features of inputs that have already been checked."""
         with self._progress(inputs) as on_progress:
             return self._intake.features(inputs, on_progress)

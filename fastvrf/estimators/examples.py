@@ -13,7 +13,12 @@ from fastvrf.data.io.sheets import TableOptions
 from fastvrf.errors import InputError
 from fastvrf.estimators.limits import require_few_examples, require_small_file
 from fastvrf.estimators.tables.expected import Expected
-from fastvrf.estimators.tables.labeled_table import Examples, Roles, read_first, read_more
+from fastvrf.estimators.tables.labeled_table import (
+    Examples,
+    Roles,
+    read_for_fitted_model,
+    read_for_new_model,
+)
 from fastvrf.estimators.tables.labels import Note, as_classes, guess_task
 
 # The names of a split folder's parts, in the order of preference.
@@ -44,8 +49,8 @@ def read_examples(
         )
     if path.suffix.lower() not in arrays.SUFFIXES:
         if expected is None:
-            return read_first(path, roles, options, note)
-        return read_more(path, expected, roles, options, note)
+            return read_for_new_model(path, roles, options, note)
+        return read_for_fitted_model(path, expected, roles, options, note)
     examples = _read_arrays(path, roles, note)
     if expected and (width := expected.require_width(path)) != examples.inputs.shape[1]:
         raise InputError(f"{path} has {examples.inputs.shape[1]} features; the model takes {width}")

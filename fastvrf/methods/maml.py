@@ -68,7 +68,7 @@ class MAML(DescentMethod):
         follow_subclasses(self.backbone, state, prefix, whole)
         for name, part in self.backbone.named_modules(prefix=prefix):
             if isinstance(part, SupportNorm):
-                part.follow(state, f"{name}.", first_weight(self), whole)
+                part.match_state_dict(state, f"{name}.", first_weight(self), whole)
 
     def encode(self, inputs: Tensor) -> Tensor:
         return inputs  # every task changes the backbone

@@ -19,7 +19,7 @@ def checked_batch(
     Values that are not finite are refused, since one NaN would spoil the sums forever. The
     batch must have the width, dtype and device of the features' ``draws``.
     """
-    given = {"x": x, "y": y} | arguments.rows(x, None, sample_weight)
+    given = {"x": x, "y": y} | arguments.mask_and_weights(x, None, sample_weight)
     if isinstance(y, Tensor) and not y.is_floating_point() and not y.is_complex():
         y = y.to(draws.dtype)
         given["y"] = y

@@ -36,7 +36,9 @@ class SupportNorm(nn.Module):
         """From now on, use the batch's statistics even if it is frozen."""
         self._buffers.clear()
 
-    def follow(self, state: dict[str, Any], prefix: str, like: Tensor, is_whole: bool) -> None:
+    def match_state_dict(
+        self, state: dict[str, Any], prefix: str, like: Tensor, is_whole: bool
+    ) -> None:
         """Make room for running statistics if a ``state_dict`` has them, and else drop them.
 
         Args:

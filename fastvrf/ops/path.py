@@ -67,7 +67,7 @@ def krr_path(
     """
     options = arguments.options(backend=backend, precision=precision, jitter=jitter, check=check)
     tensors = {"gram": gram, "y": y, "ridges": arguments.ridges(gram, ridges)}
-    tensors |= arguments.rows(gram, mask, sample_weight)
+    tensors |= arguments.mask_and_weights(gram, mask, sample_weight)
     layout = layout_of(tensors, ())
     select(backend, layout.device)  # for its checks
     tensors = in_dtype(tensors, layout.dtype)

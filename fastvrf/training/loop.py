@@ -131,7 +131,7 @@ class _Loop:
         if start:
             step.restore(start.weights, start.step)
         self.clock = Clock(config, *start.progress[1:]) if start else Clock(config)
-        self.good = self._checkpoint()
+        self.good = self._current_checkpoint()
 
     def run(self, save: Save, report: Report | None, stop: Callable[[], bool]) -> str:
         """Take steps until the training ends, and return its status."""
@@ -160,7 +160,7 @@ class _Loop:
             if logs or clock.stopped or clock.seconds >= save_at:
                 if not self.step.is_finite() or (logs and not self._measure(rate, validates)):
                     return "diverged"
-                candidate = self._checkpoint()
+                candidate = self._current_checkpoint()
         self.good = candidate or self.good
         return "finished" if clock.done() == 1 else "interrupted"
 
@@ -215,7 +215,7 @@ class _Loop:
         """Return the losses since the last record, and the last score. It waits for the device."""
         return self.step.running_losses() | self.validated
 
-    def _checkpoint(self) -> Checkpoint:
+    def _current_checkpoint(self) -> Checkpoint:
         """Return the present state of the training as a checkpoint, without saving it."""
         step = self.step
         progress = Progress("training", self.clock.steps, self.clock.seconds)

@@ -177,7 +177,7 @@ def by_products(
 
 
 @triton.jit
-def has_cancelled(square: tl.tensor, norms: tl.tensor) -> tl.tensor:
+def has_canceled(square: tl.tensor, norms: tl.tensor) -> tl.tensor:
     """The rule of ``covariances/geometry.py``: which expanded r² have lost digits that matter."""
     lost = norms > tl.maximum(square, 1.0) * MOST_CANCELLATION
     return lost & (square < norms * EXPANSION_ERROR + VANISHING_SQUARE)

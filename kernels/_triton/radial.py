@@ -13,7 +13,7 @@ from fastvrf._triton.distances import (
     by_differences,
     by_pairs,
     by_products,
-    has_cancelled,
+    has_canceled,
 )
 from fastvrf._triton.launch import launch
 from fastvrf._triton.matrix import (
@@ -185,8 +185,8 @@ def radial_kernel(
         else:
             products, norms, phase = by_products(points, task, row, column, ROWS, COLUMNS, DEPTH)
         square = tl.fma(products, -2.0, norms)
-        cancelled = has_cancelled(square, norms) & (height(row, column, square, symmetric) > 0)
-        if tl.max(cancelled.to(tl.int32)) > 0:
+        canceled = has_canceled(square, norms) & (height(row, column, square, symmetric) > 0)
+        if tl.max(canceled.to(tl.int32)) > 0:
             store_by_differences(
                 points, results, task, row, column, symmetric, FORMULA, ROWS, COLUMNS
             )

@@ -52,7 +52,7 @@ def test_a_temperature_is_fitted_on_other_tasks_of_validation_classes(fastvrf, m
     assert result["temperature"] < 1
 
 
-def test_the_latent_plot_has_one_colour_for_each_class(fastvrf, monkeypatch):
+def test_the_latent_plot_has_one_color_for_each_class(fastvrf, monkeypatch):
     name, figures = layouts.embeddings(Path("sets")), []
     fastvrf(f"train {name} {BRIEFLY} --method dkt --latent 2 --way 2 --queries 1 --no-validate")
     monkeypatch.setattr(canvas, "save", lambda figure, path: figures.append(figure))

@@ -138,8 +138,8 @@ def test_fits_put_each_run_at_its_shot(fastvrf, runs, drawn):
     )
     expected = load_run(Path("five")).model.predict(x, y, query).flatten().tolist()
     assert list(fit.get_ydata()) == pytest.approx(expected, abs=1e-3)
-    colours = {colour for _, colour in Image.open("new/fits.png").convert("RGB").getcolors(2**20)}
-    assert tuple(round(255 * part) for part in to_rgb("C1")) in colours
+    colors = {color for _, color in Image.open("new/fits.png").convert("RGB").getcolors(2**20)}
+    assert tuple(round(255 * part) for part in to_rgb("C1")) in colors
 
 
 def test_runs_with_one_label_make_one_line_against_their_bases(fastvrf, runs, drawn):

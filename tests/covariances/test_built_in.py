@@ -95,13 +95,15 @@ def test_a_parameters_name_has_one_shape():
             DIMS: ClassVar = {"lengthscale": ""}
 
 
-@pytest.mark.parametrize("name", [name for name, each in PROFILES.items() if not each.has_cusp])
+@pytest.mark.parametrize(
+    "name", [name for name, each in PROFILES.items() if not each.needs_differences]
+)
 def test_a_profile_of_expanded_squares_flattens_and_vanishes(name):
     """Else wide points far from the center would lose digits: see ``Profile``."""
     squares = torch.linspace(0, VANISHING_SQUARE, 1000, dtype=torch.float64)
     values, slopes = PROFILES[name].evaluate(squares, True)
     assert (slopes.abs().diff() <= 0).all()
-    assert max(values[-1].abs(), slopes[-1].abs()) < 1e-10, "it needs has_cusp=True"
+    assert max(values[-1].abs(), slopes[-1].abs()) < 1e-10, "it needs needs_differences=True"
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"], indirect=True)

@@ -9,7 +9,7 @@ from fastvrf.covariances.built_in import BUILT_IN
 from tests.ops.problems import Sizes, call, evaluate, moved, problem, transposed
 
 PROFILES = {f"gram_{profile.name}": profile for kind in BUILT_IN for profile in kind.PROFILES}
-SUBTRACTED = [name for name, profile in PROFILES.items() if profile.has_cusp]
+SUBTRACTED = [name for name, profile in PROFILES.items() if profile.needs_differences]
 EXPANDED = [*(name for name in PROFILES if name not in SUBTRACTED), "gram_gaussian_spectrum"]
 FURTHER_ON_A_GPU = [(False, 4), (True, 4), (False, 30), (True, 30), (False, 10_000)]
 

@@ -62,8 +62,8 @@ def check(name, sizes, dtype, draws=lambda tensors, seed: tensors, **options):
     def masked(seed):
         return ragged(make(seed)) if "y" in make(0) else make(seed)
 
-    cancelled = {"bias"} if options.get("activation") == "sincos" and name != "rff_fit" else set()
-    wrt = [key for key in make(0) if key not in cancelled]
+    canceled = {"bias"} if options.get("activation") == "sincos" and name != "rff_fit" else set()
+    wrt = [key for key in make(0) if key not in canceled]
     with mock.patch.object(single_call, "OPERATORS", ()):
         assert_accurate(name, CPU, masked, wrt=wrt, **options)
     assert_accurate(name, CPU, masked, wrt=wrt, **options)

@@ -13,7 +13,7 @@ from tests.mutation.mutants import Mutant
 SOLVER = "fastvrf/backends/cuda/solver.py"  # a test that runs any of this may run the C++
 # Words of a mutant's path, and of the tests that were written for that code.
 HOMES = {
-    "radial|distances|near_pairs|centre|mixture|cuda/pairs": r"test_radial|past_a_tile.*cuda",
+    "radial|distances|near_pairs|center|mixture|cuda/pairs": r"test_radial|past_a_tile.*cuda",
     "self_test|launch.py": "test_self_test",
     "backend.py|shapes|kernels.py|replay|recorder|watch": "test_replay|test_backend",
     "tuner|probes|tiles": "test_tuner",

@@ -192,8 +192,8 @@ def test_the_ridge_cannot_be_trained_below_its_floor(make):
 
 @pytest.mark.parametrize("scale", [1e-4, 1.0, 1e4])
 def test_the_metavrf_head_works_on_features_of_any_scale(scale):
-    centres = torch.randn(8, 5, 64)
-    x, query = scale * (centres + 0.5 * torch.randn(2, 8, 5, 64))
+    centers = torch.randn(8, 5, 64)
+    x, query = scale * (centers + 0.5 * torch.randn(2, 8, 5, 64))
 
     def accuracy(**options):
         logits = MetaVRFHead(64, **options).eval()(x, torch.eye(5), query)

@@ -15,14 +15,15 @@ from fastvrf.cli import main
 from fastvrf.covariances import RBF
 from fastvrf.data import ClassTasks, Episode, RegressionTasks, TaskShape, load_dataset
 from fastvrf.methods import DKT, MAML, R2D2, FeatureTransfer, MetaVRF, Method, Outcome, ProtoNet
+from fastvrf.methods.registry import CLASSES
 from fastvrf.nn import GPHead, MetaVRFHead, backbones
 from fastvrf.training import evaluate, load_model, train
-from tests.training.toys import NINE, assert_same, blobs, lines, network
+from tests.training.toys import EVERY_METHOD, assert_same, blobs, lines, network
 
 
-@pytest.mark.parametrize("kind", NINE)
+@pytest.mark.parametrize("kind", EVERY_METHOD)
 def test_each_method_learns_classes_on_any_module_and_loads_again(kind, tmp_path):
-    assert len(NINE) == 9
+    assert set(EVERY_METHOD) == set(CLASSES)
     model, unseen = kind(network()), blobs(1)
     before = evaluate(model, unseen, episodes=40).mean
     steps = 240 if kind is MAML else 80  # its first-order gradient is the slowest to learn
@@ -81,7 +82,7 @@ def test_regression_with_several_targets(kind):
     assert evaluate(model, lines(1, 2), episodes=4).metric == "mse"
 
 
-@pytest.mark.parametrize("kind", NINE)
+@pytest.mark.parametrize("kind", EVERY_METHOD)
 def test_a_backbone_that_gives_maps_in_float64(kind):
     images = torch.randint(256, (40, 1, 6, 6), dtype=torch.uint8)
     backbone = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2, affine=False)).double()

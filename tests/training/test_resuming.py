@@ -18,7 +18,7 @@ from fastvrf.methods import DKT, MAML, R2D2, ProtoNet
 from fastvrf.methods.recipes import recipe
 from fastvrf.nn.backbones import BACKBONES
 from fastvrf.training import load_model, train
-from tests.training.toys import NINE, assert_same, blobs, lines, network
+from tests.training.toys import EVERY_METHOD, assert_same, blobs, lines, network
 
 
 def interrupt(record):
@@ -70,7 +70,7 @@ def test_a_run_knows_its_own_covariance(tmp_path):
         load_model(tmp_path, DKT(network(), Matern(1.0)))
 
 
-@pytest.mark.parametrize("kind", NINE)
+@pytest.mark.parametrize("kind", EVERY_METHOD)
 def test_a_trained_model_is_still_that_of_its_run(kind, tmp_path):
     model = train(kind(network().append(nn.BatchNorm1d(6))), blobs(), steps=1, out=tmp_path)
     with pytest.warns(UserWarning, match="has finished"):

@@ -8,7 +8,7 @@ from fastvrf import methods
 from fastvrf.data import ClassTasks, RegressionTasks
 from fastvrf.methods import Method
 
-NINE = [
+EVERY_METHOD = [
     kind
     for kind in map(vars(methods).get, methods.__all__)
     if issubclass(kind, Method) and not kind.__abstractmethods__

@@ -146,7 +146,9 @@ def test_every_radial_formula_compiles(architecture, tmp_path):
     binaries = compiled(architecture, "formulas", tmp_path)["binaries"]
     radial = [binary for binary in binaries if binary.kernel == "radial_kernel"]
     # Direct differences need one binary for each dtype.
-    assert len(radial) == sum(2 if profile.has_cusp else 4 for profile in PROFILES.values())
+    assert len(radial) == sum(
+        2 if profile.needs_differences else 4 for profile in PROFILES.values()
+    )
     assert not [label(binary) for binary in radial if binary.races]
     assert not [label(b) for b in radial if b.stack_bytes and "fp64" not in str(b.types)]
 

@@ -322,7 +322,7 @@ def test_fields_that_simulation_cannot_vary_through_a_call(install, field, backw
     second = {"name": "query", "device": "meta", "backend": None}
     for case in (first, first, first | {field: second[field]}):
         tensors = {case["name"]: torch.empty(2, 3, device=case["device"])}
-        options, layout = Options(backend=case["backend"]), shapes.remembered(tensors)
+        options, layout = Options(backend=case["backend"]), shapes.cached_layout(tensors)
         backend.run(Pass(idle, options, layout, (), backward), tensors)
         counts.append(len(backend.replays))
     assert counts == [1, 1, 2]

@@ -98,8 +98,8 @@ def test_an_interrupted_trial_is_no_death(start, monkeypatch, error):
 
 def test_trials_under_way_in_other_processes_are_no_deaths(tmp_path, monkeypatch):
     monkeypatch.setattr(crashes, "LOCK_SECONDS", 0)
-    with crashes.counted(tmp_path, ["a"]), crashes.counted(tmp_path, ["a"]):
-        with crashes.counted(tmp_path, ["a"]):
+    with crashes.counting_crashes(tmp_path, ["a"]), crashes.counting_crashes(tmp_path, ["a"]):
+        with crashes.counting_crashes(tmp_path, ["a"]):
             pass
         assert [marks.stat().st_size for marks in tmp_path.glob("*.crashes")] == [1]
     assert not list(tmp_path.glob("*.crashes"))

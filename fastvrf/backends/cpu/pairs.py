@@ -24,9 +24,9 @@ class CpuPairs:
     x2: Tensor | None
 
     def radial(self, covariance: Radial, keep: bool) -> RadialGram:
-        gram = self._new_gram()
-        slopes = self._new_gram() if keep else None
-        turns = self._new_gram() if keep and covariance.frequencies is not None else None
+        gram = self._empty_gram()
+        slopes = self._empty_gram() if keep else None
+        turns = self._empty_gram() if keep and covariance.frequencies is not None else None
         self._radial(covariance, gram=gram, slopes=slopes, turns=turns)
         return RadialGram(gram, slopes, turns)
 
@@ -39,7 +39,7 @@ class CpuPairs:
         return RadialGradients(*results.values())
 
     def mixture(self, covariance: Mixture) -> Tensor:
-        gram = self._new_gram()
+        gram = self._empty_gram()
         self._mixture(covariance, gram=gram)
         return gram
 
@@ -48,7 +48,7 @@ class CpuPairs:
         self._mixture(covariance, grad=grad, **results)
         return MixtureGradients(*results.values())
 
-    def _new_gram(self) -> Tensor:
+    def _empty_gram(self) -> Tensor:
         """Allocate an uninitialized Gram matrix, ``[T, n, m]``."""
         tasks, n, _ = self.x.shape
         return self.x.new_empty(tasks, n, n if self.x2 is None else self.x2.shape[1])

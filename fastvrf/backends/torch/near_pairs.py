@@ -1,6 +1,6 @@
 """Pairs of wide points that lie close together and far from the center, by direct differences.
 
-Their expanded square cancels: see ``has_cancelled`` in ``covariances/geometry.py``. Finding them
+Their expanded square cancels: see ``has_canceled`` in ``covariances/geometry.py``. Finding them
 reads from the device.
 """
 
@@ -18,7 +18,7 @@ from fastvrf.engine.interface import Radial, RadialGradients
 Index = tuple[Tensor, ...]  # the task, row and column of each pair
 
 
-def cancelled_pairs(squares: Tensor, norms: Tensor, norms2: Tensor) -> Tensor | None:
+def canceled_pairs(squares: Tensor, norms: Tensor, norms2: Tensor) -> Tensor | None:
     """The indices ``[pairs, 3]`` of squared distances that lost digits to cancellation, or None."""
     # In such a pair each point has over a quarter of the norms' sum, which makes a quick filter.
     reach = norms * (4 / MOST_CANCELLATION)
@@ -28,13 +28,13 @@ def cancelled_pairs(squares: Tensor, norms: Tensor, norms2: Tensor) -> Tensor | 
     places = (squares < reach[:, :, None]).nonzero()
     task, row, column = places.unbind(1)
     sums = norms[task, row] + norms2[task, column]
-    return places[geometry.has_cancelled(squares[task, row, column], sums)]
+    return places[geometry.has_canceled(squares[task, row, column], sums)]
 
 
 def steep_pairs(
     slopes: Tensor, norms: Tensor, norms2: Tensor, slope_at: Callable[[Tensor], Tensor]
 ) -> Tensor | None:
-    """Approximate ``cancelled_pairs`` from the slopes, since a backward pass has no distances."""
+    """Approximate ``canceled_pairs`` from the slopes, since a backward pass has no distances."""
 
     def limits(each: Tensor) -> Tensor:
         reach = each * (2 / MOST_CANCELLATION)

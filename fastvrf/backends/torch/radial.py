@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastvrf._cholesky import mirrored
 from fastvrf._torch_compat import may_wait_for
-from fastvrf.backends.torch.near_pairs import NearPairs, cancelled_pairs, steep_pairs
+from fastvrf.backends.torch.near_pairs import NearPairs, canceled_pairs, steep_pairs
 from fastvrf.backends.torch.products import product
 from fastvrf.covariances import geometry
 from fastvrf.covariances.geometry import Profile, both, centered
@@ -79,7 +79,7 @@ class RadialPairs:
             return squares.to(x.dtype), None if waves is None else waves.to(x.dtype)
         squares, *norms = _expanded_squares(x, x2, scales)
         waves = _phases(x, x2, frequencies)
-        if (places := cancelled_pairs(squares, *norms)) is not None:
+        if (places := canceled_pairs(squares, *norms)) is not None:
             NearPairs(x, x2, covariance, places, self.tile_numbers).replace(squares, waves)
         return squares, waves
 

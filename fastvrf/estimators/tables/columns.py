@@ -175,7 +175,7 @@ def _dates(cells: pd.Series, weights: np.ndarray) -> Column:
     cycles = [
         cycle
         for cycle, period in CYCLES.items()
-        if np.ptp(days) >= 2 * period and _circle(days, period).var(0).sum() > 0.1
+        if np.ptp(days) >= 2 * period and _cycle_features(days, period).var(0).sum() > 0.1
     ]
     return column._replace(kind="date", values=cycles, binary=False)
 
@@ -201,13 +201,19 @@ def _filled(numbers: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
 def _codes(cells: pd.Series, column: Column) -> np.ndarray:
     """Each cell's category number, allowing for other spellings; -1 for an unseen category."""
     exact = {value: code for code, value in enumerate(column.values)}
-    alike = Counter(map(_loosely, exact))
-    loose = {_loosely(value): code for value, code in exact.items() if alike[_loosely(value)] == 1}
+    alike = Counter(map(_category_key, exact))
+    loose = {
+        _category_key(value): code
+        for value, code in exact.items()
+        if alike[_category_key(value)] == 1
+    }
     places, distinct = pd.factorize(cells)
-    return np.array([exact.get(cell, loose.get(_loosely(cell), -1)) for cell in distinct])[places]
+    return np.array([exact.get(cell, loose.get(_category_key(cell), -1)) for cell in distinct])[
+        places
+    ]
 
 
-def _loosely(cell: str) -> str:
+def _category_key(cell: str) -> str:
     """Reduce a cell for comparison: no case, no final ".0", and empty if it means missing."""
     cell = cell.casefold()
     return "" if cell in MISSING else cell.removesuffix(".0")
@@ -218,7 +224,7 @@ def _days(dates: pd.Series) -> np.ndarray:
     return ((dates - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1)).to_numpy(float)
 
 
-def _circle(days: np.ndarray, period: float) -> np.ndarray:
+def _cycle_features(days: np.ndarray, period: float) -> np.ndarray:
     """The cosine and the sine of each date's phase in a cycle of this period, ``[rows, 2]``."""
     angles = days / period % 1 * math.tau
     return np.column_stack([np.cos(angles), np.sin(angles)])
@@ -226,5 +232,5 @@ def _circle(days: np.ndarray, period: float) -> np.ndarray:
 
 def _date_features(days: np.ndarray, column: Column) -> list[np.ndarray]:
     parts = [(days[:, None] - column.mean) * column.factor]
-    parts += [_circle(days, CYCLES[cycle]) for cycle in column.values]
+    parts += [_cycle_features(days, CYCLES[cycle]) for cycle in column.values]
     return [np.nan_to_num(part) / math.sqrt(len(parts)) for part in parts]

@@ -48,7 +48,7 @@ class Examples(NamedTuple):
         return "regression" if self.labels.dtype.kind == "f" else "classification"
 
 
-def read_first(path: Path, roles: Roles, reading: TableOptions, note: Note) -> Examples:
+def read_for_new_model(path: Path, roles: Roles, reading: TableOptions, note: Note) -> Examples:
     """Read a table of examples for a new model, guessing each column's kind from its cells."""
     table = Table(path, [roles.label or "label"], 0, reading)
     target = _target(table, roles.label or ("label" if reading.header else table.names[-1]))
@@ -102,7 +102,7 @@ def read_first(path: Path, roles: Roles, reading: TableOptions, note: Note) -> E
     return examples._replace(kinds=kinds, unused=why, layout=layout)
 
 
-def read_more(
+def read_for_fitted_model(
     path: Path, expected: Expected, roles: Roles, reading: TableOptions, note: Note
 ) -> Examples:
     """Read a table of examples for a fitted model, with the columns that the model takes."""

@@ -46,13 +46,15 @@ def as_classes(
 ) -> np.ndarray:
     """Return the labels as classes, merging the spellings of one whole number or truth value."""
     counts, spelled = Counter(labels), {label: label for label in known}
-    for group in _alike([*known, *(label for label, _ in counts.most_common())], merge_case):
+    for group in _group_spellings(
+        [*known, *(label for label, _ in counts.most_common())], merge_case
+    ):
         chosen = group[0] if group[0] in spelled else min(group, key=len)
         spelled = dict.fromkeys(group, chosen) | spelled
         if others := [label for label in group if spelled[label] != label]:
             note(f"Merged the labels {quoted_list(others)} into {truncated(chosen)!r}.")
     classes = sorted({*spelled.values()})
-    if pairs := [g for g in _alike(classes, True) if len(g) > 1 and not {*g} <= {*known}]:
+    if pairs := [g for g in _group_spellings(classes, True) if len(g) > 1 and not {*g} <= {*known}]:
         shown = "; ".join(map(quoted_list, pairs[:5])) + "; …" * (len(pairs) > 5)
         note(f"warning: some classes differ only in case ({shown}); --merge-case makes each one")
     if doubtful := [label for label in _likely_missing(classes) if label not in known]:
@@ -87,7 +89,7 @@ def leaks(frame: pd.DataFrame, kinds: Mapping[str, str], labels: np.ndarray) -> 
             yield name
 
 
-def _alike(labels: Sequence[str], any_case: bool) -> list[list[str]]:
+def _group_spellings(labels: Sequence[str], any_case: bool) -> list[list[str]]:
     """Group the spellings of one whole number, truth value or, with ``any_case``, word."""
     groups: dict[str, list[str]] = {}
     for label in dict.fromkeys(labels):

@@ -233,7 +233,9 @@ class MetaVRFHead(SpectralRidge):
         if self.mean is not None and y.shape[-1] != self.mean.out_features:
             raise ValueError(f"y has width {y.shape[-1]} but targets is {self.mean.out_features}")
         if weights is not None:
-            rows = {"x": x, "y": y.to(x.dtype), "query": query} | arguments.rows(x, mask, weights)
+            rows = {"x": x, "y": y.to(x.dtype), "query": query} | arguments.mask_and_weights(
+                x, mask, weights
+            )
             layout_of(rows, ())
             arguments.absent_rows_masked(rows, check=not self.training)  # for its check
             mask, weights = usable_rows(mask, rows["sample_weight"], x, y)

@@ -102,7 +102,9 @@ class GaussianProcess(Conditioned):
             mask: ``[..., k]``, true for real points. Padding may hold anything.
             sample_weight: ``[..., k]``, ≥ 0. It divides a point's noise; 0 masks the point.
         """
-        x, y, rows, zero_rows = self._checked_support(x, y, arguments.rows(x, mask, sample_weight))
+        x, y, rows, zero_rows = self._checked_support(
+            x, y, arguments.mask_and_weights(x, mask, sample_weight)
+        )
         mask = rows.get("mask")
         cross = self._cross(x)
         if mask is not None:

@@ -86,7 +86,7 @@ def _crashes_remembered(
     names = kernel_names(suspects)
     kernels.synchronize(device)  # an earlier fault is raised here, and blamed on no suspect
     try:
-        with crashes.counted(known.path.with_suffix(""), suspects):
+        with crashes.counting_crashes(known.path.with_suffix(""), suspects):
             yield
     except crashes.RepeatedCrashError as marks:
         known.broken[key] = (

@@ -20,7 +20,7 @@ class RepeatedCrashError(Exception):
 
 
 @contextlib.contextmanager
-def counted(folder: Path, suspects: Collection[str]) -> Iterator[None]:
+def counting_crashes(folder: Path, suspects: Collection[str]) -> Iterator[None]:
     """Run a trial of the kernels with these traits, unless such trials keep crashing."""
     from filelock import FileLock  # slow to import, and seldom needed
 
