@@ -1,4 +1,4 @@
-"""Turns stored results into the tables and charts of ``docs/benchmarks.md``."""
+"""Turns stored results into the tables and charts of ``docs/benchmarks.md`` and the README."""
 
 import argparse
 import json
@@ -10,6 +10,7 @@ from bench.harness.case import Part
 from bench.harness.result_files import Results, hardware
 from bench.harness.tables import by_case, table
 from bench.parts import PARTS, results_name
+from bench.parts.jobs.tables import headline
 
 ROOT = Path(__file__).parents[1]
 
@@ -79,13 +80,22 @@ def write(results: Results, docs: Path) -> None:
     if not measured:
         return
     mark = results_name(results["device"], measured)
-    between = re.compile(f"(?<=<!-- {mark} -->\n).*(?=<!-- /{mark} -->)", re.DOTALL)
-    page = docs / "benchmarks.md"
-    text = between.sub(lambda _: tables(results) + "\n", page.read_text(encoding="utf-8"))
-    page.write_text(text, encoding="utf-8")
+    _replace_between(mark, docs / "benchmarks.md", tables(results))
     for name in measured:
         if draw := PARTS[name].draw:
             draw(results, docs)
+
+
+def write_headline(results: Results, readme: Path) -> None:
+    """Replace the README's table of speed-ups, if these results have the jobs."""
+    if text := headline(results):
+        _replace_between(results["device"], readme, text)
+
+
+def _replace_between(mark: str, page: Path, text: str) -> None:
+    between = re.compile(f"(?<=<!-- {mark} -->\n).*(?=<!-- /{mark} -->)", re.DOTALL)
+    replaced = between.sub(lambda _: f"{text}\n", page.read_text(encoding="utf-8"))
+    page.write_text(replaced, encoding="utf-8")
 
 
 def main() -> None:
@@ -93,9 +103,12 @@ def main() -> None:
     stored = sorted(ROOT.glob("bench/results/*.json"))
     parser.add_argument("results", type=Path, nargs="*", default=stored)
     parser.add_argument("--docs", type=Path, default=ROOT / "docs")
+    parser.add_argument("--readme", type=Path, default=ROOT / "README.md")
     args = parser.parse_args()
     for path in args.results:
-        write(json.loads(path.read_text()), args.docs)
+        results = json.loads(path.read_text())
+        write(results, args.docs)
+        write_headline(results, args.readme)
 
 
 if __name__ == "__main__":

@@ -55,6 +55,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def test_case(benchmark: Any, options: Options, case: Case, turn: int, contender: str) -> None:
     benchmark.group = case.name
     in_hand = _in_hand(case)
+    if options.device == "cpu":
+        machine.wait_until_idle()
     with case.context(contender):
         if turn == 0:
             run, figures = in_hand.prepare(contender)

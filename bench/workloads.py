@@ -9,6 +9,8 @@ WAY_100 = Workload("100-way", 2, 500, 1500, 256, 2048, 100)
 LARGE_D = Workload("large-D", 2, 100, 300, 256, 16384, 20)
 WAY_1000 = Workload("1000-way", 1, 5000, 15000, 640, 8192, 1000)
 LARGE = (WAY_100, LARGE_D)
+PRODUCT_BOUND = (WAY_20, *LARGE)  # where fewer bits must pay
+PER_TASK = ("x", "y", "query", "omega", "mean", "std", "gram", "grad")  # the inputs that have tasks
 
 WORKLOADS = {
     "cpu": [SINE, WAY_5, WAY_20, WAY_100, LARGE_D],

@@ -17,13 +17,15 @@ pytest.importorskip("pytest_benchmark")
 import fastvrf
 from bench import __main__ as command
 from bench import merge, report, workloads
-from bench.harness import machine, setting
+from bench.harness import blas, machine, setting
+from bench.harness.result_files import EMULATED
 from bench.parts import PARTS
 from bench.parts.jobs.contenders import CONTENDERS, Problem
 from fastvrf.backends import BACKENDS, native
 from fastvrf.backends.cuda.solver import CudaSolver
 from fastvrf.diagnostics import jobs
 from fastvrf.diagnostics.problems import Cell, job_inputs
+from fastvrf.nn import RandomFeatures
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("FASTVRF_DATA", "")).absolute()
@@ -37,6 +39,7 @@ def bench(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "peak_rate", lambda device: 1e11)
     monkeypatch.setattr("bench.test_bench.estimate_seconds", lambda run, device, budget: 0.1)
     monkeypatch.setattr("bench.test_bench.peak_memory", lambda run, device: 0)
+    monkeypatch.setattr(machine, "wait_until_idle", lambda: None)
     monkeypatch.setattr(setting, "host", lambda: "a CPU")
 
     def bench(*options, out="out.json"):
@@ -98,6 +101,7 @@ def test_a_gpu_run(bench, gpu, monkeypatch):
     assert (status, results["passed"]) == (0, True)
     assert reasons(results) == {
         "GPyTorch": "-k did not select it",
+        "NumPy": "it needs a CPU",
         "scikit-learn": "it needs a CPU",
     }
     rows = {row["contender"]: row for row in results["rows"]}
@@ -169,6 +173,36 @@ def test_a_run_in_parts(bench, tmp_path, monkeypatch, capsys):
     # A rival that was put off is timed beside the others, and not beside their old times.
     _, again = bench("-k", f"solve and (tuned or {QUICK})", "--after", "all.json")
     assert [contender for _, contender in timed(again)] == ["fastvrf", "plain", "tuned"]
+
+
+def test_numpys_kernel_is_stored(bench):
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    status, results = bench("-k", f"solve and (NumPy or {QUICK})")
+    assert (status, timed(results)[-1]) == (0, ("job solve-16x5x5", "NumPy"))
+    for library in threadpoolctl.threadpool_info():
+        if library["internal_api"] == "openblas":
+            assert f"{library['version']} ({library['architecture']})" in report.tables(results)
+
+
+def test_numpy_is_not_timed_on_a_forced_kernel(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(blas, "OVERRIDES", ["FORCED_KERNEL"])
+    monkeypatch.setenv("FORCED_KERNEL", "Haswell")
+    monkeypatch.setattr(sys, "argv", ["bench", "--out", str(tmp_path / "out.json")])
+    with pytest.raises(SystemExit):
+        command.main()
+    assert "env -u FORCED_KERNEL" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("bfloat16", "float32", "left_out"), [(1, 10, True), (1, 1, False), (1e9, 1e11, False)]
+)
+def test_a_long_emulation_of_bfloat16_is_left_out(bench, monkeypatch, bfloat16, float32, left_out):
+    rates = {torch.bfloat16: bfloat16, torch.float32: float32}
+    monkeypatch.setattr(machine, "product_rate", rates.get)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    _, results = bench("-k", "gram and (plain or bfloat16) and not graph")
+    assert reasons(results).get("compiled bfloat16") == (EMULATED if left_out else None)
+    assert len(results["rows"]) == 2 - left_out
 
 
 def test_a_rival_that_is_late_is_left_out(bench):
@@ -256,6 +290,23 @@ def test_the_gram_error_falls_with_more_features_and_with_orthogonal_pairs(bench
     (tmp_path / "benchmarks.md").write_text("")
     report.write(results, tmp_path)
     assert (tmp_path / "figures/gram-error.png").stat().st_size > 1000
+
+
+def test_the_error_of_fast_is_set_beside_the_sampling_error(bench, capsys, monkeypatch):
+    gram = RandomFeatures.gram
+
+    def off_by_a_hundredth(features, x):
+        error = 0.01 if (features.precision, x.dtype) == ("fast", torch.float32) else 0
+        features.precision = "full"
+        return (1 + error) * gram(features, x)
+
+    monkeypatch.setattr(RandomFeatures, "gram", off_by_a_hundredth)
+    monkeypatch.setattr("bench.parts.fast_error.DRAWS", 1)
+    results = whole_part(bench, capsys, "fast-error")
+    for row in results["rows"]:
+        assert row["error"] == pytest.approx(0.01, rel=0.01)
+        assert row["full_error"] < 1e-4 < 5e-3 < row["sampling_error"] < 0.3
+    assert "**misses** 0.05" in report.targets(results)
 
 
 def test_a_wrong_answer_at_an_odd_shape_fails(bench, monkeypatch):

@@ -2,21 +2,42 @@
 
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
 from bench import exact, report, workloads
-from bench.parts import covariances
+from bench.harness.result_files import EMULATED
+from bench.parts import PARTS, covariances
 from bench.parts.jobs.contenders import CONTENDERS
 
 ROOT = Path(__file__).parents[1]
 
 
+def made_up(device, seconds):
+    """Times for every contender in every cell. A graph halves a rival's, and not ours."""
+    rows = []
+    for cell in workloads.cells(device, smoke=False):
+        for name, contender in CONTENDERS.items():
+            if not contender.declines(cell, device):
+                time = seconds.get(name.removesuffix(" graph"), 24)
+                time /= 2 if contender.graph and not contender.is_ours else 1
+                row = {"case": f"job {cell}", "contender": name, "seconds": time, "error": 1e-3}
+                rows.append(row | {"device_seconds": time, "device_waited": False, "blas": "Zen"})
+    stored = json.loads((ROOT / "bench/results/cpu.json").read_text())
+    return stored | {"device": device, "rows": rows, "left_out": []}
+
+
 @pytest.fixture
 def results():
-    return json.loads((ROOT / "bench/results/cpu.json").read_text())
+    return made_up("cpu", {"fastvrf": 4, "fastvrf fast": 2, "NumPy": 6.08, "compiled bfloat16": 3})
+
+
+def row_of(results, case, contender):
+    (row,) = (r for r in results["rows"] if (r["case"], r["contender"]) == (case, contender))
+    return row
 
 
 def rows(tables, start):
@@ -29,10 +50,48 @@ def test_the_docs_are_what_the_command_writes(tmp_path, monkeypatch):
     stale = re.sub(r"\| (Gram matrix|spectral mixture) \|(?=.*\d×)", "| stale |", page)
     assert stale != page
     (tmp_path / "benchmarks.md").write_text(stale, encoding="utf-8")
-    monkeypatch.setattr(sys, "argv", ["report", "--docs", str(tmp_path)])
+    readme = Path(shutil.copy(ROOT / "README.md", tmp_path))
+    monkeypatch.setattr(sys, "argv", ["report", "--docs", str(tmp_path), "--readme", str(readme)])
     report.main()
+    assert readme.read_bytes() == (ROOT / "README.md").read_bytes()
     assert (tmp_path / "benchmarks.md").read_text(encoding="utf-8") == page
     assert (tmp_path / "speed-cpu.png").stat().st_size > 0
+
+
+def test_the_headline_and_the_chart_are_against_the_fastest_baseline(results, tmp_path):
+    pytest.importorskip("matplotlib")
+    readme = tmp_path / "README.md"
+    readme.write_text("before\n<!-- cpu -->\nstale\n<!-- /cpu -->\nafter\n")
+    report.write_headline(results, readme)
+    lines = readme.read_text(encoding="utf-8").splitlines()
+    assert (lines[0], lines[-1], len(lines)) == ("before", "after", 10)
+    assert "| fit and predict | 6.00× | 1.52× | 1.50× |" in lines
+    assert "| ridge solve | 6.00× | 1.52× |  |" in lines
+    assert "NumPy ran on Zen." in report.tables(results)
+    PARTS["jobs"].draw(results, tmp_path)
+    assert (tmp_path / "speed-cpu.png").stat().st_size > 0
+
+
+def test_the_targets_of_a_cpu(results):
+    row_of(results, "job gram-5-way", "fastvrf fast")["seconds"] = 100  # not a large cell
+    row_of(results, "job train-20-way", "fastvrf fast")["seconds"] = 16
+    row_of(results, "job predict-1000-way", "NumPy")["seconds"] = 2  # outside the means
+    printed = report.targets(results)
+    assert "| gram, over the best rival | 1.52× (target 1.5) |" in printed
+    assert "| predict, over the best rival | 1.52× (**misses** 1.55) |" in printed
+    assert "| predict, worst case | 0.50× (**misses** 1) |" in printed
+    assert "| fast gram, over full, in the three large cells | 2.00× (target 1.6) |" in printed
+    assert "| fast train, over full, in the three large cells | 1.00× (**misses** 1.5) |" in printed
+    assert "| fast predict, over the best rival of any precision | 1.50× (target 1.25) |" in printed
+
+
+@pytest.mark.parametrize(("reason", "complete"), [(EMULATED, True), ("it failed", False)])
+def test_only_an_emulated_rival_may_be_missing(results, reason, complete):
+    gap = {"case": "job gram-large-D", "contender": "compiled bfloat16"}
+    results["rows"].remove(row_of(results, **gap))
+    results["left_out"] = [gap | {"reason": reason}]
+    row = rows(report.targets(results), "fast gram, over the best rival")
+    assert ("incomplete" not in row) == complete
 
 
 def test_a_loss_is_marked(results):
@@ -62,18 +121,9 @@ def test_no_speed_up_is_claimed_with_a_rival_missing(results, printer, start):
 
 
 @pytest.fixture
-def on_a_gpu(results):
-    """Made-up times for every contender in every cell. A graph halves a rival's, and not ours."""
+def on_a_gpu():
     seconds = {"fastvrf": 4, "fastvrf fast": 1, "compiled TF32": 5, "compiled bfloat16": 2.2}
-    rows = []
-    for cell in workloads.cells("cuda", smoke=False):
-        for name, contender in CONTENDERS.items():
-            if not contender.declines(cell, "cuda"):
-                time = seconds.get(name.removesuffix(" graph"), 24)
-                time /= 2 if contender.graph and not contender.is_ours else 1
-                row = {"case": f"job {cell}", "contender": name, "seconds": time, "error": 1e-3}
-                rows.append(row | {"device_seconds": time, "device_waited": False})
-    return results | {"device": "cuda", "rows": rows}
+    return made_up("cuda", seconds)
 
 
 def test_like_is_compared_with_like(on_a_gpu):

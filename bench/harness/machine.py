@@ -1,17 +1,34 @@
-"""What the benchmarks ask of the machine: a GPU's own time, its graphs, and the peak rate."""
+"""What the benchmarks ask of the machine: a GPU's own time, its graphs, and rates."""
 
+import functools
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from fastvrf.diagnostics.jobs import Run
+from fastvrf.diagnostics.problems import RandomTensors
 from fastvrf.diagnostics.timer import estimate_seconds
 
 CYCLES_PER_SECOND = 3e9  # more than any card has, so that a wait is long enough
+NAP = 0.01  # seconds; another thread's time is counted only at the scheduler's ticks
+
+
+def wait_until_idle(most_seconds: float = 1) -> None:
+    """Wait until this process's other threads sleep.
+
+    After a call, the threads of OpenBLAS and of OpenMP spin for up to a fifth of a second. They
+    would take the cores from the next contender, if that has another pool.
+    """
+    for _ in range(round(most_seconds / NAP)):
+        before = time.process_time()
+        time.sleep(NAP)
+        if time.process_time() - before < NAP / 10:
+            return
 
 
 def device_time(run: Callable[[], object], wall_seconds: float) -> tuple[float, bool]:
@@ -58,6 +75,17 @@ def as_graph(run: Run) -> Run:
         return results
 
     return replay
+
+
+@functools.cache
+def product_rate(dtype: torch.dtype) -> float:
+    """Measure the operations in a second of torch's matrix product on the CPU.
+
+    It takes the three layouts that a backward pass has, since an emulation's speeds differ in them.
+    """
+    size = 256
+    a = RandomTensors().normal(size, size).to(dtype)
+    return 6 * size**3 / estimate_seconds(lambda: (a @ a, a @ a.T, a.T @ a), "cpu", 0.02)
 
 
 def peak_rate(device: str) -> float:

@@ -22,7 +22,7 @@ def add_options(add: Callable[..., object], parts: Iterable[str]) -> None:
     add("--smoke", action="store_true", help="small problems and no Inductor, to test the harness")
     add("--turns", type=int, choices=range(1, TURNS + 1), default=TURNS, help="of each contender")
     add("--seconds", type=float, help="then leave out rivals that are slow to start")
-    add("--seed", type=int, default=0, help="of the part random-shapes")
+    add("--seed", type=int, help="of the part random-shapes; by default a fresh one")
     add("--data", type=Path, help="the folder that has uci/kin40k, for the part many-rows")
 
 
@@ -33,7 +33,7 @@ class Options(NamedTuple):
     smoke: bool
     turns: int
     deadline: float  # on the monotonic clock
-    seed: int
+    seed: int | None
     data: Path | None
 
     @classmethod

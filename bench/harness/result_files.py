@@ -22,6 +22,8 @@ Results = dict[str, Any]
 # The reasons for leaving out a contender that another run could time.
 NOT_SELECTED = "-k did not select it"
 OUT_OF_TIME = "--seconds had passed"
+# The reason for leaving out a rival that could not be the fastest.
+EMULATED = "this processor emulates bfloat16, at under half of float32's rate"
 
 
 def read(path: Path) -> Results:

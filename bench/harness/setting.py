@@ -17,7 +17,7 @@ from bench.harness.result_files import Results
 from fastvrf.backends import BACKENDS
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = "torch", "triton", "gpytorch", "scikit-learn"
+PACKAGES = "torch", "triton", "numpy", "scipy", "gpytorch", "scikit-learn", "easyfsl"
 SOURCES = ".py", ".h", ".cpp", ".cu", ".cuh"
 # Timings belong in one table only if all of these agree. The commit may differ, as docs do.
 IDENTITY = "device", "hardware", "versions", "code", "backend", "tiles", "smoke"

@@ -33,11 +33,17 @@ def ratio(rows: dict[str, Row], rival: str, ours: str = "fastvrf") -> float | No
 
 def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Write a table under its heading, or nothing if it has no rows."""
+    text = untitled_table(head, rows)
+    return f"### {title}\n\n{text}" if text else ""
+
+
+def untitled_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Write a table, or nothing if it has no rows."""
     rows = list(rows)
     if not rows:
         return ""
     lines = [f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows]]
-    return "\n".join([f"### {title}", "", *lines])
+    return "\n".join(lines)
 
 
 def milliseconds(row: Row | None, field: str = "seconds") -> str:

@@ -11,6 +11,7 @@ from bench.harness.options import DEFAULT_PARTS, Options
 from bench.parts import (
     accuracy,
     covariances,
+    fast_error,
     fit_once,
     gram_error,
     hadamard,
@@ -32,6 +33,7 @@ PARTS = {
     "random-shapes": shapes.RANDOM_PART,
     "hadamard": hadamard.PART,
     "gram-error": gram_error.PART,
+    "fast-error": fast_error.PART,
     "fit-once": fit_once.PART,
     "many-rows": many_rows.PART,
     "torch-backend": torch_backend.PART,

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from bench.harness import machine
 from bench.rivals import libraries
 from bench.rivals.tuned import Arithmetic, Tuned, tf32
+from bench.workloads import PER_TASK
 from fastvrf.diagnostics import jobs
 from fastvrf.diagnostics.answers import Answer, relative_error, require_accurate, require_close
 from fastvrf.diagnostics.jobs import Run
 from fastvrf.diagnostics.problems import Cell, in_float64, job_inputs
 
-_PER_TASK = ("x", "y", "query", "omega", "mean", "std", "gram", "grad")
 _CHECKED_TASKS, _CHECKED_QUERIES = 16, 1500
 # The relative error of a rival that solves the same job. In fewer bits, it must only beat zeros.
 _RIVAL_ERROR = {"full": 1e-3, "fast": 1.0}
@@ -26,6 +26,8 @@ class Contender(NamedTuple):
     precision: str = "full"
     graph: bool = False  # it is replayed as a CUDA graph
     tf32: bool = False  # it is made and called inside ``tf32(True)``
+    bfloat16: bool = False
+    on_blas: bool = False  # its products are NumPy's
     slow_to_start: bool = False
 
     @property
@@ -38,7 +40,7 @@ class Contender(NamedTuple):
             return "it needs a GPU"
         if self.precision == "fast" and cell.job == "solve":
             return "solves are always in full precision"
-        if self.name == "scikit-learn" and device != "cpu":
+        if self.on_blas and device != "cpu":
             return "it needs a CPU"
         if self.name == "scikit-learn" and cell.job == "train":
             return "it has no gradients"
@@ -92,7 +94,7 @@ class Problem:
     def _answers(self) -> tuple[Answer, Answer]:
         """Plain torch's answers in float32 and in float64, on the first tasks and queries."""
         first = {
-            name: tensor[:_CHECKED_TASKS] if name in _PER_TASK else tensor
+            name: tensor[:_CHECKED_TASKS] if name in PER_TASK else tensor
             for name, tensor in self.inputs.items()
         }
         if self.job == "predict":
@@ -119,8 +121,15 @@ def _compiled(arithmetic: Arithmetic, graph: bool = False) -> Contender:
         precision="full" if arithmetic == "float32" else "fast",
         graph=graph,
         tf32=arithmetic == "TF32",
+        bfloat16=arithmetic == "bfloat16",
         slow_to_start=True,
     )
+
+
+def _numpy(problem: Problem) -> Run:
+    from bench.rivals import numpy_tuned
+
+    return numpy_tuned.fastest(problem.job, problem.inputs)
 
 
 _CONTENDERS = [
@@ -129,9 +138,13 @@ _CONTENDERS = [
     Contender("plain", lambda p: jobs.plain(p.job, p.inputs)),
     Contender("tuned", lambda p: p.tuned.eager()),
     _compiled("float32"),
+    Contender("NumPy", _numpy, on_blas=True),
     Contender("GPyTorch", lambda p: libraries.gpytorch(p.job, p.inputs), slow_to_start=True),
     Contender(
-        "scikit-learn", lambda p: libraries.scikit_learn(p.job, p.inputs), slow_to_start=True
+        "scikit-learn",
+        lambda p: libraries.scikit_learn(p.job, p.inputs),
+        on_blas=True,
+        slow_to_start=True,
     ),
     _ours("full", graph=True),
     Contender("tuned graph", lambda p: p.tuned.eager(capturable=True), graph=True),

@@ -1,14 +1,26 @@
 """The tables of the four jobs: speed-ups, times, errors and memory, for each precision."""
 
+from collections.abc import Collection
+
 from bench.harness.result_files import Results
-from bench.harness.tables import Row, device_times, mebibytes, milliseconds, table, times_as_fast
+from bench.harness.tables import (
+    Row,
+    device_times,
+    mebibytes,
+    milliseconds,
+    table,
+    times_as_fast,
+    untitled_table,
+)
 from bench.parts.jobs.comparisons import (
     FAST_OVER_ALL,
     FAST_OVER_BFLOAT16,
+    FAST_OVER_FULL,
     FAST_OVER_TF32,
     OVER_FLOAT32,
     OVER_PLAIN,
     Comparison,
+    Match,
     comparisons,
     label,
     mean_speed_up,
@@ -21,11 +33,33 @@ def tables(results: Results) -> list[str]:
     return [
         _means(results),
         _times(results),
+        _blas(results),
         _fast_means(results),
         _fast_times(results),
         device_times("Random features", results, "job"),
         _memory(results),
     ]
+
+
+def headline(results: Results) -> str:
+    """Write the README's table: each precision against the fastest baseline that it may meet."""
+    matches = {
+        "over plain PyTorch": OVER_PLAIN,
+        "over the fastest float32 baseline": OVER_FLOAT32,
+        '`precision="fast"`, over the fastest of any precision': FAST_OVER_ALL,
+    }
+    return untitled_table(["job", *matches], _rows_of_means(results, matches.values()))
+
+
+def _rows_of_means(results: Results, matches: Collection[Match]) -> list[list[str]]:
+    """Word each job's mean speed-up in each of these matches, if it has any."""
+    rows = []
+    for job, title in TITLES.items():
+        found = [mean_speed_up(job, match, results) for match in matches]
+        if any(found):
+            figures = [_marked(each.mean, each.complete) if each else "" for each in found]
+            rows.append([title, *figures])
+    return rows
 
 
 def _means(results: Results) -> str:
@@ -53,16 +87,21 @@ def _times(results: Results) -> str:
     return table("Time in milliseconds, and the speed-up over the fastest baseline", head, rows)
 
 
+def _blas(results: Results) -> str:
+    """Say which kernel the NumPy baseline ran."""
+    rows = [each.rows["NumPy"] for each in comparisons(results) if "NumPy" in each.rows]
+    libraries = dict.fromkeys(row["blas"] for row in rows)
+    return f"NumPy ran on {', and on '.join(libraries)}." if libraries else ""
+
+
 def _fast_means(results: Results) -> str:
-    matches = {"over compiled TF32": FAST_OVER_TF32} if results["device"] == "cuda" else {}
+    if results["device"] == "cuda":
+        matches = {"over compiled TF32": FAST_OVER_TF32}
+    else:
+        matches = {'over `"full"`, in the three large cases': FAST_OVER_FULL}
     matches["over compiled bfloat16"] = FAST_OVER_BFLOAT16
     matches["over the fastest baseline of any precision"] = FAST_OVER_ALL
-    rows = []
-    for job, title in TITLES.items():
-        found = [mean_speed_up(job, match, results) for match in matches.values()]
-        if any(found):
-            figures = [_marked(each.mean, each.complete) if each else "" for each in found]
-            rows.append([title, *figures])
+    rows = _rows_of_means(results, matches.values())
     return table('Speed-ups of `precision="fast"`, as geometric means', ["job", *matches], rows)
 
 

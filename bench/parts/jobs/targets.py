@@ -9,6 +9,7 @@ from bench.harness.tables import against_target
 from bench.parts.jobs.comparisons import (
     FAST_OVER_ALL,
     FAST_OVER_BFLOAT16,
+    FAST_OVER_FULL,
     FAST_OVER_TF32,
     OVER_FLOAT32,
     OVER_PLAIN,
@@ -19,11 +20,14 @@ from fastvrf.diagnostics.jobs import TITLES
 
 # The geometric means to reach in gram, predict, train and solve. A GPU's are meant for an H100.
 FULL = {
-    "cpu": {"over plain": (2, 3, 3.5, 8), "over the best rival": (1.5, 1.6, 1.6, 6)},
+    "cpu": {"over plain": (2, 3, 3.5, 8), "over the best rival": (1.5, 1.55, 2.4, 6)},
     "cuda": {"over plain": (3, 5, 4, 4), "over the best rival": (2, 2, 2, 3)},
 }
 FAST = {
-    "cpu": [("over the best rival of any precision", FAST_OVER_ALL, (1.25, 1.25, 1.25))],
+    "cpu": [
+        ("over full, in the three large cells", FAST_OVER_FULL, (1.6, 1.6, 1.5)),
+        ("over the best rival of any precision", FAST_OVER_ALL, (1.25, 1.25, 1.25)),
+    ],
     "cuda": [
         ("over compiled TF32", FAST_OVER_TF32, (1.5, 2, 1.5)),
         ("over compiled bfloat16", FAST_OVER_BFLOAT16, (1, 1.2, 1)),
