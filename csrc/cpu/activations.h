@@ -9,14 +9,20 @@
 namespace fastvrf {
 namespace {
 
+template <class T, bool Fast>
+auto cosines_for(Activation activation, bool slopes) {
+  if (activation == Activation::kSincos) return cosines<Beside::kSine, T, Fast>;
+  return slopes ? cosines<Beside::kSlope, T, Fast> : cosines<Beside::kNothing, T, Fast>;
+}
+
 // `second` gets the sines of kSincos and, if they are wanted, the slopes of kCos.
 template <class T>
-void activate(Activation activation, bool slopes, const Matrix<T> product, const T* shifts,
-              const T* bias, T scale, const Matrix<T> first, const Matrix<T> second) {
+void activate(Activation activation, bool fast, bool slopes, const Matrix<T> product,
+              const T* shifts, const T* bias, T scale, const Matrix<T> first,
+              const Matrix<T> second) {
   if (activation != Activation::kRelu) {
-    const auto routine = activation == Activation::kSincos ? cosines<Beside::kSine, T>
-                         : slopes                          ? cosines<Beside::kSlope, T>
-                                                           : cosines<Beside::kNothing, T>;
+    const auto routine = fast ? cosines_for<T, kCanRound<T>>(activation, slopes)
+                              : cosines_for<T, false>(activation, slopes);
     return routine(product, shifts, bias, scale, first, second);
   }
   for (Index i = 0; i < product.rows; ++i) {

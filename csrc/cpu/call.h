@@ -73,6 +73,11 @@ class Call {
     return out;
   }
 
+  void run(const FastGram<T>& gram) const {
+    WithoutGil released;
+    routines_.fast_gram(gram, threads_);
+  }
+
   void run(const Solve<T>& solve) const {
     WithoutGil released;
     routines_.solve(solve, threads_);

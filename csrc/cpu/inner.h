@@ -25,23 +25,47 @@ void mirror(const Matrix<T> square) {
   }
 }
 
+// Products of rows, in the numbers' own arithmetic.
 template <class T>
+class RowProduct {
+ public:
+  // With `by_dots` nothing is packed.
+  RowProduct(Index rows, Index depth, Index cols, bool by_dots)
+      : by_dots_(by_dots), a_(by_dots ? 0 : depth, rows), b_(by_dots ? 0 : depth, cols) {}
+
+  // out = a bᵀ, or out + a bᵀ; with `lower`, for b = a, only the lower half.
+  void operator()(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, Into into,
+                  bool lower) const {
+    if (by_dots_) return dots(a, b, out, into, lower);
+    a_.pack(a.transposed());
+    if (!lower) b_.pack(b.transposed());
+    multiply_packed(a_, lower ? a_ : b_, a.cols, out, into);
+  }
+
+ private:
+  const bool by_dots_;
+  Packed<T> a_, b_;
+};
+
+template <class T>
+constexpr Index kInnerBlock = 1024 / sizeof(T);  // two packed blocks stay in the second level
+
+// Takes a Product of two blocks of rows, `run` terms at a time.
+template <class T, class Product>
 class InnerWorker {
  public:
-  static constexpr Index kBlock = 1024 / sizeof(T);  // two packed blocks stay in the second level
-
-  InnerWorker(const Batch<T>& a, const Batch<T>& b, const Terms<T>& out, Index parts)
+  template <class MakeProduct>
+  InnerWorker(const Batch<T>& a, const Batch<T>& b, const Terms<T>& out, Index parts, Index run,
+              MakeProduct make_product)
       : a_(a),
         b_(b ? b : a),
         symmetric_(!b),
         out_(out),
         parts_(parts),
-        by_dots_(a.first.col_stride == 1 && b_.first.col_stride == 1 &&
-                 suits_dots<T>(least(a.first.rows, b_.first.rows), a.first.cols)),
-        rows_(by_dots_ ? 0 : least(kDepth, a.first.cols), least(kBlock, a.first.rows)),
-        cols_(by_dots_ ? 0 : least(kDepth, a.first.cols), least(kBlock, b_.first.rows)) {}
+        run_(run),
+        product_(make_product()) {}
 
-  static Index blocks(const Batch<T>& side) { return ceil_div(side.first.rows, kBlock); }
+  static Index blocks(const Batch<T>& side) { return ceil_div(side.first.rows, kInnerBlock<T>); }
 
   void operator()(Index item) const {
     const Index part = item % parts_, across = blocks(b_), down = blocks(a_);
@@ -54,19 +78,12 @@ class InnerWorker {
     const Matrix<T> whole = out_.of(task, part);
     const Matrix<T> out = whole.block(rows.begin, cols.begin, rows.size(), cols.size());
     const bool diagonal = symmetric_ && i == j;
-    const Index run = by_dots_ ? kDepth * kLanes<T> : kDepth;
-    for (Index k = terms.begin; k < terms.end; k += run) {
-      const Index depth = least(run, terms.end - k);
+    for (Index k = terms.begin; k < terms.end; k += run_) {
+      const Index depth = least(run_, terms.end - k);
       checkpoint(out.rows * out.cols * depth);
       const Matrix<T> a = a_[task].block(rows.begin, k, rows.size(), depth),
                       b = b_[task].block(cols.begin, k, cols.size(), depth);
-      if (by_dots_) {
-        dots(a, b, out, set_if(k == terms.begin), diagonal);
-        continue;
-      }
-      rows_.pack(a.transposed());
-      if (!diagonal) cols_.pack(b.transposed());
-      multiply_packed(rows_, diagonal ? rows_ : cols_, depth, out, set_if(k == terms.begin));
+      product_(a, b, out, set_if(k == terms.begin), diagonal);
     }
     if (diagonal) {
       mirror(out);
@@ -79,14 +96,14 @@ class InnerWorker {
   const Batch<T>&a_, &b_;
   const bool symmetric_;
   const Terms<T>& out_;
-  const Index parts_;
-  const bool by_dots_;
-  Packed<T> rows_, cols_;
+  const Index parts_, run_;
+  const Product product_;
 };
 
-template <class T>
-void inner(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out, int threads) {
-  using Worker = InnerWorker<T>;
+template <class T, class MakeProduct>
+void inner_by(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out, int threads, Index run,
+              MakeProduct make_product) {
+  using Worker = InnerWorker<T, decltype(make_product())>;
   const Index size = out.tasks * out.first.rows * out.first.cols, depth = a.first.cols;
   threads = threads_for(
       double(out.tasks) * (out.first.rows + 4) * (out.first.cols + 4) * (depth + 8), threads);
@@ -95,8 +112,20 @@ void inner(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out, int thread
   const Index wanted = blocks >= 16 * threads ? 1 : parts_to_balance(out.tasks, threads);
   const Index parts = least(wanted, least(ceil_div(depth, kDepth), parts_that_fit<T>(size)));
   const Terms<T> terms(out, parts);
-  parallel_for(blocks * parts, threads, [&] { return Worker(a, b, terms, parts); });
+  parallel_for(blocks * parts, threads,
+               [&] { return Worker(a, b, terms, parts, run, make_product); });
   terms.add_up(threads);
+}
+
+template <class T>
+void inner(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out, int threads) {
+  const Index n = out.first.rows, m = out.first.cols, depth = a.first.cols;
+  const bool contiguous = a.first.col_stride == 1 && (!b || b.first.col_stride == 1);
+  const bool by_dots = contiguous && suits_dots<T>(least(n, m), depth);
+  inner_by(a, b, out, threads, by_dots ? kDepth * kLanes<T> : kDepth, [&] {
+    return RowProduct<T>(least(n, kInnerBlock<T>), least(depth, kDepth), least(m, kInnerBlock<T>),
+                         by_dots);
+  });
 }
 
 }  // namespace

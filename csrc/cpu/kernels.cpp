@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, whose name is FASTVRF_ISA.
 #include "cholesky_blocked.h"
 #include "cholesky_lanes.h"
+#include "fast_products.h"
 #include "inner.h"
 #include "mixture_gradients.h"
 #include "radial_gradients.h"
@@ -39,7 +40,8 @@ constexpr Needs kNeeds = Needs::kNothing;
 #endif
 
 template <class T>
-constexpr Routines<T> kRoutines = {sweep<T>, inner<T>, solve<T>, radial<T>, mixture<T>};
+constexpr Routines<T> kRoutines = {sweep<T>, inner<T>,  fast_gram<T>,
+                                   solve<T>, radial<T>, mixture<T>};
 
 }  // namespace
 

@@ -22,6 +22,20 @@ bool can_run(const Kernels& kernels) {
   return true;
 }
 
+// Whether 16-bit integers multiply faster than floats. With AVX-512 that takes VNNI.
+bool has_integer_products([[maybe_unused]] const Kernels& kernels) {
+#if defined(__x86_64__)
+  return kernels.needs != Needs::kAvx512 || __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+bool checked_fast(const Kernels& kernels, bool fast) {
+  Reader::require(!fast || has_integer_products(kernels), "fast", "needs integer products");
+  return fast;
+}
+
 // Calls body(routines) with those for the dtype of `lead`.
 template <class Body>
 void dispatch(const Kernels& kernels, handle lead, int threads, Body body) {
@@ -30,8 +44,8 @@ void dispatch(const Kernels& kernels, handle lead, int threads, Body body) {
 }
 
 void sweep(const Kernels& kernels, Index tasks, handle x, handle draws, handle bias, handle mean,
-           handle std, double scale, std::string_view activation, handle z, handle slopes,
-           bool filled, py::dict rest, int threads) {
+           handle std, double scale, std::string_view activation, bool fast, handle z,
+           handle slopes, bool filled, py::dict rest, int threads) {
   dispatch(kernels, x, threads, [&]<class T>(const Routines<T>& routines) {
     Reader in(tasks);
     const auto named = [&](const char* name, const char* dims, int flags) -> Batch<T> {
@@ -49,6 +63,7 @@ void sweep(const Kernels& kernels, Index tasks, handle x, handle draws, handle b
     s.std = in.read<T>("std", std, "Td", s.mean ? 0 : kOptional);
     s.scale = scale;
     in.read_activation(s, activation);
+    s.fast = checked_fast(kernels, fast);
     s.z = in.read<T>("z", z, "TnF", filled ? kDense : kResult);
     s.slopes = in.read<T>("slopes", slopes, "TnD", kResult);
     s.filled = filled;
@@ -76,6 +91,19 @@ void inner(const Kernels& kernels, Index tasks, handle a, handle b, handle out, 
     const Batch<T> products = in.read<T>("out", out, right ? "Tnm" : "Tnn", kDense);
     WithoutGil released;
     routines.inner(left, right, products, threads);
+  });
+}
+
+void fast_gram(const Kernels& kernels, Index tasks, handle z, handle other, handle out,
+               double scale, int threads) {
+  checked_fast(kernels, true);
+  dispatch(kernels, z, threads, [&]<class T>(const Routines<T>& routines) {
+    Reader in(tasks);
+    FastGram<T> gram = {in.read<T>("z", z, "TnF"), in.read<T>("other", other, "TmF", kOptional)};
+    gram.out = in.read<T>("out", out, gram.other ? "Tnm" : "Tnn", kDense);
+    gram.scale = scale;
+    WithoutGil released;
+    routines.fast_gram(gram, threads);
   });
 }
 
@@ -179,12 +207,12 @@ void mixture(const Kernels& kernels, Index tasks, handle x, py::dict rest, int t
 }
 
 void whole_pass(const Kernels& kernels, Index tasks, py::dict tensors, py::dict totals,
-                bool backward, double scale, std::string_view activation, double jitter,
+                bool backward, double scale, std::string_view activation, bool fast, double jitter,
                 int threads) {
   Reader::require(!tensors.empty(), "tensors", "is empty");
   dispatch(kernels, tensors.begin()->second, threads, [&]<class T>(const Routines<T>& routines) {
     Call<T> call(routines, tasks, tensors, totals, threads);
-    Passes<T> passes(call, scale, activation, jitter);
+    Passes<T> passes(call, scale, activation, checked_fast(kernels, fast), jitter);
     backward ? passes.backward() : passes.forward();
   });
 }
@@ -212,8 +240,10 @@ PYBIND11_MODULE(_cpu, module) {
       .def_readonly("name", &Kernels::name)
       .def_readonly("vector_bytes", &Kernels::vector_bytes)
       .def_property_readonly("fused_gram", [](const Kernels&) { return kFusedGram; })
+      .def_property_readonly("has_integer_products", has_integer_products)
       .def("sweep", sweep)
       .def("inner", inner)
+      .def("fast_gram", fast_gram)
       .def("solve", solve)
       .def("substitute", substitute)
       .def("radial", radial)

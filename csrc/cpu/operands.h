@@ -64,6 +64,7 @@ struct Sweep {
   Batch<T> signs, lengths;             // in place of draws: [kRounds, D in whole blocks], [1, D]
   T scale;
   Activation activation;
+  bool fast;  // whether float cosines and sines, and products, may be rounded: see fast_products.h
   Batch<T> z, slopes;  // [n, F]; with kCos, z's derivative by the phase, which else follows from z
   bool filled;         // whether z and the slopes are to be read, not written
   Batch<T> phases;     // [n, D]
@@ -77,6 +78,13 @@ struct Sweep {
   Batch<T> right;               // [F, R]: z's gradient is left rightᵀ, or rightᵀ with no left
   Batch<T> x_grad, mean_grad, std_grad;  // [n, d], [1, d], [1, d]
   Batch<T> draws_grad, bias_grad;        // [d, D], [1, D]
+};
+
+// out = z otherᵀ, or z zᵀ with no other, for features that a fast sweep with this scale has stored.
+template <class T>
+struct FastGram {
+  Batch<T> z, other, out;  // [n, F], [m, F], [n, m]
+  T scale;
 };
 
 // alpha = (gram + ridge I)⁻¹ y. With no gram, the factor is read and alpha is the only result.
@@ -113,6 +121,7 @@ template <class T>
 struct Routines {
   void (*sweep)(const Sweep<T>&, int threads);
   void (*inner)(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out, int threads);
+  void (*fast_gram)(const FastGram<T>&, int threads);
   void (*solve)(const Solve<T>&, int threads);
   void (*radial)(const Radial<T>&, int threads);
   void (*mixture)(const Mixture<T>&, int threads);

@@ -23,11 +23,12 @@ constexpr Points kQuery = {"query", "Tmd", "TmF", "query.phases", "TmD"};
 template <class T>
 class Passes {
  public:
-  Passes(Call<T>& call, double scale, std::string_view activation, double jitter)
+  Passes(Call<T>& call, double scale, std::string_view activation, bool fast, double jitter)
       : call(call),
         scale_(scale),
         jitter_(jitter),
         activation_(activation),
+        fast_(fast),
         mask_(call.template in<bool>("mask", "Tn", Reader::kOptional)) {}
 
   void forward() {
@@ -35,7 +36,7 @@ class Passes {
     if (call.given("weights")) return predict(call.in("weights", "TFC"));
     if (call.given("x2")) {
       const Batch<T> z = dense(kSupport, false).z, other = dense(kOthers, false).z;
-      return void(call.inner(z, other, call.total("products", "Tnm")));
+      return stored_gram(z, other, call.total("products", "Tnm"));
     }
     Sweep<T> s = features(kSupport);
     if (call.given("y") && call.size('F') < call.size('n')) return primal_forward(s);
@@ -47,7 +48,7 @@ class Passes {
     const Batch<T> gram = call.out("products", "Tnn");
     if (fused) s.gram = gram, s.tiled = !wide;
     call.run(s);
-    if (!fused) call.inner(s.z, {}, gram);
+    if (!fused) stored_gram(s.z, {}, gram);
     if (!call.given("y")) return;
     const Batch<T> alpha = solve(gram);
     if (wide)
@@ -68,6 +69,10 @@ class Passes {
   }
 
  private:
+  void stored_gram(const Batch<T>& z, const Batch<T>& other, const Batch<T>& out) const {
+    fast_ ? call.run(FastGram<T>{z, other, out, T(scale_)}) : void(call.inner(z, other, out));
+  }
+
   // W = (zᵀ z + ridge I)⁻¹ zᵀ y.
   void primal_forward(Sweep<T> s) {
     s.z = call.scratch("TnF");
@@ -235,6 +240,7 @@ class Passes {
     if (!s.draws) call.read_structure(s);
     if (call.given("mean")) s.mean = call.in("mean", "Td"), s.std = call.in("std", "Td");
     s.scale = scale_;
+    s.fast = fast_;
     call.read_activation(s, activation_);
     s.phases_filled = call.given(points.phases);
     if (s.phases_filled) s.phases = call.in(points.phases, points.phase_dims, Reader::kDense);
@@ -297,6 +303,7 @@ class Passes {
   Call<T>& call;
   const double scale_, jitter_;
   const std::string_view activation_;
+  const bool fast_;
   const Batch<bool> mask_;
   bool pulled_back_ = false;  // whether the gradients of the bases already hold a share
 };

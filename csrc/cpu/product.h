@@ -70,6 +70,26 @@ template <class T>
   }
 }
 
+// Puts a tile of sums into the first `cols` columns of c.
+template <class T, int Rows, int Vectors>
+FASTVRF_INLINE void finish_tile(const Vec<T> (&sums)[Rows][Vectors], T* c, Index c_row, Index cols,
+                                Into into) {
+  constexpr int W = kLanes<T>;
+  if (cols >= Vectors * W) {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      T* out = c + i / Vectors * c_row + i % Vectors * W;
+      const Vec<T> sum = sums[i / Vectors][i % Vectors];
+      store(out, into == Into::kSet ? sum : combine(into, load(out), sum));
+    }
+    return;
+  }
+  T spilled[Rows * Vectors * W];
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) store(spilled + i * W, sums[i / Vectors][i % Vectors]);
+  finish_edge<T>({spilled, Rows, cols, Vectors * W, 1}, c, c_row, into);
+}
+
 // Memory that is needed next, fetched `step` bytes a term while a product keeps the multipliers
 // busy.
 struct Ahead {
@@ -106,19 +126,7 @@ FASTVRF_INLINE void multiply_tile(const T* a, Index a_row, Index a_col, const T*
       for (int j = 0; j < Vectors; ++j) sums[i][j] += factor * row[j];
     }
   }
-  if (cols >= Vectors * W) {
-#pragma GCC unroll 24
-    for (int i = 0; i < Rows * Vectors; ++i) {
-      T* out = c + i / Vectors * c_row + i % Vectors * W;
-      const Vec<T> sum = sums[i / Vectors][i % Vectors];
-      store(out, into == Into::kSet ? sum : combine(into, load(out), sum));
-    }
-    return;
-  }
-  T spilled[Rows * Vectors * W];
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) store(spilled + i * W, sums[i / Vectors][i % Vectors]);
-  finish_edge<T>({spilled, Rows, cols, Vectors * W, 1}, c, c_row, into);
+  finish_tile<T>(sums, c, c_row, cols, into);
 }
 
 // A part of a product that tiles of one shape cover.

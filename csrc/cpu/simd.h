@@ -30,6 +30,9 @@ using Bits = Vec<std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>>
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 
+template <class T>
+constexpr bool kCanRound = std::is_same_v<T, float>;  // precision="fast" leaves doubles as they are
+
 constexpr Index least(Index a, Index b) { return a < b ? a : b; }
 constexpr Index most(Index a, Index b) { return a < b ? b : a; }
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "activations.h"
+#include "fast_phases.h"
+#include "fast_products.h"
 #include "gaussian.h"
 #include "hadamard.h"
 #include "inner.h"
@@ -18,15 +20,21 @@ class SweepWorker {
         plan_(plan),
         terms_(terms),
         hadamard_(plan.transform, plan.tile),
-        columns_(s.draws && plan.projects ? plan.d : 0, plan.tile),
-        draws_(s.draws && s.x_grad ? plan.tile : 0, plan.d),
-        weights_(plan.tile, plan.per_basis * round_up(s.weights.first.cols, kPanel<T>)),
-        right_(s.left ? s.right.first.cols : 0, plan.per_basis * plan.tile),
-        transposed_(plan.tile, s.gram.first.cols),
+        columns_(s.draws && plan.projects && !plan.rounds.phases ? plan.d : 0, plan.tile),
+        transposed_(plan.tile, plan.rounds.gram ? 0 : s.gram.first.cols),
+        draws_(plan.block, s.draws && s.x_grad ? plan.tile : 0, plan.d, plan.rounds.x_grad),
+        weights_{weights_factor(0), weights_factor(1)},
+        right_{right_factor(0), right_factor(1)},
         points_(s.mean ? 2 + plan.block : 0, plan.d),
         z_rows_(s.gram ? plan.n : plan.block),
         tiles_(1 + 2 * plan.block + plan.per_basis * z_rows_, plan.tile),
-        shifts_(plan.block) {}
+        shifts_(plan.block),
+        kept_points_(plan.rounds.phases ? plan.kept_points() : 0) {
+    if (plan.rounds.phases && plan.projects) {
+      fast_phases_.emplace(most(kept_points_, plan.block), plan.block, plan.d, plan.tile);
+    }
+    if (plan.rounds.gram) fast_gram_.emplace(plan.n, plan.tile, plan.n, kFeatureGrid * s.scale);
+  }
 
   void operator()(Index item) {
     const Split split = plan_.split;
@@ -39,7 +47,8 @@ class SweepWorker {
     draws_serve_once_ = blocks == 1 && tasks.size() == 1;
     for (col_ = bases.begin; col_ < bases.end; col_ += plan_.tile) {
       cols_ = least(plan_.tile, bases.end - col_);
-      const Into by_point = set_if(col_ == bases.begin);
+      first_tile_ = col_ == bases.begin;
+      const Into by_point = set_if(first_tile_);
       for (task_ = tasks.begin; task_ < tasks.end; ++task_) {
         pack_tile(task_ == tasks.begin);
         ahead_ = task_ + 1 == tasks.end ? next_draws(points.size()) : Ahead{};
@@ -47,6 +56,7 @@ class SweepWorker {
           const Range rows = share(points.size(), block, blocks, kTileRows);
           row_ = points.begin + rows.begin;
           rows_ = rows.size();
+          slot_ = kept_points_ ? (task_ - tasks.begin) * points.size() + rows.begin : 0;
           checkpoint(rows_ * cols_ * (plan_.phase_cost() + 16));
           run_block(by_point, set_if(block == 0));
         }
@@ -56,6 +66,15 @@ class SweepWorker {
   }
 
  private:
+  Factor<T> weights_factor(int which) const {
+    if (which >= plan_.per_basis) return {0, 0, 0, {}};
+    return {plan_.block, plan_.tile, s_.weights.first.cols, plan_.rounds.predicted};
+  }
+  Factor<T> right_factor(int which) const {
+    if (which >= plan_.per_basis || !s_.left) return {0, 0, 0, {}};
+    return {plan_.block, s_.right.first.cols, plan_.tile, plan_.rounds.gradient};
+  }
+
   Matrix<T> tile(Index row, Index rows) const {
     return tiles_.view(0, 0).block(row, 0, rows, cols_);
   }
@@ -66,7 +85,6 @@ class SweepWorker {
   Index first_z_row(int which) const { return 1 + 2 * plan_.block + which * z_rows_; }
   Matrix<T> z(int which) const { return tile(first_z_row(which) + (s_.gram ? row_ : 0), rows_); }
   Matrix<T> second() const { return plan_.per_basis > 1 ? z(1) : spare(); }
-  Index weights_col(int which) const { return which * round_up(s_.weights.first.cols, kPanel<T>); }
   Matrix<T> gaussian(int row) const { return points_.view(0, 0).block(row, 0, 1, plan_.d); }
   Matrix<T> points() const {
     return s_.mean ? points_.view(0, 0).block(2, 0, rows_, plan_.d) : these_rows(s_.x[task_]);
@@ -83,7 +101,7 @@ class SweepWorker {
   Matrix<T> term(const Terms<T>& terms) const { return terms.of(task_, part_); }
 
   // Everything that depends on the bases and not on the points.
-  void pack_tile(bool new_draws) const {
+  void pack_tile(bool new_draws) {
     if (new_draws && (plan_.projects || s_.x_grad)) pack_draws();
     copy_padded(these_cols(s_.bias[task_]), bias());
     if (!plan_.projects) fill(bias(), T(0));  // stored phases hold it already
@@ -94,15 +112,18 @@ class SweepWorker {
     for (int which = 0; which < plan_.per_basis; ++which) {
       const Matrix<T> weights = these_cols(s_.weights[task_].transposed(), which).transposed();
       const Matrix<T> right = these_cols(s_.right[task_].transposed(), which);
-      if (weights && !predicts_by_dots()) weights_.pack(weights, weights_col(which));
-      if (right && s_.left) right_.pack(right, which * plan_.tile);
+      if (weights && !predicts_by_dots()) weights_[which].pack(weights);
+      if (right && s_.left) right_[which].pack(right);
     }
   }
 
-  void pack_draws() const {
+  void pack_draws() {
     if (s_.signs) return hadamard_.pack(s_.signs.first, s_.lengths.first, col_, cols_);
     const Matrix<T> columns = these_cols(s_.draws[task_].transposed());
-    if (plan_.projects && !draws_serve_once_) columns_.pack(columns);
+    if constexpr (kCanRound<T>) {
+      if (fast_phases_) fast_phases_->pack(columns.transposed());
+    }
+    if (plan_.projects && !fast_phases_ && !draws_serve_once_) columns_.pack(columns);
     if (s_.x_grad) draws_.pack(columns.transposed());
   }
 
@@ -127,11 +148,11 @@ class SweepWorker {
 
   // Draws that serve once are packed a few panels at a time, and stay in the first-level cache.
   Index packed_at_once() const {
-    return draws_serve_once_ ? most(1, kDepth / plan_.d) * kPanel<T> : cols_;
+    return draws_serve_once_ && !fast_phases_ ? most(1, kDepth / plan_.d) * kPanel<T> : cols_;
   }
 
   void run_block(Into by_point, Into by_basis) {
-    if (s_.mean && (plan_.projects || s_.draws_grad)) {
+    if (s_.mean && ((plan_.projects && !fast_phases_) || s_.draws_grad)) {
       scale_points(these_rows(s_.x[task_]), gaussian(0).data, gaussian(1).data, points(),
                    shifts_.data());
     }
@@ -154,7 +175,7 @@ class SweepWorker {
     const Matrix<T> total = these_rows(term(terms_.predicted));
     if (predicts_by_dots())
       return dots(z(which), these_cols(s_.weights[task_].transposed(), which), total, into);
-    multiply(z(which), weights_.panels(weights_col(which)), total, into, next_points(total.cols));
+    weights_[which].multiply(z(which), total, into, next_points(total.cols));
   }
 
   // For draws that would be packed for few points, or mostly be padding.
@@ -166,6 +187,9 @@ class SweepWorker {
 
   void find_phases() {
     if (s_.signs) return hadamard_.multiply(points(), phase());
+    if constexpr (kCanRound<T>) {
+      if (fast_phases_) return find_fast_phases();
+    }
     if (projects_by_dots(rows_)) {
       fill(phase().block(0, cols_, rows_, round_up(cols_, kLanes<T>) - cols_), T(0));
       return dots(points(), s_.draws[task_].block(col_, 0, cols_, plan_.d), phase(), Into::kSet);
@@ -181,14 +205,22 @@ class SweepWorker {
     }
   }
 
+  void find_fast_phases() {
+    PointBlock block = {these_rows(s_.x[task_]), nullptr, nullptr, slot_,
+                        first_tile_ || !kept_points_};
+    if (s_.mean) block.mean = gaussian(0).data, block.std = gaussian(1).data;
+    fast_phases_->find(block, phase(), shifts_.data(), ahead_);
+    advance_ahead(cols_);
+  }
+
   void find_features() {
     if (!plan_.computes) return read_features();
     const Matrix<T> kept_phases = kept(s_.phases, true);
     const T* shifts = s_.mean && plan_.projects ? shifts_.data() : nullptr;
     plan_.projects ? find_phases() : copy_padded(kept_phases, phase());
     if (plan_.projects && kept_phases) add_up_phases(phase(), shifts, bias().data, kept_phases);
-    activate(s_.activation, plan_.needs_slopes, phase(), shifts, bias().data, s_.scale, z(0),
-             second());
+    activate(s_.activation, s_.fast, plan_.needs_slopes, phase(), shifts, bias().data, s_.scale,
+             z(0), second());
     for (int which = 0; s_.z && !s_.filled && which < plan_.per_basis; ++which) {
       copy(z(which), kept(s_.z, s_.tiled, which));
     }
@@ -205,22 +237,25 @@ class SweepWorker {
 
   void add_gram(Into into, bool last) const {
     for (int which = 0; which < plan_.per_basis; ++which, into = Into::kAdd) {
-      const Matrix<T> all = tile(first_z_row(which), plan_.n);
-      if (suits_dots<T>(plan_.n, cols_)) {
-        dots(all, all, term(terms_.gram), into, true);
-        continue;
-      }
-      transposed_.pack(all.transposed());
-      multiply_packed(transposed_, transposed_, cols_, term(terms_.gram), into);
+      add_lower_half(tile(first_z_row(which), plan_.n), term(terms_.gram), into);
     }
     if (last) mirror(term(terms_.gram));
+  }
+
+  void add_lower_half(const Matrix<T> z, const Matrix<T> gram, Into into) const {
+    if constexpr (kCanRound<T>) {
+      if (fast_gram_) return (*fast_gram_)(z, z, gram, into, true);
+    }
+    if (suits_dots<T>(plan_.n, cols_)) return dots(z, z, gram, into, true);
+    transposed_.pack(z.transposed());
+    multiply_packed(transposed_, transposed_, cols_, gram, into);
   }
 
   void find_gradient(int which, const Matrix<T> grad) const {
     if (!s_.left)
       return copy_padded(these_cols(these_rows(s_.right[task_].transposed()), which), grad);
-    multiply(these_rows(s_.left[task_]), right_.panels(which * plan_.tile),
-             grad.block(0, 0, rows_, round_up(cols_, kLanes<T>)), Into::kSet);
+    right_[which].multiply(these_rows(s_.left[task_]),
+                           grad.block(0, 0, rows_, round_up(cols_, kLanes<T>)), Into::kSet);
   }
 
   void pull_back(Into by_point, Into by_basis) {
@@ -236,8 +271,8 @@ class SweepWorker {
     if (s_.x_grad && s_.signs) {
       hadamard_.pull_back(grad, these_rows(term(terms_.x_grad)), by_point == Into::kAdd);
     } else if (s_.x_grad) {
-      multiply(grad, draws_.panels(), these_rows(term(terms_.x_grad)), by_point,
-               plan_.projects ? next_points(plan_.d) : ahead_);
+      draws_.multiply(grad, these_rows(term(terms_.x_grad)), by_point,
+                      plan_.projects ? next_points(plan_.d) : ahead_);
       if (!plan_.projects) advance_ahead(cols_);  // this product is as long as the one left out
     }
     const Panels<T> panels = Panels<T>::of(grad);
@@ -254,13 +289,18 @@ class SweepWorker {
   const SweepPlan<T>& plan_;
   const SweepTerms<T>& terms_;
   HadamardTile<T> hadamard_;
-  Packed<T> columns_, draws_, weights_, right_, transposed_;  // drawsᵀ, draws, weights, rightᵀ, zᵀ
+  Packed<T> columns_, transposed_;           // drawsᵀ, zᵀ
+  Factor<T> draws_, weights_[2], right_[2];  // the last is rightᵀ; one for cosines, one for sines
   Scratch<T> points_;
   const Index z_rows_;
   Scratch<T> tiles_;
   Buffer<T> shifts_;
+  const Index kept_points_;
+  std::optional<FastPhases> fast_phases_;
+  std::optional<GridProduct> fast_gram_;
   Ahead ahead_;
-  bool draws_serve_once_ = false;
+  bool draws_serve_once_ = false, first_tile_ = false;
+  Index slot_ = 0;  // of this block's first point, among those that are kept
   Index task_ = 0, part_ = 0, row_ = 0, rows_ = 0, col_ = 0, cols_ = 0;  // the tile in hand
 };
 

@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 
+#include "fast_products.h"
 #include "parallel.h"
 
 namespace fastvrf {
@@ -19,6 +20,28 @@ struct Split {
   Index items() const { return groups * parts(); }
 };
 
+// Which products of a sweep are taken in integers. That with `left` never is, since `left` may be
+// α, whose terms cancel.
+struct Roundings {
+  bool phases = false, gram = false;
+  Rounding predicted, gradient, x_grad;
+
+  template <class T>
+  Roundings(const Sweep<T>& s, Index tile) {
+    if (!kCanRound<T> || !s.fast) return;
+    const Index n = s.x.first.rows, d = s.x.first.cols, bases = s.bias.first.cols;
+    const Index sharing_draws = s.draws.task_stride == 0 ? s.x.tasks * n : n;
+    const Index width = least(tile, bases);
+    phases = s.draws && rounding_pays(sharing_draws, d, bases);
+    gram = s.gram && rounding_pays(n, width, 8 * n);  // one rounding serves both operands
+    predicted.wanted = s.predicted && rounding_pays(n, width, s.weights.first.cols);
+    predicted.grid = kFeatureGrid * s.scale;
+    gradient.wanted = s.left && s.right && rounding_pays(n, s.right.first.cols, width);
+    gradient.balances = true;
+    x_grad.wanted = s.x_grad && s.draws && rounding_pays(sharing_draws, width, d);
+  }
+};
+
 template <class T>
 class SweepPlan {
  public:
@@ -28,7 +51,8 @@ class SweepPlan {
   const bool needs_slopes;        // a tile of them beside z
   const bool computes, projects;  // the features, and the phases: false if stored ones serve
   const Index tile, block;        // a tile of z is `block` points by `tile` bases
-  const Index grain;              // bases are shared out in multiples of this
+  const Roundings rounds;
+  const Index grain;  // bases are shared out in multiples of this
   int threads = 1;
   Split split;
 
@@ -45,7 +69,8 @@ class SweepPlan {
         tile(least(round_up(bases, kBasisGrain),
                    transform ? most(kWidest, transform) : tile_for(d))),
         block(block_for(n, tile)),
-        grain(s.phases || s.tiled ? tile : most(kBasisGrain, transform)),
+        rounds(s, tile),
+        grain(s.phases || s.tiled || rounds.phases ? tile : most(kBasisGrain, transform)),
         shared_(s.draws.task_stride == 0),
         by_point_(s.gram.first.cols + s.predicted.first.cols + s.x_grad.first.cols),
         by_basis_(per_basis * s.projected.first.rows + s.draws_grad.first.rows),
@@ -71,6 +96,12 @@ class SweepPlan {
         if (parts <= n && !s.gram) consider({groups, parts, 1}, tasks * bases * by_basis_);
       }
     }
+  }
+
+  // The points that a worker keeps rounded from one tile to the next: all of an item's, or none.
+  Index kept_points() const {
+    const Index points = ceil_div(tasks, split.groups) * ceil_div(n, split.point_parts);
+    return bases > tile && points * d * Index(sizeof(T)) <= 2 * kCached ? points : 0;
   }
 
   Index phase_cost() const { return transform ? 32 : d; }  // in multiply-adds

@@ -18,6 +18,7 @@ FAULTS = {
 class Recorder:
     def __init__(self, kernels):
         self.kernels, self.calls, self.fused_gram = kernels, [], kernels.fused_gram
+        self.has_integer_products = kernels.has_integer_products
 
     def __getattr__(self, name):
         def record(*arguments):
@@ -50,6 +51,9 @@ def test_every_operand_of_every_real_call_is_checked(fault, monkeypatch):
     for name in ("gram_gaussian_spectrum", "gram_spectral_mixture"):
         evaluate(name, problem(name, Sizes((3,), 5, 4, 6), cross=True))
     routines = {"sweep", "inner", "solve", "substitute", "whole_pass", "radial", "mixture"}
+    if recorder.has_integer_products:
+        routines.add("fast_gram")
+        evaluate("rff_gram", problem("rff_gram", Sizes((3, 1), d=17), cross=True), precision="fast")
     assert {name for name, _ in recorder.calls} == routines
     for name, arguments in recorder.calls:
         for wrong in spoiled(arguments, FAULTS[fault]):

@@ -38,6 +38,12 @@ HADAMARD_SHAPES = {
     "a padded block that is wider than D; rows in blocks": Sizes((1,), 5, 70, 131, 67),
     "blocks wider than the usual tile, with fewer rows": Sizes((1,), 35, 3, 520, 1030),
 }
+FAST_SHAPES = {
+    "every product in integers, with each edge of their tiles": Sizes((2,), 71, 67, 83, 301, 75),
+    "a gram too large to fuse; more than one run over d": Sizes((1,), 261, 70, 259, 270, 1),
+    "tasks that together repay rounding their draws": Sizes((19,), 5, 3, 40, 130, 2),
+    "too small for any": Sizes((2,), 7, 5, 17, 70, 3),
+}
 EXACT_SHAPES = {
     "two blocks of rows, and two runs over the other side": Sizes((1,), 53, 259, 3),
     "the same for points too wide for direct differences": Sizes((1,), 53, 259, 17),
@@ -78,7 +84,26 @@ def near_pairs():
         assert_accurate(name, CPU, lambda seed, tensors=tensors: tensors)
 
 
+def some_far(tensors, seed):
+    """Every third point, and the first block of queries, too far out for integer phases."""
+    x, query = tensors["x"].clone(), tensors["query"].clone()
+    x[..., ::3, :] *= 50
+    query[..., :50, :] *= 50
+    return tensors | {"x": x, "query": query}
+
+
+def fast_products():
+    for sizes in FAST_SHAPES.values():
+        check("rff_krr", sizes, torch.float32, precision="fast")
+    sizes = next(iter(FAST_SHAPES.values()))
+    check("rff_gram", sizes, torch.float32, precision="fast", activation="sincos")
+    for draws in (structured, some_far):
+        check("rff_krr", sizes, torch.float32, draws, precision="fast")
+    check("rff_features", Sizes(d=17, D=37), torch.float32, far, precision="fast")
+
+
 def workout(cases):
+    fast_products()
     for dtype, sizes, name in itertools.product(
         DTYPES, SHAPES.values(), ("rff_krr", "krr_solve_ex")
     ):

@@ -210,20 +210,21 @@ def relocated(tensor, device):
     return storage.to(device).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
-def error_ratios(name, target, make, seeds, **options):
+def error_ratios(name, target, make, seeds, precision="full", **options):
     """The rule's ratio for every output and gradient, pooled over ``make(seed)``."""
     draws = []
     for seed in seeds:
         tensors = make(seed)
         there = {key: relocated(tensor, target.device) for key, tensor in tensors.items()}
-        ours = evaluate(name, there, backend=target.name, **options)
+        ours = evaluate(name, there, backend=target.name, precision=precision, **options)
         plain = evaluate(name, tensors, fastvrf.reference, **options)
         truth = evaluate(name, moved(tensors, "cpu", torch.float64), fastvrf.reference, **options)
         draws.append((ours, plain, truth))
-    return {
-        key: error_ratio(*(torch.stack([draw[side][key] for draw in draws]) for side in range(3)))
+    pooled = {
+        key: [torch.stack([draw[side][key] for draw in draws]) for side in range(3)]
         for key in draws[0][0]
     }
+    return {key: error_ratio(*sides, precision) for key, sides in pooled.items()}
 
 
 def assert_accurate(name, target, make, **options):

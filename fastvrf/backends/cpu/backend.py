@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastvrf.backends import native
 from fastvrf.backends.cpu import single_call
-from fastvrf.backends.cpu.features import CpuFeatures
+from fastvrf.backends.cpu.features import CpuFeatures, is_fast
 from fastvrf.backends.cpu.pairs import CpuPairs
 from fastvrf.engine.interface import SMALL_TRIANGLE, FeatureMap, Solution
 from fastvrf.engine.passes import Pass
@@ -51,7 +51,8 @@ class CpuBackend:
     def features(
         self, x: Tensor, feature_map: FeatureMap, precision: str, passes: int = 1
     ) -> CpuFeatures:
-        return CpuFeatures(self.kernels, x, feature_map, passes)
+        fast = is_fast(self.kernels, precision, x.dtype, x.shape[2], feature_map.activation)
+        return CpuFeatures(self.kernels, x, feature_map, fast, passes)
 
     def pairs(self, x: Tensor, x2: Tensor | None, precision: str) -> CpuPairs:
         return CpuPairs(self.kernels, x, x2)

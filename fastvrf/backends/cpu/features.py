@@ -10,6 +10,18 @@ from fastvrf._bases import HadamardDraws
 from fastvrf.engine.interface import FeatureMap, Gradients, Wanted
 
 MANY_OUTPUTS = 256  # from which zᵀ values is faster in large blocks of a kept z than in its tiles
+NARROW = 16  # points up to this width have ill-conditioned grams, which would magnify the rounding
+
+
+def is_fast(kernels: Any, precision: str, dtype: torch.dtype, width: int, activation: str) -> bool:
+    """Whether features and their products are rounded to 16-bit integers."""
+    return (
+        precision == "fast"
+        and dtype == torch.float32
+        and width > NARROW
+        and activation != "relu"  # a rounded phase may cross the kink, and the gradient jumps there
+        and kernels.has_integer_products
+    )
 
 
 @dataclass(slots=True)
@@ -19,12 +31,13 @@ class CpuFeatures:
     kernels: Any
     x: Tensor
     feature_map: FeatureMap
+    fast: bool
     passes: int
     z: Tensor | None = None
     slopes: Tensor | None = None  # of cosines alone: the other activations' follow from z
 
     def at(self, x: Tensor) -> "CpuFeatures":
-        return CpuFeatures(self.kernels, x, self.feature_map, 1)
+        return CpuFeatures(self.kernels, x, self.feature_map, self.fast, passes=1)
 
     def dense(self) -> Tensor:
         if self.z is None:
@@ -38,9 +51,14 @@ class CpuFeatures:
         gram = self.x.new_empty(tasks, n, n if other is None else other.x.shape[1])
         if other is None and n <= self.kernels.fused_gram:
             self._sweep(gram=gram)
+            return gram
+        z = self.dense()
+        second = None if other is None else other.dense()
+        threads = torch.get_num_threads()
+        if self.fast:
+            self.kernels.fast_gram(tasks, z, second, gram, self.feature_map.scale, threads)
         else:
-            second = None if other is None else other.dense()
-            self.kernels.inner(tasks, self.dense(), second, gram, torch.get_num_threads())
+            self.kernels.inner(tasks, z, second, gram, threads)
         return gram
 
     def predict(self, weights: Tensor) -> Tensor:
@@ -100,6 +118,7 @@ class CpuFeatures:
             self.x.shape[0],
             self.x,
             *self.feature_map,
+            self.fast,
             self.z,
             self.slopes,
             filled,

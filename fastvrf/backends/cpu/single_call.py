@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fastvrf._cholesky import all_longer_than, needs_float64
+from fastvrf.backends.cpu.features import is_fast
 from fastvrf.engine.call import ROW_WORKSPACE, point_count, stacking_pays, sum_of_tasks
 from fastvrf.engine.passes import Pass
 from fastvrf.engine.shapes import Layout, Tensors, phases_of
@@ -119,6 +120,7 @@ def _call_native(
             results[name] = new(layout.shapes[name], dtype=torch.int32)
         else:
             results[name] = new(layout.shapes[name])
+    width = layout.sizes.get("d", 0)
     kernels.whole_pass(
         layout.sizes["T"],
         tensors,
@@ -126,6 +128,7 @@ def _call_native(
         job.backward,
         options.scale_for(layout),
         options.activation,
+        is_fast(kernels, options.precision, layout.dtype, width, options.activation),
         options.jitter,
         torch.get_num_threads(),
     )

@@ -29,8 +29,9 @@ void inner(const Batch<T>& a, const Batch<T>& b, const Batch<T>& out, int thread
 }
 
 template <class T>
-constexpr Routines<T> kRoutines = {remotely<kSweep, T>, inner<T>, remotely<kSolve, T>,
-                                   remotely<kRadial, T>, remotely<kMixture, T>};
+constexpr Routines<T> kRoutines = {remotely<kSweep, T>,    inner<T>,
+                                   remotely<kFastGram, T>, remotely<kSolve, T>,
+                                   remotely<kRadial, T>,   remotely<kMixture, T>};
 
 constexpr Kernels kRemote = {"remote", Needs::kNothing, 16, kRoutines<float>, kRoutines<double>};
 

@@ -34,6 +34,7 @@ void serve(const Routines<T>& routines, const Header& header) {
   const auto inner = [&](Inner<T>& s, int threads) { routines.inner(s.a, s.b, s.out, threads); };
   if (header.routine == kSweep) answer<Sweep<T>>(routines.sweep, header.threads);
   if (header.routine == kInner) answer<Inner<T>>(inner, header.threads);
+  if (header.routine == kFastGram) answer<FastGram<T>>(routines.fast_gram, header.threads);
   if (header.routine == kSolve) answer<Solve<T>>(routines.solve, header.threads);
   if (header.routine == kRadial) answer<Radial<T>>(routines.radial, header.threads);
   if (header.routine == kMixture) answer<Mixture<T>>(routines.mixture, header.threads);

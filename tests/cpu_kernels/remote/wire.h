@@ -27,6 +27,10 @@ auto operands(Inner<T>& s) {
   return std::tie(s.a, s.b, s.out);
 }
 template <class T>
+auto operands(FastGram<T>& s) {
+  return std::tie(s.z, s.other, s.out);
+}
+template <class T>
 auto operands(Solve<T>& s) {
   return std::tie(s.gram, s.y, s.ridge, s.mask, s.alpha, s.logdet, s.added, s.factor, s.info);
 }
@@ -53,7 +57,7 @@ void each_operand(Call& call, Visit visit) {
   std::apply([&](auto&... batches) { (one(batches), ...); }, operands(call));
 }
 
-enum Routine { kSweep, kInner, kSolve, kRadial, kMixture };
+enum Routine { kSweep, kInner, kFastGram, kSolve, kRadial, kMixture };
 
 struct Header {
   int routine, element_bytes, threads;
