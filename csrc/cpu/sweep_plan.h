@@ -34,8 +34,12 @@ struct Roundings {
     const Index width = least(tile, bases);
     phases = s.draws && rounding_pays(sharing_draws, d, bases);
     gram = s.gram && rounding_pays(n, width, 8 * n);  // one rounding serves both operands
-    predicted.wanted = s.predicted && rounding_pays(n, width, s.weights.first.cols);
+    // Stored features are the support's, whose predictions go into a solve.
+    predicted.wanted = s.predicted && !s.filled && rounding_pays(n, width, s.weights.first.cols);
     predicted.grid = kFeatureGrid * s.scale;
+    // With sines, moving all points changes nothing, so far from the origin the terms of these
+    // gradients cancel.
+    if (s.activation == Activation::kSincos && (s.mean || s.draws_grad)) return;
     gradient.wanted = s.left && s.right && rounding_pays(n, s.right.first.cols, width);
     gradient.balances = true;
     x_grad.wanted = s.x_grad && s.draws && rounding_pays(sharing_draws, width, d);
