@@ -54,6 +54,31 @@ _is_batched = _find("torch._C:_functorch.is_batchedtensor")
 _unwrapped = _find("torch._C:_functorch.get_unwrapped")
 _KNOWS_WRAPPERS = _all_found(_mode_of, _PROXY, _is_wrapped, _is_batched, _unwrapped)
 
+# Stepping out of a vmap. Its public hook, an autograd.Function's ``vmap``, neither says which
+# transforms lie outside it, nor runs when no tensor is mapped.
+_transforms = _find("torch._C:_functorch.get_interpreter_stack")
+_VMAP = _find("torch._C:_functorch.TransformType.Vmap")
+_as_vmap = _find("torch._C:_functorch.CVmapInterpreterPtr")
+_level_of = _find("torch._C:_functorch.maybe_get_level")
+_unless_finished = _find("torch._C:_functorch.unwrap_if_dead")
+_unwrap_batched = _find("torch._C:_functorch._unwrap_batched")
+with_mapping = _find("torch._C:_functorch._add_batch_dim")  # (tensor, axis, level)
+pop_transform = _find("torch._C:_functorch.pop_dynamic_layer_stack")
+push_transform = _find("torch._C:_functorch.push_dynamic_layer_stack")
+_compiler_hook = _find("torch._C:_dynamo.eval_frame.get_eval_frame_callback")
+_CAN_LEAVE_VMAP = _KNOWS_WRAPPERS and _all_found(
+    _transforms,
+    _VMAP,
+    _as_vmap,
+    _level_of,
+    _unless_finished,
+    _unwrap_batched,
+    with_mapping,
+    pop_transform,
+    push_transform,
+    _compiler_hook,
+)
+
 # The GPU's launches, and the recording of them.
 raw_stream = _find(
     "torch._C:_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
@@ -82,6 +107,49 @@ def is_traced() -> bool:
 def in_forward_mode() -> bool:
     """Whether forward-mode differentiation may be under way."""
     return not _HAS_LEVELS or forward_ad._current_level >= 0
+
+
+def only_vmap_is_active() -> bool:
+    """Whether this is eager code within ``vmap``s, none of them empty, and no other transform.
+
+    ``innermost_vmap``, ``without_mapping``, ``mapped_levels`` and ``all_indices`` need that.
+    """
+    if not (transforms_are_active() and _CAN_LEAVE_VMAP) or is_traced() or in_forward_mode():
+        return False
+    transforms = _transforms()
+    # After a graph break, torch.compile would trace whatever runs outside the vmap, and fail.
+    if not transforms or _compiler_hook() is not None:
+        return False
+    return all(each.key() == _VMAP and _as_vmap(each).batchSize() > 0 for each in transforms)
+
+
+def innermost_vmap() -> tuple[int, int]:
+    """The level that identifies the innermost ``vmap``, and the size that it maps over."""
+    transform = _transforms()[-1]
+    return transform.level(), _as_vmap(transform).batchSize()
+
+
+def without_mapping(tensor: Tensor, level: int) -> tuple[Tensor, int | None]:
+    """The tensor as it is outside the ``vmap`` of this level, and its mapped axis if it has one."""
+    return _unwrap_batched(_unless_finished(tensor), level)
+
+
+def mapped_levels(*tensors: Tensor) -> set[int]:
+    """The levels of the ``vmap``s that map any of these tensors."""
+    levels = set()
+    for tensor in tensors:
+        while _is_wrapped(tensor):
+            if _is_batched(tensor):
+                levels.add(_level_of(tensor))
+            tensor = _unwrapped(tensor)
+    return levels
+
+
+def all_indices(tensor: Tensor) -> Tensor:
+    """The tensor outside every ``vmap``, where it holds its values at all their indices."""
+    while _is_wrapped(tensor):
+        tensor = _unwrapped(tensor)
+    return tensor
 
 
 def below_autograd(operator: Callable[..., Sequence[Tensor]], *arguments: Any) -> list[Tensor]:
@@ -139,6 +207,8 @@ def may_wait_for(tensor: Tensor) -> bool:
 
 def surely_none(flags: Tensor) -> bool:
     """Whether no flag is set. It is False wherever they cannot be read, or must not be."""
+    if only_vmap_is_active():
+        flags = all_indices(flags)
     return may_wait_for(flags) and bool(read_unless_zero(~flags.any()))
 
 

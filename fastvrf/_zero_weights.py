@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastvrf._torch_compat import in_forward_mode, surely_none, transforms_are_active
+from fastvrf import _torch_compat as compat
 
 LARGEST = 1e18  # a row with a larger number is padding: float32 cannot hold its square
 
@@ -24,7 +24,9 @@ class InverseChange(NamedTuple):
 
 def is_differentiated(weights: Tensor) -> bool:
     """Whether a derivative by the weights may be taken."""
-    if transforms_are_active() or in_forward_mode():
+    if compat.only_vmap_is_active():  # whose wrappers never require a gradient
+        weights = compat.all_indices(weights)
+    elif compat.transforms_are_active() or compat.in_forward_mode():
         return True
     return weights.requires_grad and torch.is_grad_enabled()
 
@@ -37,7 +39,7 @@ def zero_rows(mask: Tensor | None, weights: Tensor | None, *values: Tensor) -> T
     if weights is None or not is_differentiated(weights):
         return None
     rows = weights == 0 if mask is None else (weights == 0) & mask
-    if surely_none(rows):
+    if compat.surely_none(rows):
         return None
     for each in values:
         rows = rows & (each.abs() < LARGEST).all(-1)

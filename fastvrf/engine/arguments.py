@@ -11,7 +11,7 @@ from torch import Tensor
 from fastvrf._activations import ACTIVATIONS
 from fastvrf._bases import Bases, GaussianBases, HadamardDraws
 from fastvrf._cholesky import without_absent
-from fastvrf._torch_compat import read_unless_zero
+from fastvrf._torch_compat import only_vmap_is_active, read_unless_zero
 from fastvrf._zero_weights import zero_rows
 from fastvrf.engine.options import Options
 from fastvrf.engine.shapes import Tensors
@@ -148,6 +148,8 @@ def constant(like: Any, value: float, *shape: int) -> Any:
     dtype = like.dtype if like.itemsize > 2 else torch.float32
     if torch.compiler.is_compiling():  # as a factor, the number is not compiled in
         return like.new_ones(shape, dtype=dtype) * value
+    if only_vmap_is_active():  # new_full would make one for each index
+        return torch.full(shape, value, dtype=dtype, device=like.device)
     return like.new_full(shape, value, dtype=dtype)
 
 

@@ -1,13 +1,16 @@
 """How every operator meets autograd, ``torch.func`` and ``torch.compile``.
 
-A call takes one of three routes:
+A call takes one of four routes:
 
 - direct, in ordinary eager code: a backend runs the passes, behind one autograd node if one is
   needed, unless the call is cheaper as other calls (``rewrites.py``);
 - registered, while torch traces or watches the call: the same passes as two dispatcher operators
   (``library.py``);
-- formula, under ``torch.func``, in forward mode and for a gradient that will be differentiated:
-  plain torch, whose derivatives of any order are right by construction (``formulas.py``).
+- mapped, under ``vmap`` alone: the same call outside it, with one more task dimension
+  (``mapping.py``);
+- formula, under the rest of ``torch.func``, in forward mode and for a gradient that will be
+  differentiated: plain torch, whose derivatives of any order are right by construction
+  (``formulas.py``).
 """
 
 import functools
@@ -20,7 +23,7 @@ from torch import Tensor
 
 from fastvrf import _torch_compat as compat
 from fastvrf._cholesky import raise_if_failed
-from fastvrf.engine import arguments, formulas, shapes
+from fastvrf.engine import arguments, formulas, mapping, shapes
 from fastvrf.engine.operator import OPERATORS, Operator
 from fastvrf.engine.options import Options, to_schema
 from fastvrf.engine.passes import Pass
@@ -28,7 +31,7 @@ from fastvrf.engine.selection import BACKENDS, REFERENCE, select
 from fastvrf.engine.shapes import PHASES, Layout, Tensors
 
 _PLAIN = (Tensor, torch.nn.Parameter)
-_Route = Literal["direct", "registered", "formula"]
+_Route = Literal["direct", "registered", "mapped", "formula"]
 _REGISTERED: _Route = "registered" if compat.CAN_TRACE_OPERATORS else "formula"
 
 
@@ -41,9 +44,11 @@ def apply(
         Its first output or, with ``all_results``, all its outputs and reports. More may follow.
     """
     route = _route(tensors.values())
-    check_shapes = shapes.cached_layout if route == "direct" else shapes.check
-    layout = check_shapes(tensors, (), options.activation)
+    cached = route == "direct" or (route == "mapped" and _have_plain_sizes(tensors.values()))
+    layout = (shapes.cached_layout if cached else shapes.check)(tensors, (), options.activation)
     backend = select(options.backend, layout.device)
+    if route == "mapped" and backend != REFERENCE and not layout.empty:
+        return _apply_mapped(operator, tensors, options, layout, all_results)
     if layout.half:
         tensors = shapes.in_dtype(tensors, torch.float32)
     if "sample_weight" in tensors:
@@ -79,6 +84,18 @@ def apply(
     return results
 
 
+def _apply_mapped(
+    operator: Operator, tensors: Tensors, options: Options, layout: Layout, all_results: bool
+) -> Sequence[Tensor]:
+    """``apply``, outside the innermost ``vmap``."""
+    weights = tensors.get("sample_weight")
+    if options.check and weights is not None and not compat.mapped_levels(weights):
+        arguments.absent_rows_masked(tensors, check=True)  # for its check
+    run = functools.partial(apply, operator, all_results=all_results)
+    names = operator.public if all_results else operator.outputs[:1]
+    return mapping.run_mapped(run, tensors, options, layout, names)
+
+
 def _step_of_rewrite(options: Options, name: str, tensors: Tensors) -> Sequence[Tensor]:
     """Run one of the calls that replace another. Failures are raised for the whole, afterwards."""
     activation = options.activation if "bias" in tensors else "cos"
@@ -91,9 +108,9 @@ def layout_of(tensors: Tensors, tasks: tuple[int, ...], activation: str = "cos")
 
     ``tasks`` are the task dimensions of other arguments, which were checked apart from these.
     """
-    direct = _route(tensors.values()) == "direct"
-    check_shapes = shapes.cached_layout if direct else shapes.check
-    return check_shapes(tensors, tasks, activation)
+    route = _route(tensors.values())
+    cached = route == "direct" or (route == "mapped" and _have_plain_sizes(tensors.values()))
+    return (shapes.cached_layout if cached else shapes.check)(tensors, tasks, activation)
 
 
 def is_plain_eager(tensors: Collection[Tensor]) -> bool:
@@ -106,7 +123,7 @@ def is_plain_eager(tensors: Collection[Tensor]) -> bool:
 def _route(tensors: Collection[Tensor]) -> _Route:
     """The route that a pass on these tensors must take just now."""
     if compat.transforms_are_active() or compat.in_forward_mode():
-        return "formula"
+        return "mapped" if compat.only_vmap_is_active() else "formula"
     if torch.compiler.is_compiling() or compat.dispatch_modes():
         return _REGISTERED
     if compat.is_jit_tracing():
@@ -119,6 +136,13 @@ def _route(tensors: Collection[Tensor]) -> _Route:
         if not compat.has_storage(tensor) or compat.is_zero_flag(tensor):
             return "formula"
     return "direct"
+
+
+def _have_plain_sizes(tensors: Collection[Tensor]) -> bool:
+    """Whether these are dense tensors whose sizes are numbers, by which a layout can be cached."""
+    if compat.dispatch_modes():
+        return False
+    return all(type(t) in _PLAIN and t.layout == torch.strided and not t.is_nested for t in tensors)
 
 
 class Node(torch.autograd.Function):
@@ -180,7 +204,7 @@ class Node(torch.autograd.Function):
         tensors = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
         route = _route(given.values())
         empty = layout is None and any(tensor.numel() == 0 for tensor in tensors.values())
-        if route == "formula" or torch.is_grad_enabled() or empty:
+        if route in ("mapped", "formula") or torch.is_grad_enabled() or empty:
             gradients = formulas.formula_gradients(
                 operator, tensors, options, backend, grads=given, needs=needs
             )

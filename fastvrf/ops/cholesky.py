@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastvrf._torch_compat import is_traced
+from fastvrf._torch_compat import is_traced, mapped_levels, only_vmap_is_active
 from fastvrf.engine.autograd import apply
 from fastvrf.engine.options import Options
 from fastvrf.engine.shapes import Tensors
@@ -37,7 +37,7 @@ def factored(gram: Tensor, y: Tensor, system: Tensors, options: Options) -> Fact
         of_mask = () if mask is None else mask.shape[:-1]
         tasks = torch.broadcast_shapes(gram.shape[:-2], system["ridge"].shape, of_mask)
         gram = gram.expand(*tasks, -1, -1)
-    apart = _solves_apart(gram, y)
+    apart = _solves_apart(gram, y, system)
     tensors = {"gram": gram, "y": gram.new_zeros(gram.shape[-1], 1) if apart else y} | system
     result = Factored(*apply(FACTOR, tensors, options, all_results=True))
     if apart:
@@ -45,8 +45,10 @@ def factored(gram: Tensor, y: Tensor, system: Tensors, options: Options) -> Fact
     return result
 
 
-def _solves_apart(gram: Tensor, y: Tensor) -> bool:
+def _solves_apart(gram: Tensor, y: Tensor, system: Tensors) -> bool:
     """Whether to solve after factoring: y has tasks that the gram lacks, or is large on a CPU."""
+    if only_vmap_is_active() and mapped_levels(y) - mapped_levels(gram, *system.values()):
+        return True
     if y.dim() > gram.dim():
         return True
     for of_y, of_gram in zip(y.shape[-3::-1], gram.shape[-3::-1], strict=False):

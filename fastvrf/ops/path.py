@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from fastvrf._cholesky import mirrored, raise_if_failed
-from fastvrf._torch_compat import is_traced
+from fastvrf._torch_compat import is_traced, mapped_levels, only_vmap_is_active
 from fastvrf._zero_weights import inverse_change, zero_rows
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import is_plain_eager, layout_of
 from fastvrf.engine.chunking import chunk_length
+from fastvrf.engine.mapping import OutsideVmap
 from fastvrf.engine.options import Options
 from fastvrf.engine.selection import REFERENCE, select, workspace_on
 from fastvrf.engine.shapes import Tensors, in_dtype
@@ -87,6 +88,8 @@ def solve_path(
     gram: Tensor, y: Tensor, ridges: Tensor, rows: Tensors, options: Options
 ) -> tuple[Tensor, Tensor]:
     """A⁻¹ y and the diagonal of A⁻¹ at each ridge. ``rows`` holds any mask and weights."""
+    if only_vmap_is_active() and not mapped_levels(ridges):
+        return _outside_vmap(gram, y, ridges, rows, options)
     ridges = ridges[(..., *[None] * (max(gram.dim(), y.dim()) - 2))]
     if _eigenvectors_pay(gram, y, ridges, rows, options):
         alpha, inverse, sound = _by_eigenvectors(gram, y, ridges, rows, options)
@@ -99,6 +102,18 @@ def solve_path(
     if options.check:
         raise_if_failed(info)
     return alpha, inverse
+
+
+def _outside_vmap(
+    gram: Tensor, y: Tensor, ridges: Tensor, rows: Tensors, options: Options
+) -> tuple[Tensor, Tensor]:
+    """``solve_path`` with the innermost ``vmap`` as tasks, so that it chooses its way by them."""
+    with OutsideVmap(max(gram.dim(), y.dim()) - 2) as outside:
+        rows = outside.lower_named({"gram": gram, "y": y} | rows)
+        gram, y = rows.pop("gram"), rows.pop("y")
+        alpha, inverse = solve_path(gram, y, ridges, rows, outside.options_for(options))
+        inverse = inverse.expand(alpha.shape[:-1])
+        return outside.lift(alpha, axis=1), outside.lift(inverse, axis=1)
 
 
 def _by_factors(

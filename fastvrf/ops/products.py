@@ -1,10 +1,14 @@
 """The matrix product a bᵀ as an operator, which is also the gram of the linear covariance."""
 
+from functools import partial
+
 from torch import Tensor
 
+from fastvrf._torch_compat import only_vmap_is_active
 from fastvrf.covariances import Linear
 from fastvrf.engine.autograd import apply
 from fastvrf.engine.call import Call
+from fastvrf.engine.mapping import on_matrices
 from fastvrf.engine.operator import Operator
 from fastvrf.engine.options import Options
 from fastvrf.engine.rewrites import folding
@@ -15,6 +19,8 @@ def inner(a: Tensor, b: Tensor | None, options: Options) -> Tensor:
     """a bᵀ, or a aᵀ. Unlike ``torch.matmul``, it ignores autocast and the TF32 flags."""
     if b is None:
         return apply(LINEAR, {"x": a}, options)[0]
+    if only_vmap_is_active():
+        return on_matrices(partial(inner, options=options), a, b)
     if a.dim() > 2 and b.dim() > 2:  # else the operator shares the one matrix
         if axes := shared_axes(a, b):
             return by_folding(lambda rows: inner(rows, b, options), a, axes)

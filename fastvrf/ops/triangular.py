@@ -5,9 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from fastvrf._torch_compat import only_vmap_is_active
 from fastvrf.engine.autograd import apply, is_plain_eager
 from fastvrf.engine.call import Call
 from fastvrf.engine.interface import SMALL_TRIANGLE
+from fastvrf.engine.mapping import on_matrices
 from fastvrf.engine.operator import Operator
 from fastvrf.engine.options import Options
 from fastvrf.ops.folding import by_folding, shared_axes
@@ -25,6 +27,9 @@ def solve_triangular(
     factor: Tensor, y: Tensor, options: Options, transposed: bool = False
 ) -> Tensor:
     """L⁻¹ y, or L⁻ᵀ y, always at full precision."""
+    if only_vmap_is_active():
+        solve = partial(solve_triangular, options=options, transposed=transposed)
+        return on_matrices(solve, factor, y)
     if factor.dim() == 2 and y.dim() > 2:  # else torch would copy the factor for each task
         columns = y.movedim(-2, 0)
         solved = solve_triangular(factor, columns.flatten(1), options, transposed)
