@@ -82,11 +82,13 @@ class Factor {
     if (rounding.wanted) rounded_.emplace(rows, depth, cols, rounding);
   }
 
-  void pack(const Matrix<T>& b) const {
+  // `served` counts the rows of every a until the next b.
+  void set(const Matrix<T>& b, Index served) {
     if constexpr (kCanRound<T>) {
       if (rounded_) return rounded_->pack(b);
     }
-    packed_.pack(b);
+    unpacked_ = suits_unpacked(served, b) ? b : Matrix<T>{};
+    if (!unpacked_) packed_.pack(b);
   }
 
   // c = a b, or c + a b.
@@ -94,11 +96,13 @@ class Factor {
     if constexpr (kCanRound<T>) {
       if (rounded_) return rounded_->multiply(a, c, into, ahead);
     }
+    if (unpacked_) return multiply_unpacked(a, unpacked_, c, into);
     fastvrf::multiply(a, packed_.panels(), c, into, ahead);
   }
 
  private:
   Packed<T> packed_;
+  Matrix<T> unpacked_;
   std::optional<RoundedFactor> rounded_;
 };
 

@@ -37,6 +37,9 @@ class RowProduct {
   void operator()(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, Into into,
                   bool lower) const {
     if (by_dots_) return dots(a, b, out, into, lower);
+    if (!lower && suits_unpacked(a.rows, b.transposed())) {
+      return multiply_unpacked(a, b.transposed(), out, into);
+    }
     a_.pack(a.transposed());
     if (!lower) b_.pack(b.transposed());
     multiply_packed(a_, lower ? a_ : b_, a.cols, out, into);

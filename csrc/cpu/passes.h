@@ -58,10 +58,8 @@ class Passes {
   }
 
   void backward() {
-    if (call.given("weights")) {
-      return deliver("weights", "TFC",
-                     pull_back_predictions(call.in("weights", "TFC"), call.wanted("weights")));
-    }
+    if (call.given("gram")) return solve_backward();
+    if (call.given("weights")) return predict_backward();
     if (call.given("y")) return regression_backward();
     if (call.given("products.grad")) return call.given("x2") ? cross_backward() : gram_backward();
     const Sweep<T> s = features(kSupport);
@@ -82,6 +80,27 @@ class Passes {
     const Batch<T> weights = solve(call.inner(columns, {}, call.scratch("TFF")),
                                    call.inner(columns, y.transposed(), call.scratch("TFC")), {});
     call.given("query") ? predict(weights) : deliver("fitted", "TFC", weights);
+  }
+
+  // With β the gradient of y, that of the gram is the symmetric part of −β αᵀ.
+  void solve_backward() {
+    const Batch<T> alpha = call.in("alpha", "TnC");
+    const Batch<T> beta = pull_back_solve(alpha, call.in("alpha.grad", "TnC"));
+    if (!call.wanted("gram")) return;
+    const Batch<T> half = call.inner(beta, alpha, call.scratch("Tnn"));
+    each(call.total("gram", "Tnn"),
+         [&](Index t, Index i, Index j) { return -(half[t](i, j) + half[t](j, i)) / 2; });
+  }
+
+  void predict_backward() {
+    const Batch<T> weights = call.in("weights", "TFC"), grad = call.in("predictions.grad", "TmC");
+    Sweep<T> s = features(kQuery);
+    if (!call.wanted("weights")) return pull_back(s, kQuery, grad, weights);
+    const bool in_place =
+        call.size('C') >= kWideWeights && grad.first.col_stride == 1 && grad.first.row_stride > 0;
+    s.projected = in_place ? call.total("weights", "TFC").transposed() : call.scratch("TCF");
+    pull_back(s, kQuery, grad, weights);
+    if (!in_place) deliver("weights", "TFC", s.projected.transposed());
   }
 
   void gram_backward() {
@@ -117,7 +136,7 @@ class Passes {
     const Batch<T> weights_grad = call.given("query") ? pull_back_predictions(weights, onwards)
                                                       : call.in("fitted.grad", "TFC");
     if (!onwards) return;
-    const Batch<T> beta = pull_back_solve(s, alpha, weights_grad);
+    const Batch<T> beta = pull_back_solve(alpha, times_features(s, weights_grad));
     if (!wants(kSupport)) return;
     if (by_pairs) return pull_back_by_pairs(s, alpha, beta, weights_grad);
     call.size('R') = 2 * outputs;
@@ -143,14 +162,18 @@ class Passes {
     pull_back(s, kSupport, {}, grad.transposed());
   }
 
+  Batch<T> times_features(Sweep<T> support, const Batch<T>& weights) {
+    support.weights = weights;
+    support.predicted = call.scratch("TnC");
+    call.run(support);
+    return support.predicted;
+  }
+
   // Gives the gradients of y and the ridge, and returns the first, β.
-  Batch<T> pull_back_solve(Sweep<T> s, const Batch<T>& alpha, const Batch<T>& weights_grad) {
-    s.weights = weights_grad;
-    s.predicted = call.scratch("TnC");
-    call.run(s);
+  Batch<T> pull_back_solve(const Batch<T>& alpha, const Batch<T>& alpha_grad) {
     Solve<T> solve = {};
     solve.factor = call.in("factor", "Tnn");
-    solve.y = s.predicted;
+    solve.y = alpha_grad;
     solve.mask = mask_;
     const Batch<T> beta = solve.alpha = call.out("y", "TnC");
     call.run(solve);

@@ -181,5 +181,27 @@ void multiply(const Matrix<T> a, const Panels<T> b, const Matrix<T> c, Into into
   }
 }
 
+// Whether b is better read where it lies than packed, if it serves only this many rows of a.
+template <class T>
+bool suits_unpacked(Index rows, const Matrix<T>& b) {
+  return rows <= 2 * kTileRows && b.col_stride == 1 && b.row_stride > 0;
+}
+
+// `multiply` for such a b. Only the columns past its last whole vector are copied.
+template <class T>
+void multiply_unpacked(const Matrix<T> a, const Matrix<T> b, const Matrix<T> c, Into into) {
+  constexpr int W = kLanes<T>;
+  const Index whole = b.cols / W * W;
+  if (whole) multiply(a, Panels<T>::of(b), c.block(0, 0, c.rows, whole), into);
+  T spare[kDepth * W];
+  for (Index k = 0; whole < b.cols && k < a.cols; k += kDepth) {
+    const Matrix<T> rest = {spare, least(kDepth, a.cols - k), b.cols - whole, W, 1};
+    copy_padded(b.block(k, whole, rest.rows, rest.cols), rest);
+    multiply(a.block(0, k, a.rows, rest.rows), Panels<T>::of(rest),
+             c.block(0, whole, c.rows, c.cols - whole), into);
+    if (into == Into::kSet) into = Into::kAdd;
+  }
+}
+
 }  // namespace
 }  // namespace fastvrf

@@ -50,7 +50,7 @@ class SweepWorker {
       first_tile_ = col_ == bases.begin;
       const Into by_point = set_if(first_tile_);
       for (task_ = tasks.begin; task_ < tasks.end; ++task_) {
-        pack_tile(task_ == tasks.begin);
+        pack_tile(tasks, points.size());
         ahead_ = task_ + 1 == tasks.end ? next_draws(points.size()) : Ahead{};
         for (Index block = 0; block < blocks; ++block) {
           const Range rows = share(points.size(), block, blocks, kTileRows);
@@ -93,6 +93,9 @@ class SweepWorker {
   Matrix<T> these_cols(const Matrix<T>& m, int which = 0) const {
     return m.block(0, which * plan_.bases + col_, m.rows, cols_);
   }
+  Matrix<T> these_features(const Batch<T>& rows, int which) const {
+    return these_cols(rows[task_].transposed(), which).transposed();
+  }
   Matrix<T> kept(const Batch<T>& all, bool tiled, int which = 0) const {
     if (!tiled || !all) return these_cols(these_rows(all[task_]), which);
     const Index start = (which * plan_.bases + col_) * plan_.n + row_ * cols_;
@@ -100,31 +103,39 @@ class SweepWorker {
   }
   Matrix<T> term(const Terms<T>& terms) const { return terms.of(task_, part_); }
 
-  // Everything that depends on the bases and not on the points.
-  void pack_tile(bool new_draws) {
-    if (new_draws && (plan_.projects || s_.x_grad)) pack_draws();
-    copy_padded(these_cols(s_.bias[task_]), bias());
-    if (!plan_.projects) fill(bias(), T(0));  // stored phases hold it already
-    if (s_.mean) {
-      copy_padded(s_.mean[task_], gaussian(0));
-      copy_padded(s_.std[task_], gaussian(1));
+  // Everything that depends on the bases and not on the points. What tasks share is packed once.
+  void pack_tile(Range tasks, Index points) {
+    const auto is_new = [&](const Batch<T>& all) {
+      return all && (task_ == tasks.begin || all.task_stride != 0);
+    };
+    const auto served = [&](const Batch<T>& all) {
+      return all.task_stride == 0 ? tasks.size() * points : points;
+    };
+    if (task_ == tasks.begin && (plan_.projects || s_.x_grad)) pack_draws(served(s_.draws));
+    if (is_new(s_.bias)) {
+      copy_padded(these_cols(s_.bias[task_]), bias());
+      if (!plan_.projects) fill(bias(), T(0));  // stored phases hold it already
     }
+    if (is_new(s_.mean)) copy_padded(s_.mean[task_], gaussian(0));
+    if (is_new(s_.std)) copy_padded(s_.std[task_], gaussian(1));
     for (int which = 0; which < plan_.per_basis; ++which) {
-      const Matrix<T> weights = these_cols(s_.weights[task_].transposed(), which).transposed();
-      const Matrix<T> right = these_cols(s_.right[task_].transposed(), which);
-      if (weights && !predicts_by_dots()) weights_[which].pack(weights);
-      if (right && s_.left) right_[which].pack(right);
+      if (is_new(s_.weights) && !predicts_by_dots()) {
+        weights_[which].set(these_features(s_.weights, which), served(s_.weights));
+      }
+      if (is_new(s_.right) && s_.left && !differentiates_by_dots()) {
+        right_[which].set(these_features(s_.right, which).transposed(), served(s_.right));
+      }
     }
   }
 
-  void pack_draws() {
+  void pack_draws(Index served) {
     if (s_.signs) return hadamard_.pack(s_.signs.first, s_.lengths.first, col_, cols_);
     const Matrix<T> columns = these_cols(s_.draws[task_].transposed());
     if constexpr (kCanRound<T>) {
       if (fast_phases_) fast_phases_->pack(columns.transposed());
     }
     if (plan_.projects && !fast_phases_ && !draws_serve_once_) columns_.pack(columns);
-    if (s_.x_grad) draws_.pack(columns.transposed());
+    if (s_.x_grad) draws_.set(columns.transposed(), served);
   }
 
   // The draws that are packed next, at the pace that fetches them during this tile's phases.
@@ -159,12 +170,17 @@ class SweepWorker {
     find_features();
     for (int which = 0; which < plan_.per_basis; ++which) {
       if (s_.predicted) predict(which, which ? Into::kAdd : by_point);
-      if (s_.projected) {
-        multiply(these_rows(s_.left[task_]).transposed(), Panels<T>::of(z(which)),
-                 these_cols(term(terms_.projected), which), by_basis);
-      }
+      if (s_.projected) project(which, by_basis);
     }
     if (s_.right) pull_back(by_point, by_basis);
+  }
+
+  void project(int which, Into into) const {
+    const Matrix<T> left = these_rows(s_.left[task_]);
+    const Matrix<T> total = these_cols(term(terms_.projected), which);
+    if (total.col_stride == 1)
+      return multiply(left.transposed(), Panels<T>::of(z(which)), total, into);
+    multiply_unpacked(z(which).transposed(), left, total.transposed(), into);
   }
 
   bool predicts_by_dots() const {
@@ -174,7 +190,7 @@ class SweepWorker {
   void predict(int which, Into into) const {
     const Matrix<T> total = these_rows(term(terms_.predicted));
     if (predicts_by_dots())
-      return dots(z(which), these_cols(s_.weights[task_].transposed(), which), total, into);
+      return dots(z(which), these_features(s_.weights, which).transposed(), total, into);
     weights_[which].multiply(z(which), total, into, next_points(total.cols));
   }
 
@@ -191,8 +207,7 @@ class SweepWorker {
       if (fast_phases_) return find_fast_phases();
     }
     if (projects_by_dots(rows_)) {
-      fill(phase().block(0, cols_, rows_, round_up(cols_, kLanes<T>) - cols_), T(0));
-      return dots(points(), s_.draws[task_].block(col_, 0, cols_, plan_.d), phase(), Into::kSet);
+      return padded_dots(points(), these_features(s_.draws, 0), phase());
     }
     const Index run = packed_at_once();
     const Matrix<T> columns = these_cols(s_.draws[task_].transposed());
@@ -251,9 +266,25 @@ class SweepWorker {
     multiply_packed(transposed_, transposed_, cols_, gram, into);
   }
 
+  bool differentiates_by_dots() const {
+    const Index served = s_.right.task_stride == 0 ? plan_.tasks * plan_.n : plan_.n;
+    return s_.left.first.col_stride == 1 && s_.right.first.col_stride == 1 &&
+           suits_dots<T>(least(served, cols_), s_.right.first.cols);
+  }
+
+  // dots(), into scratch whose rows are then padded with zeros.
+  void padded_dots(const Matrix<T> a, const Matrix<T> b, const Matrix<T> out) const {
+    for (Index i = 0; i < out.rows; ++i)
+      store(&out(i, (cols_ - 1) / kLanes<T> * kLanes<T>), Vec<T>{});
+    dots(a, b, out, Into::kSet);
+  }
+
   void find_gradient(int which, const Matrix<T> grad) const {
     if (!s_.left)
       return copy_padded(these_cols(these_rows(s_.right[task_].transposed()), which), grad);
+    if (differentiates_by_dots()) {
+      return padded_dots(these_rows(s_.left[task_]), these_features(s_.right, which), grad);
+    }
     right_[which].multiply(these_rows(s_.left[task_]),
                            grad.block(0, 0, rows_, round_up(cols_, kLanes<T>)), Into::kSet);
   }

@@ -33,7 +33,8 @@ def spoiled(arguments, spoil):
     for index, value in enumerate(arguments):
         versions = [spoil(value)] if isinstance(value, torch.Tensor) else []
         if isinstance(value, dict):
-            unread = ("y", "ridge", "jitter") if "predictions.grad" in value else ()
+            backward = "predictions.grad" in value or "alpha.grad" in value
+            unread = ("gram", "y", "ridge", "jitter") if backward else ()
             keys = [key for key in value if value[key] is not None and key not in unread]
             versions = [value | {key: spoil(value[key])} for key in keys]
         for version in versions:

@@ -33,6 +33,10 @@ ACTIVATION_SHAPES = {
     "a last tile that is cut; other points in blocks": Sizes((2,), 7, 131, 5, 261, 3),
     "more outputs than points, and than a panel": Sizes((1,), 3, 2, 5, 7, 259),
 }
+UNPACKED_SHAPES = {
+    "few points, and outputs past a whole vector": Sizes((2,), 3, 2, 5, 261, 147),
+    "few features, and more than one run over the points": Sizes((2,), 259, 259, 5, 3, 37),
+}
 HADAMARD_SHAPES = {
     "the smallest block, filled; a tile of several, and a last one cut": Sizes((2,), 7, 3, 64, 270),
     "a padded block that is wider than D; rows in blocks": Sizes((1,), 5, 70, 131, 67),
@@ -111,6 +115,10 @@ def workout(cases):
     for name, activation in itertools.product(("rff_gram", "rff_fit", "rff_krr"), ACTIVATIONS):
         for sizes in ACTIVATION_SHAPES.values():
             check(name, sizes, torch.float64, activation=activation)
+    for dtype, sizes, name in itertools.product(
+        DTYPES, UNPACKED_SHAPES.values(), ("rff_predict", "rff_fit")
+    ):
+        check(name, sizes, dtype)
     for dtype in DTYPES:
         check("rff_features", Sizes(D=37), dtype, far)
         with mock.patch("torch.get_num_threads", return_value=3):  # which share the system

@@ -32,7 +32,7 @@ class CpuBackend:
 
     def run(self, job: Pass, tensors: Mapping[str, Tensor]) -> list[Tensor]:
         if job.operator.name in single_call.OPERATORS:
-            results = single_call.run(self.kernels, self.workspace, job, tensors)
+            results = single_call.run(self, job, tensors)
             if results is not None:
                 return results
         return job.run_steps(self, tensors)

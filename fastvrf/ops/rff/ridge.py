@@ -296,6 +296,8 @@ def _primal_backward(call: Call) -> None:
     by_rows = any(name in call.needs for name in ("y", "sample_weight", "raw_weight"))
     if not (by_rows or any(call.wants("x"))):
         return
+    if call.size("F") < outputs and "sample_weight" not in call.tensors:
+        return _primal_backward_by_features(call, adjoint)
     both = torch.cat([weights, adjoint], 2)
     right = torch.cat([adjoint, -weights], 2)
     for part in call.cut("n", 2 * call.size("F") + 3 * call.size("d") + 6 * outputs):
@@ -311,6 +313,20 @@ def _primal_backward(call: Call) -> None:
             y_grad = y_grad * each[..., None]
         part.pull_back("x", z, torch.cat([residuals, y_grad], 2), right)
         part.add("y", y_grad)
+
+
+def _primal_backward_by_features(call: Call, adjoint: Tensor) -> None:
+    """With more outputs than features, z's gradient is cheaper as y Vᵀ − z (W Vᵀ + V Wᵀ)."""
+    half = call.inner(call["alpha"], adjoint)
+    for part in call.cut("n", 4 * call.size("F") + 3 * call.size("d") + 2 * call.size("C")):
+        z = part.features("x", passes=3)
+        features = part.real_rows(z.dense())
+        if "y" in call.needs:
+            part.add("y", part.inner(features, adjoint.mT))
+        if any(call.wants("x")):
+            grad = part.inner(part.real_rows(part["y"]), adjoint)
+            grad -= part.inner(features, half + half.mT)
+            part.pull_back("x", z, None, grad.mT)
 
 
 def _use_weights(call: Call, weights: Tensor, support: Features | None = None) -> None:
