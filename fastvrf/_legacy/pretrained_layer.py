@@ -19,6 +19,7 @@ def upgraded_description(description: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
     """Return a pickled layer's attributes, with a whole description and persistent buffers."""
+    attributes.pop("image_size", None)  # a copy of the description's
     return attributes | {
         "description": upgraded_description(attributes["description"]),
         "_non_persistent_buffers_set": set(),  # releases kept mean and std out of the state_dict

@@ -17,7 +17,12 @@ SPELLINGS = {
     "minutes": ("--minutes",),  # or Typer 0.27 would spell it as its placeholder
     "batch_size": ("--tasks", "--batch-size"),
 }
-PLACEHOLDERS = {"bases": "D|exact", "image_size": "PIXELS", "minutes": "MINUTES"}
+PLACEHOLDERS = {
+    "backbone_size": "PIXELS",
+    "bases": "D|exact",
+    "image_size": "PIXELS",
+    "minutes": "MINUTES",
+}
 # Listed in the help, but not the fields' choices, since a user's own part may serve too.
 OUR_PARTS = {"method": list(METHODS), "backbone": list(BACKBONES)}
 

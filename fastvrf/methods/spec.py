@@ -9,6 +9,7 @@ from fastvrf.methods.checks import require_choice, require_nonnegative, require_
 from fastvrf.methods.options import CheckedRecord, option
 from fastvrf.methods.own_parts import is_own
 from fastvrf.nn.backbones import BACKBONES
+from fastvrf.nn.pretrained.speed import DTYPES
 
 FeatureCount = int | Literal["exact"]
 
@@ -30,6 +31,16 @@ class ModelSpec(CheckedRecord):
     options: dict = field(default_factory=dict)
     backbone: str = option("The feature network, a Hugging Face model, or module:Name.")
     freeze: bool = option("Leave a pretrained backbone as it is.", False)
+    backbone_size: int | None = option(
+        "The side of the images that a pretrained backbone sees; by default its own.",
+        None,
+        check=require_range,
+    )
+    backbone_dtype: str | None = option(
+        "What a pretrained backbone computes in, now and whenever the run is used.",
+        None,
+        choices=DTYPES,
+    )
     dropout: float = option(
         "The backbone's dropout probability.", 0.0, check=partial(require_nonnegative, limit=1)
     )
@@ -44,10 +55,11 @@ class ModelSpec(CheckedRecord):
         super().__post_init__()
         if not (self.pretrained or is_own(self.backbone)):
             require_choice(named("backbone"), self.backbone, BACKBONES)
-        if self.freeze and not self.pretrained:
-            raise InputError(
-                f"{named('freeze')} is for a pretrained {named('backbone')}, not {self.backbone}"
-            )
+        for name in ("freeze", "backbone_size", "backbone_dtype"):
+            if getattr(self, name) and not self.pretrained:
+                raise InputError(
+                    f"{named(name)} is for a pretrained {named('backbone')}, not {self.backbone}"
+                )
         if not all(type(size) is int and size > 0 for size in self.feature_shape or ()):
             raise InputError(f"feature_shape is {self.feature_shape}; it must hold counts")
 

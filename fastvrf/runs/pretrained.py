@@ -43,10 +43,12 @@ def is_pretrained(backbone: str) -> bool:
     return backbone not in BACKBONES and ("/" in backbone or os.path.isdir(backbone))
 
 
-def describe_pretrained(backbone: str) -> tuple[str, dict[str, Any]]:
+def describe_pretrained(
+    backbone: str, image_size: int | None, dtype: str | None
+) -> tuple[str, dict[str, Any]]:
     """Fetch a pretrained model, and return the name and the description that a run stores."""
     name = os.path.abspath(backbone) if os.path.isdir(backbone) else backbone
-    return name, _fetch(name).description
+    return name, _fetch(name, image_size, dtype or "float32").description
 
 
 def pretrained_backbone(spec: ModelSpec, input_shape: tuple[int, ...], blank: bool) -> nn.Module:
@@ -57,9 +59,9 @@ def pretrained_backbone(spec: ModelSpec, input_shape: tuple[int, ...], blank: bo
         raise InputError(f"{name} takes images, not inputs of shape {list(input_shape)}")
     try:
         network = Pretrained.from_description(spec.pretrained) if blank else _fetch(spec.backbone)
+        network.use_description(spec.pretrained)  # a run that starts again keeps to its record
     except ValueError as error:
         raise InputError(str(error)) from error
-    network.use_description(spec.pretrained)  # a run that starts again keeps to its record
     return PretrainedBackbone(network, spec.dropout, spec.freeze)
 
 
@@ -72,8 +74,8 @@ def embedded_if_frozen(model: Method, tasks: Tasks) -> Tasks:
     return tasks
 
 
-def _fetch(name: str) -> Pretrained:
+def _fetch(name: str, image_size: int | None = None, dtype: str = "float32") -> Pretrained:
     try:
-        return Pretrained(name)
+        return Pretrained(name, image_size=image_size, dtype=dtype)
     except ValueError as error:
         raise InputError(f"{named('backbone')} {error}") from error

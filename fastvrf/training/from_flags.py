@@ -65,9 +65,11 @@ def new_parts(
     source = origin.find()
     name = recipe_name(origin, source.has_classes, source.input_shape)
     values = recipe(name, kind.method_name, flags.get("preset", "default"))
-    chosen = ModelSpec.pick(values | flags)
+    chosen = ModelSpec.check(values | flags)
     if is_pretrained(chosen["backbone"]):
-        chosen["backbone"], chosen["pretrained"] = describe_pretrained(chosen["backbone"])
+        chosen["backbone"], chosen["pretrained"] = describe_pretrained(
+            chosen["backbone"], chosen.get("backbone_size"), chosen.get("backbone_dtype")
+        )
         is_own_folder = name == "folder" and Path(origin.dataset).is_dir()
         if is_own_folder and origin.image_size is None:  # a benchmark keeps its protocol's size
             side = min(max(chosen["pretrained"]["image_size"], IMAGE_SIZES[0]), IMAGE_SIZES[-1])

@@ -98,6 +98,18 @@ def test_a_run_with_no_checkpoint_starts_again_with_its_own_preprocessing(fastvr
     assert_same_run("run", "whole")
 
 
+def test_a_run_keeps_the_backbones_size_and_dtype(fastvrf):
+    command = f"{TRAIN} --method protonet --freeze --out run"
+    trained = fastvrf(f"{command} --backbone-size 16 --backbone-dtype bfloat16 --json").json()
+    config, model, _ = load_run(Path("run"))
+    network = model.backbone[0]
+    assert (network.image_size, network.dtype) == (16, torch.bfloat16)
+    assert config.data.input_shape == (3, 16, 16)
+    scored = fastvrf("eval run --split val --episodes 20 --json").json()
+    assert scored["accuracy"] == pytest.approx(trained["accuracy"])
+    assert "--backbone-size is 20, but 16" in fastvrf(f"{command} --resume --backbone-size 20").err
+
+
 def test_gray_images_keep_their_size_and_go_in_as_rgb(fastvrf, data):
     command = "train omniglot --data data --backbone tiny --way 2 --steps 1 --no-validate"
     assert fastvrf(f"{command} --out run").status == 0
@@ -111,6 +123,8 @@ def test_gray_images_keep_their_size_and_go_in_as_rgb(fastvrf, data):
         ("photos --backbone photos", "cannot be loaded as a pretrained image model"),
         ("photos --backbone conv44", "--backbone is 'conv44'; it must be one of conv3"),
         ("photos --freeze", "--freeze is for a pretrained --backbone"),
+        ("photos --backbone-size 16", "--backbone-size is for a pretrained --backbone"),
+        ("photos --backbone tiny --backbone-dtype int8", "--backbone-dtype is 'int8'"),
         ("photos --backbone tiny --freeze --method maml --way 2", "nothing to train"),
         ("photos --backbone tiny --backbone-rate 0", "--backbone-rate is 0.0"),
         ("sine --backbone tiny", "takes images, not inputs of shape [1]"),

@@ -105,6 +105,53 @@ def test_loading_twice_or_from_the_description_gives_the_same_features(build, tm
     assert torch.equal(first(images), rebuilt(images))
 
 
+def dinov2():
+    return transformers.Dinov2Model(transformers.Dinov2Config(**VIT))
+
+
+@pytest.mark.parametrize("build", [dinov2, resnet, vit_classifier, clip])
+def test_an_image_size_and_a_dtype_reach_the_model_and_are_kept(build, tmp_path):
+    torch.manual_seed(0)
+    build().save_pretrained(tmp_path)
+    exact, seen = Pretrained(tmp_path, image_size=24), []
+    rounded = Pretrained(tmp_path, image_size=24, dtype=torch.bfloat16)
+    rebuilt = Pretrained.from_description(json.loads(json.dumps(rounded.description)))
+    rebuilt.load_state_dict(exact.state_dict())
+    exact.model.register_forward_pre_hook(
+        lambda _, __, named: seen.append(named["pixel_values"].shape), with_kwargs=True
+    )
+    images = torch.rand(2, 3, 10, 40)
+    expected, features = exact(images), rounded(images)
+    assert seen == [(2, 3, 24, 24)]
+    assert (rebuilt.image_size, rebuilt.dtype, features.dtype) == (
+        24,
+        torch.bfloat16,
+        torch.float32,
+    )
+    assert 0 < (features - expected).norm() < 0.05 * expected.norm()
+    assert torch.equal(rebuilt(images), features)
+    with pytest.raises(RuntimeError, match="preprocessing is"):
+        Pretrained(tmp_path).load_state_dict(exact.state_dict())
+
+
+def test_its_own_size_and_float32_change_nothing_that_is_stored(folder):
+    given = Pretrained(folder, image_size=16, dtype="float32")
+    assert given.description == Pretrained(folder).description
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"image_size": 0}, "image_size is 0"),
+        ({"image_size": 20}, "for 20 pixels: .* multiple of its patches' 8 pixels, such as 24"),
+        ({"dtype": torch.int8}, "dtype is 'int8'; it must be one of float32, bfloat16"),
+    ],
+)
+def test_a_size_or_a_dtype_that_it_cannot_have_is_refused(folder, options, message):
+    with pytest.raises(ValueError, match=message):
+        Pretrained(folder, **options)
+
+
 def test_pickled_weights_are_refused(folder):
     torch.save(Pretrained(folder).model.state_dict(), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()

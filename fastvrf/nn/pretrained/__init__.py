@@ -12,9 +12,12 @@ from torch.nn import functional as F
 
 from fastvrf._legacy import pretrained_layer as legacy
 from fastvrf._torch_compat import read_unless_zero
+from fastvrf.nn.arguments import require_counts
+from fastvrf.nn.half_precision import at_least_float32
 from fastvrf.nn.pretrained.isolation import calling_transformers
 from fastvrf.nn.pretrained.loading import build_untrained, load_image_model, vision_part
 from fastvrf.nn.pretrained.preprocessing import RGB_ORDER
+from fastvrf.nn.pretrained.speed import DTYPES, dtype_entries, size_entries
 from fastvrf.nn.pretrained.weight_names import NamedTensors, to_hub_names, to_installed_names
 from fastvrf.nn.settings import SavedSettings
 
@@ -35,10 +38,13 @@ class Pretrained(SavedSettings):
     Args:
         name_or_folder: a model that ``transformers`` knows, such as ``facebook/dinov2-small``,
             or a folder that ``save_pretrained`` wrote.
+        image_size: the side in pixels to resize images to, in place of the model's own. A smaller
+            one is faster, and less accurate. It must be a multiple of the model's patches.
+        dtype: what the model's products are computed in: ``torch.float32``, ``torch.bfloat16`` or
+            ``torch.float16``, or the name of one. Weights and features stay in float32.
 
     Attributes:
         description: the architecture and preprocessing as JSON values, for ``from_description``.
-        image_size: the side of the images that the model takes; the shorter, if they differ.
 
     Raises:
         ValueError: if it cannot be loaded, or is not a model of images. A call raises it for pixels
@@ -47,13 +53,25 @@ class Pretrained(SavedSettings):
 
     _checked: ClassVar[dict[str, str]] = {"description": "preprocessing"}
 
-    def __init__(self, name_or_folder: str | os.PathLike[str] = DEFAULT_IMAGE_MODEL) -> None:
+    def __init__(
+        self,
+        name_or_folder: str | os.PathLike[str] = DEFAULT_IMAGE_MODEL,
+        *,
+        image_size: int | None = None,
+        dtype: torch.dtype | str = torch.float32,
+    ) -> None:
         name = os.fspath(name_or_folder)
-        with calling_transformers(f"{name} cannot be loaded as a pretrained image model"):
+        failure = f"{name} cannot be loaded as a pretrained image model"
+        if image_size is not None:
+            require_counts(image_size=image_size)
+            failure += f" for {image_size} pixels"
+        of_dtype = dtype_entries(dtype)
+        with calling_transformers(failure):
             model, description = load_image_model(name)
+            description |= size_entries(vision_part(model), description, image_size)
             self._initialize(model, description)
-            self.width = self._measure_width()
-        self.description["width"] = self.width
+            self.width = self._measure_width()  # in float32, since 16 bits may not repeat
+        self.description |= {"width": self.width} | of_dtype
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Self:
@@ -68,6 +86,16 @@ class Pretrained(SavedSettings):
             backbone.width = description["width"]
         return backbone
 
+    @property
+    def image_size(self) -> int:
+        """The side of the images that the model takes; the shorter, if they differ."""
+        return self.description["image_size"]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """What the model's products are computed in."""
+        return DTYPES[self.description.get("dtype", "float32")]
+
     def forward(self, images: Tensor) -> Tensor:
         """Compute the features of images, ``[N, width]``.
 
@@ -77,7 +105,16 @@ class Pretrained(SavedSettings):
         if images.ndim != 4 or images.shape[1] != 3:
             raise ValueError(f"images has shape {list(images.shape)}; it must be [N, 3, H, W]")
         _require_unit_range(images)
-        output = self.model(pixel_values=self._preprocess(images))
+        pixels = self._preprocess(images)
+        if self.dtype == torch.float32:
+            return self._features(pixels)
+        with torch.autocast(pixels.device.type, self.dtype, cache_enabled=False):
+            return at_least_float32(self._features(pixels))
+
+    def _features(self, pixels: Tensor) -> Tensor:
+        """Run the model on preprocessed images, and pool its output."""
+        options = {"interpolate_pos_encoding": True} if self.description.get("interpolates") else {}
+        output = self.model(pixel_values=pixels, **options)
         pooled = getattr(output, "pooler_output", None)
         if pooled is not None:
             return pooled.flatten(1)
@@ -123,9 +160,9 @@ class Pretrained(SavedSettings):
         self.eval()
 
     def use_description(self, description: dict[str, Any]) -> None:
-        """Take the preprocessing and the pooling from this description."""
+        """Take the preprocessing, the pooling and the dtype from this description."""
+        dtype_entries(description.get("dtype", "float32"))  # for its check
         self.description = legacy.upgraded_description(description)
-        self.image_size: int = description["image_size"]
         self.mean = nn.Buffer(torch.tensor(description["mean"]).view(-1, 1, 1))
         self.std = nn.Buffer(torch.tensor(description["std"]).view(-1, 1, 1))
 
