@@ -10,10 +10,8 @@ fastvrf compare runs/omniglot/{protonet,metavrf,prototypes} --way 5 --way 20 --w
 fastvrf eval runs/omniglot/metavrf --transductive --way 5 --shot 1
 fastvrf compare runs/omniglot/{protonet,metavrf,prototypes} --way 1000 --shot 5 --episodes 20
 for run in metavrf prototypes; do
-  for bases in 512 4096; do
-    for draws in --no-hadamard --hadamard; do
-      fastvrf eval runs/omniglot/$run --way 20 --shot 1 --bases $bases $draws
-    done
+  for draws in --no-hadamard --hadamard; do
+    fastvrf eval runs/omniglot/$run --way 20 --shot 1 --bases 512 --bases 4096 $draws
   done
 done
 fastvrf plot shapes runs/omniglot/{metavrf,protonet} --label MetaVRF --label ProtoNet \

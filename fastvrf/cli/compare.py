@@ -1,7 +1,6 @@
 """``fastvrf compare``."""
 
 import json
-from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-from typer import Argument, Option
+from typer import Argument
 
 from fastvrf._progress import progress_bar
 from fastvrf.cli.common import options
@@ -28,17 +27,8 @@ def compare(
     ],
     data: options.Data = None,
     split: options.Split = "test",
-    ways: Annotated[
-        list[int] | None,
-        Option("--way", help="Classes in a task; repeat for each. By default the first run's."),
-    ] = None,
-    shots: Annotated[
-        list[int] | None,
-        Option(
-            "--shot",
-            help="Support examples of each class; repeat for each. By default the first run's.",
-        ),
-    ] = None,
+    ways: options.Ways = None,
+    shots: options.Shots = None,
     episodes: options.Episodes = 1000,
     seed: options.Seed = 0,
     device: options.Device = None,
@@ -50,9 +40,7 @@ def compare(
     evaluators = [open_evaluator(run, held_out) for run in runs]
     _require_same_tasks(runs, evaluators)
     dataset = evaluators[0].dataset
-    own_shape = evaluators[0].config.training.shape
-    pairs = product(ways or [own_shape.way], shots or [own_shape.shot])
-    shapes = [evaluators[0].shape(*pair) for pair in pairs]
+    shapes = evaluators[0].shapes(ways, shots)
     scores = []
     with progress_bar("compare") as report:
         while evaluators:

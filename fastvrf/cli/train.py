@@ -15,6 +15,7 @@ from fastvrf._progress import note
 from fastvrf.cli.common.display import describe_rate, describe_shape
 from fastvrf.cli.common.options import (
     Backend,
+    Bf16,
     Data,
     Decimal,
     Device,
@@ -57,13 +58,7 @@ def train(
     ] = None,
     device: Device = None,
     backend: Backend = None,
-    bf16: Annotated[
-        bool,
-        Option(
-            "--bf16",
-            help="Run the backbone in bfloat16; for GPUs, and CPUs with bfloat16 instructions.",
-        ),
-    ] = False,
+    bf16: Bf16 = False,
     graph: Annotated[bool, Option("--graph", help="Replay the step as a CUDA graph.")] = False,
     validate: Annotated[
         bool, Option(help="Keep the weights that score best on validation tasks.")

@@ -10,7 +10,7 @@ from fastvrf.backends import BACKENDS
 from fastvrf.cli.common.options import choose_device
 from fastvrf.diagnostics import tuning
 from fastvrf.errors import InputError
-from fastvrf.methods.checks import require_choice
+from fastvrf.methods.precision import require_precision
 
 TILES_SHARE = 2 / 3  # of the time; the rest goes to comparing the backends
 
@@ -24,7 +24,7 @@ def tune(
     device: Annotated[str | None, Option(help="cuda:1 and so on; by default the first.")] = None,
 ) -> None:
     """Find this GPU's fastest tiles, and where the torch backend is faster, for later runs."""
-    require_choice("--precision", precision, ("full", "fast"))
+    require_precision(precision)
     card = _choose_card(device)
     _tune_tiles(card, precision, 60 * minutes * TILES_SHARE)
     _compare_backends(card, precision, 60 * minutes * (1 - TILES_SHARE))

@@ -24,6 +24,6 @@ def scale_byte_images(inputs: Tensor) -> Tensor:
 
 def to_device_async(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a tensor to the device, without waiting for the work that a GPU has queued."""
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

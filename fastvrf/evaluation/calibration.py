@@ -46,14 +46,15 @@ class Calibration(NamedTuple):
     after: Reliability
 
 
-def calibrate(evaluator: RunEvaluator, model: Method, shape: TaskShape) -> Calibration:
-    """Fit a temperature on validation tasks, and measure its effect on the tasks being scored."""
-    temperature = fit_temperature(*_validation_logits(evaluator, model, shape))
-    episodes = range(evaluator.held_out.episodes)
-    batches = scoring.predictions(
-        model, evaluator.embedded, shape, episodes, evaluator.held_out.seed
-    )
-    before, after = reliabilities(batches, [1.0, temperature])
+def calibrate(
+    evaluator: RunEvaluator, model: Method, shape: TaskShape, episodes: int
+) -> Calibration:
+    """Fit a temperature on validation tasks, and measure its effect on the first episodes."""
+    seed = evaluator.held_out.seed
+    with scoring.unchecked_solves(model):
+        temperature = fit_temperature(*_validation_logits(evaluator, model, shape, episodes))
+        batches = scoring.predictions(model, evaluator.embedded, shape, range(episodes), seed)
+        before, after = reliabilities(batches, [1.0, temperature])
     return Calibration(temperature, before, after)
 
 
@@ -84,16 +85,18 @@ def reliabilities(
     batches: Iterable[tuple[Tensor, Tensor]], temperatures: list[float]
 ) -> list[Reliability]:
     """Bin the predictions at each temperature, in one pass over batches of logits and labels."""
-    all_sums = torch.zeros(len(temperatures), 3, CONFIDENCE_BINS, dtype=torch.float64)
-    for logits, labels in batches:
-        logits = logits.flatten(0, -2).cpu().double()
-        correct = logits.argmax(-1) == labels.flatten().cpu()
-        for sums, temperature in zip(all_sums, temperatures, strict=True):
-            scaled = logits / temperature
-            _require_finite(scaled)
-            confidence = scaled.softmax(-1).amax(-1)
-            sums += torch.stack(bin_by_confidence(confidence, correct))
+    of_batches = [_bin_batch(logits, labels, temperatures) for logits, labels in batches]
+    all_sums = torch.stack(of_batches).cpu().double().sum(0)
+    _require_finite(all_sums)
     return [Reliability(*sums) for sums in all_sums]
+
+
+def _bin_batch(logits: Tensor, labels: Tensor, temperatures: list[float]) -> Tensor:
+    """Return a batch's sums at each temperature, ``[temperatures, 3, bins]``, on its own device."""
+    logits = logits.flatten(0, -2).to(torch.float32 if logits.is_mps else torch.float64)
+    correct = logits.argmax(-1) == labels.flatten()
+    confidences = ((logits / temperature).softmax(-1).amax(-1) for temperature in temperatures)
+    return torch.stack([torch.stack(bin_by_confidence(one, correct)) for one in confidences])
 
 
 def bin_by_confidence(
@@ -106,7 +109,7 @@ def bin_by_confidence(
         correct: whether it is right, ``[m]``.
         counts: how many queries each prediction stands for.
     """
-    bins = (CONFIDENCE_BINS * confidence).long().clamp(max=CONFIDENCE_BINS - 1)
+    bins = (CONFIDENCE_BINS * confidence.nan_to_num()).long().clamp(max=CONFIDENCE_BINS - 1)
     terms = torch.stack([torch.ones_like(confidence), confidence, correct]) * counts
     return Reliability(*terms.new_zeros(3, CONFIDENCE_BINS).index_add_(1, bins, terms))
 
@@ -118,26 +121,23 @@ def require_classes(evaluator: RunEvaluator) -> None:
 
 
 def _validation_logits(
-    evaluator: RunEvaluator, model: Method, shape: TaskShape
+    evaluator: RunEvaluator, model: Method, shape: TaskShape, scored: int
 ) -> tuple[Tensor, Tensor]:
     """Predict on validation tasks that are not being scored, and return logits and labels."""
     require_classes(evaluator)
-    held_out = evaluator.held_out
-    tasks = evaluator.embedded if held_out.split == "val" else evaluator.load("val")
-    shape = scoring.evaluation_shape(tasks, shape.way, shape.shot)
-    if held_out.split != "val":
-        tasks = scoring.embed(model, tasks)
+    shape = scoring.evaluation_shape(evaluator.split("val"), shape.way, shape.shot)
+    tasks = evaluator.embedded_split("val")
     logits_per_task = shape.way**2 * shape.queries
-    count = min(held_out.episodes, max(1, MAX_LOGITS // logits_per_task))
+    count = min(scored, max(1, MAX_LOGITS // logits_per_task))
     # They follow the scored episodes, which may be of this split too.
-    episodes = range(held_out.episodes, held_out.episodes + count)
-    batches = scoring.predictions(model, tasks, shape, episodes, held_out.seed)
+    episodes = range(scored, scored + count)
+    batches = scoring.predictions(model, tasks, shape, episodes, evaluator.held_out.seed)
     logits, labels = map(torch.cat, zip(*batches, strict=True))
     _require_finite(logits)
     return logits, labels
 
 
-def _require_finite(logits: Tensor) -> None:
-    """Refuse logits with NaN or infinity."""
-    if not logits.isfinite().all():
+def _require_finite(values: Tensor) -> None:
+    """Refuse logits, or sums of their probabilities, with NaN or infinity."""
+    if not values.isfinite().all():
         raise InputError("the model's predictions are not finite; its weights are unusable")

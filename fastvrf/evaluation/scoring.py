@@ -2,32 +2,23 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastvrf import _distributed as distributed
-from fastvrf.data.checksums import checksum, tasks_checksum
 from fastvrf.data.classes import ClassTasks
-from fastvrf.data.episodes import (
-    Episode,
-    Tasks,
-    TaskShape,
-    as_episode,
-    is_classification,
-    require_tasks,
-)
+from fastvrf.data.episodes import Episode, Tasks, TaskShape
 from fastvrf.data.generators import seeded
-from fastvrf.data.numbers import require_float32_holds
-from fastvrf.data.trained_classes import require_untrained
-from fastvrf.errors import InputError, named
-from fastvrf.methods.checks import require_counts, require_range, require_seed
-from fastvrf.methods.losses import with_class_numbers
-from fastvrf.methods.method import Method, require_method
-from fastvrf.methods.placement import evaluating, first_weight, for_module
+from fastvrf.errors import InputError
+from fastvrf.evaluation import stopping
+from fastvrf.methods.method import Method
+from fastvrf.methods.placement import first_weight, for_module
+from fastvrf.nn.gp_head import GPHead
+from fastvrf.nn.ridge_head import RidgeRegression
 
 CPU_BATCH_FLOATS = 2**24
 GPU_BATCH_FLOATS = 2**28
@@ -81,105 +72,6 @@ def describe_figures(figures: dict[str, float]) -> str:
     return f"mean squared error {mse:{style}} ± {ci95:{style}}"
 
 
-def evaluate(
-    model: Method,
-    tasks: Tasks | Sequence[Episode],
-    *,
-    way: int | None = None,
-    shot: int | None = None,
-    queries: int | None = None,
-    episodes: int = 1000,
-    seed: int = 0,
-) -> Score:
-    """Measure a model's accuracy in percent, or its mean squared error, with a 95% interval.
-
-    The same tasks, shape and seed give every model the same episodes, and ``score - other`` is
-    then a paired difference.
-
-    Args:
-        model: a method on a backbone. It is scored in evaluation mode, and left as it was.
-        tasks: from ``load_dataset``, ``ClassTasks`` or ``RegressionTasks``; or a list of fixed
-            ``Episode``s, all of whose tasks are scored, and whose shapes may differ.
-        way: the classes in a task; by default as in training, or 5, or all if there are fewer.
-        shot: the support points of each class; by default as in training, or else 1 for classes
-            and 5 for regression.
-        queries: the queries of each class; by default up to 15.
-        episodes: how many tasks to draw.
-        seed: decides which, and any random distortions of a ``Dataset``.
-
-    Raises:
-        ValueError: for a test or validation split with classes that the model was trained on.
-
-    Example:
-        >>> from fastvrf.data import ClassTasks
-        >>> from fastvrf.methods import ProtoNet
-        >>> labels = torch.arange(200) % 10
-        >>> evaluate(ProtoNet(torch.nn.Identity()), ClassTasks(torch.eye(10)[labels], labels))
-        accuracy 100.00% ± 0.00
-    """
-    require_method(model)
-    require_counts(way=way, shot=shot, queries=queries)
-    require_range(named("episodes"), episodes, 1)
-    require_seed(named("seed"), seed)
-    if isinstance(tasks, Sequence):
-        if way or shot or queries:
-            raise InputError("fixed episodes have their own way, shot and queries; leave those out")
-        return _score_fixed(model, [tasks] if isinstance(tasks, Episode) else tasks, seed)
-    require_tasks("tasks", tasks)
-    origin = getattr(tasks, "origin", None)
-    if origin and getattr(tasks, "split", "train") != "train":
-        marks = model.trained_classes.marks_for(origin.dataset, origin.data)
-        require_untrained(marks, tasks, origin.dataset)
-    _build(model, tasks, seed)
-    classes = len(tasks.names) if isinstance(tasks, ClassTasks) else 1
-    usual = model.trained_shape or (TaskShape(5, 1, 0) if classes > 1 else TaskShape(1, 5, 0))
-    shape = evaluation_shape(tasks, way or min(usual.way, classes), shot or usual.shot, queries)
-    with evaluating(model):
-        scored = score_tasks(model, tasks, shape, episodes, seed)
-    shape = TaskShape(*map(int, shape))
-    return scored._replace(drawn=f"of {shape} with seed {seed} from tasks {tasks_checksum(tasks)}")
-
-
-def _build(model: Method, tasks: Tasks | Episode, seed: int) -> None:
-    """Build a model that has met no data, from the seed."""
-    with seeded(seed):
-        model.build_for(tasks)
-
-
-@torch.no_grad()
-def _score_fixed(model: Method, episodes: Sequence[Any], seed: int) -> Score:
-    """Score every task of a list of episodes."""
-    if not episodes:
-        raise InputError("the list of episodes is empty")
-    checked = [as_episode(f"episode {place}", one) for place, one in enumerate(episodes)]
-    if all(map(is_classification, checked)):
-        checked = [with_class_numbers(episode, model.data_spec) for episode in checked]
-    if len({episode.query_y.is_floating_point() for episode in checked}) > 1:
-        raise InputError("some of the episodes are classification, and some regression")
-    if first_weight(model).dtype != torch.float64:
-        _require_float32_holds(checked)
-    _build(model, next((one for one in checked if not is_classification(one)), checked[0]), seed)
-    start = _clock(model)
-    scores = []
-    with evaluating(model), seeded(seed, first_weight(model).device):
-        for x, y, query, targets in checked:
-            task = (for_module(model, part) for part in (x, y, query))
-            scores.append(_task_scores(model.predict(*task), for_module(model, targets)))
-    each = torch.cat(scores).cpu().double()
-    metric = "mse" if checked[0].query_y.is_floating_point() else "accuracy"
-    rate = len(each) / (_clock(model) - start)
-    parts = chain.from_iterable(checked)
-    return Score(metric, *mean_and_ci95(each), rate, each, f"fixed ones, {checksum(*parts)}")
-
-
-def _require_float32_holds(episodes: list[Episode]) -> None:
-    for place, (x, y, query, _) in enumerate(episodes):
-        if x.dtype == torch.float64 and x.shape[2:] == query.shape[2:]:
-            points = torch.cat([x.flatten(0, 1), query.flatten(0, 1)])
-            require_float32_holds(f"the inputs of episode {place}", points)
-        require_float32_holds(f"support_y of episode {place}", y.flatten(0, 1))
-
-
 def evaluation_shape(tasks: Tasks, way: int, shot: int, queries: int | None = None) -> TaskShape:
     """Return a shape that the tasks can have: by default the protocol's queries, or all left."""
     if queries is None:
@@ -200,11 +92,11 @@ def score_tasks(
 ) -> Score:
     """Score episodes 0 to ``episodes - 1``. Leaves the model in evaluation mode."""
     with seeded(seed, first_weight(model).device):
-        return score(model, embed(model, tasks), shape, episodes, seed, report)
+        return score(model, embed_inputs(model, tasks), shape, episodes, seed, report)
 
 
 @torch.no_grad()
-def embed(model: Method, tasks: Tasks) -> Tasks:
+def embed_inputs(model: Method, tasks: Tasks) -> Tasks:
     """Embed the tasks' inputs for ``score`` and ``predictions``, once for all shapes."""
     if model.eval().is_transductive:
         return tasks
@@ -218,51 +110,108 @@ def score(
     episodes: int,
     seed: int = 0,
     report: Report = lambda done: None,
+    interval: float | None = None,
 ) -> Score:
-    """Score embedded tasks. Under torchrun each process takes a share, and all get the result."""
-    start = _clock(model)
-    own = distributed.shard(range(episodes))
-    each = torch.zeros(episodes, dtype=torch.float64)
+    """Score embedded tasks: all the episodes, or only enough for a ``ci95`` within ``interval``."""
+    start = clock(model)
+    each = torch.zeros(0, dtype=torch.float64)
+    wanted = stopping.first_round(shape, interval) if interval else episodes
+    while indices := range(len(each), math.ceil(min(wanted, episodes))):
+        more = _score_round(model, embedded, shape, indices, seed, lambda n: report(n / episodes))
+        each = torch.cat([each, more])
+        mean, ci95 = mean_and_ci95(each)
+        if interval:
+            wanted = stopping.after_next_round(len(each), ci95, interval)
+    report(1.0)
+    metric = "accuracy" if isinstance(embedded, ClassTasks) else "mse"
+    return Score(metric, mean, ci95, len(each) / (clock(model) - start), each)
+
+
+def _score_round(
+    model: Method,
+    embedded: Tasks,
+    shape: TaskShape,
+    episodes: range,
+    seed: int,
+    reached: Callable[[float], None],
+) -> Tensor:
+    """Return these episodes' scores. Under torchrun each process takes a share, and gets all.
+
+    Nothing is read from the device until the end, so a GPU solves one batch while the host draws
+    the next. ``reached`` is told the number of the episode that the work has come to.
+    """
+    own = distributed.shard(range(len(episodes)))
+    each = torch.zeros(len(episodes), dtype=torch.float64)
+    batches = predictions(model, embedded, shape, episodes[own.start : own.stop], seed)
     scores = []
     done = 0
     try:
-        for predicted, targets in predictions(model, embedded, shape, own, seed):
-            scores.append(_task_scores(predicted, targets))
-            done += len(targets)
-            report(done / len(own))
+        with unchecked_solves(model):
+            for predicted, targets in batches:
+                scores.append(task_scores(predicted, targets))
+                done += len(targets)
+                reached(episodes.start + len(episodes) * done / len(own))
+                del predicted  # before the next batch's are made
     except InputError:
         distributed.summed(each.fill_(torch.nan))  # so that the others fail too, and none waits
         raise
     if scores:
         each[own.start : own.stop] = torch.cat(scores).cpu()
     distributed.summed(each)
-    seconds = _clock(model) - start
-    metric = "accuracy" if isinstance(embedded, ClassTasks) else "mse"
-    return Score(metric, *mean_and_ci95(each), episodes / seconds, each)
+    if failed := each.isnan().nonzero().flatten().tolist():  # with its checks, it may say why
+        next(predictions(model, embedded, shape, episodes[failed[0] :][:1], seed))
+    return each
+
+
+@contextmanager
+def unchecked_solves(model: Method) -> Iterator[None]:
+    """Let a task that cannot be solved give NaN in the block, so no head waits for its device."""
+    heads = [layer for layer in model.modules() if isinstance(layer, RidgeRegression | GPHead)]
+    for head in heads:
+        vars(head)["_checks_solves"] = False
+    try:
+        yield
+    finally:
+        for head in heads:
+            vars(head).pop("_checks_solves", None)  # which leaves the class's value
+
+
+def episode_batches(
+    model: Method, embedded: Tasks, shape: TaskShape, episodes: range, seed: int
+) -> Iterator[Episode]:
+    """Draw these episodes on the model's device, in batches whose solving takes bounded memory."""
+    budget = CPU_BATCH_FLOATS if first_weight(model).is_cpu else GPU_BATCH_FLOATS
+    size = max(1, budget // model.floats_per_task(shape))
+    if model.is_transductive:  # the backbone must see each task alone
+        size = 1
+    for first in range(0, len(episodes), size):
+        episode = embedded.sample(shape, seed, episodes[first : first + size])
+        yield Episode(*(for_module(model, part) for part in episode))
 
 
 @torch.no_grad()
 def predictions(
     model: Method, embedded: Tasks, shape: TaskShape, episodes: range, seed: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the predictions and targets of these episodes, in batches of bounded size."""
-    budget = CPU_BATCH_FLOATS if first_weight(model).is_cpu else GPU_BATCH_FLOATS
-    predict: Callable[[Tensor, Tensor, Tensor], Tensor] = model.predict_from_features
-    batch = max(1, budget // model.floats_per_task(shape))
+    """Yield the predictions and targets of these episodes, a batch at a time."""
     parts = model.query_parts(shape)
-    if model.is_transductive:  # the backbone must see each task whole, and alone
-        predict = model.predict
-        batch = parts = 1
-    for first in range(0, len(episodes), batch):
-        episode = embedded.sample(shape, seed, episodes[first : first + batch])
-        x, y, query, targets = (for_module(model, part) for part in episode)
+    for x, y, query, targets in episode_batches(model, embedded, shape, episodes, seed):
         try:
-            yield torch.cat([predict(x, y, part) for part in query.chunk(parts, 1)], 1), targets
+            yield _predict(model, x, y, query, parts), targets
         except torch.linalg.LinAlgError as error:  # its cures are arguments of the operators
             raise NotFiniteError(
                 "a task's ridge system cannot be solved: the model's features are not finite, or "
                 f"its ridge is too small for {shape.way * shape.shot:,} support points"
             ) from error
+
+
+def _predict(model: Method, x: Tensor, y: Tensor, query: Tensor, parts: int) -> Tensor:
+    """Predict a batch of embedded tasks, whose queries are taken in this many parts."""
+    if model.is_transductive:  # they are not embedded, and the backbone must see them whole
+        return model.predict(x, y, query)
+    if parts == 1:
+        return model.predict_from_features(x, y, query)
+    return torch.cat([model.predict_from_features(x, y, some) for some in query.chunk(parts, 1)], 1)
 
 
 def mean_and_ci95(each: Tensor) -> tuple[float, float]:
@@ -273,7 +222,7 @@ def mean_and_ci95(each: Tensor) -> tuple[float, float]:
     return mean, 1.96 * spread / math.sqrt(len(each)) if len(each) > 1 else math.inf
 
 
-def _task_scores(predictions: Tensor, targets: Tensor) -> Tensor:
+def task_scores(predictions: Tensor, targets: Tensor) -> Tensor:
     """Return each task's mean squared error, or its accuracy in percent: ``[T]``."""
     if predictions.shape[: targets.ndim] != targets.shape or predictions.ndim != 3:
         raise ValueError(
@@ -282,11 +231,19 @@ def _task_scores(predictions: Tensor, targets: Tensor) -> Tensor:
         )
     if targets.is_floating_point():
         return (predictions - targets).square().mean((1, 2))
-    best, guesses = predictions.max(-1)
+    guesses = _likeliest_classes(predictions)
+    best = predictions.gather(-1, guesses[..., None])[..., 0]
     return 100 * torch.where(best.isfinite(), guesses == targets, torch.nan).mean(1)
 
 
-def _clock(model: Method) -> float:
+def _likeliest_classes(logits: Tensor) -> Tensor:
+    """Return the place of each query's largest logit, or of its first NaN: ``[T, m]``."""
+    if logits.is_cpu and logits.dtype == torch.float32:  # NumPy's search is vectorized
+        return torch.from_numpy(logits.numpy(force=True).argmax(-1))
+    return logits.argmax(-1)
+
+
+def clock(model: Method) -> float:
     """Return the time, once the model's device has done its queued work."""
     device = first_weight(model).device
     if device.type != "cpu":

@@ -1,20 +1,19 @@
 """A stored run on held-out tasks: what ``fastvrf eval`` and the figures share."""
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import torch
 
 from fastvrf.data.datasets import find_columns, find_dataset
 from fastvrf.data.episodes import SPLITS, Tasks, TaskShape
-from fastvrf.data.generators import seeded
 from fastvrf.data.trained_classes import require_untrained
 from fastvrf.errors import InputError, named
 from fastvrf.evaluation import scoring
+from fastvrf.evaluation.variants import bases_of
 from fastvrf.methods.checks import require_choice, require_counts, require_range, require_seed
-from fastvrf.methods.metavrf import MetaVRF
 from fastvrf.methods.method import Method
 from fastvrf.methods.spec import FeatureCount
 from fastvrf.runs.folder import Run
@@ -45,9 +44,11 @@ class RunEvaluator:
         self.held_out = held_out
         self.model = run.model.to(held_out.device)
         self.dataset = held_out.dataset or run.config.data.dataset
-        self.tasks = self.load(held_out.split)
+        self._loaded: dict[str, Tasks] = {}
+        self._embedded: dict[str, Tasks] = {}
+        self.tasks = self.split(held_out.split)
 
-    def load(self, split: str) -> Tasks:
+    def _load(self, split: str) -> Tasks:
         """Load one split of the data set. Only the train split may hold classes of the training."""
         config = self.config.data
         if not self.dataset:
@@ -84,19 +85,27 @@ class RunEvaluator:
     def _trained_on(self) -> str:
         return self.model.trained_classes.marks_for(self.dataset, self._data_folder)
 
-    @cached_property
+    @property
     def embedded(self) -> Tasks:
-        return scoring.embed(self.model, self.tasks)
+        """The split that is being scored, with features for inputs."""
+        return self.embedded_split(self.held_out.split)
+
+    def split(self, name: str) -> Tasks:
+        """Return one split of the data set, which is loaded only once."""
+        if name not in self._loaded:
+            self._loaded[name] = self._load(name)
+        return self._loaded[name]
+
+    def embedded_split(self, name: str) -> Tasks:
+        """Return one split with features for inputs, which are computed only once."""
+        if name not in self._embedded:
+            self._embedded[name] = scoring.embed_inputs(self.model, self.split(name))
+        return self._embedded[name]
 
     @property
     def bases(self) -> FeatureCount | None:
         """The number of random features that the run was trained with, if its method has any."""
-        return self.model.head.bases if isinstance(self.model, MetaVRF) else None
-
-    @property
-    def hadamard(self) -> bool:
-        """Whether the run was trained with Hadamard draws."""
-        return isinstance(self.model, MetaVRF) and self.model.head.hadamard
+        return bases_of(self.model)
 
     def shape(
         self, way: int | None = None, shot: int | None = None, queries: int | None = None
@@ -107,26 +116,22 @@ class RunEvaluator:
         shot = shot or self.config.training.shot
         return scoring.evaluation_shape(self.tasks, way, shot, queries)
 
-    def with_bases(
-        self, bases: FeatureCount | None, samples: int = 1, hadamard: bool | None = None
-    ) -> Method:
-        """Return the model, or a copy of it with new draws: the same ones each time."""
-        require_counts(samples=samples)
-        bases = bases or self.bases
-        if (bases, samples) == (self.bases, 1) and hadamard in (None, self.hadamard):
-            return self.model
-        model = copy.deepcopy(self.model)
-        # The run's seed, so that the evaluation's changes only the episodes.
-        with seeded(self.config.training.seed, self.held_out.device):
-            model.redraw_features(bases or 1, samples, hadamard)
-        return model
+    def shapes(
+        self, ways: list[int] | None, shots: list[int] | None, queries: int | None = None
+    ) -> list[TaskShape]:
+        """Return a shape for each pair of a way and a shot; by default those of the training."""
+        own = self.config.training
+        pairs = product(ways or [own.way], shots or [own.shot])
+        return [self.shape(way, shot, queries) for way, shot in pairs]
 
     def score(
         self,
         shape: TaskShape,
         model: Method | None = None,
         report: scoring.Report = lambda done: None,
+        interval: float | None = None,
     ) -> scoring.Score:
         """Score the run's model, or one from ``with_bases``, on the split's episodes."""
         episodes, seed = self.held_out.episodes, self.held_out.seed
-        return scoring.score(model or self.model, self.embedded, shape, episodes, seed, report)
+        model = model or self.model
+        return scoring.score(model, self.embedded, shape, episodes, seed, report, interval)

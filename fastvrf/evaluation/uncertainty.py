@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.distributions import Normal
 
 from fastvrf.data.episodes import TaskShape
-from fastvrf.evaluation.scoring import CPU_BATCH_FLOATS
+from fastvrf.evaluation.scoring import episode_batches, unchecked_solves
 from fastvrf.evaluation.stored_run import RunEvaluator
 from fastvrf.methods.method import BayesianMethod, Method
 
@@ -13,8 +13,10 @@ BAND_DEVIATIONS = 1.96  # the 95% band reaches this many standard deviations fro
 
 
 @torch.no_grad()
-def score_uncertainty(evaluator: RunEvaluator, model: Method, shape: TaskShape) -> dict[str, float]:
-    """Measure how well a model's predicted variances fit its errors.
+def score_uncertainty(
+    evaluator: RunEvaluator, model: Method, shape: TaskShape, episodes: int
+) -> dict[str, float]:
+    """Measure how well a model's predicted variances fit its errors, in the first episodes.
 
     Returns:
         The 95% band's ``coverage`` in percent, and a target's mean negative log-likelihood,
@@ -23,20 +25,13 @@ def score_uncertainty(evaluator: RunEvaluator, model: Method, shape: TaskShape) 
     if evaluator.config.data.has_classes or not isinstance(model, BayesianMethod):
         return {}
     predict = model.moments_from_features
-    batch_size = max(1, CPU_BATCH_FLOATS // model.floats_per_task(shape))
     if model.is_transductive:
         predict = model.predict_with_variance  # type: ignore[assignment]
-        batch_size = 1
-    episodes = range(evaluator.held_out.episodes)
-    coverages = []
-    nlls = []
-    for first in episodes[::batch_size]:
-        indices = episodes[first : first + batch_size]
-        x, y, query, targets = evaluator.embedded.sample(shape, evaluator.held_out.seed, indices)
-        mean, variance = predict(x, y, query)
-        coverage, nll = coverage_and_nll(mean, variance, targets)
-        coverages.append(coverage)
-        nlls.append(nll)
+    seed = evaluator.held_out.seed
+    batches = episode_batches(model, evaluator.embedded, shape, range(episodes), seed)
+    with unchecked_solves(model):  # these episodes have been solved before, for their score
+        scores = [coverage_and_nll(*predict(*batch[:3]), batch.query_y) for batch in batches]
+    coverages, nlls = zip(*scores, strict=True)
     return {
         "coverage": 100 * float(torch.cat(coverages).mean()),
         "nll": float(torch.cat(nlls).mean()),

@@ -76,10 +76,18 @@ class MAML(DescentMethod):
     def predict_embedded(self, support: Tensor, support_y: Tensor, query: Tensor) -> Tensor:
         for norm in self.norms:
             norm.points = None if self.is_transductive else support.shape[1]
+        try:
+            return self._solve_all(support, support_y, query)
+        finally:
+            for norm in self.norms:
+                norm.points = None
+
+    def _solve_all(self, support: Tensor, y: Tensor, query: Tensor) -> Tensor:
+        """Adapt to each task of a batch, and predict its queries."""
         # As a grouped convolution, a batch of tasks is slower than a loop. Recurrence has no vmap.
         if self.norms or any(isinstance(part, nn.RNNBase) for part in self.backbone.modules()):
-            return torch.stack(list(map(self._solve, support, support_y, query)))
-        return vmap(self._solve, randomness="different")(support, support_y, query)
+            return torch.stack(list(map(self._solve, support, y, query)))
+        return vmap(self._solve, randomness="different")(support, y, query)
 
     def _solve(self, support: Tensor, y: Tensor, query: Tensor) -> Tensor:
         """Adapt to one task's support, and predict its queries."""

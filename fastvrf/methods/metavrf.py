@@ -12,6 +12,7 @@ from fastvrf.methods.data_spec import DataSpec
 from fastvrf.methods.losses import prediction_loss
 from fastvrf.methods.method import Method, Outcome
 from fastvrf.methods.options import MethodOptions, Values, option
+from fastvrf.methods.precision import require_precision
 from fastvrf.methods.spec import FeatureCount, require_bases
 from fastvrf.nn import MetaVRFHead
 from fastvrf.nn.metavrf.context import CONTEXTS
@@ -100,6 +101,8 @@ class MetaVRF(Method):
         kl_weight: the weight of the KL term; Eq. 11 has 1. By default the recipe's, or 0.01 with a
             ``head``.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the fastest.
+        precision: ``"full"``, the default, or ``"fast"`` for fewer bits in the products with random
+            features. It becomes the head's ``precision``.
         **options: for the head that is built: ``bases`` (the number of random features, or
             ``"exact"``), ``hadamard``, ``context``, ``prior``, ``infer``, ``focus``, ``normalize``,
             ``resample``, ``prototypes`` and, for regression, ``see_targets`` and ``spectra``. Those
@@ -115,6 +118,7 @@ class MetaVRF(Method):
 
     Options = MetaVRFOptions
     method_name = "metavrf"
+    _precision = "full"  # of the head that is to be built
 
     def __init__(
         self,
@@ -123,14 +127,19 @@ class MetaVRF(Method):
         *,
         kl_weight: float | None = None,
         backend: str | None = None,
+        precision: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(backbone, kl_weight=kl_weight, **options)
+        require_precision(precision)
         self._backend = backend
+        if precision:
+            self._precision = precision
         if head is None:
             return
-        if options or backend:
-            raise TypeError(f"give {min(options, default='backend')} to the head, or give no head")
+        if options or backend or precision:
+            name = min(options, default="backend" if backend else "precision")
+            raise TypeError(f"give {name} to the head, or give no head")
         self.head = head
         self.kl_weight = MetaVRFOptions(**self.given_options).kl_weight
         self.is_built = True  # with no `options`, since the head has its own
@@ -157,6 +166,7 @@ class MetaVRF(Method):
             resample=options.resample,
             hadamard=options.hadamard,
             backend=self._backend,
+            precision=self._precision,
             **start,
         )
 
@@ -183,16 +193,22 @@ class MetaVRF(Method):
         return 1.0
 
     def floats_per_task(self, shape: TaskShape) -> int:
+        if self.head.backend == "reference":  # it holds all that it computes
+            return self.cost_per_task(shape)
+        # The others keep random features, and the queries' gram, within a workspace of their own.
         support = shape.way * shape.shot
         points = support + shape.way * shape.queries
-        bases = len(self.head.bias)  # the reference holds all features
+        copies_of_points = 2 if self.head.log_off_span is None else 4
+        rows = shape.way if self.head.prototypes else support  # of the system
+        for_one_spectrum = points * (copies_of_points * self.head.width + 2 * shape.way)
+        return self.head.spectra * (for_one_spectrum + 2 * rows**2)
+
+    def cost_per_task(self, shape: TaskShape) -> int:
+        support = shape.way * shape.shot
+        points = support + shape.way * shape.queries
+        bases = len(self.head.bias)
         for_one_spectrum = points * (self.head.width + bases + support) + bases * self.head.width
         return self.head.spectra * for_one_spectrum
-
-    def query_parts(self, shape: TaskShape) -> int:
-        if self.head.backend == "reference":
-            return super().query_parts(shape)
-        return 1  # the other backends bound their own memory
 
     def redraw_features(
         self, bases: FeatureCount, samples: int = 1, hadamard: bool | None = None

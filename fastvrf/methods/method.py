@@ -85,6 +85,7 @@ class Method(nn.Module, ABC):
     regresses: ClassVar[bool] = True
     takes_turns: ClassVar[bool] = True  # its loss tells the support from the queries
     made_in_training: ClassVar[tuple[str, ...]] = ("standardizer",)  # children, by name
+    _trained_seed = 0  # of its training, which also decides the draws that an evaluation asks for
 
     def __init__(self, backbone: nn.Module, **options: Any) -> None:
         super().__init__()
@@ -312,6 +313,13 @@ class Method(nn.Module, ABC):
         """Return what ``predict`` does, from the points' ``features_of``."""
         predictions = self.predict_embedded(support, self._standardized(support_y), query)
         return self._in_users_units(predictions)
+
+    def cost_per_task(self, shape: TaskShape) -> int:
+        """Estimate how many numbers are computed for one task, whether or not they are held.
+
+        It sets the episodes of a validation, so a run resumes on the same ones only if it is kept.
+        """
+        return self.floats_per_task(shape)
 
     def query_parts(self, shape: TaskShape) -> int:
         """Return into how many parts evaluation cuts a task's queries, to bound its memory."""

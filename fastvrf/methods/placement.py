@@ -7,6 +7,8 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
+from fastvrf.data.tensors import to_device_async
+
 
 def first_weight(module: nn.Module) -> Tensor:
     """Return a real tensor that has the module's device and dtype."""
@@ -17,7 +19,9 @@ def first_weight(module: nn.Module) -> Tensor:
 def for_module(module: nn.Module, tensor: Tensor) -> Tensor:
     """Move a tensor to the module's device and, if it is real, convert it to the module's dtype."""
     like = first_weight(module)
-    return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+    if tensor.is_floating_point():
+        tensor = tensor.to(like.dtype)
+    return to_device_async(tensor, like.device)
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class RandomFeatures(SavedSettings):
         learn_lengthscale: make the lengthscale a parameter.
         learn_bases: make every frequency and bias a parameter.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"``, or ``"fast"`` for fewer bits in the products with random features.
 
     Example:
         >>> features = RandomFeatures(8, 256, kind="matern", lengthscale=2.0)

@@ -20,6 +20,7 @@ from fastvrf.methods.checks import (
 )
 from fastvrf.methods.options import CheckedRecord, Values, option
 from fastvrf.methods.own_parts import is_own
+from fastvrf.methods.precision import PRECISIONS
 from fastvrf.methods.registry import METHODS
 from fastvrf.methods.spec import ModelSpec
 from fastvrf.methods.turns import most_turns
@@ -116,6 +117,9 @@ class TrainingConfig(CheckedRecord):
     )
     validations: int = option(
         "Times to validate; the best weights are kept.", 4, check=partial(require_range, least=0)
+    )
+    precision: str | None = option(
+        "Of the products with random features; fast takes fewer bits.", None, choices=PRECISIONS
     )
     bf16: bool = False
     seed: int = option("Decides the first weights and the episodes.", 0, check=require_seed)

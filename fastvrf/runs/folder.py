@@ -107,6 +107,7 @@ def adopt(model: Method, record: RunRecord) -> None:
     config = record.config
     model.preprocessing = config.data.preprocessing
     model.trained_shape = config.training.shape
+    model._trained_seed = config.training.seed
     model.trained_classes = record.trained_classes()
     is_resized = config.model.pretrained is not None
     if len(config.data.input_shape) == 3 and not is_resized:

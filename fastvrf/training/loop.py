@@ -13,6 +13,7 @@ from fastvrf import _distributed as distributed
 from fastvrf.data.episodes import Episode, Tasks
 from fastvrf.data.generators import indexed_uniforms, seed_generators, seeded
 from fastvrf.methods.method import Method
+from fastvrf.methods.precision import at_precision
 from fastvrf.runs.checkpoint import Checkpoint
 from fastvrf.runs.config import TrainingConfig
 from fastvrf.runs.digests import Weights
@@ -94,7 +95,7 @@ def train(
     loop = _Loop(step, tasks, config, validation, start, log, has_dropout)
     model.turns = config.turns
     try:
-        with seeded(config.seed, step.device):
+        with seeded(config.seed, step.device), at_precision(model, config.precision):
             status = loop.run(save, report, stop)
     except KeyboardInterrupt:
         status = "interrupted"

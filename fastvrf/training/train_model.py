@@ -42,6 +42,7 @@ def train(
     callbacks: Iterable[Callback] = (),
     seed: int | None = None,
     preset: str | None = None,
+    precision: str | None = None,
     resume: bool | None = None,
     overwrite: bool = False,
     device: str | torch.device | None = None,
@@ -71,6 +72,8 @@ def train(
         seed: decides the tasks, the random draws, and the parameters that are not yet made; by
             default 0. It covers torch's, NumPy's and Python's generators, and restores them.
         preset: the recipe to start from: ``"default"``, or ``"paper"`` for the published one.
+        precision: ``"full"``, or ``"fast"`` for fewer bits in the products with random features,
+            for this training and its validations; by default the model's own.
         resume: True takes what is not given from the run in ``out``; False never resumes.
         overwrite: replace the run in ``out``.
         device: where to move the model; by default it stays where it is.
@@ -97,7 +100,8 @@ def train(
     if resume and (overwrite or out is None):
         raise InputError("resume needs a run in out, and cannot go with overwrite")
     options |= {"steps": steps, "minutes": minutes, "way": way, "shot": shot, "queries": queries}
-    given = _given_options(options | {"seed": seed, "preset": preset}, model, validation)
+    options |= {"seed": seed, "preset": preset, "precision": precision}
+    given = _given_options(options, model, validation)
     if device is not None:
         model.to(device)
     folder = None if out is None else Path(out)

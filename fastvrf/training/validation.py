@@ -11,7 +11,7 @@ from fastvrf.runs.config import TrainingConfig
 
 MOST_EPISODES = 500
 FEWEST_EPISODES = 20
-FLOATS = 2**32  # over all episodes. It binds where every task runs the backbone, as MAML's do.
+MOST_COST = 2**32  # of all episodes. It binds where every task runs the backbone, as MAML's do.
 
 
 class Validation(NamedTuple):
@@ -28,7 +28,7 @@ class Validation(NamedTuple):
         if isinstance(tasks, ClassTasks):
             way = min(way, max(2, len(tasks.names)))
         shape = evaluation_shape(tasks, way, config.shot)
-        affordable = FLOATS // model.floats_per_task(shape)
+        affordable = MOST_COST // model.cost_per_task(shape)
         return cls(tasks, shape, min(MOST_EPISODES, max(FEWEST_EPISODES, affordable)))
 
     def score(self, model: Method) -> dict[str, float] | None:

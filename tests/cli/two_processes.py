@@ -97,7 +97,7 @@ def commands():
         "stop": with_a_fault_in_the_last_process(f"{noisy} --out run", Step, "__call__", terminate),
         "resume": run("train sine --device cpu --out run --resume --json"),
         "failure": with_a_fault_in_the_last_process(
-            "eval ../old --device cpu", scoring, "_task_scores", fail
+            "eval ../old --device cpu", scoring, "task_scores", fail
         ),
     }
 

@@ -129,13 +129,13 @@ def test_predicting_changes_nothing(model, episode):
 
 def test_evaluation_scores_what_predict_gives_at_another_way_and_shot(model, config):
     tasks, shape = tasks_of(config), TaskShape(4 if config.data.has_classes else 1, 3, 2)
-    batches = scoring.predictions(model, scoring.embed(model, tasks), shape, range(2), 5)
+    batches = scoring.predictions(model, scoring.embed_inputs(model, tasks), shape, range(2), 5)
     ours = torch.cat([predicted for predicted, _ in batches])
     assert_same(ours, model.predict(*tasks.sample(shape, 5, range(2))[:3]))
 
 
 def test_a_task_too_large_for_memory_is_predicted_alike_in_parts(model, config, monkeypatch):
-    tasks = scoring.embed(model, tasks_of(config))
+    tasks = scoring.embed_inputs(model, tasks_of(config))
     shape = TaskShape(3 if config.data.has_classes else 1, 1, 5)
     [(whole, _)] = scoring.predictions(model, tasks, shape, range(1), 5)
     monkeypatch.setattr(method, "TASK_FLOATS", 1)

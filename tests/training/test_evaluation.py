@@ -7,6 +7,7 @@ from fastvrf.data.episodes import TaskShape
 from fastvrf.errors import InputError
 from fastvrf.evaluation import scoring
 from fastvrf.evaluation.scoring import evaluation_shape, score_tasks
+from fastvrf.training.validation import Validation
 from tests.training.configs import build_model, recipe
 
 
@@ -55,6 +56,21 @@ def test_nan_logits_are_never_scored_as_guesses(data):
     model.head.log_scale.data.fill_(torch.nan)
     with pytest.raises(InputError, match="not finite"):
         score_tasks(model, tasks, TaskShape(3, 1, 1), 4)
+
+
+def test_a_task_that_cannot_be_solved_is_told_from_other_faults(data):
+    model, tasks = setting("sine", data)
+    model.backbone.register_forward_hook(lambda *call: call[2] * torch.nan)
+    with pytest.raises(InputError, match="ridge system cannot be solved"):
+        score_tasks(model, tasks, TaskShape(1, 5, 1), 4)
+
+
+def test_a_validation_has_fewer_episodes_for_more_features_on_any_backend(data):
+    """A stored run resumes on the validation that it began with."""
+    config = recipe("sine", bases=2**16)
+    tasks = DATASETS["sine"].load(data, "val", torch.device("cpu"))
+    for backend in (None, "reference"):
+        assert Validation.plan(build_model(config, backend), tasks, config.training).episodes == 218
 
 
 def test_a_small_error_keeps_its_digits():

@@ -30,11 +30,30 @@ Device = Annotated[
 Backend = Annotated[
     str | None, Option(help="cpu, cuda, torch or reference; by default the fastest that can run.")
 ]
+Bf16 = Annotated[
+    bool,
+    Option(
+        "--bf16",
+        help="Run the backbone in bfloat16; for GPUs, and CPUs with bfloat16 instructions.",
+    ),
+]
 Split = Annotated[str, Option(help=f"The classes or groups to score on: {', '.join(SPLITS)}.")]
 Way = Annotated[int | None, Option(help="Classes in a task; by default the run's.")]
 Shot = Annotated[
     int | None,
     Option(help="Support examples of each class, or of a regression task; by default the run's."),
+]
+Ways = Annotated[
+    list[int] | None,
+    Option("--way", help="Classes in a task; repeat for each. By default the (first) run's."),
+]
+Shots = Annotated[
+    list[int] | None,
+    Option(
+        "--shot",
+        help="Support examples of each class, or of a regression task; repeat for each. By default "
+        "the (first) run's.",
+    ),
 ]
 Episodes = Annotated[int, Option(help="Tasks to score.")]
 Seed = Annotated[int, Option(help="Decides the episodes.")]

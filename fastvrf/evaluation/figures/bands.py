@@ -52,7 +52,7 @@ def _draw_panel(axes: Axes, evaluator: RunEvaluator, shape: TaskShape) -> float:
     query = query[:, order]
     positions = query.flatten()
     truth = first_task(_without_noise(evaluator.tasks)).query_y.flatten()[order]
-    training_end = first_task(evaluator.load("train")).query_x.max()
+    training_end = first_task(evaluator.split("train")).query_x.max()
     _draw_true_function(axes, positions, truth, training_end)
 
     mean = evaluator.model.predict(x, y, query).flatten()

@@ -27,7 +27,8 @@ def plot_reliability(runs: Sequence[LabeledRun], way: int | None, shot: int | No
     shape = first.shape(way, shot)
     figure, panels = new_figure(min(len(runs), MAX_COLUMNS), math.ceil(len(runs) / MAX_COLUMNS))
     for axes, (label, evaluator) in zip(panels, runs, strict=False):
-        temperature, before, after = calibrate(evaluator, evaluator.model, shape)
+        episodes = evaluator.held_out.episodes
+        temperature, before, after = calibrate(evaluator, evaluator.model, shape, episodes)
         draw_diagonal(axes)
         draw_bins(axes, before, "as trained", "C1")
         draw_bins(axes, after, "with a fitted temperature", "C0")

@@ -17,6 +17,7 @@ from fastvrf.evaluation.figures.canvas import (
 )
 from fastvrf.evaluation.figures.labeled_run import LabeledRun
 from fastvrf.evaluation.scoring import Score
+from fastvrf.evaluation.variants import with_bases
 from fastvrf.methods.spec import FeatureCount
 
 X_LABELS = {"way": "classes in a test task (way)", "shot": "examples of each (shot)"}
@@ -93,7 +94,7 @@ def _score_at_feature_counts(
                 raise InputError(
                     f"two runs are {label} with {count} features; give each a {named('label')}"
                 )
-            lines[label][count] = evaluator.score(shape, evaluator.with_bases(count))
+            lines[label][count] = evaluator.score(shape, with_bases(evaluator.model, count))
     return lines
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from fastvrf._cholesky import without_absent
 from fastvrf._legacy import heads as legacy
 from fastvrf.engine import arguments
-from fastvrf.engine.autograd import layout_of
+from fastvrf.engine.autograd import is_plain_eager, layout_of
 from fastvrf.nn.arguments import (
     log_of_positive,
     require_counts,
@@ -81,7 +81,7 @@ class MetaVRFHead(SpectralRidge):
             jitter. A ``state_dict`` brings its own.
         logit_scale: the first value of a learned factor on the predictions. None for regression.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"``, or ``"fast"`` for fewer bits in the products with random features.
 
     Example:
         >>> head = MetaVRFHead(64)
@@ -293,7 +293,9 @@ class MetaVRFHead(SpectralRidge):
             labels = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
             fitted = at_least_float32(self._regress(means, labels, query, present, None, mean, std))
             shared = fitted.sum(-1, keepdim=True) / present.sum(-1).clamp(min=1)[..., None, None]
-            return self._scaled(fitted - shared)  # which would swamp the differences in 16 bits
+            # What all classes share would swamp their differences in 16 bits.
+            centered = fitted.sub_(shared) if is_plain_eager([fitted]) else fitted - shared
+            return self._scaled(centered)
         regress = self._regress if self.spectra == 1 else self._weigh_spectra
         if self.mean is None:
             return self._scaled(regress(x, y, query, mask, weights, mean, std))
