@@ -111,4 +111,4 @@ def targets(results: Results) -> Iterator[Target]:
             yield f"vmap {case}, memory", _memory_against_target(found)
 
 
-PART = Part(cases, tables, targets)
+PART = Part(cases, tables, targets, in_manual=False)
