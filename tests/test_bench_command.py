@@ -9,12 +9,14 @@ from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
 pytest.importorskip("pytest_benchmark")
 
 import fastvrf
+import fastvrf.cli
 from bench import __main__ as command
 from bench import merge, report, workloads
 from bench.harness import blas, machine, setting
@@ -219,6 +221,8 @@ def test_a_rival_that_is_late_is_left_out(bench):
         (["--after", "other.json"], "differ in their code"),
         (["--parts", "fit-once", "--device", "cuda"], "fit-once needs cpu"),
         (["--parts", "many-rows"], "--data is None"),
+        (["--parts", "whole-jobs"], "--run is None"),
+        (["--parts", "whole-jobs", "--run", "."], "is not a run of fastvrf train"),
     ],
 )
 def test_bad_options(bench, tmp_path, capsys, options, message):
@@ -307,6 +311,42 @@ def test_the_error_of_fast_is_set_beside_the_sampling_error(bench, capsys, monke
         assert row["error"] == pytest.approx(0.01, rel=0.01)
         assert row["full_error"] < 1e-4 < 5e-3 < row["sampling_error"] < 0.3
     assert "**misses** 0.05" in report.targets(results)
+
+
+@pytest.fixture
+def trained_run(tmp_path):
+    """A run on 40 classes of embeddings, which overlap so that an accuracy tells something."""
+    random = np.random.default_rng(0)
+    labels = np.arange(800) % 40
+    x = random.normal(size=(40, 8))[labels] + 0.5 * random.normal(size=(800, 8))
+    np.savez(tmp_path / "classes.npz", features=x.astype("f"), labels=labels)
+    arguments = f"train {tmp_path}/classes.npz --steps 1 --way 5 --out {tmp_path}/run"
+    assert fastvrf.cli.main(arguments.split()) == 0
+    return str(tmp_path / "run")
+
+
+def accuracies(results, case):
+    return {row["contender"]: row["accuracy"] for row in results["rows"] if row["case"] == case}
+
+
+def test_whole_jobs_without_easyfsl(bench, trained_run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "easyfsl.datasets", None)
+    status, results = bench("--parts", "whole-jobs", "--run", trained_run)
+    assert (status, list(reasons(results))) == (0, ["easyfsl"])
+    for case in ("whole-job 5-way", "whole-job large-D"):
+        found = accuracies(results, case)
+        assert found["fastvrf"] == pytest.approx(found["reference"], abs=0.1)
+        assert 50 < found["fastvrf ProtoNet"] < 100
+        assert f"({found['fastvrf fast']:.2f}%)" in report.tables(results)
+    assert "large-D, the accuracy that fast moves" in report.targets(results)
+    assert "the second evaluation over the first" in report.targets(results)
+
+
+def test_easyfsl_scores_as_our_protonet_does(bench, trained_run):
+    pytest.importorskip("easyfsl.utils")
+    _, results = bench("--parts", "whole-jobs", "--run", trained_run, "-k", "ProtoNet or easyfsl")
+    found = accuracies(results, "whole-job 5-way")
+    assert found["easyfsl"] == pytest.approx(found["fastvrf ProtoNet"], abs=5)  # on other episodes
 
 
 def test_a_wrong_answer_at_an_odd_shape_fails(bench, monkeypatch):

@@ -23,7 +23,8 @@ def add_options(add: Callable[..., object], parts: Iterable[str]) -> None:
     add("--turns", type=int, choices=range(1, TURNS + 1), default=TURNS, help="of each contender")
     add("--seconds", type=float, help="then leave out rivals that are slow to start")
     add("--seed", type=int, help="of the part random-shapes; by default a fresh one")
-    add("--data", type=Path, help="the folder that has uci/kin40k, for the part many-rows")
+    add("--data", type=Path, help="the folder of data sets, for many-rows and whole-jobs")
+    add("--run", type=Path, help="a run of MetaVRF on Omniglot, for the part whole-jobs")
 
 
 class Options(NamedTuple):
@@ -35,6 +36,7 @@ class Options(NamedTuple):
     deadline: float  # on the monotonic clock
     seed: int | None
     data: Path | None
+    run: Path | None
 
     @classmethod
     def starting_now(cls, parsed: argparse.Namespace) -> Self:
@@ -46,6 +48,7 @@ class Options(NamedTuple):
             deadline=time.monotonic() + (parsed.seconds or math.inf),
             seed=parsed.seed,
             data=parsed.data,
+            run=parsed.run,
         )
 
     def skip_if_late(self) -> None:

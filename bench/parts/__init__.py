@@ -21,6 +21,7 @@ from bench.parts import (
     scaling,
     shapes,
     torch_backend,
+    whole_jobs,
 )
 
 PARTS = {
@@ -36,6 +37,7 @@ PARTS = {
     "fast-error": fast_error.PART,
     "fit-once": fit_once.PART,
     "many-rows": many_rows.PART,
+    "whole-jobs": whole_jobs.PART,
     "torch-backend": torch_backend.PART,
 }
 
