@@ -50,12 +50,12 @@ def can_run(name: str, device: torch.device) -> bool:
 
 def workspace_on(device: torch.device) -> int:
     """The bytes of temporaries that a function of several operators may hold on the device."""
-    return BACKENDS["cpu" if _type_of(device) == "cpu" else "cuda"].workspace
+    return BACKENDS["cpu" if device.type == "cpu" else "cuda"].workspace
 
 
 def least_workspace_on(device: torch.device) -> int:
     """The workspace of whichever backend for the device has the smallest."""
-    return BACKENDS["cpu" if _type_of(device) == "cpu" else "torch"].workspace
+    return BACKENDS["cpu" if device.type == "cpu" else "torch"].workspace
 
 
 def warn_of(reason: str, consequence: str) -> None:
