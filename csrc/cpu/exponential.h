@@ -4,6 +4,7 @@
 // keeps slow subnormal numbers out of a gram, or infinity. NaN stays NaN.
 #pragma once
 
+#include "lockstep.h"
 #include "trig.h"
 
 namespace fastvrf {
@@ -27,25 +28,36 @@ struct Exp<double> {
 };
 
 // 1 / K! + r / (K + 1)! + ..., up to the degree.
-template <class T, int K = 0, Index Factorial = 1>
-FASTVRF_INLINE Vec<T> taylor(Vec<T> r) {
+template <class T, int K = 0, Index Factorial = 1, class V>
+FASTVRF_INLINE auto taylor(const V& r) {
   if constexpr (K == Exp<T>::kDegree) {
-    return splat(T(1. / Factorial));
+    return T(1. / Factorial);
   } else {
     return taylor<T, K + 1, Factorial*(K + 1)>(r) * r + T(1. / Factorial);
   }
 }
 
+// series · 2ᵏ, or 0 for an x below the range. k is in the low bits of `shifted`.
 template <class T>
-FASTVRF_INLINE Vec<T> exponential(Vec<T> x) {
+FASTVRF_INLINE Vec<T> times_power(Vec<T> series, Vec<T> shifted, Vec<T> x) {
   using C = Exp<T>;
   using U = Unsigned<T>;
-  const Vec<T> shifted = x * T(1.44269504088896340736) + Trig<T>::kRound;  // k is in the low bits
-  Vec<T> r = x;
-  for (const T part : C::kLog2) r -= (shifted - Trig<T>::kRound) * part;
   const Vec<T> power = Vec<T>((U(shifted) << C::kFractionBits) + U(splat(T(1))));
-  const Vec<T> value = x > C::kHighest ? splat(T(__builtin_inf())) : taylor<T>(r) * power;
-  return x < C::kLowest ? Vec<T>{} : value;
+  return x < C::kLowest ? Vec<T>{} : series * power;
+}
+
+// For a Vec or a Lockstep of x ≤ kHighest.
+template <class T, class V>
+FASTVRF_INLINE V bounded_exponential(const V& x) {
+  const V shifted = x * T(1.44269504088896340736) + Trig<T>::kRound;
+  const V k = shifted - Trig<T>::kRound;
+  const V r = x - k * Exp<T>::kLog2[0] - k * Exp<T>::kLog2[1];
+  return each_vector<V>([](auto... v) { return times_power<T>(v...); }, taylor<T>(r), shifted, x);
+}
+
+template <class T>
+FASTVRF_INLINE Vec<T> exponential(Vec<T> x) {
+  return x > Exp<T>::kHighest ? splat(T(__builtin_inf())) : bounded_exponential<T>(x);
 }
 
 }  // namespace

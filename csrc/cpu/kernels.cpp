@@ -4,7 +4,9 @@
 #include "fast_products.h"
 #include "inner.h"
 #include "mixture_gradients.h"
+#include "radial.h"
 #include "radial_gradients.h"
+#include "radial_matmul.h"
 #include "sweep.h"
 
 namespace fastvrf {
@@ -29,6 +31,12 @@ void solve(const Solve<T>& s, int threads) {
   } else {
     parallel_for(tasks, threads, [&] { return BlockedSolver<T>(s, 1); });
   }
+}
+
+template <class T>
+void radial(const Radial<T>& r, int threads) {
+  if (r.values) return radial_matmul(r, threads);
+  r.grad ? radial_gradients(r, threads) : radial_gram(r, threads);
 }
 
 #if defined(__AVX512F__)

@@ -171,6 +171,8 @@ void radial(const Kernels& kernels, Index tasks, const std::string& profile, han
       if (r.x2) r.x2_grad = named("x2_grad", "Tmd", kDense);
       r.scales_grad = named("scales_grad", "Td", kDense);
       if (r.frequencies) r.frequencies_grad = named("frequencies_grad", "Td", kDense);
+    } else if ((r.values = named("values", r.x2 ? "TmC" : "TnC", kOptional))) {
+      r.multiplied = named("multiplied", "TnC", kDense);
     } else {
       r.gram = named("gram", pairs, kDense);
     }

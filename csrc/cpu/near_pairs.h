@@ -2,7 +2,7 @@
 // knows those pairs by their slopes, as `steep_pairs` does in fastvrf/backends/torch/near_pairs.py.
 #pragma once
 
-#include "radial.h"
+#include "radial_points.h"
 
 namespace fastvrf {
 namespace {
@@ -74,7 +74,7 @@ class SlopeLimits {
   Vec<T> limit_at(Vec<T> reach) const {
     const Vec<T> square = reach < T(kVanishingSquare) ? reach : splat<T>(kVanishingSquare);
     const auto at = Profiles::select(
-        r_.profile, []<class Profile>(Profile) { return &Profile::template at<T>; });
+        r_.profile, []<class Profile>(Profile) { return &profile_at<Profile, T>; });
     return reach > 1 ? -at(square).slope : splat<T>(kNever);
   }
 

@@ -99,7 +99,8 @@ struct Solve {
 };
 
 // gram = profile(‖scales ⊙ τ‖²) · cos(frequencies · τ), for τ = x − x2, or x − x with no x2. With
-// a grad, the slopes and turns are read, and the gradients are the results.
+// a grad, the slopes and turns are read, and the gradients are the results. With values, the one
+// result is their product with the gram, which is not stored.
 template <class T>
 struct Radial {
   int profile;                          // its index in `Profiles`, of profiles.h
@@ -107,6 +108,7 @@ struct Radial {
   Batch<T> gram, grad;                  // [n, m]
   Batch<T> slopes, turns;  // [n, m]: the gram's derivatives by the squared distance, and the phase
   Batch<T> x_grad, x2_grad, scales_grad, frequencies_grad;
+  Batch<T> values, multiplied;  // [m, C], [n, C] = gram values
 };
 
 // The spectral mixture's gram or, with a grad, its gradients.

@@ -3,7 +3,10 @@
 //
 //   kName              its name
 //   kNeedsDifferences  whether even wide points are subtracted directly
-//   at(square)         k, and its derivative by the squared distance
+//   argument(square)   s: the formula's first step, on the squared distance, which may be slow
+//   at(square, s)      k, and its derivative by the squared distance
+//
+// Both functions take a Vec or a Lockstep.
 #pragma once
 
 #include "exponential.h"
@@ -11,25 +14,33 @@
 namespace fastvrf {
 namespace {
 
-template <class T>
+template <class V>
 struct ValueAndSlope {
-  Vec<T> value, slope;
+  V value, slope;
 };
 
-template <class T>
-FASTVRF_INLINE Vec<T> square_roots(Vec<T> v) {
-  for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = square_root(v[lane]);
-  return v;
+template <class T, class V>
+FASTVRF_INLINE V square_roots(const V& squares) {
+  const auto roots = [](Vec<T> v) {
+    for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = square_root(v[lane]);
+    return v;
+  };
+  return each_vector<V>(roots, squares);
 }
 
-// k = exp(−r² / 2)
+// k = exp(s), with s = −r² / 2
 struct Rbf {
   static constexpr char kName[] = "rbf";
   static constexpr bool kNeedsDifferences = false;
 
-  template <class T>
-  FASTVRF_INLINE static ValueAndSlope<T> at(Vec<T> square) {
-    const Vec<T> value = exponential<T>(T(-0.5) * square);
+  template <class T, class V>
+  FASTVRF_INLINE static V argument(V square) {
+    return T(-0.5) * square;
+  }
+
+  template <class T, class V>
+  FASTVRF_INLINE static ValueAndSlope<V> at(V, V s) {
+    const V value = bounded_exponential<T>(s);
     return {value, T(-0.5) * value};
   }
 };
@@ -39,11 +50,16 @@ struct Matern12 {
   static constexpr char kName[] = "matern12";
   static constexpr bool kNeedsDifferences = true;
 
-  template <class T>
-  FASTVRF_INLINE static ValueAndSlope<T> at(Vec<T> square) {
-    const Vec<T> s = square_roots<T>(square);
-    const Vec<T> decay = exponential<T>(-s);
-    return {decay, s == 0 ? Vec<T>{} : T(-0.5) * decay / s};
+  template <class T, class V>
+  FASTVRF_INLINE static V argument(V square) {
+    return square_roots<T>(square);
+  }
+
+  template <class T, class V>
+  FASTVRF_INLINE static ValueAndSlope<V> at(V, V s) {
+    const V decay = bounded_exponential<T>(-s);
+    const auto slope = [](Vec<T> k, Vec<T> r) { return r == 0 ? Vec<T>{} : T(-0.5) * k / r; };
+    return {decay, each_vector<V>(slope, decay, s)};
   }
 };
 
@@ -52,11 +68,15 @@ struct Matern32 {
   static constexpr char kName[] = "matern32";
   static constexpr bool kNeedsDifferences = false;
 
-  template <class T>
-  FASTVRF_INLINE static ValueAndSlope<T> at(Vec<T> square) {
-    const Vec<T> s = square_roots<T>(T(3) * square);
-    const Vec<T> decay = exponential<T>(-s);
-    return {(1 + s) * decay, T(-1.5) * decay};
+  template <class T, class V>
+  FASTVRF_INLINE static V argument(V square) {
+    return square_roots<T>(T(3) * square);
+  }
+
+  template <class T, class V>
+  FASTVRF_INLINE static ValueAndSlope<V> at(V, V s) {
+    const V decay = bounded_exponential<T>(-s);
+    return {(T(1) + s) * decay, T(-1.5) * decay};
   }
 };
 
@@ -65,14 +85,24 @@ struct Matern52 {
   static constexpr char kName[] = "matern52";
   static constexpr bool kNeedsDifferences = false;
 
-  template <class T>
-  FASTVRF_INLINE static ValueAndSlope<T> at(Vec<T> square) {
-    const Vec<T> s = square_roots<T>(T(5) * square);
-    const Vec<T> decay = exponential<T>(-s);
-    const Vec<T> linear = (1 + s) * decay;
+  template <class T, class V>
+  FASTVRF_INLINE static V argument(V square) {
+    return square_roots<T>(T(5) * square);
+  }
+
+  template <class T, class V>
+  FASTVRF_INLINE static ValueAndSlope<V> at(V square, V s) {
+    const V decay = bounded_exponential<T>(-s);
+    const V linear = (T(1) + s) * decay;
     return {linear + T(5. / 3) * square * decay, T(-5. / 6) * linear};
   }
 };
+
+// Both steps of a profile, for one vector.
+template <class Profile, class T>
+FASTVRF_INLINE ValueAndSlope<Vec<T>> profile_at(Vec<T> square) {
+  return Profile::template at<T>(square, Profile::template argument<T>(square));
+}
 
 // Leads from a name to an index, and from the index to code that was compiled for that profile.
 template <class... Each>

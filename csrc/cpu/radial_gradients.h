@@ -2,6 +2,7 @@
 #pragma once
 
 #include "near_pairs.h"
+#include "product.h"
 
 namespace fastvrf {
 namespace {
@@ -189,8 +190,7 @@ class RadialWorker {
 };
 
 template <class T>
-void radial(const Radial<T>& r, int threads) {
-  if (!r.grad) return radial_gram(r, threads);
+void radial_gradients(const Radial<T>& r, int threads) {
   const Index tasks = r.x.tasks, n = r.grad.first.rows, m = r.grad.first.cols;
   threads = threads_for(double(tasks) * n * m * (r.x.first.cols + 16), threads);
   const Centered<T> centered(r);

@@ -37,7 +37,7 @@ auto operands(Solve<T>& s) {
 template <class T>
 auto operands(Radial<T>& s) {
   return std::tie(s.x, s.x2, s.scales, s.frequencies, s.gram, s.grad, s.slopes, s.turns, s.x_grad,
-                  s.x2_grad, s.scales_grad, s.frequencies_grad);
+                  s.x2_grad, s.scales_grad, s.frequencies_grad, s.values, s.multiplied);
 }
 template <class T>
 auto operands(Mixture<T>& s) {
