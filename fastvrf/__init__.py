@@ -12,6 +12,7 @@ from fastvrf import (
 from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal, gp_predict
 from fastvrf.ops.exact.gram import gram
+from fastvrf.ops.exact.matmul import gram_matmul
 from fastvrf.ops.path import krr_path
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.gram import rff_gram
@@ -29,6 +30,7 @@ __all__ = [
     "gp_log_marginal",
     "gp_predict",
     "gram",
+    "gram_matmul",
     "krr_path",
     "krr_solve",
     "krr_solve_ex",

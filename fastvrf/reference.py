@@ -28,6 +28,7 @@ __all__ = [
     "gp_log_marginal",
     "gp_predict",
     "gram",
+    "gram_matmul",
     "krr_path",
     "krr_solve",
     "krr_solve_ex",
@@ -229,6 +230,13 @@ def rff_krr(
 def gram(covariance: CovarianceLike, x: Tensor, x2: Tensor | None = None) -> Tensor:
     """k(x, x2)."""
     return covariance(x, x if x2 is None else x2)
+
+
+def gram_matmul(
+    covariance: CovarianceLike, x: Tensor, values: Tensor, x2: Tensor | None = None
+) -> Tensor:
+    """k(x, x2) values."""
+    return gram(covariance, x, x2) @ values
 
 
 def gp_log_marginal(

@@ -108,6 +108,7 @@ class Scaled(Covariance, BuiltIn):
 
     DIMS: ClassVar = {"scale": ""}
     PARTS = ("covariance",)
+    IS_LINEAR_IN_PARTS = True
 
     def __post_init__(self) -> None:
         check_number("an output scale", self.scale)
@@ -147,6 +148,7 @@ class Sum(Covariance, BuiltIn):
     right: CovarianceLike
 
     PARTS = ("left", "right")
+    IS_LINEAR_IN_PARTS = True
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
         return self.left(x, x2) + self.right(x, x2)

@@ -25,7 +25,9 @@ class BuiltIn:
     DIMS: ClassVar[dict[str, str]] = {}
     # The fields that are covariances.
     PARTS: ClassVar[tuple[str, ...]] = ()
-    # For a function of distance with a ``lengthscale``: its forms, each of which gets an operator.
+    # Whether ``from_grams`` is linear in their grams, so that it may be given products with those.
+    IS_LINEAR_IN_PARTS: ClassVar[bool] = False
+    # For a function of distance with a ``lengthscale``: its forms, each of which gets operators.
     PROFILES: ClassVar[tuple[Profile, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:

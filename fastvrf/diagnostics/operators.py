@@ -28,6 +28,7 @@ ARGUMENTS = {
     "rff_predict": ("query", "weights", "omega", "bias"),
     "rff_krr": ("x", "y", "query", "omega", "bias", "ridge"),
     "gram": ("covariance", "x"),
+    "gram_matmul": ("covariance", "x", "y"),
     "gp_fit": ("covariance", "x", "y", "ridge"),
     "gp_log_marginal": ("covariance", "x", "y", "ridge"),
     "gp_predict": ("covariance", "x", "y", "query", "ridge"),
@@ -85,8 +86,8 @@ def _results(
     result = bind(operator, inputs)(backend=backend)
     values = [result] if isinstance(result, Tensor) else list(result[:2])  # no reports
     used = [part for name in ARGUMENTS[operator] for part in _MADE_FROM.get(name, [name])]
-    if operator == "gram":
-        values += _other_grams(inputs, backend)
+    if operator in ("gram", "gram_matmul"):
+        values += _with_other_covariances(operator, inputs, backend)
         used += ["mean"]
     random = RandomTensors(seed=1)
     torch.autograd.backward(values, [random.normal(*value.shape).to(value) for value in values])
@@ -95,8 +96,8 @@ def _results(
     return _Results(values, [missing if grad is None else grad for grad in gradients])
 
 
-def _other_grams(inputs: Tensors, backend: str) -> list[Tensor]:
-    """Compute a gram with each compiled kernel that the covariance of ``bind`` does not reach."""
+def _with_other_covariances(operator: str, inputs: Tensors, backend: str) -> list[Tensor]:
+    """Run an operator on each compiled kernel that the covariance of ``bind`` does not reach."""
     x, mean, std = (inputs[name][..., :NARROW] for name in ("x", "mean", "std"))
     covariances = (
         RBF(std / 4),
@@ -106,7 +107,9 @@ def _other_grams(inputs: Tensors, backend: str) -> list[Tensor]:
         Cosine(),
         mixture(mean, std),
     )
-    return [fastvrf.gram(covariance, x, backend=backend) for covariance in covariances]
+    rest = [inputs[name] for name in ARGUMENTS[operator][2:]]
+    function = getattr(fastvrf, operator)
+    return [function(covariance, x, *rest, backend=backend) for covariance in covariances]
 
 
 def mixture(mean: Tensor, std: Tensor) -> SpectralMixture:

@@ -55,8 +55,12 @@ COVARIANCES: dict[str, Callable[[Tensor, Tensor], Any]] = {  # from a mean and a
     "gram_gaussian_spectrum": GaussianSpectrum,
     "gram_spectral_mixture": operators.mixture,
 }
+MATMULS = {  # each with the gram that it multiplies by
+    name: name.replace("matmul_", "gram_") for name in OPERATORS if name.startswith("matmul_")
+}
 ARGUMENTS = {name: names for name, names in operators.ARGUMENTS.items() if name in OPERATORS}
 ARGUMENTS |= dict.fromkeys(COVARIANCES, ("x",))
+ARGUMENTS |= dict.fromkeys(MATMULS, ("x", "y"))
 ARGUMENTS |= dict.fromkeys(["log_density", "krr_factor"], ("gram", "y", "ridge"))
 
 
@@ -94,7 +98,7 @@ def _cases(device: torch.device) -> Iterator[tuple[str, Sizes, Tensors]]:
 
 def _time_both_passes(operator: str, sizes: Sizes, inputs: Tensors, precision: str) -> list[Timing]:
     """Time an operator's forward pass and its backward pass, each on both backends."""
-    if operator == "gram_spectral_mixture":
+    if operator.endswith("spectral_mixture"):
         sizes = sizes._replace(d=min(sizes.d, operators.NARROW))
         inputs = inputs | {name: inputs[name][..., : sizes.d] for name in ("x", "mean", "std")}
     device = inputs["x"].device
@@ -126,6 +130,9 @@ def _call(operator: str, inputs: Tensors, **options: Any) -> Tensor:
     if operator in COVARIANCES:
         covariance = COVARIANCES[operator](inputs["mean"], inputs["std"])
         return fastvrf.gram(covariance, inputs["x"], **options)
+    if operator in MATMULS:
+        covariance = COVARIANCES[MATMULS[operator]](inputs["mean"], inputs["std"])
+        return fastvrf.gram_matmul(covariance, inputs["x"], inputs["y"], **options)
     if operator == "log_density":  # a covariance that costs nothing leaves only the density
         system = inputs["x"], inputs["y"], inputs["ridge"]
         return fastvrf.gp_log_marginal(lambda x, x2: inputs["gram"], *system, **options)

@@ -79,6 +79,12 @@ class Pairs(Protocol):
     ) -> RadialGradients:
         """The gradients, from the gram's and from the derivatives that ``radial`` kept."""
 
+    def radial_matmul(self, covariance: Radial, values: Tensor) -> Tensor | None:
+        """The gram times values, ``[T, m, C]`` to ``[T, n, C]``, with no tile leaving the chip.
+
+        Wide points are centered on x2. It is None if the backend has no such kernel for C outputs.
+        """
+
     def mixture(self, covariance: Mixture) -> Tensor:
         """The gram of a spectral mixture."""
 
@@ -172,6 +178,9 @@ class Backend(Protocol):
 
     def chunk_bytes(self) -> int:
         """The size of temporaries that runs fastest where work can be cut for free."""
+
+    def tile_numbers(self, like: Tensor) -> int:
+        """The numbers in a tile that is stored by one step and read by the next, at its fastest."""
 
     def features(
         self, x: Tensor, feature_map: FeatureMap, precision: str, passes: int = 1

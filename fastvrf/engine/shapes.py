@@ -30,6 +30,7 @@ INPUTS = {
     "gram": "nn",
     "triangle": "nn",
     "y": "nC",
+    "values": "mC",  # a row for each point of x2, or of x if there is none
     "weights": "FC",
     "ridge": "",
     "noise_variance": "",
@@ -42,6 +43,7 @@ INPUTS = {
 RESULTS = {
     "features": "nF",
     "products": "nm",
+    "multiplied": "nC",
     "fitted": "FC",
     "predictions": "mC",
     "alpha": "kC",
@@ -266,7 +268,7 @@ def _check_sizes(
     source: dict[str, str] = {}
     for name, tensor in tensors.items():
         label = labels[name]
-        dims = INPUTS[name]
+        dims = "nC" if name == "values" and "x2" not in tensors else INPUTS[name]
         if tensor.dim() < len(dims) or (name == "gram" and tensor.shape[-1] != tensor.shape[-2]):
             form = ", ".join(dims.replace("F", "D"))  # as the manual calls the features
             raise ValueError(f"{label} has shape {list(tensor.shape)}; it must be [..., {form}]")
@@ -282,7 +284,7 @@ def _check_sizes(
             elif size != sizes[letter]:
                 meaning = _MEANING[letter].format
                 form = ", ".join(f"{sizes[letter]}" if dim == letter else dim for dim in dims)
-                hint = ", even with one output" if name == "y" else ""
+                hint = ", even with one output" if name in ("y", "values") else ""
                 raise ValueError(
                     f"{label} has {meaning(size)} but {source[letter]} has "
                     f"{meaning(sizes[letter])}; {label} must be [..., {form}]{hint}"

@@ -78,14 +78,18 @@ class SplitPoints(NamedTuple):
     products: Matrix  # [T · splits, n, m] of the pairs, or left out if each tile takes its own
 
     @classmethod
-    def of(cls, plan: Plan, points: Points, symmetric: bool, programs: int) -> Self:
-        """If the gram's ``programs`` would leave most of the card idle, d is shared out first."""
+    def of(cls, plan: Plan, points: Points, symmetric: bool, programs: int | None) -> Self:
+        """If a gram's ``programs`` would leave most of the card idle, d is shared out first.
+
+        That stores the products, so a kernel that stores no gram gives None.
+        """
         frequencies = points.frequencies.start if points.frequencies.columns else None
         rows = {"std": points.scales.start, "mean": frequencies, "center": points.center.start}
         first = halves(points.x.start, **rows)
         second = first if symmetric else halves(points.x2.start, **rows)
         products = None
-        if points.x.start.shape[2] > SHORT_SUM and 2 * programs <= plan.processors:
+        is_idle = programs is not None and 2 * programs <= plan.processors
+        if points.x.start.shape[2] > SHORT_SUM and is_idle:
             products = partial_products(plan.at_full_precision(), first.pairs, second.pairs, 1.0)
         tensors = first.pairs, second.pairs, first.terms, second.terms, products
         return cls(*(optional(tensor, first.terms) for tensor in tensors))
@@ -140,6 +144,16 @@ def by_pairs(
     else:
         x, x2 = paired(split.x, task), paired(split.x2, task)
         total = multiply(x, x2, row, column, 0, x.columns, ROWS, COLUMNS, STEP, "full")
+    return with_terms(split, task, row, column, total)
+
+
+@triton.jit
+def with_terms(
+    split: SplitPoints, task: tl.tensor, row: tl.tensor, column: tl.tensor, total: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """What ``by_pairs`` gives, from the product of the float16 pairs."""
+    ROWS: tl.constexpr = total.shape[0]
+    COLUMNS: tl.constexpr = total.shape[1]
     own, other = contiguous(split.x_terms, task), contiguous(split.x2_terms, task)
     total = with_factors(total, own, other, row, column)
     norms = term(own, row, ROWS, SQUARES)[:, None] + term(other, column, COLUMNS, SQUARES)[None, :]
@@ -157,7 +171,7 @@ def by_products(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The same in float64, which has no pairs."""
+    """``by_pairs`` in float64, which has no pairs."""
     x, x2 = aligned(points.x, task), aligned(points.x2, task)
     total = tl.zeros((ROWS, COLUMNS), tl.float64)
     norm, norm2 = tl.zeros((ROWS,), tl.float64), tl.zeros((COLUMNS,), tl.float64)

@@ -1,1 +1,1 @@
-from tests.ops.conftest import cpu, native, target  # noqa: F401
+from tests.ops.conftest import around_passes, cpu, native, target  # noqa: F401

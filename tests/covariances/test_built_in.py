@@ -115,6 +115,8 @@ def test_a_profile_that_the_kernels_lack_raises(target):
         pairs.radial(covariance, keep=False)
     with pytest.raises(ValueError, match="unknown"):
         pairs.radial_gradients(covariance, grad, grad, None)
+    with pytest.raises(ValueError, match="unknown"):
+        pairs.radial_matmul(covariance, grad)
 
 
 @pytest.mark.parametrize("target", ["cuda"], indirect=True)

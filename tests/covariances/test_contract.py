@@ -31,6 +31,7 @@ def everything(module, covariance, x, y, query, noise, **options):
     solve = {"mask": mask, **options}
     return [
         module.gram(covariance, x, query, **options),
+        module.gram_matmul(covariance, query, y, x, **options),
         module.gp_log_marginal(covariance, x, y, noise, **solve),
         *module.gp_predict(covariance, x, y, query, noise, **solve),
         *module.gp_predict(covariance, x, y[0], query[0], noise, variance="full", **options),

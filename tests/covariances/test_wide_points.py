@@ -6,11 +6,12 @@ import torch
 import fastvrf
 from fastvrf.covariances import RBF, GaussianSpectrum, geometry
 from fastvrf.covariances.built_in import BUILT_IN
-from tests.ops.problems import Sizes, call, evaluate, moved, problem, transposed
+from tests.ops.problems import GRAMS, Sizes, call, evaluate, moved, problem, transposed
 
 PROFILES = {f"gram_{profile.name}": profile for kind in BUILT_IN for profile in kind.PROFILES}
 SUBTRACTED = [name for name, profile in PROFILES.items() if profile.needs_differences]
 EXPANDED = [*(name for name in PROFILES if name not in SUBTRACTED), "gram_gaussian_spectrum"]
+EXPANDED += ["matmul_matern52", "matmul_gaussian_spectrum"]
 FURTHER_ON_A_GPU = [(False, 4), (True, 4), (False, 30), (True, 30), (False, 10_000)]
 
 
@@ -45,7 +46,8 @@ def test_values_and_gradients(backend, name, cross, span, monkeypatch):
     tensors = clustered(name, span, cross)
     ours = evaluate(name, tensors, backend=backend)
     assert_as_accurate_as_differences(name, tensors, ours, monkeypatch)
-    assert cross or torch.equal(ours["output 0"], ours["output 0"].mT)
+    if name in GRAMS and not cross:
+        assert torch.equal(ours["output 0"], ours["output 0"].mT)
 
 
 @pytest.mark.parametrize("name", SUBTRACTED)

@@ -49,7 +49,7 @@ def test_every_operand_of_every_real_call_is_checked(fault, monkeypatch):
         for name in ("rff_krr", "krr_solve"):
             evaluate(name, ragged(problem(name, Sizes(tasks, 5, 4, 6, 12, 7))))
     evaluate("rff_krr", problem("rff_krr", Sizes((3,), 5, 4, 6, 12, 7)), wrt=["x", "std"])
-    for name in ("gram_gaussian_spectrum", "gram_spectral_mixture"):
+    for name in ("gram_gaussian_spectrum", "gram_spectral_mixture", "matmul_rbf"):
         evaluate(name, problem(name, Sizes((3,), 5, 4, 6), cross=True))
     routines = {"sweep", "inner", "solve", "substitute", "whole_pass", "radial", "mixture"}
     if recorder.has_integer_products:

@@ -18,6 +18,7 @@ from tests.cpu_kernels import elementary
 from tests.ops import random_cases
 from tests.ops.conftest import Target
 from tests.ops.problems import Sizes, assert_accurate, problem, ragged, structured
+from tests.ops.test_gram_matmul import CPU_SHAPES as MATMUL_SHAPES
 
 CPU = Target("cpu")
 DTYPES = (torch.float32, torch.float64)
@@ -83,9 +84,21 @@ def check(name, sizes, dtype, draws=lambda tensors, seed: tensors, **options):
 def near_pairs():
     """Wide points in clusters, whose pairs take direct differences."""
     for dtype, cross in itertools.product(DTYPES, (False, True)):
-        name = "gram_gaussian_spectrum"
-        tensors = clustered(name, 30, cross, Sizes((2,), 53, 259, 17), dtype)
-        assert_accurate(name, CPU, lambda seed, tensors=tensors: tensors)
+        for name in ("gram_gaussian_spectrum", "matmul_gaussian_spectrum"):
+            tensors = clustered(name, 30, cross, Sizes((2,), 53, 259, 17), dtype)
+            assert_accurate(name, CPU, lambda seed, tensors=tensors: tensors)
+
+
+def products_with_grams():
+    """The forward pass alone, since the backward pass is the gram's. One lengthscale serves all."""
+    for dtype, sizes, name, cross in itertools.product(
+        DTYPES,
+        MATMUL_SHAPES.values(),
+        ("matmul_gaussian_spectrum", "matmul_matern52"),
+        (False, True),
+    ):
+        make = functools.partial(problem, name, sizes, dtype, gaussian=False, cross=cross)
+        assert_accurate(name, CPU, lambda seed, make=make: make(seed=seed), wrt=[])
 
 
 def some_far(tensors, seed):
@@ -138,6 +151,7 @@ def workout(cases):
         make = functools.partial(problem, name, sizes, dtype, cross=cross)
         assert_accurate(name, CPU, lambda seed, make=make: make(seed=seed))
     near_pairs()
+    products_with_grams()
     random_cases.run(CPU, cases, largest=150)
 
 

@@ -98,6 +98,11 @@ _EXACT = {
 # The table of tiles makes little or no difference to these.
 _OTHERS = {
     "matern-narrow": OperatorCase("gram_matern52", Sizes((2,), n=70, d=5), None),
+    "matmul-narrow": OperatorCase("matmul_matern52", Sizes((1,), n=300, d=8, C=1)),
+    "matmul-wide": OperatorCase(
+        "matmul_gaussian_spectrum", Sizes((2,), 75, 40, 72, C=20), None, cross=True
+    ),
+    "matmul-many-outputs": OperatorCase("matmul_rbf", Sizes((1,), 150, 70, 72, C=70), cross=True),
     "mixture": OperatorCase("gram_spectral_mixture", Sizes((2,), n=40, d=20, Q=3), None),
     "hadamard": OperatorCase("rff_krr", Sizes((2,), 25, 30, 72, 300, 5), _TRAINED, "hadamard"),
     "sincos": OperatorCase(

@@ -20,7 +20,7 @@ class Target(NamedTuple):
 
 
 # Without a GPU, these take the simulated kernels every day.
-SIMULATED = {"test_accuracy.py", "test_autograd.py", "test_random.py"}
+SIMULATED = {"test_accuracy.py", "test_autograd.py", "test_gram_matmul.py", "test_random.py"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses

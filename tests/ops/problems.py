@@ -28,8 +28,10 @@ STEPS = {"log_density", "krr_factor", "solve_lower", "solve_upper"}  # of those,
 NAMES = sorted({*OPERATORS, *PROCESSES, "krr_path"} - STEPS)
 SOLVERS = ["krr_solve", "krr_solve_ex", "rff_fit", "rff_krr", *PROCESSES]
 GRAMS = [name for name in NAMES if name.startswith("gram_")]
+MATMULS = [name for name in NAMES if name.startswith("matmul_")]
 # The processes take these through the same tests, or they differ from another in one formula.
 COVERED = {"gram_linear", "gram_rbf", "gram_matern12", "gram_matern32", "gram_matern52"}
+COVERED |= set(MATMULS) - {"matmul_gaussian_spectrum"}
 
 
 def each_of(names, covered=COVERED):
@@ -60,7 +62,7 @@ POSITIVE |= {f"covariance.{key}" for key in ("scale", "lengthscale", "std", "wei
 
 
 def public(name, module=fastvrf):
-    return getattr(module, "gram" if name in GRAMS else name)
+    return getattr(module, "gram" if name in GRAMS else "gram_matmul" if name in MATMULS else name)
 
 
 def ridge_of(name):
@@ -85,6 +87,8 @@ def problem(
     if name == "krr_path":  # likewise for what no other point predicts
         sizes = sizes._replace(n=sizes.n + (sizes.n == 1))
     lengths = sizes._asdict() | {"l": sizes.d if gaussian else 1}
+    if name in MATMULS and not cross:
+        lengths["m"] = sizes.n
     lengths["F"] = sizes.D * features_per_basis(activation)
     keys = [
         key

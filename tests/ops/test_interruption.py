@@ -7,7 +7,7 @@ import torch
 
 import fastvrf
 from fastvrf.backends import BACKENDS
-from fastvrf.covariances import SpectralMixture
+from fastvrf.covariances import RBF, SpectralMixture
 from fastvrf.engine import shapes
 from fastvrf.engine.operator import OPERATORS
 from fastvrf.engine.options import Options
@@ -41,11 +41,16 @@ def mixture():
     return lambda: fastvrf.gram(covariance, torch.rand(1500, 64) / 100)
 
 
+def matmul():
+    x = torch.randn(2**17, 1)
+    return lambda: fastvrf.gram_matmul(RBF(1.0), x, x)
+
+
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize(
     "make",
-    [lambda: forward(2**17), lambda: forward(2**20), backward, mixture],
-    ids=["one call", "a sweep", "backward", "an exact gram"],
+    [lambda: forward(2**17), lambda: forward(2**20), backward, mixture, matmul],
+    ids=["one call", "a sweep", "backward", "an exact gram", "a product with one"],
 )
 def test_ctrl_c(make, count, threads):
     """Signals that wait for a call to return are handled as one, so no clock is needed."""

@@ -83,6 +83,7 @@ def run_exact(backend, t: Tensors, precision: str = "full", formulas=("spectrum"
                 else Radial(PROFILES[name], row, None)
             )
             pairs.radial_gradients(radial, *pairs.radial(radial, keep=True))
+            pairs.radial_matmul(radial, (x if x2 is None else x2)[..., :3])
         mixture = Mixture(x[:, :2, 0], x[:, :2], x[:, :2])
         pairs.mixture_gradients(mixture, pairs.mixture(mixture))
 

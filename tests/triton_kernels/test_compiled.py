@@ -19,7 +19,7 @@ from tests.triton_kernels.driver import Binary
 from tests.triton_kernels.problems import PROFILES, Sizes, check, problem, run_exact, run_hadamard
 
 EVERYDAY = (86, "full")
-MOST_COMPILATIONS = {"full": 48, "fast": 42, "float64": 22}  # one radial formula and block size
+MOST_COMPILATIONS = {"full": 50, "fast": 43, "float64": 24}  # one radial formula and block size
 LONGEST_LOOP = 250  # instructions
 PAIRS_ONLY = {"balance_kernel", "halves_kernel", "pair_product_kernel"}
 
@@ -108,7 +108,7 @@ def test_budgets(architecture, variant, tmp_path):
 def check_hopper_instructions(binaries: list[Binary]) -> None:
     pairs = [binary for binary in binaries if binary.takes_pairs()]
     floats = [b for b in binaries if b.constants.get("PRECISION") == "full" and b not in pairs]
-    assert (len(pairs), len(floats)) == (14, 14)
+    assert (len(pairs), len(floats)) == (15, 15)
     for binary in pairs + floats:
         assert count(binary, r"HGMMA.*x16.F32" if binary in pairs else r"HGMMA.*TF32")
         # Only the small gram's second product has fewer than the 64 rows that HGMMA needs.
@@ -119,6 +119,8 @@ def check_hopper_instructions(binaries: list[Binary]) -> None:
         wide = depth * (rows if binary.constants.get("B_LAYOUT") == "strided" else rows + columns)
         if binary.kernel == "radial_gradients_kernel":  # whose left operand has any strides
             wide = depth * columns
+        if binary.constants.get("NARROW"):  # a product whose left operand is made on chip
+            wide = 0
         copies = binary.stages * wide * (1 + (binary in pairs)) // (4 * 32 * binary.warps)
         assert count(binary, r"LDGSTS.*128") >= copies, label(binary)
         assert not count(binary, r"(ATOM|RED)G?\..*"), label(binary)
@@ -149,6 +151,12 @@ def test_every_radial_formula_compiles(architecture, tmp_path):
     assert len(radial) == sum(
         2 if profile.needs_differences else 4 for profile in PROFILES.values()
     )
+    products = [binary for binary in binaries if binary.kernel == "radial_matmul_kernel"]
+    # Narrow and wide float32 points, and float64 ones; direct differences serve both widths.
+    assert len(products) == sum(
+        2 if profile.needs_differences else 3 for profile in PROFILES.values()
+    )
+    radial += products
     assert not [label(binary) for binary in radial if binary.races]
     assert not [label(b) for b in radial if b.stack_bytes and "fp64" not in str(b.types)]
 

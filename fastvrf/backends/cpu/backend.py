@@ -48,6 +48,9 @@ class CpuBackend:
     def chunk_bytes(self) -> int:
         return min(self.workspace // 2, torch.get_num_threads() << 24)
 
+    def tile_numbers(self, like: Tensor) -> int:
+        return self.chunk_bytes() // 16 // like.itemsize
+
     def features(
         self, x: Tensor, feature_map: FeatureMap, precision: str, passes: int = 1
     ) -> CpuFeatures:

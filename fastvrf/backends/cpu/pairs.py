@@ -38,6 +38,11 @@ class CpuPairs:
         self._radial(covariance, grad=grad, slopes=slopes, turns=turns, **results)
         return RadialGradients(*results.values())
 
+    def radial_matmul(self, covariance: Radial, values: Tensor) -> Tensor:
+        multiplied = values.new_empty(*self.x.shape[:2], values.shape[2])
+        self._radial(covariance, values=values, multiplied=multiplied)
+        return multiplied
+
     def mixture(self, covariance: Mixture) -> Tensor:
         gram = self._empty_gram()
         self._mixture(covariance, gram=gram)
@@ -54,7 +59,7 @@ class CpuPairs:
         return self.x.new_empty(tasks, n, n if self.x2 is None else self.x2.shape[1])
 
     def _radial(self, covariance: Radial, **operands: Tensor | None) -> None:
-        """Run the forward or the backward kernel, whichever the operands ask for."""
+        """Run the gram, its gradients or its product, whichever the operands ask for."""
         profile, scales, frequencies = covariance
         operands |= {"x2": self.x2, "scales": scales, "frequencies": frequencies}
         threads = torch.get_num_threads()

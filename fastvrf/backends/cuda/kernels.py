@@ -57,6 +57,9 @@ class CudaKernels:
     def chunk_bytes(self) -> int:
         return self.workspace // 2  # a chunk small enough for L2 would run faster than it launches
 
+    def tile_numbers(self, like: Tensor) -> int:
+        return self.chunk_bytes() // 8 // like.itemsize
+
     def card(self, device: torch.device) -> "Card":
         """The name, compute capability and number of multiprocessors of the device."""
         from fastvrf._triton.tiles import Card

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from fastvrf._triton import mixture, mixture_gradients, radial, radial_gradients
+from fastvrf._triton import mixture, mixture_gradients, radial, radial_gradients, radial_matmul
 from fastvrf._triton.distances import Points
 from fastvrf._triton.near_pairs import near_pairs
 from fastvrf._triton.plan import Plan
@@ -44,6 +44,16 @@ class CudaPairs:
             of_x2, more = side(self.plan, points.swapped(), grad.mT, slopes.mT, turned, near, -1)
             sums += more
         return RadialGradients(of_x, of_x2, sums[0], None if turns is None else sums[1])
+
+    def radial_matmul(self, covariance: Radial, values: Tensor) -> Tensor | None:
+        name = _known_profile(covariance)
+        if values.shape[2] > radial_matmul.OUTPUTS:
+            return None
+        if self.x2 is None:
+            points = self._points(covariance)
+        else:  # the center is that of the first set
+            points = CudaPairs(self.plan, self.x2, self.x)._points(covariance).swapped()
+        return radial_matmul.gram_times(self.plan, points, values, name, self.x2 is None)
 
     def mixture(self, covariance: Mixture) -> Tensor:
         return mixture.gram(self.x, self.x2, *covariance)

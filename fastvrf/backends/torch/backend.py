@@ -38,13 +38,20 @@ class TorchBackend:
     def chunk_bytes(self) -> int:
         return self.workspace // 2
 
+    def tile_numbers(self, like: Tensor) -> int:
+        """The numbers in one tile. A GPU's tiles are large, since each costs several launches."""
+        size = self.workspace // 4
+        if like.is_cpu:
+            size = min(size // 2, CACHED_BYTES * torch.get_num_threads())
+        return max(size // like.itemsize, 1)
+
     def features(
         self, x: Tensor, feature_map: FeatureMap, precision: str, passes: int = 1
     ) -> TorchFeatures:
-        return TorchFeatures(x, feature_map, passes, self._tile_numbers(x))
+        return TorchFeatures(x, feature_map, passes, self.tile_numbers(x))
 
     def pairs(self, x: Tensor, x2: Tensor | None, precision: str) -> TorchPairs:
-        return TorchPairs(x, x2, self._tile_numbers(x))
+        return TorchPairs(x, x2, self.tile_numbers(x))
 
     def inner(self, a: Tensor, b: Tensor | None, precision: str) -> Tensor:
         if b is not None:
@@ -72,13 +79,6 @@ class TorchBackend:
         if y.is_cpu or products.kept_bits(y) is None:  # LAPACK knows nothing of torch's flags
             return torch.linalg.solve_triangular(triangle, y, upper=upper)
         return _refined(triangle, y, upper)
-
-    def _tile_numbers(self, like: Tensor) -> int:
-        """The numbers in one tile. A GPU's tiles are large, since each costs several launches."""
-        size = self.workspace // 4
-        if like.is_cpu:
-            size = min(size // 2, CACHED_BYTES * torch.get_num_threads())
-        return max(size // like.itemsize, 1)
 
 
 def _refined(triangle: Tensor, y: Tensor, upper: bool) -> Tensor:

@@ -68,6 +68,9 @@ class RadialPairs:
                 getattr(total, name).add_(term)
         return total
 
+    def radial_matmul(self, covariance: Radial, values: Tensor) -> None:
+        """None, since torch's operations fuse nothing: the operator takes tiles of the gram."""
+
     def _wide_squares_and_phases(self, covariance: Radial) -> tuple[Tensor, Tensor | None]:
         """Squared distances and phases from one product, mended where that cancels."""
         _, scales, frequencies = covariance

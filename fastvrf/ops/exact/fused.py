@@ -1,8 +1,8 @@
-"""The operators ``gram_NAME`` of the covariances that are fused, and the call of one.
+"""The operators ``gram_NAME`` and ``matmul_NAME`` of the fused covariances, and the call of one.
 
-A function of distance gets one for each of its ``PROFILES``. Any other has passes of its own, and
-is entered here. None but the linear one folds its tasks: the others have temporaries that are cut
-along tasks alone, or a center for each task.
+A function of distance gets both for each of its ``PROFILES``. Any other has passes of its own, and
+is entered here. No gram but the linear one folds its tasks: the others have temporaries that are
+cut along tasks alone, or a center for each task.
 """
 
 from collections.abc import Callable
@@ -13,16 +13,18 @@ from torch import Tensor
 
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Linear, SpectralMixture
 from fastvrf.covariances.built_in import BUILT_IN, BuiltIn
+from fastvrf.covariances.geometry import Profile
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import apply
 from fastvrf.engine.call import Call
 from fastvrf.engine.operator import Operator
 from fastvrf.engine.options import Options
 from fastvrf.engine.shapes import Tensors
-from fastvrf.ops.exact import cosine, stationary
+from fastvrf.ops.exact import cosine, stationary, tiles
 from fastvrf.ops.products import LINEAR
 
 _OPERATORS: dict[str, Operator] = {"linear": LINEAR}  # by the covariance's ``fused_as``
+_MATMULS: dict[str, Operator] = {}  # likewise; none for those that have exact features
 # For each operator's name, what makes its covariance from the tensors of its fields.
 COVARIANCES: dict[str, Callable[..., Any]] = {LINEAR.name: Linear}
 
@@ -39,9 +41,14 @@ def operator_of(covariance: Any) -> Operator | None:
     return _OPERATORS[name]
 
 
-def gram(operator: Operator, covariance: Any, points: Tensors, options: Options) -> Tensor:
-    """Run the covariance's operator on ``x`` and any ``x2``."""
-    return apply(operator, points | named_parameters(covariance, points["x"]), options)[0]
+def matmul_operator_of(covariance: Any) -> Operator | None:
+    """The operator that multiplies by the covariance's gram, or None if it has none."""
+    return None if operator_of(covariance) is None else _MATMULS.get(covariance.fused_as)
+
+
+def run(operator: Operator, covariance: Any, tensors: Tensors, options: Options) -> Tensor:
+    """Run one of the covariance's operators on ``x``, and any ``x2`` and ``values``."""
+    return apply(operator, tensors | named_parameters(covariance, tensors["x"]), options)[0]
 
 
 def named_parameters(covariance: BuiltIn, like: Tensor | None = None) -> Tensors:
@@ -62,6 +69,11 @@ def named_parameters(covariance: BuiltIn, like: Tensor | None = None) -> Tensors
     return tensors
 
 
+def _covariance(make: Callable[..., Any], tensors: Tensors) -> Any:
+    """The covariance with these ``named_parameters``."""
+    return make(**{key.removeprefix("covariance."): tensor for key, tensor in tensors.items()})
+
+
 def _define(
     name: str,
     make: Callable[..., Any],
@@ -70,13 +82,12 @@ def _define(
     backward: Callable[[Call], None],
     saved: tuple[str, ...] = (),
 ) -> None:
-    """Define the operator for the covariances that are fused under this name."""
+    """Define the operator for the gram of the covariances that are fused under this name."""
     if name in _OPERATORS:
         raise ValueError(f"two covariances are fused as {name!r}; give one another name")
 
     def formula(x: Tensor, x2: Tensor | None = None, **tensors: Tensor) -> Tensor:
-        fields = {key.removeprefix("covariance."): tensor for key, tensor in tensors.items()}
-        return make(**fields)(x, x2)
+        return _covariance(make, tensors)(x, x2)
 
     operator = Operator(
         name=f"gram_{name}",
@@ -90,6 +101,27 @@ def _define(
     COVARIANCES[operator.name] = make
 
 
+def _define_matmul(name: str, profile: Profile | None = None) -> None:
+    """Define the product with a gram that is defined. With a profile, backends may fuse it."""
+    gram = _OPERATORS[name]
+    make = COVARIANCES[gram.name]
+
+    def formula(x: Tensor, values: Tensor, x2: Tensor | None = None, **tensors: Tensor) -> Tensor:
+        covariance = _covariance(make, tensors)
+        return (covariance(x) if x2 is None else covariance(x2, x).mT) @ values  # centered on x2
+
+    forward = partial(tiles.forward, gram)
+    operator = Operator(
+        name=f"matmul_{name}",
+        formula=formula,
+        forward=partial(stationary.radial_matmul, profile, forward) if profile else forward,
+        backward=partial(tiles.backward, gram),
+        outputs=("multiplied",),
+    )
+    _MATMULS[name] = operator
+    COVARIANCES[operator.name] = make
+
+
 for _kind in BUILT_IN:
     for _profile in _kind.PROFILES:
         _define(
@@ -99,6 +131,7 @@ for _kind in BUILT_IN:
             backward=partial(stationary.radial_backward, _profile),
             saved=("slopes",),
         )
+        _define_matmul(_profile.name, _profile)
 _define("cosine", Cosine, forward=cosine.forward, backward=cosine.backward, saved=("slopes",))
 _define(
     "gaussian_spectrum",
@@ -107,9 +140,11 @@ _define(
     backward=partial(stationary.radial_backward, *RBF.PROFILES),
     saved=("slopes", "turns"),
 )
+_define_matmul("gaussian_spectrum", *RBF.PROFILES)
 _define(
     "spectral_mixture",
     SpectralMixture,
     forward=stationary.mixture_forward,
     backward=stationary.mixture_backward,
 )
+_define_matmul("spectral_mixture")

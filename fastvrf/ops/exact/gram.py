@@ -15,7 +15,7 @@ from fastvrf.engine.autograd import layout_of
 from fastvrf.engine.formulas import autocast_is_on
 from fastvrf.engine.options import Options
 from fastvrf.engine.selection import select
-from fastvrf.engine.shapes import Tensors, in_dtype
+from fastvrf.engine.shapes import Layout, Tensors, in_dtype
 from fastvrf.ops.exact import fused
 
 
@@ -49,7 +49,7 @@ def gram(
     points = {"x": x} if x2 is None or x2 is x else {"x": x, "x2": x2}
     options = arguments.options(backend=backend, precision=precision)
     if (operator := fused.operator_of(covariance)) is not None:  # which checks all there is
-        return fused.gram(operator, covariance, points, options)
+        return fused.run(operator, covariance, points, options)
     covariance, points = checked(covariance, points, options)
     return evaluate(covariance, points, options)
 
@@ -58,12 +58,7 @@ def checked(
     covariance: CovarianceLike, tensors: Tensors, options: Options
 ) -> tuple[CovarianceLike, Tensors]:
     """Check every argument before any part runs, and widen what is in half precision."""
-    tasks: tuple[int, ...] = ()
-    half = False
-    for parameters in _parameters(covariance):
-        layout = layout_of({"x": tensors["x"]} | parameters, tasks)
-        tasks = layout.batch
-        half = half or layout.half
+    tasks, half = _check_parameters(covariance, tensors["x"])
     layout = layout_of(tensors, tasks)
     select(options.backend, layout.device)  # for its checks
     if layout.half:
@@ -73,10 +68,27 @@ def checked(
     return covariance, tensors
 
 
+def layout_with(covariance: CovarianceLike, tensors: Tensors) -> Layout:
+    """The tensors' layout, whose tasks include those of the covariance's built-in parts."""
+    tasks, _ = _check_parameters(covariance, tensors["x"])
+    return layout_of(tensors, tasks)
+
+
+def _check_parameters(covariance: CovarianceLike, x: Tensor) -> tuple[tuple[int, ...], bool]:
+    """Check the built-in parts' tensors. Gives their tasks, and whether any has half precision."""
+    tasks: tuple[int, ...] = ()
+    half = False
+    for parameters in parameters_of(covariance):
+        layout = layout_of({"x": x} | parameters, tasks)
+        tasks = layout.batch
+        half = half or layout.half
+    return tasks, half
+
+
 def evaluate(covariance: CovarianceLike, points: Tensors, options: Options) -> Tensor:
     """The gram of checked points ``x`` and ``x2``, with each part fused if it can be."""
     if (operator := fused.operator_of(covariance)) is not None:
-        return fused.gram(operator, covariance, points, options)
+        return fused.run(operator, covariance, points, options)
     if is_built_in(covariance):
         combined = covariance.from_grams(partial(evaluate, points=points, options=options))
         if combined is not None:
@@ -118,13 +130,13 @@ def _check_result(name: str, result: Any, x: Tensor, shape: tuple[int, ...]) -> 
     return result
 
 
-def _parameters(covariance: Any) -> list[Tensors]:
+def parameters_of(covariance: Any) -> list[Tensors]:
     """The tensors of each built-in part that has any. Raises for a part that is no covariance."""
     if is_built_in(covariance):
         own = fused.named_parameters(covariance)
         found = [own] if own else []
         for name in covariance.PARTS:
-            found += _parameters(getattr(covariance, name))
+            found += parameters_of(getattr(covariance, name))
         return found
     if not callable(covariance) or isinstance(covariance, type):
         what = "a class" if callable(covariance) else f"of type {type(covariance).__name__}"

@@ -1,7 +1,9 @@
 """The passes of the covariances that depend on x − x′ alone, which have kernels of their own."""
 
+from collections.abc import Callable
+
 from fastvrf.covariances.geometry import Profile
-from fastvrf.engine.call import Call
+from fastvrf.engine.call import ROW_WORKSPACE, Call
 from fastvrf.engine.interface import Mixture, Pairs, Radial
 
 _LENGTHSCALE = "covariance.lengthscale"
@@ -30,6 +32,33 @@ def radial_backward(profile: Profile, call: Call) -> None:
         if _LENGTHSCALE in part.needs:
             each = gradients.scales.mul_(covariance.scales).mul_(covariance.scales).neg_()
             part.add(_LENGTHSCALE, each.sum_to_size(part[_LENGTHSCALE].shape))
+
+
+def radial_matmul(profile: Profile, by_tiles: Callable[[Call], None], call: Call) -> None:
+    """The gram of a profile times the values: in the backend's own kernel, or else ``by_tiles``."""
+    for part in _matmul_parts(call):
+        multiplied = _pairs(part).radial_matmul(_radial(profile, part), part["values"])
+        if multiplied is None:  # as for every part
+            by_tiles(call)
+            return
+        part.add("multiplied", multiplied)
+
+
+def _matmul_parts(call: Call) -> list[Call]:
+    """Parts with room for a kernel's copies of the points and values, and for their results."""
+    sizes = call.layout.sizes
+    budget = call.backend.workspace // 2
+    point = sizes["d"] + ROW_WORKSPACE
+    row = point + sizes["C"]
+    column = 2 * point + sizes["C"]
+    copies = sizes["T"] * (sizes["n"] * point + sizes["m"] * column)
+    if copies * call.layout.dtype.itemsize <= budget:  # and the result is then no temporary
+        return [call]
+    groups = call.cut("T", sizes["n"] * row + sizes["m"] * column, budget)
+    if "x2" not in call.tensors:  # whose triangles a kernel takes together
+        return groups
+    strips = [strip for group in groups for strip in group.cut("n", row, budget)]
+    return [part for strip in strips for part in strip.cut("m", column, budget)]
 
 
 def _radial(profile: Profile, call: Call) -> Radial:

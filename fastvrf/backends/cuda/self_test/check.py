@@ -74,7 +74,8 @@ def _branches_on_data(job: Pass, tensors: Mapping[str, Tensor]) -> bool:
     """Whether the pass treats remote points differently, for large phases or as near pairs."""
     if "omega" in tensors:
         return job.options.precision == "fast" and job.options.activation != "relu"
-    return "slopes" in job.operator.saved and job.layout.sizes["d"] > FEW_DIMENSIONS
+    is_radial = "covariance.lengthscale" in tensors or "covariance.std" in tensors
+    return is_radial and job.layout.sizes["d"] > FEW_DIMENSIONS
 
 
 @contextlib.contextmanager
