@@ -73,18 +73,19 @@ def test_many_bases_tend_to_the_exact_limit(variant):
     assert errors[1] < min(0.03, errors[0] / 8)  # 1/√D predicts a thirty-second
 
 
-def test_the_exact_limit_takes_queries_in_parts(monkeypatch):
-    head, inputs, sizes = make(bases="exact"), task(2), []
-    whole, gram = head(*inputs), spectral_ridge.gram
-    monkeypatch.setattr(spectral_ridge, "CPU_GRAM_FLOATS", 2 * 7 * 3)
+def test_the_exact_limit_makes_no_gram_of_the_queries_without_gradients(monkeypatch):
+    head, inputs, sizes, gram = make(bases="exact"), task(2), [], spectral_ridge.gram
 
     def watched(covariance, *points, **options):
-        sizes.append(points[-1].shape[-2])
+        sizes.extend(each.shape[-2] for each in points)
         return gram(covariance, *points, **options)
 
     monkeypatch.setattr(spectral_ridge, "gram", watched)
-    torch.testing.assert_close(head(*inputs), whole)
-    assert sizes == [7, 3, 1]
+    stored = head(*inputs)
+    sizes.clear()
+    with torch.no_grad():
+        torch.testing.assert_close(head(*inputs), stored)
+    assert sizes == [7]
 
 
 def test_a_far_query_leaves_the_others_alone():

@@ -15,11 +15,10 @@ from fastvrf.nn.ridge_head import RidgeRegression
 from fastvrf.nn.spectral_draws import orthogonal_draws, uniform_biases
 from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal
 from fastvrf.ops.exact.gram import gram
+from fastvrf.ops.exact.matmul import gram_matmul, storing_pays
 from fastvrf.ops.rff.ridge import rff_krr
 from fastvrf.ops.solve import krr_solve
 
-CPU_GRAM_FLOATS = 2**22  # of an exact gram between queries and support
-GPU_GRAM_FLOATS = 2**26
 FIRST_STRETCH = 0.2  # several spectra start with log-bandwidths this far to either side
 
 
@@ -127,10 +126,9 @@ class SpectralRidge(RidgeRegression):
         if self.bases == "exact":
             covariance = GaussianSpectrum(mean, std)
             alpha = krr_solve(gram(covariance, x, **options), y, **solving)
-            budget = CPU_GRAM_FLOATS if x.is_cpu else GPU_GRAM_FLOATS
-            parts = query.split(max(1, budget // max(1, alpha.shape[:-1].numel())), -2)
-            fitted = [gram(covariance, x, part, **options).mT @ alpha for part in parts]
-            return torch.cat(fitted, -2)
+            if storing_pays({"x": query, "x2": x, "values": alpha}):
+                return gram(covariance, x, query, **options).mT @ alpha
+            return gram_matmul(covariance, query, alpha, x, **options)
         fresh = self.training and self.resample
         draws = self._draws_of_samples(fresh)
         bias = uniform_biases(len(self.bias), like=self.bias) if fresh else self.bias

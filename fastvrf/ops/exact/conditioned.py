@@ -12,7 +12,7 @@ from fastvrf.covariances.base import CovarianceLike
 from fastvrf.covariances.geometry import is_narrow
 from fastvrf.engine.options import Options
 from fastvrf.ops.cholesky import Factored, factored
-from fastvrf.ops.exact import gram
+from fastvrf.ops.exact import gram, matmul
 from fastvrf.ops.exact.fingerprint import Fingerprint
 from fastvrf.ops.folding import by_folding, shared_axes
 from fastvrf.ops.products import inner
@@ -64,6 +64,14 @@ class Conditioned:
     def _mean(self, cross: Tensor) -> Tensor:
         """The posterior mean at the queries, from their ``_cross``."""
         return self._inner(cross.mT, self._alpha.mT)
+
+    def _mean_at(self, query: Tensor) -> Tensor:
+        """The posterior mean at the queries, with no large ``_cross`` held."""
+        points = {"x": apart_from(self._x, query), "x2": self._x}
+        tensors = points | {"values": self._real_rows(self._alpha)}
+        if matmul.storing_pays(tensors):
+            return self._mean(self._cross(query)).contiguous()
+        return matmul.multiply(self._covariance, tensors, self._options)
 
     def _prior_variances(self, points: Tensor) -> Tensor:
         """k(x′, x′) for each of these points, ``[..., m]``."""

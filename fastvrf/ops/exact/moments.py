@@ -4,7 +4,8 @@ from functools import partial
 
 from torch import Tensor
 
-from fastvrf._torch_compat import is_traced, surely_none
+from fastvrf import _torch_compat as compat
+from fastvrf.engine.selection import REFERENCE
 from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, tasks_of
 from fastvrf.ops.exact.conditioned import Conditioned
 from fastvrf.ops.inverse import earlier_squares, inverse_excess
@@ -15,7 +16,7 @@ HELD = 4  # matrices of a cross gram's or a joint variance's size that exist at 
 
 def predict(posterior: Conditioned, query: Tensor, variance: str | None) -> Posterior:
     """The mean and the variance at checked queries."""
-    if is_traced() or not (tasks := tasks_of(posterior, query)):
+    if compat.is_traced() or not (tasks := tasks_of(posterior, query)):
         parts = _moments(variance, posterior, query)
     else:
         n, m = posterior._alpha.shape[-2], query.shape[-2]
@@ -29,10 +30,10 @@ def _moments(variance: str | None, posterior: Conditioned, query: Tensor) -> lis
     """The mean, and the variance if one is asked for, of tasks that fit the workspace."""
 
     def moments(query: Tensor) -> list[Tensor]:
+        if variance is None:
+            return [posterior._mean_at(query)]
         cross = posterior._cross(query)
         mean = posterior._mean(cross).contiguous()
-        if variance is None:
-            return [mean]
         white = posterior._solve(cross)
         if variance == "full":
             spread = posterior._gram(query) - posterior._inner(white.mT)
@@ -40,7 +41,16 @@ def _moments(variance: str | None, posterior: Conditioned, query: Tensor) -> lis
         spread = posterior._prior_variances(query) - white.square().sum(-2)
         return [mean, spread.expand(mean.shape[:-1]).clamp(min=0).contiguous()]
 
-    return moments(query) if variance == "full" else by_queries(moments, posterior, query)
+    if variance == "full" or (variance is None and not _runs_formulas(posterior)):
+        return moments(query)
+    return by_queries(moments, posterior, query)
+
+
+def _runs_formulas(posterior: Conditioned) -> bool:
+    """Whether operators may run in plain torch, where even a mean holds its whole cross gram."""
+    if posterior._options.backend == REFERENCE or compat.in_forward_mode():
+        return True
+    return compat.transforms_are_active() and not compat.only_vmap_is_active()
 
 
 def leave_one_out(posterior: Conditioned) -> Posterior:
@@ -56,7 +66,7 @@ def leave_one_out(posterior: Conditioned) -> Posterior:
     spread = total - noise
     prior = posterior._prior_variances(posterior._x)
     noisy = noise > prior
-    if not surely_none(noisy):
+    if not compat.surely_none(noisy):
         spread = (prior - earlier_squares(factor) - total * excess).where(noisy, spread)
     mean = posterior._real_rows(posterior._y) - posterior._alpha * total[..., None]
     spread = posterior._real_rows(spread[..., None])[..., 0]

@@ -143,7 +143,7 @@ class _Paths:
 
     def plain(self, query: Tensor) -> Tensor:
         """The posterior's draws at the queries."""
-        return self._prior(query) + self.corrected._mean(self.posterior._cross(query))
+        return self._prior(query) + self.corrected._mean_at(query)
 
     def matched(self, estimate: _PathVariance, query: Tensor) -> Tensor:
         """``plain``, with its deviations from the mean scaled to the posterior's own variance."""

@@ -1,0 +1,177 @@
+"""``gram_matmul`` with any covariance: in parts, from exact features, or from tiles of its gram."""
+
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+import fastvrf
+from fastvrf import reference
+from fastvrf._accuracy import error_ratio
+from fastvrf.backends import BACKENDS, native
+from fastvrf.covariances import RBF, Cosine, Linear, Matern, Polynomial
+from fastvrf.ops.exact import unfused_matmul
+from tests.covariances.examples import WIDTH, Leaves, every_example, rational_quadratic
+from tests.ops.problems import assert_same
+
+self_and_cross = pytest.mark.parametrize("cross", [False, True], ids=["self", "cross"])
+
+
+@pytest.fixture
+def small_tiles(cpu, monkeypatch):
+    """Tiles of 64 points, and features wherever they take fewer multiply-adds."""
+    monkeypatch.setattr(BACKENDS["cpu"], "workspace", 1 << 15)
+    monkeypatch.setattr(unfused_matmul, "CALL", 0)
+
+
+@pytest.mark.usefixtures("small_tiles")
+@every_example
+@self_and_cross
+def test_values_and_gradients_over_several_tiles(example, cross):
+    p = Leaves()
+    arguments = example(p), p(140, WIDTH), p(70 if cross else 140, 2), p(70, WIDTH)
+    ours, expected = (
+        module.gram_matmul(*arguments[: 3 + cross]) for module in (fastvrf, reference)
+    )
+    assert ours.is_contiguous()
+    assert_same([ours, *p.gradients(ours / 1e3)], [expected, *p.gradients(expected / 1e3)])
+
+
+@pytest.mark.parametrize(
+    ("covariance", "backend"),
+    [
+        (2.0 * Matern(1.0) + Linear(), "cpu"),
+        (Matern(1.0), "torch"),
+        (RBF(1.0) * Polynomial(2, 1.0), "cpu"),
+        (rational_quadratic, "cpu"),
+    ],
+    ids=["a sum", "in torch", "a product", "a function"],
+)
+@self_and_cross
+def test_neither_pass_holds_the_gram(cpu, covariance, backend, cross, monkeypatch):
+    n, saved = 512, {}
+    monkeypatch.setattr(BACKENDS["cpu"], "workspace", 1 << 21)
+    monkeypatch.setattr(BACKENDS["torch"], "workspace", 1 << 19)
+    x = torch.randn(n, 2, generator=torch.Generator().manual_seed(0), requires_grad=True)
+
+    def note(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    def both_passes():
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            result = fastvrf.gram_matmul(
+                covariance, x, x, x + 1 if cross else None, backend=backend
+            )
+        result.sum().backward()
+
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as record:
+        held = native.load("cpu").peak_bytes(both_passes)
+    largest = max(held, *(event.self_cpu_memory_usage for event in record.events()))
+    gram_bytes = 4 * n * n
+    assert 0 < largest < gram_bytes / 4
+    assert 0 < sum(saved.values()) < gram_bytes / 8
+
+
+@pytest.mark.parametrize("covariance", [Linear(), Cosine()], ids=["linear", "cosine"])
+def test_features_are_accurate_where_their_sums_cancel(cpu, covariance, around_passes):
+    """The queries are orthogonal to an offset of the support, which positive values add up."""
+    generator = torch.Generator().manual_seed(0)
+    x, x2, values = (
+        torch.randn(shape, generator=generator) for shape in [(200, 8), (9000, 8), (9000, 8)]
+    )
+    tensors = x - x.mean(1, keepdim=True), values.abs(), x2 + 100
+    dtypes = set()
+    around_passes(lambda job, run: dtypes.add(job.layout.dtype) or run())
+    ours = fastvrf.gram_matmul(covariance, *tensors)
+    assert dtypes == {torch.float64}
+    truth = reference.gram_matmul(covariance, *(tensor.double() for tensor in tensors))
+    assert error_ratio(ours, reference.gram_matmul(covariance, *tensors), truth) <= 1
+
+
+@pytest.mark.usefixtures("small_tiles")
+@self_and_cross
+def test_a_users_function_is_called_as_by_gram(cross):
+    """It need not be symmetric, may tell a set with itself, and may have tasks of its own."""
+    p = Leaves()
+    weights, x = p(1, WIDTH), p(130, WIDTH)[0]
+
+    def lopsided(x, x2):
+        return (weights * x.exp()) @ x2.mT + torch.eye(x.shape[-2], x2.shape[-2]) * (x2 is x)
+
+    arguments = lopsided, x, p(130, 1), x.clone() if cross else None
+    ours, expected = fastvrf.gram_matmul(*arguments), reference.gram_matmul(*arguments)
+    assert_same([ours, *p.gradients(ours / 1e3)], [expected, *p.gradients(expected / 1e3)])
+
+
+@pytest.mark.usefixtures("small_tiles")
+def test_tiles_are_computed_again_with_the_tensors_that_a_module_had():
+    class Stretched(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stretch = torch.nn.Parameter(torch.ones(()))
+
+        def forward(self, x, x2):
+            return rational_quadratic(x * self.stretch, x2 * self.stretch)
+
+    class Head(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.covariance = Stretched()
+
+        def forward(self, module, x):
+            return module.gram_matmul(self.covariance, x, x)
+
+    p = Leaves()
+    swapped, x = {"covariance.stretch": p()[0]}, p(70, WIDTH)
+    ours, expected = (
+        torch.func.functional_call(Head(), swapped, (module, x)) for module in (fastvrf, reference)
+    )
+    assert_same(p.gradients(ours), p.gradients(expected))
+
+
+def second_derivative(function):
+    def derivative(x):
+        x = x.detach().requires_grad_()
+        (first,) = torch.autograd.grad(function(x), x, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), x)
+
+    return derivative
+
+
+@pytest.mark.usefixtures("small_tiles")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.func.grad,
+        torch.func.vmap,
+        lambda function: lambda x: torch.func.jvp(function, (x,), (x,)),
+        lambda function: torch.compile(function, fullgraph=True, backend="aot_eager"),
+        second_derivative,
+    ],
+    ids=["grad", "vmap", "jvp", "compile", "second derivative"],
+)
+def test_every_route_under_a_transform(transform):
+    def loss(module):
+        covariance = 2.0 * RBF(1.0) + Linear() + 1.0 + Cosine() * rational_quadratic
+        return lambda x: (module.gram_matmul(covariance, x, x.cos()) / 100).sin().sum()
+
+    x = Leaves()(140, WIDTH).detach()
+    assert_same(transform(loss(fastvrf))(x), transform(loss(reference))(x))
+
+
+@pytest.mark.parametrize(
+    ("gradients", "workspace", "stores"),
+    [(False, 1 << 20, False), (True, 1 << 20, True), (True, 4096, False)],
+)
+def test_a_posteriors_means_store_only_a_small_gram_for_gradients(
+    cpu, around_passes, monkeypatch, gradients, workspace, stores
+):
+    monkeypatch.setattr(BACKENDS["cpu"], "workspace", workspace)
+    p = Leaves()
+    posterior = fastvrf.gp_fit(2.0 * Matern(1.0), p(5, WIDTH), p(5, 2), 0.1)
+    query, names = p(8, WIDTH), []
+    expected = posterior.predict(query).mean
+    around_passes(lambda job, run: names.append(job.operator.name) or run())
+    with torch.set_grad_enabled(gradients):
+        assert_same(posterior.predict(query, None).mean, expected)
+    assert set(names) == ({"gram_matern52", "gram_linear"} if stores else {"matmul_matern52"})
