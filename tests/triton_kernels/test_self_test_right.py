@@ -8,6 +8,8 @@ from fastvrf.backends.cuda.self_test import small_problems
 from fastvrf.diagnostics import operators
 from fastvrf.engine.interface import FeatureMap
 from tests.ops.problems import (
+    COVERED,
+    MATMULS,
     NAMES,
     SOLVERS,
     Sizes,
@@ -101,7 +103,8 @@ def test_other_activations_are_checked_and_replayed(start, checks, activation):
 def test_no_right_kernel_is_condemned(start, monkeypatch, name, variant):
     sizes = Sizes((), 1, 1, 1, 1, 1, 1) if variant == "one of each" else SIZES
     tensors = problem(name, sizes, torch.float64 if variant == "float64" else torch.float32)
-    if variant == "plain":
+    # The products differ in one formula, and the interpreter takes over a minute for each.
+    if variant == "plain" and not (name in MATMULS and name in COVERED):
         monkeypatch.setattr(small_problems, "SIZES", USUAL_SIZES)
     if variant == "awkward":
         tensors = problem(name, Sizes((2, 2), 9, 3, 19, 7), gaussian=False, cross=True)
