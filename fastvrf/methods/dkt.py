@@ -176,6 +176,13 @@ class DKT(BayesianMethod):
         return VARIANCE_RATE if parameter.startswith(VARIANCES) and self.standardizer else 1.0
 
     def floats_per_task(self, shape: TaskShape) -> int:
+        if self.head.backend == "reference":  # the others never hold the queries' gram whole
+            return self.cost_per_task(shape)
+        support = shape.way * shape.shot
+        points = shape.way * (shape.shot + shape.queries)
+        return points * (3 * self.width + 2 * shape.way) + support**2 * self.pair_floats
+
+    def cost_per_task(self, shape: TaskShape) -> int:
         support = shape.way * shape.shot
         points = shape.way * (shape.shot + shape.queries)
         return points * (3 * self.width + shape.way + support * self.pair_floats)

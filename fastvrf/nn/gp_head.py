@@ -42,6 +42,7 @@ class GPHead(SavedSettings):
         "covariance": "covariance",
         "fixed_noise": "noise_variance",
     }
+    _checks_solves = True  # a whole evaluation turns it off, and looks for NaN at its end
 
     def __init__(
         self,
@@ -132,7 +133,8 @@ class GPHead(SavedSettings):
             "noise_variance": self.noise_variance,
             "sample_weight": sample_weight,
             "jitter": 0.0 if self.fixed_noise else JITTER,
-            "check": not self.training,  # in training, a failed task shows as a NaN loss
+            # In training, a failed task shows as a NaN loss.
+            "check": self._checks_solves and not self.training,
             "backend": self.backend,
         }
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastvrf._legacy import heads as legacy
+from fastvrf.engine.autograd import is_plain_eager
 from fastvrf.nn.arguments import log_of_positive
 from fastvrf.nn.half_precision import at_least_float32, match_half_precision
 from fastvrf.nn.random_features import RandomFeatures
@@ -21,6 +22,7 @@ class RidgeRegression(SavedSettings):
     log_ridge: Tensor  # of the part above the floor
     log_scale: Tensor | None
     _settings: ClassVar[dict[str, Any]] = {"ridge_floor": RIDGE_FLOOR}
+    _checks_solves = True  # a whole evaluation turns it off, and looks for NaN at its end
 
     def __init__(
         self, ridge: float, learn_ridge: bool, logit_scale: float | None, floor: float = RIDGE_FLOOR
@@ -49,14 +51,16 @@ class RidgeRegression(SavedSettings):
         """Return the ``ridge``, ``jitter`` and ``check`` to give an operator."""
         jitter = self.ridge_floor if self.ridge_floor < RIDGE_FLOOR else 0.0
         # A training step never waits for the device: there, a failed task shows as a NaN loss.
-        return {"ridge": self.ridge, "jitter": jitter, "check": not self.training}
+        check = self._checks_solves and not self.training
+        return {"ridge": self.ridge, "jitter": jitter, "check": check}
 
     def _scaled(self, fitted: Tensor) -> Tensor:
-        """Multiply predictions by the logit scale, if any, and give them the head's dtype."""
-        scaled = (
-            fitted if self.log_scale is None else at_least_float32(self.log_scale).exp() * fitted
-        )
-        return match_half_precision(scaled, self.log_ridge)
+        """Multiply new predictions by the logit scale, if any, and give them the head's dtype."""
+        if self.log_scale is not None:
+            scale = at_least_float32(self.log_scale).exp()
+            # At many ways, a copy of the logits would be a large share of an episode.
+            fitted = fitted.mul_(scale) if is_plain_eager([fitted, scale]) else scale * fitted
+        return match_half_precision(fitted, self.log_ridge)
 
 
 class RidgeHead(RidgeRegression):

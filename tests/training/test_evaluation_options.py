@@ -8,7 +8,7 @@ from torch import nn
 
 from fastvrf.data import ClassTasks, TaskShape
 from fastvrf.evaluation import scoring
-from fastvrf.methods import MetaVRF, ProtoNet
+from fastvrf.methods import DKT, R2D2, MetaVRF, ProtoNet
 from fastvrf.nn import MetaVRFHead
 from fastvrf.training import embed, evaluate, train
 from tests.training.toys import assert_same, blobs, lines, network
@@ -100,6 +100,16 @@ def test_a_few_perfect_episodes_do_not_pass_for_a_narrow_interval():
     model, tasks = ProtoNet(nn.Identity()), ClassTasks(torch.eye(10)[labels], labels)
     counts = [len(evaluate(model, tasks, interval=width).each) for width in (0.25, 50)]
     assert counts == [240, 30]
+
+
+@pytest.mark.parametrize("kind", [MetaVRF, DKT, R2D2])
+def test_no_batch_asks_the_device_whether_its_tasks_were_solved(kind, monkeypatch):
+    model, reads = kind(network()).prepare(blobs()).eval(), []
+    monkeypatch.setattr("fastvrf._cholesky.read_unless_zero", reads.append)
+    evaluate(model, blobs(), episodes=3)
+    assert reads == []
+    model.predict(*blobs().sample(TaskShape(2, 1, 1), 0, range(1))[:3])
+    assert reads
 
 
 @pytest.mark.parametrize(("backend", "sizes"), [(None, [12]), ("reference", [5, 5, 2])])
