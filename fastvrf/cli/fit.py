@@ -11,6 +11,7 @@ from fastvrf._progress import note
 from fastvrf.cli.common import own_data as own
 from fastvrf.cli.common.options import Decimal, Device, Json, choose_device
 from fastvrf.nn.pretrained import DEFAULT_IMAGE_MODEL, sentences
+from fastvrf.nn.pretrained.speed import DTYPES
 
 if TYPE_CHECKING:
     from fastvrf.estimators.loading import Estimator
@@ -36,6 +37,17 @@ def fit(
             help=f"A Hugging Face name or folder, or a run. By default {DEFAULT_IMAGE_MODEL} for "
             f"images, and {sentences.DEFAULT_SENTENCE_MODEL} for text."
         ),
+    ] = None,
+    backbone_size: Annotated[
+        int | None,
+        Option(
+            metavar="PIXELS",
+            help="The side of the images that a pretrained backbone sees; by default its own.",
+        ),
+    ] = None,
+    backbone_dtype: Annotated[
+        str | None,
+        Option(help=f"What a pretrained backbone of images computes in: {', '.join(DTYPES)}."),
     ] = None,
     label: Annotated[
         str | None, Option(help="The column or array to predict; by default label or labels.")
@@ -93,6 +105,8 @@ def fit(
         examples,
         unlabeled_inputs,
         backbone=backbone,
+        backbone_size=backbone_size,
+        backbone_dtype=backbone_dtype,
         device=chosen_device,
         balanced=balanced,
         class_names=class_names,

@@ -16,7 +16,7 @@ from torch import Tensor
 from fastvrf._progress import progress_bar
 from fastvrf.data.io.images import measure_levels
 from fastvrf.data.io.levels import extended_levels
-from fastvrf.errors import InputError
+from fastvrf.errors import InputError, named
 from fastvrf.estimators.encoder import (
     Encoder,
     FeatureBatch,
@@ -212,13 +212,16 @@ class FewShotEstimator(StorableEstimator):
         """The run's encoder, or else the one for this kind of inputs."""
         if self.run is not None and self.backbone is not None:
             raise InputError("run and backbone are both given; a run has its own backbone")
+        options = self._image_backbone_options()
+        if options and (self._has_run() or not isinstance(inputs, list)):
+            raise InputError(f"{named(min(options))} is for images and a pretrained backbone")
         device = torch.device(self.device)
         encoder: Encoder
         if self._has_run():
             folder = Path(self.run or self.backbone or "")
             encoder = RunEncoder(folder, device, head_for=self._task if use_head else None)
         elif isinstance(inputs, list):
-            encoder = open_backbone(self.backbone, device, "images")
+            encoder = open_backbone(self.backbone, device, "images", **options)
         elif self._intake.columns and "text" in self._intake.columns.kinds.values():
             encoder = open_backbone(self.backbone, device, "texts")
         else:

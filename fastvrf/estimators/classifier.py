@@ -45,6 +45,10 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             ``"text"`` or ``"ignore"``. The others are told from their cells.
         device: where the backbone or the run works. The rest is float64 on the CPU.
         verbose: show the progress of embedding on standard error.
+        backbone_size: the side in pixels of the images that a pretrained backbone sees; by default
+            its own. A smaller one is faster, and less accurate.
+        backbone_dtype: what a pretrained backbone of images computes in: ``"float32"``, the
+            default, ``"bfloat16"`` or ``"float16"``.
         class_weight: multiplies each class's probability by a weight. ``"balanced"`` gives one
             over the class's size, so that rare classes are found as often as common ones. A
             dictionary maps labels to weights, and gives 1 to the others.
@@ -85,6 +89,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         column_kinds: Mapping[str, str] | None = None,
         device: str | torch.device = "cpu",
         verbose: bool = False,
+        backbone_size: int | None = None,
+        backbone_dtype: str | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
         class_names: bool | None = None,
     ) -> None:
@@ -97,6 +103,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             column_kinds=column_kinds,
             device=device,
             verbose=verbose,
+            backbone_size=backbone_size,
+            backbone_dtype=backbone_dtype,
         )
         self.class_weight = class_weight
         self.class_names = class_names

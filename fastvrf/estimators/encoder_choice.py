@@ -9,20 +9,34 @@ from fastvrf.estimators.encoder import Encoder
 from fastvrf.estimators.pretrained_encoders import ImageEncoder, TextEncoder
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_encoder import RunEncoder
+from fastvrf.methods.checks import require_choice, require_counts
 from fastvrf.nn.pretrained import DEFAULT_IMAGE_MODEL, Pretrained, sentences
+from fastvrf.nn.pretrained.speed import DTYPES
 
 
-def open_backbone(name: str | os.PathLike[str] | None, device: torch.device, takes: str) -> Encoder:
+def open_backbone(
+    name: str | os.PathLike[str] | None,
+    device: torch.device,
+    takes: str,
+    backbone_size: int | None = None,
+    backbone_dtype: str = "float32",
+) -> Encoder:
     """The encoder for inputs that need no run.
 
     Args:
         name: a pretrained model, on the hub or in a folder; None for the default.
         device: where it is to work.
         takes: ``"images"``, ``"texts"``, or ``"rows"``, which need no model.
+        backbone_size: the side of the images that a model of images sees; None for its own.
+        backbone_dtype: the name of what that model computes in.
     """
+    require_counts(backbone_size=backbone_size)
+    require_choice(named("backbone_dtype"), backbone_dtype, DTYPES)
     try:
         if takes == "images":
-            return ImageEncoder(Pretrained(name or DEFAULT_IMAGE_MODEL), device)
+            name = name or DEFAULT_IMAGE_MODEL
+            network = Pretrained(name, image_size=backbone_size, dtype=backbone_dtype)
+            return ImageEncoder(network, device)
         if takes == "texts":
             backbone = sentences.SentenceEncoder(
                 os.fspath(name or sentences.DEFAULT_SENTENCE_MODEL)

@@ -69,6 +69,8 @@ def fit_examples(
     unlabeled: Inputs | None,
     *,
     backbone: str | None,
+    backbone_size: int | None,
+    backbone_dtype: str | None,
     device: torch.device,
     balanced: bool,
     class_names: bool | None,
@@ -76,6 +78,8 @@ def fit_examples(
     """Fit a classifier or a regressor, as the labels call for."""
     shared: dict[str, Any] = {
         "backbone": backbone,
+        "backbone_size": backbone_size,
+        "backbone_dtype": backbone_dtype,
         "column_kinds": dict(examples.kinds) or None,
         "device": device,
         "verbose": True,

@@ -36,6 +36,10 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             ``"text"`` or ``"ignore"``. The others are told from their cells.
         device: where the backbone or the run works. The rest is float64 on the CPU.
         verbose: show the progress of embedding on standard error.
+        backbone_size: the side in pixels of the images that a pretrained backbone sees; by default
+            its own. A smaller one is faster, and less accurate.
+        backbone_dtype: what a pretrained backbone of images computes in: ``"float32"``, the
+            default, ``"bfloat16"`` or ``"float16"``.
 
     Attributes:
         bandwidth_, ridge_, scaling_: what was used; None with a run's head.

@@ -42,6 +42,8 @@ class StorableEstimator(BaseEstimator):
         "run",
         "scaling",
     )
+    # A record holds these only if they are set.
+    _image_parameters: ClassVar[tuple[str, ...]] = ("backbone_dtype", "backbone_size")
     # All that fitting sets. A new fit forgets these, and a pickle's record replaces the private.
     _fitted_attributes: ClassVar[tuple[str, ...]] = (
         "_intake",
@@ -66,6 +68,8 @@ class StorableEstimator(BaseEstimator):
         column_kinds: Mapping[str, str] | None = None,
         device: str | torch.device = "cpu",
         verbose: bool = False,
+        backbone_size: int | None = None,
+        backbone_dtype: str | None = None,
     ) -> None:
         self.bandwidth = bandwidth
         self.ridge = ridge
@@ -75,6 +79,8 @@ class StorableEstimator(BaseEstimator):
         self.column_kinds = column_kinds
         self.device = device
         self.verbose = verbose
+        self.backbone_size = backbone_size
+        self.backbone_dtype = backbone_dtype
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._has_learned()
@@ -95,6 +101,7 @@ class StorableEstimator(BaseEstimator):
     def to_record(self) -> ModelRecord:
         """The parameters and, once it is fitted, all that it has learned."""
         parameters = {name: getattr(self, name) for name in self._recorded_parameters}
+        parameters |= self._image_backbone_options()
         record = ModelRecord({"format": FORMAT, "parameters": parameters})
         if not self._has_learned():
             return record
@@ -130,11 +137,17 @@ class StorableEstimator(BaseEstimator):
         attributes = dict(state)
         values, tensors = attributes.pop(_RECORD_KEY, None) or take_record(attributes, self._task)
         record = current_record(values, tensors, "the pickled estimator")
-        super().__setstate__(attributes | record.values["parameters"])
+        unset = dict.fromkeys(self._image_parameters)
+        super().__setstate__(unset | attributes | record.values["parameters"])
         if record.tensors:
             with allowing(own_part_names(record)):  # unlike a model file, a pickle is trusted
                 self._restore_fit(record)
             self.__dict__.update(attributes)
+
+    def _image_backbone_options(self) -> dict[str, Any]:
+        """Those of the parameters of a pretrained backbone of images that are set."""
+        options = {name: getattr(self, name) for name in self._image_parameters}
+        return {name: value for name, value in options.items() if value is not None}
 
     def _has_learned(self) -> bool:
         """Whether it holds a fit, whatever a subclass tells scikit-learn."""

@@ -55,6 +55,18 @@ def test_photos_through_a_pretrained_backbone(fastvrf, photos, tiny_backbone):
     refused(fastvrf(f"fit t.csv --out m --backbone {tiny_backbone}"), "images or text, not rows")
 
 
+def test_a_model_keeps_its_backbones_size_and_dtype(fastvrf, photos, tiny_backbone):
+    options = f"--backbone {tiny_backbone} --backbone-size 8 --backbone-dtype bfloat16"
+    assert fastvrf(f"fit photos --out model {options}").status == 0
+    model = estimators.load("model")
+    encoder = model.to_record().values["encoder"]
+    assert (model.backbone_size, model.backbone_dtype) == (8, "bfloat16")
+    assert (encoder["input_size"], encoder["dtype"]) == ([8, 8], "bfloat16")
+    Path("t.csv").write_text("x,label\n1,a\n2,a\n5,b\n6,b\n")
+    refused(fastvrf("fit t.csv --out m --backbone-size 8"), "--backbone-size is for images")
+    refused(fastvrf("fit photos --out m --backbone-dtype int8"), "--backbone-dtype is 'int8'")
+
+
 def test_drawings_through_a_run_in_either_ink(fastvrf, data):
     options = "--steps 1 --way 2 --tasks 1 --validations 0"
     assert fastvrf(f"train omniglot --data {data} --out run {options}").status == 0
