@@ -268,7 +268,7 @@ SLOW_PARTS = ["scaling", "covariances", "hadamard", "torch-backend"]
 @pytest.mark.parametrize(
     "part",
     [
-        *["operators", "accuracy", "common-shapes", "random-shapes", "fit-once"],
+        *["operators", "accuracy", "common-shapes", "random-shapes", "fit-once", "vmap"],
         *(pytest.param(part, marks=pytest.mark.full) for part in SLOW_PARTS),
     ],
 )

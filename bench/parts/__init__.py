@@ -21,6 +21,7 @@ from bench.parts import (
     scaling,
     shapes,
     torch_backend,
+    vmap,
     whole_jobs,
 )
 
@@ -39,6 +40,7 @@ PARTS = {
     "many-rows": many_rows.PART,
     "whole-jobs": whole_jobs.PART,
     "torch-backend": torch_backend.PART,
+    "vmap": vmap.PART,
 }
 
 

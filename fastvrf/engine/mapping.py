@@ -17,9 +17,7 @@ from fastvrf.engine import shapes
 from fastvrf.engine.chunking import chunk_length
 from fastvrf.engine.options import Options
 from fastvrf.engine.selection import least_workspace_on
-from fastvrf.engine.shapes import DIMS, STRUCTURE, Layout, Tensors
-
-_FOLLOW_TASKS = ("ridge", "mask", "sample_weight", "raw_weight")  # they may not add any to a call
+from fastvrf.engine.shapes import DIMS, PER_TASK, STRUCTURE, Layout, Tensors
 
 
 class OutsideVmap:
@@ -66,7 +64,7 @@ class OutsideVmap:
         """``lower`` an operator's tensors, with y expanded if only ridge or rows are mapped."""
         lowered = {name: self.lower(t, len(DIMS[name])) for name, t in tensors.items()}
         mapped = _mapped_names(tensors, lowered)
-        if mapped and all(name in _FOLLOW_TASKS for name in mapped):
+        if mapped and all(name in PER_TASK for name in mapped):
             y = lowered["y"]
             padding = [1] * (self.task_dims + 2 - y.dim())
             lowered["y"] = y.expand(self.size, *padding, *y.shape)

@@ -77,7 +77,8 @@ _COMPUTED_IN = {
     torch.float32: torch.float32,
     torch.float64: torch.float64,
 }
-_PER_TASK = ("ridge", "noise_variance", "mask", "sample_weight", "raw_weight")
+# These may not add task dimensions to a call.
+PER_TASK = ("ridge", "noise_variance", "mask", "sample_weight", "raw_weight")
 describe = attrgetter("shape", "dtype", "device")
 MOST_LAYOUTS = 1024
 _LAYOUTS: dict[tuple[Any, ...], "Layout"] = {}
@@ -314,7 +315,7 @@ def _check_tasks(
         rank = max(len(batch), len(tasks))
         padded = [(1,) * (rank - len(shape)) + shape for shape in (batch, tasks)]
         pairs = list(zip(*padded, strict=True))
-        if name in _PER_TASK:
+        if name in PER_TASK:
             if rank > len(batch) or any(own != 1 and own != size for size, own in pairs):
                 each = "row" if INPUTS[name] else "value"
                 several = name == "ridge" and "gram" in tensors

@@ -203,6 +203,8 @@ def work_of(run, passes):
         ("krr_path", ["y"]),
         ("gp_log_marginal", ["y"]),
         ("gp_predict", ["y"]),
+        ("gp_predict", ["query"]),
+        ("matmul_rbf", ["values"]),
     ],
     ids=str,
 )
@@ -222,6 +224,16 @@ def test_what_is_not_mapped_is_shared_as_in_a_batched_call(cpu, name, keys, pass
     expected = work_of(lambda: function(tensors), passes)
     assert expected
     assert work_of(lambda: mapped(function, dims)(tensors), passes) == expected
+
+
+def test_a_posterior_cuts_its_mapped_tasks_to_fit_the_workspace(cpu, passes, monkeypatch):
+    monkeypatch.setattr(BACKENDS["cpu"], "workspace", 1 << 17)
+    tensors = problem("gp_predict", Sizes((8,), n=40, m=40), torch.float64)
+    run = mapped(ours("gp_predict", cpu), dict.fromkeys(tensors, 0))
+    expected = work_of(lambda: call("gp_predict", tensors), passes)
+    assert min(sizes["T"] for _, sizes, _ in expected) < 8
+    assert work_of(lambda: run(tensors), passes) == expected
+    assert_same(run(tensors), call("gp_predict", tensors, reference))
 
 
 def test_a_call_with_nothing_mapped_runs_once(cpu, passes):

@@ -7,9 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fastvrf._torch_compat import is_traced
+from fastvrf._torch_compat import is_traced, only_vmap_is_active
 from fastvrf.covariances.copies import custom_parts, with_parameters
 from fastvrf.engine.chunking import chunk_length, chunks
+from fastvrf.engine.mapping import OutsideVmap
 from fastvrf.engine.selection import workspace_on
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.conditioned import Conditioned
@@ -26,6 +27,21 @@ _OWN_DIMS = {  # of a posterior's tensors, after their tasks
     "_logdet": 0,
     "_factor": 2,
 }
+
+
+def outside_vmap(
+    work: Callable[[Conditioned, Tensor], list[Tensor]], posterior: Conditioned, query: Tensor
+) -> list[Tensor]:
+    """``work(posterior, query)``, with what ``vmap`` maps as tasks, which it can cut and fold.
+
+    Each of its results has all the tasks. A user's kernel function may hide mapped tensors, so
+    with one it stays within the ``vmap``.
+    """
+    if not only_vmap_is_active() or custom_parts(posterior._covariance):
+        return work(posterior, query)
+    with OutsideVmap(max(posterior._alpha.dim(), query.dim()) - 2) as outside:
+        results = outside_vmap(work, _sliced(posterior, outside.lower), outside.lower(query, 2))
+        return [outside.lift(result) for result in results]
 
 
 def by_tasks(

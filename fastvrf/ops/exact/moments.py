@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fastvrf import _torch_compat as compat
 from fastvrf.engine.selection import REFERENCE
-from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, tasks_of
+from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, outside_vmap, tasks_of
 from fastvrf.ops.exact.conditioned import Conditioned
 from fastvrf.ops.inverse import earlier_squares, inverse_excess
 from fastvrf.reference import Posterior
@@ -16,14 +16,18 @@ HELD = 4  # matrices of a cross gram's or a joint variance's size that exist at 
 
 def predict(posterior: Conditioned, query: Tensor, variance: str | None) -> Posterior:
     """The mean and the variance at checked queries."""
-    if compat.is_traced() or not (tasks := tasks_of(posterior, query)):
-        parts = _moments(variance, posterior, query)
-    else:
-        n, m = posterior._alpha.shape[-2], query.shape[-2]
-        numbers = m * (n + m) if variance == "full" else least_block(posterior, query)
-        each = HELD * numbers * query.itemsize
-        parts = by_tasks(partial(_moments, variance), posterior, [query], tasks, each)
+    parts = outside_vmap(partial(_moments_by_tasks, variance), posterior, query)
     return Posterior(parts[0], parts[1] if variance else None)
+
+
+def _moments_by_tasks(variance: str | None, posterior: Conditioned, query: Tensor) -> list[Tensor]:
+    """``_moments``, of as many tasks at a time as fit the workspace."""
+    if compat.is_traced() or not (tasks := tasks_of(posterior, query)):
+        return _moments(variance, posterior, query)
+    n, m = posterior._alpha.shape[-2], query.shape[-2]
+    numbers = m * (n + m) if variance == "full" else least_block(posterior, query)
+    each = HELD * numbers * query.itemsize
+    return by_tasks(partial(_moments, variance), posterior, [query], tasks, each)
 
 
 def _moments(variance: str | None, posterior: Conditioned, query: Tensor) -> list[Tensor]:
