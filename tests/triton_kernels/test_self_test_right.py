@@ -20,6 +20,7 @@ from tests.ops.problems import (
     sliced,
     structured,
     transposed,
+    weighted,
 )
 from tests.triton_kernels.self_testing import CPU, SIZES, USUAL_SIZES, assert_right, warns
 
@@ -147,3 +148,11 @@ def test_the_command_checks_both_main_loops_of_a_large_card(simulate, monkeypatc
     monkeypatch.setattr(operators, "_errors", note)
     operators.check("rff_gram", "cuda", CPU)
     assert splits == [False, True]
+
+
+@pytest.mark.full
+def test_a_log_determinant_with_weights_condemns_no_kernel(start, checks):
+    start()
+    with warns(0):
+        assert_right("krr_solve_ex", weighted(problem("krr_solve_ex")))
+    assert checks

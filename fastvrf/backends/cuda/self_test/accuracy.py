@@ -62,6 +62,9 @@ def _fill(job: Pass, tensors: Tensors, generator: torch.Generator, remote: bool)
         if job.backward and job.options.activation == "relu":
             values = away_from_zero_phase(name, values)
         given[name] = _write(tensor, values)
+    if "sample_weight" in given:  # a pass takes a weight of 1 for every masked row
+        weights = given["sample_weight"].where(given["mask"], 1)
+        given["sample_weight"] = _write(tensors["sample_weight"], weights)
 
     if not job.backward:
         for output in operator.outputs:
