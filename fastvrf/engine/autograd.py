@@ -3,7 +3,7 @@
 A call takes one of four routes:
 
 - direct, in ordinary eager code: a backend runs the passes, behind one autograd node if one is
-  needed, unless the call is cheaper as other calls (``rewrites.py``);
+  needed, unless the call is cheaper as other calls or as its formula (``rewrites.py``);
 - registered, while torch traces or watches the call: the same passes as two dispatcher operators
   (``library.py``);
 - mapped, under ``vmap`` alone: the same call outside it, with one more task dimension
@@ -23,7 +23,7 @@ from torch import Tensor
 
 from fastvrf import _torch_compat as compat
 from fastvrf._cholesky import raise_if_failed
-from fastvrf.engine import arguments, formulas, mapping, shapes
+from fastvrf.engine import arguments, formulas, mapping, rewrites, shapes
 from fastvrf.engine.operator import OPERATORS, Operator
 from fastvrf.engine.options import Options, to_schema
 from fastvrf.engine.passes import Pass
@@ -66,6 +66,8 @@ def apply(
         )
     elif rewriter and (rewrite := rewriter(operator, tensors, layout)):
         results = rewrite(tensors, functools.partial(_step_of_rewrite, options))
+    elif not all_results and rewrites.formula_pays(tensors, layout, options):
+        return [formulas.run_formula(operator, tensors, options, backend)[0].contiguous()]
     elif torch.is_grad_enabled() and compat.any_requires_grad(*tensors.values()):
         setup = operator, tuple(tensors), options, backend, layout
         results = _bare_apply(operator.name)(setup, *tensors.values())

@@ -13,14 +13,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastvrf.engine.call import point_count
 from fastvrf.engine.operator import Operator, Rewrite, Rewriter, RunOperator
+from fastvrf.engine.options import Options
 from fastvrf.engine.selection import least_workspace_on
-from fastvrf.engine.shapes import DIMS, POINTS, Layout, Tensors
+from fastvrf.engine.shapes import BASES, DIMS, POINTS, Layout, Tensors
 
 COSINE = 24  # one cosine
 COPY = 32  # one number moved
 CALL = 2e6  # the Python of one more call
 TRANSFORM = 32  # one phase of HadamardDraws
+NATIVE_TASK = 4000  # what the CPU's kernels spend on a task, however small
+NATIVE_POINT = 400  # and on a point, whose features do not fill a vector
+TORCH_FEATURE = 200  # one feature, through torch's several passes
 
 
 def folding(**letters: str) -> Rewriter:
@@ -65,6 +70,25 @@ def folding_pays(layout: Layout, letter: str, copied: Sequence[str]) -> bool:
         if sizes["k"] < sizes["n"]:  # the primal route cuts its weights along tasks alone
             held += 6 * sizes["T"] * sizes["F"] * sizes["C"]
     return (sizes["T"] - 1) * work > cost and fits(layout, held)
+
+
+def formula_pays(tensors: Tensors, layout: Layout, options: Options) -> bool:
+    """Whether plain torch beats the CPU's kernels, as it does on very few random features."""
+    sizes = layout.sizes
+    if "omega" not in tensors or TORCH_FEATURE * sizes["F"] > NATIVE_TASK + NATIVE_POINT:
+        return False
+    if options.backend is not None or layout.device.type != "cpu":
+        return False
+    if "mask" in tensors or options.jitter:  # with either, the formula is slow
+        return False
+    points = point_count(layout)
+    copied = sizes["D"] * sizes["d"] if "mean" in tensors else 0
+    if any(name in layout.own for name in BASES):
+        copied += _numbers(layout, [name for name in POINTS if name in layout.shared])
+    saved = NATIVE_TASK + points * (NATIVE_POINT - TORCH_FEATURE * sizes["F"]) - COPY * copied
+    calls = 8 if "y" in tensors else 1
+    held = copied + points * (8 * sizes["F"] + sizes.get("C", 0))
+    return sizes["T"] * saved > calls * CALL and fits(layout, sizes["T"] * held)
 
 
 def feature_cost(layout: Layout) -> int:

@@ -8,6 +8,7 @@ import torch
 import fastvrf
 from fastvrf._accuracy import error_ratio, rms
 from fastvrf.backends import BACKENDS
+from tests.hard_points import HARD_POINTS, terms_that_round_alike
 from tests.triton_kernels.problems import (
     Sizes,
     check,
@@ -47,56 +48,8 @@ def test_every_product_is_within_the_bound_and_takes_fewer_bits(backend_for, arc
     assert ratios({"z": dense(backend, t)}, t)["z"] > 10
 
 
-def far_from_the_origin(t):
-    return {"x": 30 + 0.04 * t["x"]}
-
-
-def spread_widely(t):
-    return {"x": 1e3 * t["x"]}
-
-
-def just_short_of_three_passes(t):
-    """One column makes each whole phase, so the 4-norms overestimate nothing."""
-    x, draws = 0 * t["x"], 0 * t["draws"]
-    x[..., 0], draws[..., 0] = 2.7 + 0.1 * t["x"][..., 0].tanh(), 2.7 + 0.1 * t["bias"].tanh()
-    return {"x": x, "draws": draws}
-
-
-def terms_that_round_alike(t):
-    """Pixels that are 0 or 0.3, under frequencies of one sign."""
-    return {"x": 0.3 * (t["x"] > 0), "draws": 1 + 0.1 * t["draws"]}
-
-
-def heavy_tailed_draws(t):
-    return {"draws": t["draws"] / t["draws"][..., :1] ** 2}
-
-
-def draws_beyond_float16(t):
-    return {"x": 1e-6 * t["x"], "draws": 1e6 * t["draws"]}
-
-
-def draws_below_float16(t):
-    return {"x": 1e7 * t["x"], "draws": 1e-7 * t["draws"]}
-
-
-def columns_in_any_units(t):
-    units = torch.logspace(-30, 30, t["x"].shape[2], device=t["x"].device)
-    return {"x": t["x"] * units, "draws": t["draws"] / units}
-
-
 @both_routes
-@pytest.mark.parametrize(
-    "change",
-    [
-        far_from_the_origin,
-        spread_widely,
-        just_short_of_three_passes,
-        heavy_tailed_draws,
-        draws_beyond_float16,
-        draws_below_float16,
-        columns_in_any_units,
-    ],
-)
+@pytest.mark.parametrize("change", HARD_POINTS)
 def test_the_bound_holds_for_hard_points(backend, sizes, change):
     t = on(backend, sizes._replace(gaussian=False))
     check(backend, t | change(t), ["dense", "predict"], "fast")

@@ -35,7 +35,7 @@ def rff_features(
         scale: by default √(2/D), with which z(x) z(x)ᵀ estimates the kernel function itself.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's
             native one, and ``"torch"`` where that cannot run.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"``, or ``"fast"`` to multiply in fewer bits, within 0.4%.
 
     Returns:
         ``[..., n, D]``.

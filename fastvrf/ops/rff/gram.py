@@ -36,7 +36,7 @@ def rff_gram(
             twice the number of frequencies; or ``"relu"``.
         scale: the factor on each feature; by default √(2/D).
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"``, or ``"fast"`` to multiply in fewer bits, within 0.4%.
 
     Returns:
         ``[..., n, m]``.

@@ -33,7 +33,7 @@ def rff_predict(
         activation: the one that they were fitted with: ``"cos"``, ``"sincos"`` or ``"relu"``.
         scale: the factor on each feature that they were fitted with; by default √(2/D).
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"``, or ``"fast"`` to multiply in fewer bits, within 0.4%.
 
     Returns:
         ``[..., m, C]``.

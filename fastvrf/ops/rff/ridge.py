@@ -63,7 +63,7 @@ def rff_fit(
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"``, or ``"fast"`` to multiply in fewer bits, within 0.4%.
 
     Returns:
         ``[..., D, C]``.
@@ -126,7 +126,7 @@ def rff_krr(
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
         check: raise ``torch.linalg.LinAlgError`` if a task fails. Otherwise its results are NaN.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
-        precision: ``"full"``, or ``"fast"`` to let a GPU use fewer bits in its products.
+        precision: ``"full"``, or ``"fast"`` to multiply in fewer bits, within 0.4%.
 
     Returns:
         ``[..., m, C]``.

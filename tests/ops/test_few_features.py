@@ -1,0 +1,53 @@
+"""With very few features and many tasks, a CPU call that names no backend runs plain torch."""
+
+import pytest
+import torch
+
+from fastvrf.backends import BACKENDS
+from tests.ops.problems import Sizes, assert_same, evaluate, problem, ragged
+
+FEW = Sizes((6000,), n=3, m=2, d=3, D=1)
+every_operator = pytest.mark.parametrize(
+    "name", ["rff_features", "rff_gram", "rff_predict", "rff_fit", "rff_krr"]
+)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The operators whose passes the CPU backend has run."""
+    backend = BACKENDS["cpu"]
+    if reason := backend.unavailable():
+        pytest.skip(reason)
+    names, run = [], backend.run
+
+    def record(job, tensors):
+        names.append(job.operator.name)
+        return run(job, tensors)
+
+    monkeypatch.setattr(backend, "run", record)
+    return names
+
+
+@every_operator
+def test_it_gives_what_the_kernels_give(name, passes):
+    tensors = problem(name, FEW, torch.float64)
+    chosen = evaluate(name, tensors)
+    assert not passes
+    assert chosen["output 0"].is_contiguous()
+    assert_same(chosen, evaluate(name, tensors, backend="cpu"))
+    assert passes
+
+
+def test_a_task_that_fails_still_raises(passes):
+    tensors = problem("rff_krr", FEW)
+    tensors["x"][17] = torch.nan
+    with pytest.raises(torch.linalg.LinAlgError, match="17"):
+        evaluate("rff_krr", tensors)
+    assert not passes
+
+
+def test_the_kernels_take_masks_and_what_would_not_fit(passes, monkeypatch):
+    evaluate("rff_fit", ragged(problem("rff_fit", FEW)), wrt=[])
+    monkeypatch.setattr(BACKENDS["cpu"], "workspace", 1 << 20)
+    evaluate("rff_features", problem("rff_features", FEW), wrt=[])
+    assert passes == ["rff_fit", "rff_features"]
