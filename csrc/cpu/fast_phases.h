@@ -65,8 +65,8 @@ class FastPhases {
 
  private:
   // Rounding with dither errs by 1/√6 of a step in each number of both operands, and a run is at
-  // most kLongestRun steps long.
-  static constexpr float kErrorOfUnitSteps = 0.577f * kLongestRun;
+  // most kLargestNorm steps long.
+  static constexpr float kErrorOfUnitSteps = 0.577f * kLargestNorm;
   static constexpr float kAllowedError = 0x1p-10f;  // of a phase, in root mean square
 
   bool is_precise(const Rounded& points, Index row) const {

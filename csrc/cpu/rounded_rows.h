@@ -9,7 +9,7 @@ namespace {
 
 // In steps. With room for the rounding, a product of two runs is under 2³¹, and a sum of two
 // integers under 2¹⁵.
-constexpr float kLongestRun = 46300, kLargestInteger = 16380;
+constexpr float kLargestNorm = 46300, kLargestInteger = 16380;
 
 // A view of rounded rows: number ≈ integer · step.
 struct Rounded {
@@ -110,8 +110,8 @@ inline Vec<float> finest_steps(const Matrix<float> run) {
   for (int i = 0; i < W; ++i) norm[i] = square_root(norm[i]);
 
   const Vec<int> squares_are_in_range = (peak > 1e-15f) & (peak < 1e15f);
-  const Vec<float> for_any_norm = peak * (square_root(float(run.cols)) / kLongestRun);
-  const Vec<float> for_norm = squares_are_in_range ? norm * (1 / kLongestRun) : for_any_norm;
+  const Vec<float> for_any_norm = peak * (square_root(float(run.cols)) / kLargestNorm);
+  const Vec<float> for_norm = squares_are_in_range ? norm * (1 / kLargestNorm) : for_any_norm;
   return larger(splat(0x1p-126f), larger(for_norm, peak * (1 / kLargestInteger)));
 }
 
