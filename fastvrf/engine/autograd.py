@@ -67,7 +67,9 @@ def apply(
     elif rewriter and (rewrite := rewriter(operator, tensors, layout)):
         results = rewrite(tensors, functools.partial(_step_of_rewrite, options))
     elif not all_results and rewrites.formula_pays(tensors, layout, options):
-        return [formulas.run_formula(operator, tensors, options, backend)[0].contiguous()]
+        output = formulas.run_formula(operator, tensors, options, backend)[0].contiguous()
+        # A solve's gradient reads its result, which the caller must be free to change in place.
+        return [output.clone() if "y" in tensors else output]
     elif torch.is_grad_enabled() and compat.any_requires_grad(*tensors.values()):
         setup = operator, tuple(tensors), options, backend, layout
         results = _bare_apply(operator.name)(setup, *tensors.values())

@@ -24,7 +24,7 @@ def run_formula(
     first = next(iter(tensors.values()))
     kind = first.device.type
     # Float64 escapes autocast and TF32 in the backward pass too, and changes no global state.
-    widen = kind != "mps" and _products_are_rounded(kind)
+    widen = kind != "mps" and products_are_rounded(kind)
     fits_features = "y" in tensors and "bias" in tensors
     if fits_features and (backend == REFERENCE or BACKENDS[backend].has_float64):
         features = features_per_basis(options.activation) * tensors["bias"].shape[-1]
@@ -95,7 +95,7 @@ def autocast_is_on(kind: str) -> bool:
     return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
 
 
-def _products_are_rounded(kind: str) -> bool:
+def products_are_rounded(kind: str) -> bool:
     """Whether autocast or a global flag makes float32 matrix products less exact."""
     if autocast_is_on(kind):
         return True
@@ -104,4 +104,4 @@ def _products_are_rounded(kind: str) -> bool:
 
 
 assume_constant_result(autocast_is_on)
-assume_constant_result(_products_are_rounded)
+assume_constant_result(products_are_rounded)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.engine.call import point_count
+from fastvrf.engine.formulas import products_are_rounded
 from fastvrf.engine.operator import Operator, Rewrite, Rewriter, RunOperator
 from fastvrf.engine.options import Options
 from fastvrf.engine.selection import least_workspace_on
@@ -80,6 +81,8 @@ def formula_pays(tensors: Tensors, layout: Layout, options: Options) -> bool:
     if options.backend is not None or layout.device.type != "cpu":
         return False
     if "mask" in tensors or options.jitter:  # with either, the formula is slow
+        return False
+    if products_are_rounded("cpu"):  # the formula would copy every tensor to float64
         return False
     points = point_count(layout)
     copied = sizes["D"] * sizes["d"] if "mean" in tensors else 0

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastvrf.backends import BACKENDS
-from tests.ops.problems import Sizes, assert_same, evaluate, problem, ragged
+from tests.ops.problems import Sizes, assert_same, call, evaluate, problem, ragged
 
 FEW = Sizes((6000,), n=3, m=2, d=3, D=1)
 every_operator = pytest.mark.parametrize(
@@ -36,6 +36,24 @@ def test_it_gives_what_the_kernels_give(name, passes):
     assert chosen["output 0"].is_contiguous()
     assert_same(chosen, evaluate(name, tensors, backend="cpu"))
     assert passes
+
+
+@every_operator
+def test_the_result_may_be_changed_in_place(name, passes):
+    tensors = problem(name, FEW, torch.float64)
+    bias = tensors["bias"].requires_grad_()
+    gradients = []
+    for backend in None, "cpu":
+        assert not passes
+        (output,) = call(name, tensors, backend=backend)
+        gradients += torch.autograd.grad(output.mul_(2).sum(), bias)
+    assert_same(*gradients)
+
+
+def test_the_kernels_run_under_autocast(passes):
+    with torch.autocast("cpu"):
+        evaluate("rff_features", problem("rff_features", FEW), wrt=[])
+    assert passes == ["rff_features"]
 
 
 def test_a_task_that_fails_still_raises(passes):
