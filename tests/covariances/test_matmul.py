@@ -150,10 +150,16 @@ def second_derivative(function):
     ],
     ids=["grad", "vmap", "jvp", "compile", "second derivative"],
 )
-def test_every_route_under_a_transform(transform):
+@self_and_cross
+def test_every_route_under_a_transform(transform, cross):
     def loss(module):
         covariance = 2.0 * RBF(1.0) + Linear() + 1.0 + Cosine() * rational_quadratic
-        return lambda x: (module.gram_matmul(covariance, x, x.cos()) / 100).sin().sum()
+
+        def of_points(x):
+            product = module.gram_matmul(covariance, x, x.cos(), x + 0.5 if cross else None)
+            return (product / 100).sin().sum()
+
+        return of_points
 
     x = Leaves()(140, WIDTH).detach()
     assert_same(transform(loss(fastvrf))(x), transform(loss(reference))(x))
@@ -175,3 +181,40 @@ def test_a_posteriors_means_store_only_a_small_gram_for_gradients(
     with torch.set_grad_enabled(gradients):
         assert_same(posterior.predict(query, None).mean, expected)
     assert set(names) == ({"gram_matern52", "gram_linear"} if stores else {"matmul_matern52"})
+
+
+def normalized(x, x2):
+    """A user's cosine similarity, which is NaN at the origin."""
+    return (x / x.norm(dim=-1, keepdim=True)) @ (x2 / x2.norm(dim=-1, keepdim=True)).mT
+
+
+def wide_task():
+    """Two tasks' support, targets and queries, too wide for direct differences."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = (2, 12, 20), (2, 12, 2), (2, 9, 20)
+    return [torch.randn(shape, generator=generator) for shape in shapes]
+
+
+@pytest.mark.parametrize("fault", [torch.nan, 1e6, 1e30])
+def test_bad_queries_spoil_no_other_beside_a_users_function(fault):
+    x, y, query = wide_task()
+    mixed = RBF(4.0) * normalized
+    posterior = fastvrf.gp_fit(RBF(4.0).formula, x, y, 0.1)
+
+    def answers():
+        product = fastvrf.gram_matmul(mixed, query, y, x)
+        return torch.stack([product, posterior.predict(query, None).mean])[:, :, :2]
+
+    before = answers()
+    query[:, 2:] = fault
+    assert torch.equal(answers(), before)
+
+
+def test_a_mean_ignores_masked_points_where_a_users_function_is_not_finite():
+    """A task with no real point in an update has its padding at the origin."""
+    x, y, query = wide_task()
+    posterior = fastvrf.gp_fit(normalized, x, y, 0.1)
+    mask = torch.tensor([[True], [False]])
+    updated = posterior.update(query[:, :1], y[:, :1], mask=mask)
+    expected = posterior.predict(query).mean[1]
+    torch.testing.assert_close(updated.predict(query, None).mean[1], expected)

@@ -152,7 +152,7 @@ def test_every_radial_formula_compiles(architecture, tmp_path):
         2 if profile.needs_differences else 4 for profile in PROFILES.values()
     )
     products = [binary for binary in binaries if binary.kernel == "radial_matmul_kernel"]
-    # Narrow and wide float32 points, and float64 ones; direct differences serve both widths.
+    # Narrow and wide float32 points, and wide float64 ones. Direct differences serve both widths.
     assert len(products) == sum(
         2 if profile.needs_differences else 3 for profile in PROFILES.values()
     )

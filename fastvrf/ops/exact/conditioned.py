@@ -66,7 +66,7 @@ class Conditioned:
         return self._inner(cross.mT, self._alpha.mT)
 
     def _mean_at(self, query: Tensor) -> Tensor:
-        """The posterior mean at the queries, with no large ``_cross`` held."""
+        """The mean at the queries under a built-in covariance, with no large ``_cross`` held."""
         points = {"x": apart_from(self._x, query), "x2": self._x}
         tensors = points | {"values": self._real_rows(self._alpha)}
         if matmul.storing_pays(tensors):

@@ -5,6 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from fastvrf import _torch_compat as compat
+from fastvrf.covariances.copies import custom_parts
 from fastvrf.engine.selection import REFERENCE
 from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, outside_vmap, tasks_of
 from fastvrf.ops.exact.conditioned import Conditioned
@@ -32,12 +33,14 @@ def _moments_by_tasks(variance: str | None, posterior: Conditioned, query: Tenso
 
 def _moments(variance: str | None, posterior: Conditioned, query: Tensor) -> list[Tensor]:
     """The mean, and the variance if one is asked for, of tasks that fit the workspace."""
+    if variance is None and not _means_need_cross_grams(posterior):
+        return [posterior._mean_at(query)]
 
     def moments(query: Tensor) -> list[Tensor]:
-        if variance is None:
-            return [posterior._mean_at(query)]
         cross = posterior._cross(query)
         mean = posterior._mean(cross).contiguous()
+        if variance is None:
+            return [mean]
         white = posterior._solve(cross)
         if variance == "full":
             spread = posterior._gram(query) - posterior._inner(white.mT)
@@ -45,13 +48,15 @@ def _moments(variance: str | None, posterior: Conditioned, query: Tensor) -> lis
         spread = posterior._prior_variances(query) - white.square().sum(-2)
         return [mean, spread.expand(mean.shape[:-1]).clamp(min=0).contiguous()]
 
-    if variance == "full" or (variance is None and not _runs_formulas(posterior)):
-        return moments(query)
-    return by_queries(moments, posterior, query)
+    return moments(query) if variance == "full" else by_queries(moments, posterior, query)
 
 
-def _runs_formulas(posterior: Conditioned) -> bool:
-    """Whether operators may run in plain torch, where even a mean holds its whole cross gram."""
+def _means_need_cross_grams(posterior: Conditioned) -> bool:
+    """Whether even a mean alone must come from blocks of ``_cross``, and not from ``_mean_at``."""
+    # A user's function may center on its first set, and may not be finite at a masked point.
+    if custom_parts(posterior._covariance):
+        return True
+    # In plain torch, a product would hold its whole gram.
     if posterior._options.backend == REFERENCE or compat.in_forward_mode():
         return True
     return compat.transforms_are_active() and not compat.only_vmap_is_active()

@@ -114,12 +114,21 @@ def _times_tile(
     """K values and, if they are given, Kᵀ times the ``mirrored`` values, for K = k(x, x2)."""
     if x2 is None:
         tile = gram.evaluate(covariance, {"x": x}, options)
-    elif custom_parts(covariance):  # nothing says that a user's function is symmetric
-        tile = gram.evaluate(covariance, {"x": x, "x2": x2}, options)
-    else:  # wide points are centered on the first set, and no row may depend on another
-        tile = gram.evaluate(covariance, {"x": x2, "x2": x}, options).mT
+    else:
+        tile = _cross_tile(covariance, x, x2, options)
     products = [inner(tile, values.mT, options).contiguous()]
     return products if mirrored is None else [*products, inner(tile.mT, mirrored.mT, options)]
+
+
+def _cross_tile(covariance: CovarianceLike, x: Tensor, x2: Tensor, options: Options) -> Tensor:
+    """k(x, x2), with each built-in part centered on x2, so that no row depends on another."""
+    if not custom_parts(covariance):  # wide points are centered on the first set
+        return gram.evaluate(covariance, {"x": x2, "x2": x}, options).mT
+    if not is_built_in(covariance):  # nothing says that a user's function is symmetric
+        return gram.evaluate(covariance, {"x": x, "x2": x2}, options)
+    combined = covariance.from_grams(partial(_cross_tile, x=x, x2=x2, options=options))
+    assert combined is not None
+    return combined
 
 
 def _recomputed_tiles(covariance: CovarianceLike, options: Options) -> Callable[..., list[Tensor]]:
