@@ -89,7 +89,8 @@ class Constant(Covariance, BuiltIn):
         check_number("an added constant", self.constant)
 
     def formula(self, x: Tensor, x2: Tensor) -> Tensor:
-        column = self.diagonal(x)[..., None]
+        tasks_of_x2 = x2.new_ones(*x2.shape[:-2], 1, 1)
+        column = self.diagonal(x)[..., None] * tasks_of_x2
         return column.expand(*column.shape[:-1], x2.shape[-2])
 
     def diagonal(self, x: Tensor) -> Tensor:

@@ -218,3 +218,23 @@ def test_a_mean_ignores_masked_points_where_a_users_function_is_not_finite():
     updated = posterior.update(query[:, :1], y[:, :1], mask=mask)
     expected = posterior.predict(query).mean[1]
     torch.testing.assert_close(updated.predict(query, None).mean[1], expected)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_an_added_constant_has_the_tasks_of_the_queries_alone(cpu, backend):
+    p = Leaves()
+    covariance = RBF(1.0) + p()[0]
+    x, y, query = p(5, WIDTH)[0], p(5, 2)[0], p(4, WIDTH)
+
+    def answers(module, **options):
+        product = module.gram_matmul(covariance, query, y, x, **options)
+        mean, _ = module.gp_predict(covariance, x, y, query, 0.1, variance=None, **options)
+        return [product, mean, *p.gradients(product, mean)]
+
+    assert_same(answers(fastvrf, backend=backend), answers(reference))
+
+
+def test_a_sum_with_tasks_from_every_argument_is_contiguous():
+    covariance = torch.ones(3) * RBF(1.0) + Linear() + torch.ones(1, 1)
+    x, values, x2 = torch.ones(1, 1, 5), torch.ones(2, 1, 65, 1), torch.ones(1, 65, 5)
+    assert fastvrf.gram_matmul(covariance, x, values, x2, backend="torch").is_contiguous()

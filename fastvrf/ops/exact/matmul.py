@@ -76,7 +76,7 @@ def multiply(covariance: CovarianceLike, tensors: Tensors, options: Options) -> 
     if is_built_in(covariance) and covariance.IS_LINEAR_IN_PARTS:
         combined = covariance.from_grams(partial(multiply, tensors=tensors, options=options))
         assert combined is not None
-        return combined
+        return combined.contiguous()
     if only_vmap_is_active() and not custom_parts(covariance):
         return _outside_vmap(covariance, tensors, options)
     if axes := _foldable_axes("x", covariance, tensors):
