@@ -27,8 +27,8 @@ class EmbeddedTasks:
     bf16: bool
     data_spec: DataSpec
     made_with: Fingerprint
-    changed_by_use: frozenset[str]  # what the backbone itself writes to, such as a cache
-    cleared_for: TrainedClasses  # none of which the source holds
+    changed_by_use: frozenset[str]  # what the backbone writes to and does not save, as a cache
+    cleared_for: set[TrainedClasses]  # of the models so far, since a check reads every input
 
     def __repr__(self) -> str:
         return f"<EmbeddedTasks of {self.source!r}>"
@@ -45,8 +45,9 @@ class EmbeddedTasks:
                 f"the model's {changed[0]} has changed since the tasks were embedded, or another "
                 "model embedded them; call embed again"
             )
-        if model.trained_classes is not self.cleared_for:
+        if model.trained_classes not in self.cleared_for:
             require_held_out(model, self.source)
+            self.cleared_for.add(model.trained_classes)
 
 
 def embed(model: Method, tasks: Tasks, *, bf16: bool = False, seed: int = 0) -> EmbeddedTasks:
@@ -92,8 +93,8 @@ def embed(model: Method, tasks: Tasks, *, bf16: bool = False, seed: int = 0) -> 
         bf16=bf16,
         data_spec=model.data_spec,
         made_with=after,
-        changed_by_use=frozenset(differences(before, after)),
-        cleared_for=model.trained_classes,
+        changed_by_use=frozenset(differences(before, after)).difference(model.state_dict()),
+        cleared_for={model.trained_classes},
     )
 
 

@@ -1,13 +1,16 @@
 """Embedding once: the scores are those of the tasks themselves, and never of stale features."""
 
 import copy
+import threading
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from fastvrf.data import load_dataset
+from fastvrf.data import ClassTasks, load_dataset
 from fastvrf.methods import DKT, MAML, R2D2, MetaVRF, ProtoNet
 from fastvrf.training import embed, evaluate, train
 from tests.training.toys import EVERY_METHOD, blobs, lines, network
@@ -80,6 +83,69 @@ def test_a_change_of_what_embeds_is_refused_by_name(name):
     CHANGES[name](model)
     with pytest.raises(ValueError, match=f"the model's {name}.* has changed.*call embed again"):
         evaluate(model, embedded)
+
+
+def times(factor):
+    return lambda x: factor * x
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: np.full(2000, k),
+        lambda k: {"scales": [torch.full((2,), k)]},
+        lambda k: SimpleNamespace(depth=k, device=torch.device("cpu"), names={"a", "b"}),
+        lambda k: partial(torch.mul, other=k),
+        lambda k: [nn.LeakyReLU(k)],
+        lambda k: (lambda x: x + 1) if k == 1 else (lambda x: x + 2),
+        times,
+    ],
+)
+def test_any_kind_of_attribute_counts_by_its_value(make):
+    model = ProtoNet(network())
+    model.backbone.held = make(1)
+    embedded = embed(model, blobs())
+    model.backbone.held = make(1)
+    evaluate(model, embedded, **FEW)
+    model.backbone.held = make(2)
+    with pytest.raises(ValueError, match=r"backbone\.held has changed"):
+        evaluate(model, embedded)
+
+
+def test_an_attribute_with_no_pickle_equals_only_itself():
+    first, second = ProtoNet(network()), ProtoNet(network())
+    first.backbone.handle, second.backbone.handle = threading.Lock(), threading.Lock()
+    embedded = embed(first, blobs())
+    evaluate(first, embedded, **FEW)
+    with pytest.raises(ValueError, match=r"backbone\.handle has changed"):
+        evaluate(second, embedded)
+
+
+def test_a_copy_of_a_recurrent_backbone_is_equal():
+    model = ProtoNet(Scaled())
+    model.backbone.memory = nn.GRU(2, 2)  # it keeps its weights in lists too, and weakly
+    evaluate(copy.deepcopy(model), embed(model, blobs()), **FEW)
+
+
+def test_a_weight_that_the_backbone_itself_writes_to_still_counts():
+    tokens = torch.arange(200)
+    model = ProtoNet(nn.Embedding(200, 8, max_norm=0.1))
+    embedded = embed(model, ClassTasks(tokens, tokens % 10))
+    evaluate(model, embedded, **FEW)
+    model.backbone.weight.data.neg_()
+    with pytest.raises(ValueError, match=r"backbone\.weight has changed"):
+        evaluate(model, embedded)
+
+
+def test_another_models_trained_classes_are_checked_once(monkeypatch):
+    first, second, checked = ProtoNet(network()), R2D2(network()), []
+    embedded = embed(first, blobs())
+    monkeypatch.setattr(
+        "fastvrf.evaluation.embedding.require_held_out", lambda model, _: checked.append(model)
+    )
+    for model in (first, second) * 2:
+        evaluate(model, embedded, **FEW)
+    assert checked == [second]
 
 
 def test_what_a_methods_own_encode_uses_counts_too():
