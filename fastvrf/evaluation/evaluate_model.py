@@ -74,7 +74,8 @@ def evaluate(
         hadamard: whether those are structured random features; by default as the model's are.
         precision: ``"full"``, or ``"fast"`` for fewer bits in the products with random features,
             for this call; by default the model's own.
-        interval: stop once ``ci95`` is at most this, in the score's units.
+        interval: stop once ``ci95`` is at most this, in the score's units. Skewed scores go on
+            for longer, since an early stop would flatter them.
 
     Raises:
         ValueError: for a test or validation split with classes that the model was trained on, and

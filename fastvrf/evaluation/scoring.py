@@ -17,6 +17,7 @@ from fastvrf.errors import InputError
 from fastvrf.evaluation import stopping
 from fastvrf.methods.method import Method
 from fastvrf.methods.placement import first_weight, for_module
+from fastvrf.methods.registry import CLASSES
 from fastvrf.nn.gp_head import GPHead
 from fastvrf.nn.ridge_head import RidgeRegression
 
@@ -121,7 +122,7 @@ def score(
         each = torch.cat([each, more])
         mean, ci95 = mean_and_ci95(each)
         if interval:
-            wanted = stopping.after_next_round(len(each), ci95, interval)
+            wanted = stopping.after_next_round(each, ci95, interval)
     report(1.0)
     metric = "accuracy" if isinstance(embedded, ClassTasks) else "mse"
     return Score(metric, mean, ci95, len(each) / (clock(model) - start), each)
@@ -165,15 +166,19 @@ def _score_round(
 
 @contextmanager
 def unchecked_solves(model: Method) -> Iterator[None]:
-    """Let a task that cannot be solved give NaN in the block, so no head waits for its device."""
-    heads = [layer for layer in model.modules() if isinstance(layer, RidgeRegression | GPHead)]
-    for head in heads:
-        vars(head)["_checks_solves"] = False
+    """Let a task that cannot be solved give NaN in the block, so no head waits for its device.
+
+    A user's own method keeps its checks, since it might catch their error or hide the NaN.
+    """
+    head = getattr(model, "head", None)
+    if type(model) not in CLASSES or not isinstance(head, RidgeRegression | GPHead):
+        yield
+        return
+    vars(head)["_checks_solves"] = False
     try:
         yield
     finally:
-        for head in heads:
-            vars(head).pop("_checks_solves", None)  # which leaves the class's value
+        vars(head).pop("_checks_solves", None)  # which leaves the class's value
 
 
 def episode_batches(

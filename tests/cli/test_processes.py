@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import chdir
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -71,15 +72,16 @@ def check_gradients(one, two, process):
 
 
 def check_commands(ours, alone, timed):
-    for figure in ("mse", "ci95"):
-        assert ours["eval"]["out"][figure] == pytest.approx(alone["eval"]["out"][figure], rel=1e-4)
+    for name, figure in product(("eval", "rounds"), ("mse", "ci95", "episodes")):
+        assert ours[name]["out"][figure] == pytest.approx(alone[name]["out"][figure], rel=1e-4)
     assert "in 2 processes" in ours["train"]["err"]
     assert (ours["minutes"]["status"], timed.progress.status) == (0, "finished")
     assert "Taking --tasks 2, not 1" in ours["one task"]["err"]
     assert ours["stop"]["status"] in (128 + signal.SIGINT, 128 + signal.SIGTERM)
     assert "Interrupted at step 5;" in ours["stop"]["err"]
     assert "Resuming from step 5." in ours["resume"]["err"]
-    assert ours["failure"]["status"].endswith(("cannot be solved", "weights are unusable"))
+    for name in ("failure", "later"):
+        assert ours[name]["status"].endswith(("cannot be solved", "weights are unusable"))
 
 
 def check_training(ours, alone):

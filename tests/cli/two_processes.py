@@ -86,11 +86,18 @@ def fail(call):
     raise InputError("a task cannot be solved")
 
 
+def fail_again(call):
+    if call > 1:
+        fail(call)
+
+
 def commands():
+    rounds = "eval ../old --interval 1e-6 --episodes 251 --device cpu --json"
     noisy = f"{SINE} --steps 7 --dropout 0.1"
     return {
         "train": run(f"{SINE} --steps 6 --learning-rate 1e-3 --out train"),
         "eval": run("eval ../old --episodes 7 --device cpu --json"),
+        "rounds": run(rounds),
         "minutes": run(f"{SINE} --minutes 0.003 --validations 3 --out minutes"),
         "one task": run("train ../own.npz --way 2 --steps 2 --device cpu --out one --json"),
         "whole": run(f"{noisy} --out whole"),
@@ -99,6 +106,7 @@ def commands():
         "failure": with_a_fault_in_the_last_process(
             "eval ../old --device cpu", scoring, "task_scores", fail
         ),
+        "later": with_a_fault_in_the_last_process(rounds, scoring, "task_scores", fail_again),
     }
 
 

@@ -1,13 +1,14 @@
 """What ``evaluate`` and ``train`` change for one call: random features, precision and length."""
 
 import copy
+import math
 
 import pytest
 import torch
 from torch import nn
 
 from fastvrf.data import ClassTasks, TaskShape
-from fastvrf.evaluation import scoring
+from fastvrf.evaluation import scoring, stopping
 from fastvrf.methods import DKT, R2D2, MetaVRF, ProtoNet
 from fastvrf.nn import MetaVRFHead
 from fastvrf.training import embed, evaluate, train
@@ -86,13 +87,34 @@ def test_it_stops_soon_after_the_interval_is_reached(kind, tasks, interval, monk
     early = evaluate(model, embedded, interval=interval, episodes=10**9)
     count = len(early.each)
     assert count > 100
-    assert 0.85 * interval < early.ci95 <= interval
+    deviations = early.each - early.mean
+    skewness = deviations.pow(3).mean() / deviations.std() ** 3
+    margin = 4 * abs(skewness) * deviations.std() / count
+    assert 0.85 * interval < early.ci95 + margin <= interval
     torch.testing.assert_close(
         evaluate(model, embedded, episodes=count).each, early.each, atol=1e-3, rtol=1e-3
     )
     monkeypatch.setattr(scoring, "CPU_BATCH_FLOATS", 100_000)
     assert len(evaluate(model, embedded, interval=interval, episodes=10**9).each) == count
     assert len(evaluate(model, embedded, interval=interval / 100, episodes=7).each) == 7
+
+
+def test_stopping_early_does_not_flatter_a_model_that_seldom_errs():
+    """It misses one of 5 classes in one episode of 50, so its accuracy is 99.6%."""
+    interval = 0.2
+    misses = torch.rand(400, 4000, generator=torch.Generator().manual_seed(0)) < 0.02
+    errors = []
+    for each in 100 - 20 * misses.double():
+        count = 0
+        wanted = stopping.first_round(TaskShape(5, 1, 15), interval)
+        while count < min(wanted, len(each)):
+            count = math.ceil(wanted)
+            mean, ci95 = scoring.mean_and_ci95(each[:count])
+            wanted = stopping.after_next_round(each[:count], ci95, interval)
+        errors.append((mean - 99.6) / interval)
+    errors = torch.tensor(errors)
+    assert (errors.abs() <= 1).double().mean() >= 0.95
+    assert errors.mean().abs() < 0.1
 
 
 def test_a_few_perfect_episodes_do_not_pass_for_a_narrow_interval():
@@ -110,6 +132,16 @@ def test_no_batch_asks_the_device_whether_its_tasks_were_solved(kind, monkeypatc
     assert reads == []
     model.predict(*blobs().sample(TaskShape(2, 1, 1), 0, range(1))[:3])
     assert reads
+
+
+def test_a_users_method_cannot_hide_a_failed_solve():
+    class Voting(R2D2):
+        def predict_embedded(self, support, support_y, query):
+            logits = super().predict_embedded(torch.nan * support, support_y, query)
+            return nn.functional.one_hot(logits.argmax(-1), logits.shape[-1]).float()
+
+    with pytest.raises(ValueError, match="ridge system cannot be solved"):
+        evaluate(Voting(network()), blobs(), episodes=2)
 
 
 @pytest.mark.parametrize(("backend", "sizes"), [(None, [12]), ("reference", [5, 5, 2])])
