@@ -95,7 +95,8 @@ def evaluate(
     evaluator = open_evaluator(run, held_out, backend)
     shapes = evaluator.shapes(ways, shots, queries)
     if calibrate:
-        calibration.require_classes(evaluator)
+        for shape in shapes:  # so that a late refusal wastes no score
+            calibration.validation_shape(evaluator, shape)
     if transductive:
         evaluator.model.make_transductive()
     settings: Result = {"dataset": evaluator.dataset, "split": split, "transductive": transductive}

@@ -120,12 +120,17 @@ def require_classes(evaluator: RunEvaluator) -> None:
         raise InputError(f"calibration is for classes, but {evaluator.dataset} is regression")
 
 
+def validation_shape(evaluator: RunEvaluator, shape: TaskShape) -> TaskShape:
+    """Return the shape that a temperature is fitted at. Refuse one that the val split lacks."""
+    require_classes(evaluator)
+    return scoring.evaluation_shape(evaluator.split("val"), shape.way, shape.shot)
+
+
 def _validation_logits(
     evaluator: RunEvaluator, model: Method, shape: TaskShape, scored: int
 ) -> tuple[Tensor, Tensor]:
     """Predict on validation tasks that are not being scored, and return logits and labels."""
-    require_classes(evaluator)
-    shape = scoring.evaluation_shape(evaluator.split("val"), shape.way, shape.shot)
+    shape = validation_shape(evaluator, shape)
     tasks = evaluator.embedded_split("val")
     logits_per_task = shape.way**2 * shape.queries
     count = min(scored, max(1, MAX_LOGITS // logits_per_task))

@@ -3,6 +3,7 @@
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -44,6 +45,14 @@ def test_every_combination_is_scored_as_alone_from_one_embedding(fastvrf, monkey
     assert list(map(untimed, results)) == list(map(untimed, alone))
     status, out, err = fastvrf("eval run --way 2 --way 999")
     assert (status, out, "--way is 999" in err) == (1, "", True)
+
+
+def test_a_shape_that_cannot_be_calibrated_is_refused_before_any_score(fastvrf):
+    features, labels = layouts.labeled_features(classes=30)
+    np.savez("set.npz", features=features, labels=labels)
+    fastvrf("train set.npz --out run --steps 1 --way 2 --queries 1 --no-validate --json").json()
+    status, out, err = fastvrf("eval run --split train --way 2 --way 9 --episodes 2 --calibrate")
+    assert (status, out, "the val split has" in err) == (1, "", True)
 
 
 def test_one_score_is_one_flat_object_with_the_released_keys(fastvrf):
