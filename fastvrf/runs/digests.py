@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from fastvrf.data.checksums import checksum, tasks_checksum
@@ -111,6 +112,8 @@ def _shape(weight: Tensor) -> list[int] | None:
 def _arguments(layer: nn.Module) -> list[tuple[str, Any]]:
     """List the constructor's arguments that the layer keeps as attributes, unless at default."""
     found = []
+    if isinstance(layer, Pretrained) and layer.dtype != torch.float32:  # no weight shows it
+        found.append(("dtype", str(layer.dtype)))
     for name, parameter in inspect.signature(type(layer).__init__).parameters.items():
         if name in vars(layer) and name not in MAY_CHANGE:
             value = _plain(vars(layer)[name])

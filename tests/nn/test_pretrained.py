@@ -8,7 +8,10 @@ import pytest
 import torch
 from PIL import Image
 
+from fastvrf.data import ClassTasks
+from fastvrf.methods import ProtoNet
 from fastvrf.nn.pretrained import Pretrained
+from fastvrf.training import embed, evaluate, train
 from tests.estimators.fixtures import TINY, overwrite_with_zeros, tiny_backbone  # noqa: F401
 
 transformers = pytest.importorskip("transformers")
@@ -132,6 +135,24 @@ def test_an_image_size_and_a_dtype_reach_the_model_and_are_kept(build, tmp_path)
     assert torch.equal(rebuilt(images), features)
     with pytest.raises(RuntimeError, match="preprocessing is"):
         Pretrained(tmp_path).load_state_dict(exact.state_dict())
+
+
+def test_a_training_does_not_resume_in_another_dtype(folder, tmp_path_factory):
+    tasks = ClassTasks(torch.rand(8, 3, 16, 16), torch.arange(8) % 2)
+    call = {"out": tmp_path_factory.mktemp("run"), "steps": 1, "queries": 1, "progress": False}
+    train(ProtoNet(Pretrained(folder, dtype="bfloat16")), tasks, **call)
+    with pytest.warns(UserWarning, match="has finished"):
+        train(ProtoNet(Pretrained(folder, dtype="bfloat16")), tasks, **call)
+    with pytest.raises(ValueError, match="model is not as it was"):
+        train(ProtoNet(Pretrained(folder)), tasks, **call)
+
+
+def test_an_embedding_serves_an_equal_model_and_no_other_dtype(folder):
+    tasks = ClassTasks(torch.rand(8, 3, 16, 16), torch.arange(8) % 2)
+    embedded = embed(ProtoNet(Pretrained(folder)), tasks)
+    evaluate(ProtoNet(Pretrained(folder)), embedded, episodes=2)
+    with pytest.raises(ValueError, match="description has changed"):
+        evaluate(ProtoNet(Pretrained(folder, dtype="bfloat16")), embedded)
 
 
 def test_its_own_size_and_float32_change_nothing_that_is_stored(folder):
