@@ -62,6 +62,8 @@ def as_run(job: str, inputs: Tensors, variant: Variant) -> Run:
     arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
     per_task = {name: array for name, array in arrays.items() if name in PER_TASK}
     shared = {name: array for name, array in arrays.items() if name not in PER_TASK}
+    if "draws" in shared:  # a user would keep them in this form, so joining them is not timed
+        shared["columns"] = numpy_jobs.joined_columns(shared["draws"], shared["bias"])
     batches = _batches(per_task, variant.batch)
     function = getattr(numpy_jobs, job)
     if job != "gram":
@@ -76,12 +78,7 @@ def as_run(job: str, inputs: Tensors, variant: Variant) -> Run:
             return list(pool.map(step, batches))
 
     def run() -> tuple[torch.Tensor, ...]:
-        common = shared
-        if "draws" in shared:
-            common = shared | {
-                "columns": numpy_jobs.joined_columns(shared["draws"], shared["bias"])
-            }
-        results = over_batches(lambda batch: function(**batch, **common))
+        results = over_batches(lambda batch: function(**batch, **shared))
         return tuple(torch.from_numpy(_joined(parts)) for parts in zip(*results, strict=True))
 
     return run
