@@ -84,6 +84,9 @@ def formula_pays(tensors: Tensors, layout: Layout, options: Options) -> bool:
         return False
     if products_are_rounded("cpu"):  # the formula would copy every tensor to float64
         return False
+    differentiated = torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values())
+    if differentiated and layout.dtype == torch.float32:  # autocast could round the backward pass
+        return False
     points = point_count(layout)
     copied = sizes["D"] * sizes["d"] if "mean" in tensors else 0
     if any(name in layout.own for name in BASES):

@@ -56,11 +56,20 @@ def test_the_kernels_run_under_autocast(passes):
     assert passes == ["rff_features"]
 
 
+def test_a_backward_pass_under_autocast_keeps_its_accuracy(passes):
+    tensors = problem("rff_features", FEW)
+    omega = tensors["omega"].requires_grad_()
+    (output,) = call("rff_features", tensors)
+    expected = torch.autograd.grad(output.sum(), omega, retain_graph=True)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(torch.autograd.grad(output.sum(), omega), expected)
+
+
 def test_a_task_that_fails_still_raises(passes):
     tensors = problem("rff_krr", FEW)
     tensors["x"][17] = torch.nan
     with pytest.raises(torch.linalg.LinAlgError, match="17"):
-        evaluate("rff_krr", tensors)
+        evaluate("rff_krr", tensors, wrt=[])
     assert not passes
 
 
