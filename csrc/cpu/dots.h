@@ -51,7 +51,7 @@ void dot_tile(const T* a, Index a_row, const T* b, Index b_row, Index depth, T* 
 #pragma GCC unroll 4
     for (int j = 0; j < Cols; ++j) {
       Vec<T> col = read(b + j * b_row + k);
-#if defined(__x86_64__) && !defined(FASTVRF_VECTOR_BYTES)
+#if defined(FASTVRF_X86_VECTORS)
       asm("" : "+v"(col));  // else it is loaded again for each row
 #endif
 #pragma GCC unroll 3

@@ -3,11 +3,6 @@
 
 #include "simd.h"
 
-#if defined(__x86_64__) && !defined(FASTVRF_VECTOR_BYTES)
-#define FASTVRF_X86_VECTORS
-#include <immintrin.h>
-#endif
-
 namespace fastvrf {
 namespace {
 

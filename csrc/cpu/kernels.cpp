@@ -7,6 +7,7 @@
 #include "radial.h"
 #include "radial_gradients.h"
 #include "radial_matmul.h"
+#include "radial_thin.h"
 #include "sweep.h"
 
 namespace fastvrf {
@@ -36,6 +37,7 @@ void solve(const Solve<T>& s, int threads) {
 template <class T>
 void radial(const Radial<T>& r, int threads) {
   if (r.values) return radial_matmul(r, threads);
+  if (is_thin(r)) return radial_thin(r, threads);
   r.grad ? radial_gradients(r, threads) : radial_gram(r, threads);
 }
 

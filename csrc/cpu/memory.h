@@ -77,6 +77,12 @@ void copy(const Matrix<T> from, const Matrix<T> to) {
       }
     }
   }
+  if (kHasMasks && from.col_stride == 1 && from.cols - cols > 2) {
+    const Index rest = from.cols - cols;
+    for (Index i = 0; i < rows; ++i)
+      store_some(&to(i, cols), load_some(&from(i, cols), rest), rest);
+    return;
+  }
   for (Index j = cols; j < from.cols; ++j) {
     for (Index i = 0; i < rows; ++i) to.data[i * to.row_stride + j] = from(i, j);
   }
@@ -88,10 +94,12 @@ void copy(const Matrix<T> from, const Matrix<T> to) {
 // The same into scratch, whose rows are then filled with zeros to a whole number of vectors.
 template <class T>
 void copy_padded(const Matrix<T> from, const Matrix<T> to) {
-  if (const Index whole = from.cols / kLanes<T> * kLanes<T>; whole < from.cols) {
-    for (Index i = 0; i < from.rows; ++i) store(&to(i, whole), Vec<T>{});
+  const Index whole = from.cols / kLanes<T> * kLanes<T>, rest = from.cols - whole;
+  const bool by_masks = kHasMasks && from.col_stride == 1;
+  for (Index i = 0; rest && i < from.rows; ++i) {
+    store(&to(i, whole), by_masks ? load_some(&from(i, whole), rest) : Vec<T>{});
   }
-  copy(from, to);
+  copy(by_masks ? from.block(0, 0, from.rows, whole) : from, to);
 }
 
 }  // namespace

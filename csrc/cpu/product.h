@@ -62,6 +62,17 @@ FASTVRF_INLINE V combine(Into into, V old, V sum) {
 
 template <class T>
 [[gnu::noinline]] void finish_edge(const Matrix<T> sums, T* c, Index c_row, Into into) {
+  if (kHasMasks && sums.cols > 2) {
+    for (Index j = 0; j < sums.cols; j += kLanes<T>) {
+      for (Index i = 0; i < sums.rows; ++i) {
+        T* out = c + i * c_row + j;
+        Vec<T> sum = load(&sums(i, j));
+        if (into != Into::kSet) sum = combine(into, load_some(out, sums.cols - j), sum);
+        store_some(out, sum, sums.cols - j);
+      }
+    }
+    return;
+  }
   for (Index j = 0; j < sums.cols; ++j) {
     for (Index i = 0; i < sums.rows; ++i) {
       T& out = c[i * c_row + j];

@@ -60,20 +60,6 @@ V larger(V a, V b) {
   return a > b ? a : b;  // b, if either is NaN
 }
 
-template <class V>
-V sum_of(V a, V b) {
-  return a + b;
-}
-
-// Lane i of the result joins the lanes of vectors[i].
-template <class T, class Join>
-FASTVRF_INLINE Vec<T> join_each(Vec<T>* vectors, Join join) {
-  transpose<T>(vectors);
-  Vec<T> joined = vectors[0];
-  for (int i = 1; i < kLanes<T>; ++i) joined = join(joined, vectors[i]);
-  return joined;
-}
-
 // A run here is a matrix of at most kLanes rows by kDepth numbers, in whole vectors. This calls
 // add(total, vector) along each row, and returns the totals in `totals`, which has kLanes places.
 template <class Total, class Add>

@@ -6,6 +6,11 @@
 
 #include "operands.h"
 
+#if defined(__x86_64__) && !defined(FASTVRF_VECTOR_BYTES)
+#define FASTVRF_X86_VECTORS
+#include <immintrin.h>
+#endif
+
 namespace fastvrf {
 namespace {
 
@@ -59,23 +64,38 @@ FASTVRF_INLINE void store(T* to, Vec<T> v) {
   *reinterpret_cast<Unaligned*>(to) = v;  // unlike memcpy, known not to alias sizes and pointers
 }
 
+#if defined(FASTVRF_X86_VECTORS) && defined(__AVX512F__)
+#define FASTVRF_MASKS
+constexpr bool kHasMasks = true;  // with which a part of a vector moves as fast as a whole one
+#else
+constexpr bool kHasMasks = false;
+#endif
+
 // The first `count` lanes, where the end of a row may come before the end of a vector.
 template <class T>
 FASTVRF_INLINE Vec<T> load_some(const T* from, Index count) {
   if (count >= kLanes<T>) return load(from);
+#if defined(FASTVRF_MASKS)
+  return Vec<T>(_mm512_maskz_loadu_epi32((1u << count * sizeof(T) / 4) - 1, from));
+#else
   Vec<T> v = {};
 #pragma GCC unroll 16
   for (int i = 0; i < kLanes<T> - 1; ++i) v[i] = i < count ? from[i] : 0;
   return v;
+#endif
 }
 
 template <class T>
 FASTVRF_INLINE void store_some(T* to, Vec<T> v, Index count) {
   if (count >= kLanes<T>) return store(to, v);
+#if defined(FASTVRF_MASKS)
+  _mm512_mask_storeu_epi32(to, (1u << count * sizeof(T) / 4) - 1, __m512i(v));
+#else
 #pragma GCC unroll 16
   for (int i = 0; i < kLanes<T> - 1; ++i) {
     if (i < count) to[i] = v[i];
   }
+#endif
 }
 
 // Lane i of the result is lane pick(i) of a and b laid end to end.
@@ -136,6 +156,20 @@ FASTVRF_INLINE void transpose(Vec<T>* rows) {
     for (int i = 0; i < W; ++i) rows[i] = mixed[i];
   }
   swap_blocks<T, G>(rows);
+}
+
+template <class V>
+V sum_of(V a, V b) {
+  return a + b;
+}
+
+// Lane i of the result joins the lanes of vectors[i].
+template <class T, class Join>
+FASTVRF_INLINE Vec<T> join_each(Vec<T>* vectors, Join join) {
+  transpose<T>(vectors);
+  Vec<T> joined = vectors[0];
+  for (int i = 1; i < kLanes<T>; ++i) joined = join(joined, vectors[i]);
+  return joined;
 }
 
 }  // namespace

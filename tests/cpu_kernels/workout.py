@@ -54,6 +54,8 @@ EXACT_SHAPES = {
     "the same for points too wide for direct differences": Sizes((1,), 53, 259, 17),
     "two runs over d, which is odd": Sizes((2,), 17, 5, 67),
     "groups of tasks, the last of them short; dot products": Sizes((19,), 2, 5, 67),
+    "few points of x, and a last block of the others that is cut": Sizes((2,), 4, 35, 19),
+    "few points of x2, so that the gram is written by columns": Sizes((2,), 35, 3, 3),
     "a mixture's lanes are emptied twice": Sizes((1,), 67, 18, 1),
 }
 

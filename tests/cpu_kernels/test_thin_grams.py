@@ -1,0 +1,29 @@
+"""Radial grams in which one set has so few points that the CPU takes direct differences."""
+
+import pytest
+import torch
+
+from fastvrf import reference
+from tests.ops.problems import Sizes, assert_same, evaluate, problem
+
+PROFILES = ["gram_rbf", "gram_matern12", "gram_matern32", "gram_matern52"]
+
+
+@pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (4, 3), (2, 5003), (5003, 4)])
+@pytest.mark.parametrize("d", [1, 37])
+@pytest.mark.parametrize("cross", [False, True])
+def test_threads_that_share_a_task_give_what_the_reference_gives(
+    name, n, m, d, cross, kernels, monkeypatch
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    sizes = Sizes((), n if cross else min(n, m), m, d)
+    tensors = problem(name, sizes, torch.float64, cross=cross)
+    assert_same(evaluate(name, tensors, backend="cpu"), evaluate(name, tensors, reference))
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_self_gram_is_exactly_symmetric_with_ones_on_its_diagonal(name, kernels):
+    gram = evaluate(name, problem(name, Sizes((5,), 4, d=70)), wrt=[], backend="cpu")["output 0"]
+    assert torch.equal(gram, gram.mT)
+    assert gram.diagonal(dim1=-2, dim2=-1).eq(1).all()
