@@ -23,8 +23,8 @@ from torch import Tensor
 
 from fastvrf import _torch_compat as compat
 from fastvrf._cholesky import raise_if_failed
-from fastvrf.engine import arguments, formulas, mapping, rewrites, shapes
-from fastvrf.engine.operator import OPERATORS, Operator
+from fastvrf.engine import arguments, formulas, mapping, projection, rewrites, shapes
+from fastvrf.engine.operator import OPERATORS, Operator, Rewrite
 from fastvrf.engine.options import Options, to_schema
 from fastvrf.engine.passes import Pass
 from fastvrf.engine.selection import BACKENDS, REFERENCE, select
@@ -59,12 +59,11 @@ def apply(
         return formulas.run_formula(operator, tensors, options, backend)
 
     check = options.check and "info" in operator.reports
-    rewriter = operator.rewriter
     if route == "registered":
         results = torch.ops.fastvrf.forward(
             operator.name, " ".join(tensors), list(tensors.values()), *to_schema(backend, options)
         )
-    elif rewriter and (rewrite := rewriter(operator, tensors, layout)):
+    elif rewrite := _rewrite_of(operator, tensors, layout):
         results = rewrite(tensors, functools.partial(_step_of_rewrite, options))
     elif not all_results and rewrites.formula_pays(tensors, layout, options):
         output = formulas.run_formula(operator, tensors, options, backend)[0].contiguous()
@@ -98,6 +97,13 @@ def _apply_mapped(
     run = functools.partial(apply, operator, all_results=all_results)
     names = operator.public if all_results else operator.outputs[:1]
     return mapping.run_mapped(run, tensors, options, layout, names)
+
+
+def _rewrite_of(operator: Operator, tensors: Tensors, layout: Layout) -> Rewrite | None:
+    """The operator's own rewrite of a call, or else one that any random features may have."""
+    if operator.rewriter and (rewrite := operator.rewriter(operator, tensors, layout)):
+        return rewrite
+    return projection.rewriter(operator, tensors, layout)
 
 
 def _step_of_rewrite(options: Options, name: str, tensors: Tensors) -> Sequence[Tensor]:
