@@ -3,6 +3,7 @@
 #pragma once
 
 #include "parallel.h"
+#include "product.h"
 #include "profiles.h"
 
 namespace fastvrf {
@@ -99,12 +100,15 @@ class ThinGram : ThinWorker<T> {
     Vec<T> sums[W] = {};
     for (Index j = 0; j < others.rows; ++j) {
       const T* other = &others(j, 0);
-      Vec<T> sum = {};
-      for (Index p = 0; p < d_; p += W) {
-        const Vec<T> lag = (load(point + p) - load(other + p)) * load(scales + p);
-        sum += lag * lag;
+      for (Index begin = 0; begin < d_; begin += kDepth) {  // in runs, each from zero
+        const Index end = least(begin + kDepth, d_);
+        Vec<T> run = {};
+        for (Index p = begin; p < end; p += W) {
+          const Vec<T> lag = (load(point + p) - load(other + p)) * load(scales + p);
+          run += lag * lag;
+        }
+        sums[j] += run;
       }
-      sums[j] = sum;
     }
     return join_each<T>(sums, sum_of<Vec<T>>);
   }

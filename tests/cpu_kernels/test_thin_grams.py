@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from fastvrf import reference
-from tests.ops.problems import Sizes, assert_same, evaluate, problem
+from tests.ops.conftest import Target
+from tests.ops.problems import Sizes, assert_accurate, assert_same, evaluate, problem
 
 PROFILES = ["gram_rbf", "gram_matern12", "gram_matern32", "gram_matern52"]
 
@@ -27,3 +28,13 @@ def test_a_self_gram_is_exactly_symmetric_with_ones_on_its_diagonal(name, kernel
     gram = evaluate(name, problem(name, Sizes((5,), 4, d=70)), wrt=[], backend="cpu")["output 0"]
     assert torch.equal(gram, gram.mT)
     assert gram.diagonal(dim1=-2, dim2=-1).eq(1).all()
+
+
+@pytest.mark.parametrize("d", [64 * 64 * 3, 224 * 224 * 3])
+def test_long_sums_of_equal_terms_meet_the_accuracy_rule(d, kernels):
+    def binary_images(seed):  # whose terms all round the same way
+        tensors = problem("gram_rbf", Sizes((), 2, 6, d), gaussian=False, cross=True, seed=seed)
+        tensors["covariance.lengthscale"] *= d**0.5
+        return tensors | {key: (tensors[key] > 0).float() for key in ("x", "x2")}
+
+    assert_accurate("gram_rbf", Target("cpu"), binary_images)
