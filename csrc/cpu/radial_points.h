@@ -3,6 +3,7 @@
 
 #include "cancellation.h"
 #include "parallel.h"
+#include "product.h"
 #include "profiles.h"
 
 namespace fastvrf {
@@ -114,11 +115,16 @@ class RadialPoints {
     bool large_phases = false;
     for (Index i = 0; i < points.rows; ++i) {
       Vec<T> square = {}, phase = {};
-      for (Index p = 0; p < points.cols; p += W) {
-        const Vec<T> point = load(&points(i, p)), scaled = point * load(scales + p);
-        if (r_.frequencies) phase += point * load(frequencies + p);
-        square += scaled * scaled;
-        store(&points(i, p), scaled);
+      for (Index begin = 0; begin < points.cols; begin += kDepth) {  // in runs, each from zero
+        const Index end = least(begin + kDepth, points.cols);
+        Vec<T> run = {};
+        for (Index p = begin; p < end; p += W) {
+          const Vec<T> point = load(&points(i, p)), scaled = point * load(scales + p);
+          if (r_.frequencies) phase += point * load(frequencies + p);
+          run += scaled * scaled;
+          store(&points(i, p), scaled);
+        }
+        square += run;
       }
       noted(kSquare, i) = sum_lanes<T>(square);
       if (!r_.frequencies) continue;
