@@ -120,8 +120,13 @@ def _fast_times(results: Results) -> str:
 
 
 def _memory(results: Results) -> str:
-    # A graph's memory is set aside when it is captured, so a replay shows none.
-    names = [name for name in _columns(results, "full") if not CONTENDERS[name].graph]
+    # Two kinds of call reuse memory that was set aside before, and so seem to take none: a graph's
+    # replay, and NumPy's worker threads, whose heaps the allocator does not give back.
+    names = [
+        name
+        for name in _columns(results, "full")
+        if not CONTENDERS[name].graph and name != "NumPy"
+    ]
     rows = [
         [*_job_and_case(each), *(mebibytes(each.rows.get(name)) for name in names)]
         for each in comparisons(results)
