@@ -99,8 +99,8 @@ def _span(ends: list[float]) -> tuple[float, float]:
     values = sorted(set(ends)) or [0.0]
     if len(values) < 4:
         return values[0], values[-1]
-    suspects = _allowed_outliers(len(values))
-    low, high = values[suspects], values[-1 - suspects]
+    outliers = _allowed_outliers(len(values))
+    low, high = values[outliers], values[-1 - outliers]
     reach = _FAR * (high - low)
     kept = [value for value in values if low - reach <= value <= high + reach]
     return kept[0], kept[-1]
