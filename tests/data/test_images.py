@@ -144,6 +144,7 @@ def test_a_jpeg_of_up_to_four_times_the_limit_is_read_at_a_fraction(
     for side, wanted in [(201, 12), (200, None)]:
         with pytest.raises(InputError, match="has more than 10,000 pixels"):
             decode(photo(side), "phone.jpg", wanted, {})
+    assert Image.MAX_IMAGE_PIXELS == 100**2
 
 
 @pytest.mark.parametrize("side", [10_000, 100_000])  # Pillow only warns of the first

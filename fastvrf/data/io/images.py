@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import struct
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, JpegImagePlugin
+from PIL import ExifTags, Image, ImageCms
 
 from fastvrf._legacy.images import earlier_rule, stored_ranges
 from fastvrf.data.io.bit_depth import (
@@ -30,7 +31,7 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".ras", *_HEIF),
 )
-_LARGEST_JPEG = 4  # times the limit on pixels; a progressive one is held whole as it is decoded
+_LIMIT_LOCK = threading.Lock()
 _UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error)
 _TO_UPRIGHT = {  # by the EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -178,17 +179,25 @@ def _open(file: ImageFile) -> Image.Image:
     """Open an image, even a JPEG that Pillow finds too large, since a fraction may be decoded."""
     try:
         return Image.open(file, formats=_formats())
-    except Image.DecompressionBombError as error:
-        if isinstance(file, io.BytesIO):
-            file.seek(0)
+    except Image.DecompressionBombError:
+        with suppress(Image.UnidentifiedImageError), _limit_doubled():
+            return Image.open(file, formats=["JPEG"])
+        raise
+
+
+@contextmanager
+def _limit_doubled() -> Iterator[None]:
+    """Let Pillow open four times its limit on pixels in the block, where it opens twice that.
+
+    More is refused, since a progressive JPEG is held whole as it is decoded.
+    """
+    with _LIMIT_LOCK:
+        limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = limit and 2 * limit
         try:
-            image = JpegImagePlugin.JpegImageFile(file)
-        except SyntaxError:  # it is of another format
-            raise error from None
-        if image.width * image.height > _LARGEST_JPEG * (Image.MAX_IMAGE_PIXELS or 0):
-            image.close()
-            raise
-        return image
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
