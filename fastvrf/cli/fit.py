@@ -15,7 +15,7 @@ from fastvrf.nn.pretrained.speed import DTYPES
 
 if TYPE_CHECKING:
     from fastvrf.estimators.loading import Estimator
-    from fastvrf.estimators.tables.labeled_table import Examples
+    from fastvrf.tables.labeled_table import Examples
 
 MOST_LINES = 40  # in a list of columns
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing model or report.")]
@@ -88,7 +88,7 @@ def fit(
         from fastvrf.estimators import from_files
         from fastvrf.estimators.examples import TRAINING, split_part
         from fastvrf.estimators.run_encoder import is_run
-        from fastvrf.estimators.tables.labeled_table import Roles
+        from fastvrf.tables.labeled_table import Roles
     chosen_device = choose_device(device)
     _require_free_model(out, overwrite, support, unlabeled)
     own.require_free_report(report, overwrite, out, support, unlabeled)
@@ -165,8 +165,8 @@ def _print_outcome(
 ) -> None:
     """Print the leave-one-out score of a model that was just saved, and write its report."""
     from fastvrf.cli.common.scorecards import print_json, print_scorecard
-    from fastvrf.data.io.cells import quoted_list, with_count
     from fastvrf.estimators.scorecard import Scorecard
+    from fastvrf.tables.messages import quoted_list, with_count
 
     card = Scorecard(model.last_validation(), examples.names)
     inputs = model.describe_inputs()
@@ -201,7 +201,7 @@ def _note_columns(model: "Estimator", examples: "Examples") -> None:
 
 def _note_grouped(title: str, descriptions: Mapping[str, str]) -> None:
     """List columns under a title, with a line for all that have the same description."""
-    from fastvrf.data.io.cells import quoted_list
+    from fastvrf.tables.messages import quoted_list
 
     groups: dict[str, list[str]] = {}
     for name, description in descriptions.items():

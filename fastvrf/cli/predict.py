@@ -14,9 +14,9 @@ from fastvrf.cli.common.options import Decimal, Device, choose_device
 from fastvrf.cli.common.processes import orderly_endings
 
 if TYPE_CHECKING:
-    from fastvrf.data.io.sheets import TableOptions
     from fastvrf.estimators.encoder import FeatureBatch
     from fastvrf.estimators.loading import Estimator
+    from fastvrf.tables.read.sheets import TableOptions
 
 Inputs = Annotated[list[Path], Argument(help="Images, folders of them, tables, .npz or .npy.")]
 Out = Annotated[Path | None, Option(metavar="FILE.csv", help="By default standard output.")]

@@ -36,15 +36,15 @@ from fastvrf.estimators.inputs import (
     take_inputs,
 )
 from fastvrf.estimators.intake import InputDescription, Inputs, Intake
-from fastvrf.estimators.limits import require_few_examples
 from fastvrf.estimators.run_encoder import RunEncoder, is_run
 from fastvrf.estimators.solver import Solver
 from fastvrf.estimators.solver_choice import fit_solver
 from fastvrf.estimators.storable import StorableEstimator
 from fastvrf.estimators.support_set import SupportSet, merge_examples
-from fastvrf.estimators.tables.frames import read_frame
 from fastvrf.estimators.unlabeled import MOST_UNLABELED, UnlabeledPool
 from fastvrf.estimators.validation import Validation
+from fastvrf.tables.frames import read_frame
+from fastvrf.tables.limits import require_few_examples
 
 
 class CheckedExamples(NamedTuple):

@@ -7,19 +7,20 @@ import numpy as np
 import pandas as pd
 
 from fastvrf.data.io import arrays
-from fastvrf.data.io.cells import cell_texts
 from fastvrf.data.io.images import class_folders, is_image, subfolders
-from fastvrf.data.io.sheets import TableOptions
 from fastvrf.errors import InputError
-from fastvrf.estimators.limits import require_few_examples, require_small_file
-from fastvrf.estimators.tables.expected import Expected
-from fastvrf.estimators.tables.labeled_table import (
+from fastvrf.tables.cells import cell_texts
+from fastvrf.tables.expected import Expected
+from fastvrf.tables.labeled_table import (
     Examples,
     Roles,
     read_for_fitted_model,
     read_for_new_model,
 )
-from fastvrf.estimators.tables.labels import Note, as_classes, guess_task
+from fastvrf.tables.labels import as_classes, guess_task
+from fastvrf.tables.limits import require_few_examples, require_small_file
+from fastvrf.tables.messages import Note
+from fastvrf.tables.read.sheets import TableOptions
 
 # The names of a split folder's parts, in the order of preference.
 TRAINING = ("train", "training")

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fastvrf.data.io.cells import quoted_list
-from fastvrf.data.io.sheets import TableOptions
 from fastvrf.errors import InputError
 from fastvrf.estimators.classifier import FewShotClassifier
 from fastvrf.estimators.examples import read_examples
@@ -18,10 +16,12 @@ from fastvrf.estimators.loading import Estimator
 from fastvrf.estimators.queries import expected_by, read_unlabeled
 from fastvrf.estimators.regressor import FewShotRegressor
 from fastvrf.estimators.scorecard import Scorecard
-from fastvrf.estimators.tables.columns import fit_columns
-from fastvrf.estimators.tables.expected import Expected
-from fastvrf.estimators.tables.labeled_table import Examples, Roles
-from fastvrf.estimators.tables.labels import Note, as_values
+from fastvrf.tables.columns import fit_columns
+from fastvrf.tables.expected import Expected
+from fastvrf.tables.labeled_table import Examples, Roles
+from fastvrf.tables.labels import as_values
+from fastvrf.tables.messages import Note, quoted_list
+from fastvrf.tables.read.sheets import TableOptions
 
 
 def read_to_fit(path: Path, roles: Roles, options: TableOptions, note: Note) -> Examples:

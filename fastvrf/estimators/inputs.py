@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_array, validate_data
 from fastvrf.data.io.images import is_image
 from fastvrf.errors import InputError
 from fastvrf.estimators.intake import Inputs, Intake
-from fastvrf.estimators.limits import require_few_numbers
-from fastvrf.estimators.tables.columns import Columns
-from fastvrf.estimators.tables.frames import TypedTable, match_frame
+from fastvrf.tables.columns import Columns
+from fastvrf.tables.frames import TypedTable, match_frame
+from fastvrf.tables.limits import require_few_numbers
 
 
 def first_inputs(estimator: BaseEstimator, X: Any, for_run: bool) -> Inputs:

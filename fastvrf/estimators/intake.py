@@ -13,8 +13,8 @@ from fastvrf.data.io.levels import Levels, require_levels
 from fastvrf.estimators.encoder import Encoder, OnProgress, ignore_progress
 from fastvrf.estimators.encoder_choice import restore_encoder
 from fastvrf.estimators.record import ModelRecord
-from fastvrf.estimators.tables.columns import Columns
 from fastvrf.estimators.unlabeled import UnlabeledPool
+from fastvrf.tables.columns import Columns
 
 Inputs = Any  # a typed DataFrame; a list of image files; or rows, in an array or a sparse matrix
 

@@ -9,17 +9,17 @@ import pandas as pd
 
 from fastvrf.data.io import arrays
 from fastvrf.data.io.images import is_image, list_images
-from fastvrf.data.io.sheets import TableOptions
-from fastvrf.data.io.tables import CELLS_PER_BLOCK
 from fastvrf.errors import InputError
 from fastvrf.estimators.base import FewShotEstimator
 from fastvrf.estimators.encoder import FeatureBatch, OnUnreadable
 from fastvrf.estimators.intake import Inputs
-from fastvrf.estimators.tables.expected import Expected
-from fastvrf.estimators.tables.frames import TypedTable, match_frame
-from fastvrf.estimators.tables.kinds import typed
-from fastvrf.estimators.tables.labels import Note
-from fastvrf.estimators.tables.row_names import name_rows, naming_column
+from fastvrf.tables.expected import Expected
+from fastvrf.tables.frames import TypedTable, match_frame
+from fastvrf.tables.kinds import typed
+from fastvrf.tables.messages import Note
+from fastvrf.tables.read.sheets import TableOptions
+from fastvrf.tables.read.table import CELLS_PER_BLOCK
+from fastvrf.tables.row_names import name_rows, naming_column
 
 TEXT_BATCH = 256  # rows at a time, if they are to be embedded
 

@@ -15,17 +15,18 @@ from matplotlib.figure import Figure
 from PIL import ImageOps
 
 from fastvrf._files import write_atomically
-from fastvrf.data.io.cells import cell_texts, truncated
 from fastvrf.data.io.images import decode
 from fastvrf.data.io.levels import Levels
 from fastvrf.errors import InputError
 from fastvrf.estimators.intake import Inputs
 from fastvrf.estimators.scorecard import Scorecard, describe_suspect, headlines, percent
-from fastvrf.estimators.tables.frames import TypedTable
 from fastvrf.estimators.validation import Validation
 from fastvrf.evaluation.calibration import bin_by_confidence
 from fastvrf.evaluation.figures.canvas import new_figure
 from fastvrf.evaluation.figures.reliability import draw_bins, draw_diagonal
+from fastvrf.tables.cells import cell_texts
+from fastvrf.tables.frames import TypedTable
+from fastvrf.tables.messages import truncated
 
 MOST_CLASSES = 30  # in the confusion matrix
 LONGEST_NAME = 40  # of a class there

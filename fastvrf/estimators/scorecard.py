@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastvrf.data.io.cells import truncated
 from fastvrf.estimators.validation import Validation
+from fastvrf.tables.messages import truncated
 
 Z = 1.959964  # of a 95% interval
 FEW_SHOTS = 10  # below which leaving one out costs a class much

@@ -211,14 +211,14 @@ def test_bad_arrays(fastvrf, arrays, message):
 
 
 def test_too_many_examples_are_refused_before_any_is_encoded(fastvrf, photos, monkeypatch):
-    monkeypatch.setattr("fastvrf.estimators.limits.MAX_EXAMPLES", 3)
+    monkeypatch.setattr("fastvrf.tables.limits.MAX_EXAMPLES", 3)
     write("t.csv", TABLE)
     for support in ("photos", "t.csv"):
         refused(fastvrf(f"fit {support} --out model --backbone ."), "more than 3 examples")
 
 
 def test_a_table_that_is_too_wide_is_refused_from_its_header(fastvrf, monkeypatch):
-    monkeypatch.delattr("fastvrf.data.io.tables.Table.blocks")
+    monkeypatch.delattr("fastvrf.tables.read.table.Table.blocks")
     write("t.csv", "".join(f"x{n}," for n in range(200_000)) + "label\n")
     with open("t.csv", "ab") as file:  # it is never read as far as the byte that is no text
         file.write(b"0," * 100_000 + b"\xff\n")
@@ -278,7 +278,7 @@ def test_a_missing_extra_is_named(fastvrf, monkeypatch):
 
 
 def test_predicts_memory_does_not_grow_with_a_table(fastvrf, fitted, monkeypatch):
-    monkeypatch.setattr("fastvrf.data.io.tables.CELLS_PER_BLOCK", 1000)
+    monkeypatch.setattr("fastvrf.tables.read.table.CELLS_PER_BLOCK", 1000)
     peaks = []
     for count in (3_000, 9_000):  # both beyond the parser's buffer
         write("q.csv", "x,y,note\n" + "".join(f"0.{n},{n},{n:0100}\n" for n in range(count)))

@@ -146,7 +146,7 @@ def test_none_of_these(fastvrf, model):
 
 
 def test_suggestions_are_the_closest_calls_over_all_blocks(fastvrf, model, monkeypatch):
-    monkeypatch.setattr("fastvrf.data.io.tables.CELLS_PER_BLOCK", 40)
+    monkeypatch.setattr("fastvrf.tables.read.table.CELLS_PER_BLOCK", 40)
     new = blobs("new.csv", {"a": 20, "b": 20, "c": 20}, seed=1)
     chances = np.sort(model.predict_proba(new))
     closest = np.argsort(chances[:, -1] - chances[:, -2])[:4]

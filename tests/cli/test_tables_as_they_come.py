@@ -130,7 +130,7 @@ def test_all_that_is_ambiguous_is_told_in_one_run(fastvrf):
 
 
 def test_a_word_far_down_a_column_of_numbers_is_found(fastvrf, monkeypatch):
-    monkeypatch.setattr("fastvrf.data.io.tables.CELLS_PER_BLOCK", 20)
+    monkeypatch.setattr("fastvrf.tables.read.table.CELLS_PER_BLOCK", 20)
     clean_with(rooms=["01", "2"] * 7 + ["3+"] * 4)
     assert "'rooms': 3 categories" in fastvrf("fit t.csv --out model").err
     assert "warning" not in fastvrf("predict model t.csv").err
@@ -217,7 +217,7 @@ def test_the_models_mark_guards_a_long_file_and_reads_a_workbook(fastvrf, monkey
     frame.to_excel("t.xlsx", index=False)
     fastvrf("fit t.xlsx --out model --decimal comma")
     assert column(fastvrf("predict model t.xlsx"), "prediction") == [*"aabb"]
-    monkeypatch.setattr("fastvrf.data.io.tables.CELLS_PER_BLOCK", 12)
+    monkeypatch.setattr("fastvrf.tables.read.table.CELLS_PER_BLOCK", 12)
     write("q.csv", "v,price\n" + "1,6\n" * 12 + "1,1.500\n")
     refused(fastvrf("predict model q.csv --out answers.csv"), "decimals or thousands")
 

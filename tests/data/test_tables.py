@@ -5,7 +5,7 @@ import pytest
 
 from fastvrf.errors import InputError
 
-tables = pytest.importorskip("fastvrf.data.io.tables", exc_type=ModuleNotFoundError)
+tables = pytest.importorskip("fastvrf.tables.read.table", exc_type=ModuleNotFoundError)
 pd = pytest.importorskip("pandas")
 CLEAN = "x,y,label\n1.5,-2,NA\n1234.25,3e-2,é 1\n"
 

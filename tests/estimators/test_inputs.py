@@ -9,9 +9,9 @@ import pytest
 from scipy import sparse
 from sklearn.model_selection import cross_val_score
 
-from fastvrf.data.io.cells import Spelling
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor, load
-from fastvrf.estimators.tables.kinds import guess_kinds
+from fastvrf.tables.cells import Spelling
+from fastvrf.tables.kinds import guess_kinds
 from tests.estimators.fixtures import sentences
 
 

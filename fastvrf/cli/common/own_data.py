@@ -10,7 +10,7 @@ from typer import Argument, Option
 from fastvrf.errors import InputError
 
 if TYPE_CHECKING:
-    from fastvrf.data.io.sheets import TableOptions
+    from fastvrf.tables.read.sheets import TableOptions
 
 _TABLES = "How to read a table"
 
@@ -60,7 +60,7 @@ def table_options(
     decimal: str | None, dates: str | None, encoding: str | None, no_header: bool, sheet: str | None
 ) -> "TableOptions":
     """The options for reading a table, as one record."""
-    from fastvrf.data.io.sheets import TableOptions
+    from fastvrf.tables.read.sheets import TableOptions
 
     return TableOptions(
         decimal={"point": ".", "comma": ",", None: None}[decimal],

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from fastvrf.data.io.cells import truncated
 from fastvrf.estimators.scorecard import Scorecard, describe_suspect, headlines, percent
+from fastvrf.tables.messages import truncated
 
 SHOWN_CLASSES = 10
 SHOWN_MISTAKES = 5  # confusions, and suspects

@@ -17,7 +17,7 @@ from fastvrf.data.splits import split_classes
 from fastvrf.errors import InputError, named
 
 if TYPE_CHECKING:
-    from fastvrf.data.io.tables import Table
+    from fastvrf.tables.read.table import Table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -186,8 +186,8 @@ def _choose_table_columns(
 def _open_table(path: Path, wanted: Sequence[str], decimal: str | None) -> "Table":
     """Open a table whose header names the wanted columns. Only this needs pandas."""
     try:
-        from fastvrf.data.io.sheets import TableOptions
-        from fastvrf.data.io.tables import Table
+        from fastvrf.tables.read.sheets import TableOptions
+        from fastvrf.tables.read.table import Table
     except ModuleNotFoundError as error:
         raise InputError("tables need pandas: run pip install 'fastvrf[estimators]'") from error
     return Table(path, wanted, reading=TableOptions(decimal))

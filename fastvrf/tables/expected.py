@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastvrf.data.io.cells import NUMBER_LIKE, match_key, quoted_list
-from fastvrf.data.io.sheets import TableOptions
-from fastvrf.data.io.tables import Table
 from fastvrf.errors import InputError
-from fastvrf.estimators.tables.columns import Columns
-from fastvrf.estimators.tables.labels import Note
+from fastvrf.tables.cells import NUMBER_LIKE, match_key
+from fastvrf.tables.columns import Columns
+from fastvrf.tables.messages import Note, quoted_list
+from fastvrf.tables.read.sheets import TableOptions
+from fastvrf.tables.read.table import Table
 
 
 class Expected(NamedTuple):

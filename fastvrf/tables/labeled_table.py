@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastvrf.data.io.cells import NUMBER_LIKE, cell_texts, quoted_list, truncated
-from fastvrf.data.io.sheets import TableOptions
-from fastvrf.data.io.tables import NO_HEADER_ADVICE, Table
 from fastvrf.errors import InputError
-from fastvrf.estimators.limits import require_small_file
-from fastvrf.estimators.tables.expected import Expected
-from fastvrf.estimators.tables.frames import TypedTable, spelling_layout
-from fastvrf.estimators.tables.kinds import counts_rows, guess_kinds, is_empty, typed
-from fastvrf.estimators.tables.labels import Note, as_classes, guess_task, leaks
-from fastvrf.estimators.tables.row_names import name_rows, naming_column
+from fastvrf.tables.cells import NUMBER_LIKE, cell_texts
+from fastvrf.tables.expected import Expected
+from fastvrf.tables.frames import TypedTable, spelling_layout
+from fastvrf.tables.kinds import counts_rows, guess_kinds, is_empty, typed
+from fastvrf.tables.labels import as_classes, guess_task, leaks
+from fastvrf.tables.limits import require_small_file
+from fastvrf.tables.messages import Note, quoted_list, truncated
+from fastvrf.tables.read.sheets import TableOptions
+from fastvrf.tables.read.table import NO_HEADER_ADVICE, Table
+from fastvrf.tables.row_names import name_rows, naming_column
 
 _GUESSED = "names the rows, it seems; if it is a feature, add --keep"
 _CURE = "; --ignore leaves a column out, and --category takes its cells as words"

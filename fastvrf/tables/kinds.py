@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from fastvrf.data.io.cells import DATE, MISSING, NUMBER_LIKE, Spelling, cell_texts, is_real
 from fastvrf.data.io.images import is_image
+from fastvrf.tables.cells import DATE, MISSING, NUMBER_LIKE, Spelling, cell_texts, is_real
 
 KINDS = ("number", "date", "category", "text", "ignore")
 ENOUGH = 8  # rows, to tell that a column names them

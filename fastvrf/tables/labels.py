@@ -2,15 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from fastvrf.data.io.cells import BOOLEANS, MISSING, NUMBER_LIKE, quoted_list, truncated
 from fastvrf.errors import InputError
+from fastvrf.tables.cells import BOOLEANS, MISSING, NUMBER_LIKE
+from fastvrf.tables.messages import Note, quoted_list, truncated
 
-Note = Callable[[str], None]
 _WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 

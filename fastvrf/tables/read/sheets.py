@@ -15,8 +15,9 @@ from typing import NamedTuple, TextIO
 import pandas as pd
 from pandas.io.common import get_handle, infer_compression
 
-from fastvrf.data.io.cells import match_key, quoted_list
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError, reading_as
+from fastvrf.tables.cells import match_key
+from fastvrf.tables.messages import quoted_list
 
 MAX_HEADER_LINES = 50  # from the top, among which the header is looked for
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}

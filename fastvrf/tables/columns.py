@@ -14,10 +14,11 @@ import pandas as pd
 import torch
 from sklearn.preprocessing import normalize
 
-from fastvrf.data.io.cells import MISSING, quoted_list, truncated, with_count
 from fastvrf.errors import InputError
-from fastvrf.estimators.limits import require_few_numbers
 from fastvrf.estimators.support_set import varies
+from fastvrf.tables.cells import MISSING
+from fastvrf.tables.limits import require_few_numbers
+from fastvrf.tables.messages import quoted_list, truncated, with_count
 
 MOST_CATEGORIES = 128  # of a column; rarer ones count as unseen
 CYCLES = {"time of day": 1.0, "day of the week": 7.0, "time of year": 365.2425}  # in days

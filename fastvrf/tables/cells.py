@@ -12,11 +12,11 @@ import pandas as pd
 from pandas.api import types
 
 from fastvrf.errors import InputError, named
+from fastvrf.tables.messages import truncated
 
 MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "--", *"?-–—."}
 BOOLEANS = {"true": 1.0, "false": 0.0}
 MAX_FAULTS = 10  # in one message
-MAX_QUOTED_LENGTH = 80  # characters of a cell or a name, in a message
 CURRENCY = re.compile(r"[$€£¥₹]")
 NUMBER_LIKE = re.compile(
     r"[(+−-]?[$€£¥₹]?\s?[+-]?[.,]?\d[\d.,'’\s]*(?:[eE][+-]?\d+)?\s?[%$€£¥₹)]?-?"
@@ -237,21 +237,6 @@ def cell_texts(column: pd.Series) -> np.ndarray:
 def is_real(dtype: Any) -> bool:
     """Tell whether a pandas dtype holds real numbers or booleans."""
     return types.is_numeric_dtype(dtype) and not types.is_complex_dtype(dtype)
-
-
-def truncated(text: str) -> str:
-    """Cut a long text short for a message, and end it in an ellipsis."""
-    return text if len(text) <= MAX_QUOTED_LENGTH else f"{text[:MAX_QUOTED_LENGTH]}…"
-
-
-def quoted_list(names: Any, limit: int = 5) -> str:
-    """Quote the first few names for a message, with an ellipsis if there are more."""
-    return ", ".join(repr(truncated(name)) for name in names[:limit]) + ", …" * (len(names) > limit)
-
-
-def with_count(count: int, one: str, many: str = "") -> str:
-    """Write a count with its noun, such as "1 row" or "2,000 rows". ``many`` is an odd plural."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def match_key(name: str) -> str:

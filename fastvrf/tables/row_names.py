@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from fastvrf.data.io.cells import cell_texts, match_key
-from fastvrf.data.io.tables import Table
+from fastvrf.tables.cells import cell_texts, match_key
+from fastvrf.tables.read.table import Table
 
 
 def naming_column(table: Table, name: str | None, taken: Sequence[int]) -> int | None:

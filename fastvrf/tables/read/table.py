@@ -12,8 +12,10 @@ from typing import NamedTuple, TextIO
 import numpy as np
 import pandas as pd
 
-from fastvrf.data.io.cells import NUMBER_LIKE, Spelling, match_key, truncated
-from fastvrf.data.io.sheets import (
+from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
+from fastvrf.tables.cells import NUMBER_LIKE, Spelling, match_key
+from fastvrf.tables.messages import truncated
+from fastvrf.tables.read.sheets import (
     MAX_HEADER_LINES,
     TableOptions,
     open_text,
@@ -21,7 +23,6 @@ from fastvrf.data.io.sheets import (
     read_records,
     read_workbook,
 )
-from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LENGTH = 1 << 20  # characters above the header, at most

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastvrf.data.io.cells import Spelling, quoted_list
 from fastvrf.errors import InputError
-from fastvrf.estimators.tables.columns import Columns, fit_columns
-from fastvrf.estimators.tables.kinds import KINDS, guess_kinds, is_empty, typed
+from fastvrf.tables.cells import Spelling
+from fastvrf.tables.columns import Columns, fit_columns
+from fastvrf.tables.kinds import KINDS, guess_kinds, is_empty, typed
+from fastvrf.tables.messages import quoted_list
 
 Layout = Mapping[str, Any]  # how the examples' table was spelled and, of a file, laid out
 _CURE = "; column_kinds can make the column a category, or ignore it"

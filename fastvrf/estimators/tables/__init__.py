@@ -1,1 +1,0 @@
-"""The code that reads tables, tells what their columns hold, and turns them into features."""

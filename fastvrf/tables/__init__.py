@@ -1,0 +1,1 @@
+"""Users' tables: read, typed once, and turned into features and labels."""
