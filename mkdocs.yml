@@ -70,6 +70,7 @@ nav:
           - Running on a GPU: gpu.md
       - Your own few examples:
           - Photos, tables and text: own-data.md
+          - Reading tables: tables.md
           - scikit-learn estimators: estimators.md
       - Meta-learning:
           - From the command line: training.md

@@ -269,6 +269,7 @@ SLOW_PARTS = ["gram-matmul", "scaling", "covariances", "hadamard", "torch-backen
     "part",
     [
         *["operators", "accuracy", "common-shapes", "random-shapes", "fit-once", "vmap"],
+        "read-table",
         *(pytest.param(part, marks=pytest.mark.full) for part in SLOW_PARTS),
     ],
 )

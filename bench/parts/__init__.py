@@ -19,6 +19,7 @@ from bench.parts import (
     jobs,
     many_rows,
     operators,
+    read_table,
     scaling,
     shapes,
     torch_backend,
@@ -41,6 +42,7 @@ PARTS = {
     "gram-matmul": gram_matmul.PART,
     "many-rows": many_rows.PART,
     "whole-jobs": whole_jobs.PART,
+    "read-table": read_table.PART,
     "torch-backend": torch_backend.PART,
     "vmap": vmap.PART,
 }

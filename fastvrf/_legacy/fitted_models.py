@@ -1,5 +1,6 @@
 """The records of fitted models in earlier formats, as today's: 0.1.0 wrote 1, and 0.2.0 wrote 4."""
 
+import math
 from typing import Any
 
 import torch
@@ -13,8 +14,8 @@ def upgraded_record(values: Values, tensors: Tensors) -> tuple[Values, Tensors]:
     """A released record in today's format. One of any other format comes back as it is."""
     if values["format"] == 1:
         values, tensors = _from_format_1(values, tensors)
-    if values["format"] == 4 and values.get("columns") and not values["table"]:
-        values = values | {"table": _table_of_numbers(values, tensors), "columns": None}
+    if values["format"] == 4:
+        values, tensors = _from_format_4(values, tensors)
     return values, tensors
 
 
@@ -56,6 +57,40 @@ def _from_format_1(values: Values, tensors: Tensors) -> tuple[Values, Tensors]:
         "tail": None,
     }
     return values | added_values, tensors | added_tensors
+
+
+def _from_format_4(values: Values, tensors: Tensors) -> tuple[Values, Tensors]:
+    """Turn a table's columns into today's. An estimator that was never fitted has none."""
+    if not tensors:
+        return values | {"format": 5}, tensors
+    if values.get("columns") and not values["table"]:
+        values = values | {"table": _table_of_numbers(values, tensors)}
+    table = values["table"] and _schema(values["table"])
+    kept = {name: value for name, value in values.items() if name != "columns"}
+    return kept | {"format": 5, "table": table}, tensors
+
+
+def _schema(table: Values) -> Values:
+    """A table of format 4, in which every kind of column had the same fields, as a schema."""
+    kinds = [column["kind"] for column in table["every"] if column["kind"] != "ignore"]
+    return {
+        "every": [_column(column) for column in table["every"]],
+        "named": table["named"],
+        "standardized": kinds != ["text"] and set(kinds) != {"number"},
+        "text_length": math.sqrt(len(kinds) - kinds.count("text") or 1),
+    }
+
+
+def _column(old: Values) -> Values:
+    """A column with the fields of its own kind. It knows no range, and has no feature for gaps."""
+    column = {"kind": old["kind"], "name": old["name"]}
+    quantity = {name: old[name] for name in ("mean", "factor", "missing")}
+    quantity |= {"flags_gaps": False, "screened": False}
+    if old["kind"] == "number":
+        return column | quantity | {"binary": old["binary"]}
+    if old["kind"] == "date":
+        return column | quantity | {"kind": "date in UTC", "cycles": old["values"]}
+    return column | {"values": old["values"]} if old["kind"] == "category" else column
 
 
 def _table_of_numbers(values: Values, tensors: Tensors) -> Values:

@@ -15,6 +15,7 @@ from fastvrf.nn.pretrained.speed import DTYPES
 
 if TYPE_CHECKING:
     from fastvrf.estimators.loading import Estimator
+    from fastvrf.estimators.scorecard import Scorecard
     from fastvrf.tables.labeled_table import Examples
 
 MOST_LINES = 40  # in a list of columns
@@ -72,7 +73,7 @@ def fit(
     category: Annotated[
         Names, _column_option("Take its cells as categories, even numbers.")
     ] = None,
-    keep: Annotated[Names, _column_option("Use it, though it seems to name the rows.")] = None,
+    keep: Annotated[Names, _column_option("Use it, even as row names or with typos.")] = None,
     decimal: Decimal = None,
     dates: own.Dates = None,
     encoding: own.Encoding = None,
@@ -88,18 +89,20 @@ def fit(
         from fastvrf.estimators import from_files
         from fastvrf.estimators.examples import TRAINING, split_part
         from fastvrf.estimators.run_encoder import is_run
-        from fastvrf.tables.labeled_table import Roles
+        from fastvrf.tables.labeled_rows import Roles
     chosen_device = choose_device(device)
     _require_free_model(out, overwrite, support, unlabeled)
     own.require_free_report(report, overwrite, out, support, unlabeled)
     names_by_kind = {"keep": keep, "category": category, "text": text, "ignore": ignore}
     kinds = {name: kind for kind, names in names_by_kind.items() for name in names or ()}
-    roles = Roles(label, task, merge_case, id, kinds, all_numbers=is_run(backbone))
+    roles = Roles(label, task, merge_case, id, kinds, for_run=is_run(backbone))
     options = own.table_options(decimal, dates, encoding, no_header, sheet)
-    examples = from_files.read_to_fit(split_part(support, TRAINING, note), roles, options, note)
+    notes = own.Notes()
+    path = split_part(support, TRAINING, notes)
+    examples = from_files.read_to_fit(path, roles, options, notes)
     unlabeled_inputs = None
     if unlabeled is not None:
-        unlabeled_inputs = from_files.read_unlabeled_like(examples, unlabeled, options, note)
+        unlabeled_inputs = from_files.read_unlabeled_like(examples, unlabeled, options, notes)
     out.parent.mkdir(parents=True, exist_ok=True)  # if that fails, it does so before a long fit
     model = from_files.fit_examples(
         examples,
@@ -113,7 +116,8 @@ def fit(
     )
     model.save(out, overwrite=True)
     _note_columns(model, examples)
-    _print_outcome(model, examples, out, report, as_json, added=False)
+    card = _print_score(model, examples, as_json, added=False)
+    _finish(model, card, examples, path, notes, out, report)
 
 
 def add(
@@ -136,15 +140,24 @@ def add(
     with own.needs_estimators():
         from fastvrf.estimators import from_files, load
         from fastvrf.estimators.examples import TRAINING, split_part
+        from fastvrf.tables.labeled_rows import Roles
     _require_free_model(out, overwrite, labeled)
     own.require_free_report(report, overwrite, out, labeled, model)
     fitted = load(model, choose_device(device))
-    path = split_part(labeled, TRAINING, note)
+    notes = own.Notes()
+    path = split_part(labeled, TRAINING, notes)
     options = own.table_options(decimal, dates, encoding, no_header, sheet)
-    examples = from_files.read_for_model(fitted, path, label, merge_case, options, note)
+    roles = Roles(label, merge_case=merge_case, to_learn=True)
+    examples = from_files.read_for_model(fitted, path, roles, options, notes)
+    before = _descriptions(fitted)
     from_files.add_examples(fitted, examples)
     fitted.save(out, overwrite=True)
-    _print_outcome(fitted, examples, out, report, as_json, added=True)
+    changed = {
+        name: text for name, text in _descriptions(fitted).items() if text != before.get(name)
+    }
+    _note_grouped("Columns that changed", changed)
+    card = _print_score(fitted, examples, as_json, added=True)
+    _finish(fitted, card, examples, path, notes, out, report)
 
 
 def _require_free_model(out: Path, overwrite: bool, *inputs: Path | None) -> None:
@@ -155,15 +168,10 @@ def _require_free_model(out: Path, overwrite: bool, *inputs: Path | None) -> Non
     require_vacant(out, overwrite)
 
 
-def _print_outcome(
-    model: "Estimator",
-    examples: "Examples",
-    out: Path,
-    report: Path | None,
-    as_json: bool,
-    added: bool,
-) -> None:
-    """Print the leave-one-out score of a model that was just saved, and write its report."""
+def _print_score(
+    model: "Estimator", examples: "Examples", as_json: bool, added: bool
+) -> "Scorecard":
+    """Print the leave-one-out score of a model that was just fitted, and return it."""
     from fastvrf.cli.common.scorecards import print_json, print_scorecard
     from fastvrf.estimators.scorecard import Scorecard
     from fastvrf.tables.messages import quoted_list, with_count
@@ -171,7 +179,7 @@ def _print_outcome(
     card = Scorecard(model.last_validation(), examples.names)
     inputs = model.describe_inputs()
     if as_json:
-        features = list(inputs.columns.kinds) if inputs.columns else None
+        features = list(inputs.schema.kinds) if inputs.schema else None
         print_json(card, score_key=f"loo_{card.metric}", classes=card.classes, features=features)
     else:
         count = f"{len(examples.labels):,}"
@@ -182,21 +190,40 @@ def _print_outcome(
         alone = sorted(name for name, size in Counter(examples.labels).items() if size == 1)
         if card.classes and card.examples and alone and not added:
             print(f"not scored, having one example each: {quoted_list(alone)}")
-    if report:
-        from fastvrf.estimators.report import write_report
+    return card
 
-        write_report(report, out.name, card, examples.inputs, inputs.levels)
+
+def _finish(
+    model: "Estimator",
+    card: "Scorecard",
+    examples: "Examples",
+    source: Path,
+    notes: own.Notes,
+    out: Path,
+    report: Path | None,
+) -> None:
+    """Write any report of a model that was just saved, and say what comes next."""
+    if report:
+        from fastvrf.estimators.report import Subject, write_report
+
+        levels = model.describe_inputs().levels
+        write_report(report, card, Subject(out.name, source, examples, notes, levels))
     written = f"{out} and {report}" if report else out
     note(f"Wrote {written}. Next: fastvrf predict {out} INPUT")
 
 
 def _note_columns(model: "Estimator", examples: "Examples") -> None:
     """Tell the user what each column of a table was taken for."""
-    if columns := model.describe_inputs().columns:
-        _note_grouped("Columns used", {column.name: column.describe() for column in columns.used})
+    _note_grouped("Columns used", _descriptions(model))
     _note_grouped("Not used as features", examples.unused)
     if getattr(model, "class_names_", False):
         note("Each class's name serves as one more example; --no-class-names turns that off.")
+
+
+def _descriptions(model: "Estimator") -> dict[str, str]:
+    """What each column that the model uses was taken for."""
+    schema = model.describe_inputs().schema
+    return {column.name: column.describe() for column in schema.used} if schema else {}
 
 
 def _note_grouped(title: str, descriptions: Mapping[str, str]) -> None:

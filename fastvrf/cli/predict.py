@@ -78,7 +78,7 @@ def suggest(
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """List what to label next: the inputs that a fitted model is least sure of."""
+    """List what to label next: different inputs that a fitted model is unsure of."""
     with own.needs_estimators():
         from fastvrf.estimators.predictions_csv import open_output, write_suggestions
     own.require_apart("--out", out, model, *inputs)

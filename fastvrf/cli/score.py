@@ -31,20 +31,24 @@ def score(
         from fastvrf.cli.common.scorecards import print_json, print_scorecard
         from fastvrf.estimators import from_files, load
         from fastvrf.estimators.examples import HELD_OUT, split_part
+        from fastvrf.tables.labeled_rows import Roles
     own.require_free_report(report, overwrite, model, labeled)
     fitted = load(model, choose_device(device))
-    path = split_part(labeled, HELD_OUT, note)
+    notes = own.Notes()
+    path = split_part(labeled, HELD_OUT, notes)
     options = own.table_options(decimal, dates, encoding, no_header, sheet)
-    examples = from_files.read_for_model(fitted, path, label, merge_case, options, note)
-    card = from_files.score_examples(fitted, examples, note)
+    roles = Roles(label, merge_case=merge_case)
+    examples = from_files.read_for_model(fitted, path, roles, options, notes)
+    card = from_files.score_examples(fitted, examples, notes)
     if as_json:
         print_json(card, score_key=card.metric)
     else:
         print(f"{card.examples:,} examples")
         print_scorecard(card)
     if report:
-        from fastvrf.estimators.report import write_report
+        from fastvrf.estimators.report import Subject, write_report
 
         title = f"{model.name} on {path.name}"
-        write_report(report, title, card, examples.inputs, fitted.describe_inputs().levels)
+        levels = fitted.describe_inputs().levels
+        write_report(report, card, Subject(title, path, examples, notes, levels))
         note(f"Wrote {report}.")

@@ -1,7 +1,6 @@
 """What the two estimators share: the steps from a user's examples to a solver."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +32,7 @@ from fastvrf.estimators.inputs import (
     count_inputs,
     first_inputs,
     later_inputs,
+    query_inputs,
     take_inputs,
 )
 from fastvrf.estimators.intake import InputDescription, Inputs, Intake
@@ -40,17 +40,20 @@ from fastvrf.estimators.run_encoder import RunEncoder, is_run
 from fastvrf.estimators.solver import Solver
 from fastvrf.estimators.solver_choice import fit_solver
 from fastvrf.estimators.storable import StorableEstimator
+from fastvrf.estimators.suggestions import shortlist, spread_out
 from fastvrf.estimators.support_set import SupportSet, merge_examples
 from fastvrf.estimators.unlabeled import MOST_UNLABELED, UnlabeledPool
 from fastvrf.estimators.validation import Validation
-from fastvrf.tables.frames import read_frame
+from fastvrf.tables.frames import FrameExamples, read_first_frame, read_further_frame
 from fastvrf.tables.limits import require_few_examples
+from fastvrf.tables.rounding import are_float32_zeros
+from fastvrf.tables.schema import TypedTable
 
 
 class CheckedExamples(NamedTuple):
     """The arguments of ``fit`` or ``partial_fit``, checked but not yet encoded."""
 
-    inputs: Inputs
+    inputs: Inputs  # a table comes as a TypedTable, of only the rows that have weight
     y: np.ndarray
     weights: np.ndarray
 
@@ -92,20 +95,29 @@ class FewShotEstimator(StorableEstimator):
         check_is_fitted(self)
         return InputDescription(
             width=getattr(self, "n_features_in_", None),
-            columns=self._intake.columns,
+            schema=self._intake.schema,
             layout=self._intake.layout,
             levels=self._intake.encoder.levels,
             features=self._predictor.solver.support.points.shape[1],
         )
 
-    def remember_layout(self, layout: Mapping[str, Any]) -> None:
-        """Keep how the examples' file was laid out, so that later files are read alike.
+    def certainty(self, X: Any) -> np.ndarray:
+        """What ``suggest`` ranks by."""
+        raise NotImplementedError
+
+    @on_the_cpu
+    def suggest(self, X: Any, count: int = 10) -> np.ndarray:
+        """The numbers of the rows to label next: uncertain ones that are unlike each other.
+
+        The first is the least certain. Of equal rows, only one is suggested.
 
         Args:
-            layout: its header, its columns of labels and of names, and its spelling.
+            X: unlabeled inputs of the kind that ``fit`` took.
+            count: how many to suggest, at most.
         """
-        check_is_fitted(self)
-        self._intake = replace(self._intake, layout=layout)
+        batch = self.encode(X)
+        rows = shortlist(self.certainty(batch), batch.features, count)
+        return rows[spread_out(self._predictor.solver.scaled(batch.features[rows]), count)]
 
     def last_validation(self) -> Validation:
         """How the examples fared when left out, in this object's latest fit."""
@@ -124,26 +136,33 @@ class FewShotEstimator(StorableEstimator):
         self._intake = Intake()
         inputs = first_inputs(self, X, for_run=self._has_run())
         examples = self._with_labels(inputs, y, sample_weight, **y_checks)
-        if not isinstance(inputs, pd.DataFrame):
-            return examples
-        typed, columns, layout = read_frame(inputs, self._known_kinds(X), examples.weights)
-        self._intake = Intake(columns=columns, layout=layout)
-        return examples._replace(inputs=typed)
-
-    def _known_kinds(self, X: Any) -> dict[Any, str]:
-        """The kinds that need no guess, in the table that ``first_inputs`` has made of ``X``."""
-        if isinstance(X, pd.DataFrame):
-            kinds = dict.fromkeys(X.columns, "number") if self._has_run() else {}
-            return kinds | dict(self.column_kinds or {})
-        if hasattr(self, "feature_names_in_"):  # another library's data frame
-            return dict.fromkeys(self.feature_names_in_, "number")
-        return {0: "text"}
+        if isinstance(inputs, pd.DataFrame):
+            kinds = dict(self.column_kinds or {}) if hasattr(X, "columns") else {0: "text"}
+            frame = self._as_frame_examples(examples, sample_weight)
+            table, weights = read_first_frame(frame, kinds, self._has_run())
+            examples = CheckedExamples(table, examples.y, weights)
+        if isinstance(examples.inputs, TypedTable):
+            self._intake = Intake(schema=examples.inputs.schema, layout=examples.inputs.layout)
+            self._note_column_names()
+        return examples
 
     def _more_examples(
         self, X: Any, y: Any, sample_weight: Any, **y_checks: bool
     ) -> CheckedExamples:
         """Check examples against those that were fitted."""
-        return self._with_labels(later_inputs(self, X, self._intake), y, sample_weight, **y_checks)
+        intake = self._intake
+        examples = self._with_labels(later_inputs(self, X, intake), y, sample_weight, **y_checks)
+        if not (isinstance(examples.inputs, pd.DataFrame) and intake.schema):
+            return examples
+        frame = self._as_frame_examples(examples, sample_weight)
+        table, weights = read_further_frame(frame, intake.schema, intake.layout)
+        return CheckedExamples(table, examples.y, weights)
+
+    def _as_frame_examples(self, examples: CheckedExamples, sample_weight: Any) -> FrameExamples:
+        frame, y, weights = examples
+        has_one_target = self._task == "regression" and y.size == len(y)
+        targets = y.astype(np.float64).ravel() if has_one_target else None
+        return FrameExamples(frame, targets, weights, keeps_rows=sample_weight is not None)
 
     def _with_labels(
         self, inputs: Inputs, y: Any, sample_weight: Any, **y_checks: bool
@@ -156,19 +175,20 @@ class FewShotEstimator(StorableEstimator):
 
     def _first_support(self, examples: CheckedExamples, unlabeled: Any = None) -> SupportSet:
         """Open the encoder, encode the first examples, and fit the pool of unlabeled inputs."""
-        inputs, y, weights = examples
+        _, y, weights = examples
         rows = np.flatnonzero(weights)
+        inputs = _with_weight(examples)
         # A run's head takes no hyperparameters, unlabeled inputs or weights.
         suits_head = not any(self._given_hyperparameters()) and unlabeled is None
         encoder = self._open_encoder(inputs, use_head=suits_head and not np.ptp(weights[rows]))
         encoder.require_few_examples(len(rows))
         self._intake = replace(self._intake, encoder=encoder)
         if unlabeled is not None:
-            unlabeled = later_inputs(self, unlabeled, self._intake)
+            unlabeled = query_inputs(self, unlabeled, self._intake)
         with self._progress(inputs) as on_progress:
-            features, groups = self._intake.encode(take_inputs(inputs, rows), on_progress)
+            features, groups = self._intake.encode(inputs, on_progress)
         self._intake = replace(self._intake, groups=groups)
-        support = merge_examples(features.numpy(), y[rows], weights[rows], origins=rows)
+        support = _as_support(features, y, weights)
         return support if unlabeled is None else self._fit_pool(support, unlabeled)
 
     def _fit_pool(self, support: SupportSet, unlabeled: Inputs) -> SupportSet:
@@ -182,22 +202,25 @@ class FewShotEstimator(StorableEstimator):
         self._intake = replace(self._intake, pool=pool)
         return replace(support, points=pool.move(support.points))
 
-    def _more_support(self, examples: CheckedExamples) -> SupportSet:
-        """Encode further examples as the first ones were."""
+    def _extended_solver(
+        self,
+        examples: CheckedExamples,
+        class_numbers: Tensor | None,
+        fit: Callable[[SupportSet], Solver],
+    ) -> Solver:
+        """Encode further examples, and add them to the solver. See ``Solver.extended``."""
         inputs, y, weights = examples
-        rows = np.flatnonzero(weights)
         solver = self._predictor.solver
-        self._intake.encoder.require_few_examples(len(solver.support) + len(rows))
-        if np.ptp(weights[rows]) and not solver.takes_weights:
+        self._intake.encoder.require_few_examples(
+            len(solver.support) + int(np.count_nonzero(weights))
+        )
+        if np.ptp(weights[weights > 0]) and not solver.takes_weights:
             raise ValueError("sample_weight is unequal, but the run's head takes no weights")
-        weighted_inputs = take_inputs(inputs, rows)
-        if columns := self._intake.columns:
-            for name, surprise in columns.surprises(inputs):
-                if columns.kinds[name] == "category":
-                    warnings.warn(f"{surprise}; only a new fit tells such ones apart", stacklevel=2)
-            self._intake = replace(self._intake, columns=columns.rescaled_for(weighted_inputs))
-        features = self._features_of_checked(weighted_inputs)
-        return merge_examples(features.numpy(), y[rows], weights[rows], origins=rows)
+        if isinstance(inputs, TypedTable):
+            self._intake, widening = self._intake.with_schema(inputs.schema)
+            solver = solver if widening is None else solver.widened(widening)
+        features = self._features_of_checked(_with_weight(examples))
+        return solver.extended(_as_support(features, y, weights), class_numbers, fit)
 
     def _fit_solver(self, support: SupportSet) -> Solver:
         intake = self._intake
@@ -222,7 +245,7 @@ class FewShotEstimator(StorableEstimator):
             encoder = RunEncoder(folder, device, head_for=self._task if use_head else None)
         elif isinstance(inputs, list):
             encoder = open_backbone(self.backbone, device, "images", **options)
-        elif self._intake.columns and "text" in self._intake.columns.kinds.values():
+        elif self._intake.schema and self._intake.schema.has_text:
             encoder = open_backbone(self.backbone, device, "texts")
         else:
             encoder = open_backbone(self.backbone, device, "rows")
@@ -234,9 +257,9 @@ class FewShotEstimator(StorableEstimator):
         return FixedHyperparameters.checked(self.scaling, self.bandwidth, self.ridge)
 
     def _fixed_hyperparameters(self) -> FixedHyperparameters:
-        """The user's hyperparameters. A mixed table is scaled already, so its default is raw."""
+        """The user's hyperparameters. A standardized table needs no other scaling by default."""
         given = self._given_hyperparameters()
-        if self._intake.columns and self._intake.columns.mixed:
+        if self._intake.schema and self._intake.schema.standardized:
             return given._replace(scaling=given.scaling or "raw")
         return given
 
@@ -246,7 +269,7 @@ class FewShotEstimator(StorableEstimator):
         check_is_fitted(self)
         if isinstance(X, FeatureBatch):
             return X.features
-        return self._features_of_checked(later_inputs(self, X, self._intake))
+        return self._features_of_checked(query_inputs(self, X, self._intake))
 
     def _features_of_checked(self, inputs: Inputs) -> Tensor:
         """Compute the solver's features of inputs that have already been checked."""
@@ -257,3 +280,17 @@ class FewShotEstimator(StorableEstimator):
         """A progress bar, if the estimator is verbose and these inputs are slow to embed."""
         is_slow = isinstance(inputs, list) or self._intake.encoder.takes_texts
         return progress_bar("embed") if self.verbose and is_slow else nullcontext(ignore_progress)
+
+
+def _with_weight(examples: CheckedExamples) -> Inputs:
+    """The inputs whose weight is above 0."""
+    if isinstance(examples.inputs, TypedTable):
+        return examples.inputs.frame
+    return take_inputs(examples.inputs, np.flatnonzero(examples.weights))
+
+
+def _as_support(features: Tensor, y: np.ndarray, weights: np.ndarray) -> SupportSet:
+    """Make a support set from the features of the rows that have weight, which it may change."""
+    rows = np.flatnonzero(weights)
+    features[:, are_float32_zeros(features)] = 0
+    return merge_examples(features.numpy(), y[rows], weights[rows], origins=rows)

@@ -21,7 +21,6 @@ from fastvrf.estimators.class_names import as_phrases, names_are_meaningful, wit
 from fastvrf.estimators.guards import all_or_nothing, on_the_cpu
 from fastvrf.estimators.limits import MAX_EXACT, require_few_classes
 from fastvrf.estimators.solver import Solver
-from fastvrf.estimators.suggestions import least_certain
 from fastvrf.estimators.support_set import SupportSet
 from fastvrf.estimators.validation import Validation
 
@@ -41,8 +40,10 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             and head predict. With any argument above, or unequal weights, only its backbone does.
         backbone: the model that embeds texts or images: a name on the Hugging Face hub, or a
             folder. By default all-mpnet-base-v2 for texts, and dinov2-small for images.
-        column_kinds: for some columns of a DataFrame, ``"number"``, ``"date"``, ``"category"``,
-            ``"text"`` or ``"ignore"``. The others are told from their cells.
+        column_kinds: for some columns of a DataFrame, ``"number"``, ``"date"``, ``"time"``,
+            ``"duration"``, ``"category"``, ``"text"`` or ``"ignore"``. The others are told from
+            their cells. So is one given as ``"keep"``, which is then used with all its values,
+            though it seems to name the rows or to hold typos.
         device: where the backbone or the run works. The rest is float64 on the CPU.
         verbose: show the progress of embedding on standard error.
         backbone_size: the side in pixels of the images that a pretrained backbone sees; by default
@@ -117,7 +118,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         Args:
             X: rows ``[n, d]``, a DataFrame, texts or image paths; with ``run``, that run's inputs.
             y: their labels, ``[n]``.
-            sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
+            sample_weight: ``[n]``; by default all 1.
+                A row is left out of its own validation with all its weight.
             unlabeled: more inputs like ``X``, of the same classes in any shares. The estimator
                 keeps up to 10,000, and moves every input towards the nearest of them.
         """
@@ -139,13 +141,15 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
 
         Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long. Past
         that the hyperparameters stay, and a call solves again even for one row. The first
-        call settles how a table's columns are encoded.
+        call settles the kinds and scales of a table's columns. Later ones add new categories, and
+        columns that were empty.
 
         Args:
             X: rows ``[n, d]``, a DataFrame, texts or image paths; with ``run``, that run's inputs.
             y: their labels, ``[n]``.
             classes: not needed. Labels to put in ``classes_`` before they have any example.
-            sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
+            sample_weight: ``[n]``; by default all 1.
+                A row is left out of its own validation with all its weight.
         """
         is_first = not self._has_learned()
         if is_first:
@@ -162,8 +166,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         if is_first:
             solver = self._fit_with_names(self._first_support(numbered), learned)
         else:
-            solver = self._predictor.solver.extended(
-                self._more_support(numbered),
+            solver = self._extended_solver(
+                numbered,
                 class_numbers=torch.from_numpy(learned.searchsorted(old_learned)),
                 fit=lambda support: self._fit_with_names(support, learned),
             )
@@ -220,15 +224,6 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
             raise InputError(f"the rate to reject at is {rate}; it must be a share such as 0.05")
         return self._predictor.outlier_detector.is_outlier(features, rate)
 
-    def suggest(self, X: Any, count: int = 10) -> np.ndarray:
-        """The numbers of the rows to label next: those whose two likeliest classes are closest.
-
-        Args:
-            X: unlabeled inputs of the kind that ``fit`` took.
-            count: how many to suggest, at most.
-        """
-        return least_certain(self.certainty(X), count)
-
     def certainty(self, X: Any) -> np.ndarray:
         """What ``suggest`` ranks by: the lead in probability of each row's likeliest class.
 
@@ -264,8 +259,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
 
     def _fit_with_names(self, support: SupportSet, classes: np.ndarray) -> Solver:
         """Fit a solver. Each class's name is one more example, if that is asked for or helps."""
-        columns = self._intake.columns
-        only_text = columns is not None and columns.only_text
+        schema = self._intake.schema
+        only_text = schema is not None and schema.only_text
         if self.class_names and not only_text:
             raise InputError(f"{named('class_names', True)} takes texts, with no other column")
         wanted = isinstance(classes[0], str) if self.class_names is None else self.class_names

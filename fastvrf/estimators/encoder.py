@@ -29,6 +29,9 @@ class FeatureBatch(NamedTuple):
     features: Tensor  # [m, d]
     done: float = 1.0  # the share of all the inputs that has been read
 
+    def rows(self, places: np.ndarray) -> "FeatureBatch":
+        return FeatureBatch([self.names[place] for place in places], self.features[places])
+
 
 class Encoder:
     """Takes rows of numbers as they are. Every encoder gives float64 features on the CPU."""

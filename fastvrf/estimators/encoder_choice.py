@@ -4,6 +4,7 @@ import os
 
 import torch
 
+from fastvrf._legacy.encoders import RELEASED_ENCODERS
 from fastvrf.errors import InputError, named
 from fastvrf.estimators.encoder import Encoder
 from fastvrf.estimators.pretrained_encoders import ImageEncoder, TextEncoder
@@ -56,9 +57,8 @@ def restore_encoder(record: ModelRecord, device: torch.device) -> Encoder:
         return Encoder()
     if kind == "run":
         return RunEncoder.from_record(record, device)
+    pretrained = {each.kind: each for each in (ImageEncoder, TextEncoder, *RELEASED_ENCODERS)}
     try:
-        if kind == "sentences":
-            return TextEncoder.from_record(record, device)
-        return ImageEncoder.from_record(record, device)
+        return pretrained[kind].from_record(record, device)
     except ValueError as error:  # it says what is missing, such as transformers
         raise InputError(str(error)) from error

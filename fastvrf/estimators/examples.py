@@ -6,21 +6,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fastvrf._image_names import is_image
 from fastvrf.data.io import arrays
-from fastvrf.data.io.images import class_folders, is_image, subfolders
+from fastvrf.data.io.images import class_folders, subfolders
 from fastvrf.errors import InputError
 from fastvrf.tables.cells import cell_texts
 from fastvrf.tables.expected import Expected
+from fastvrf.tables.labeled_rows import Roles
 from fastvrf.tables.labeled_table import (
     Examples,
-    Roles,
     read_for_fitted_model,
     read_for_new_model,
 )
-from fastvrf.tables.labels import as_classes, guess_task
+from fastvrf.tables.labels import as_classes
 from fastvrf.tables.limits import require_few_examples, require_small_file
 from fastvrf.tables.messages import Note
 from fastvrf.tables.read.sheets import TableOptions
+from fastvrf.tables.task import guess_task
 
 # The names of a split folder's parts, in the order of preference.
 TRAINING = ("train", "training")
@@ -96,12 +98,12 @@ def _read_arrays(path: Path, roles: Roles, note: Note) -> Examples:
     cells = _as_words(column, path)
     task = roles.task
     if task is None and column.dtype.kind in "fiu":
-        task = guess_task(cells, path, note)
+        task = guess_task(cells, label, path, note)
     if task == "regression":
         labels = arrays.finite_rows(column, path)[:, 0]
     else:
         labels = as_classes(cells, roles.known, roles.merge_case, note)
-    return Examples(features, labels, [f"{path}:{row}" for row in range(len(labels))])
+    return Examples(features, labels, [f"{path}:{row}" for row in range(len(labels))], label)
 
 
 def _require_shapes(path: Path, label: str) -> None:

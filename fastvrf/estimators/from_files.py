@@ -1,6 +1,5 @@
 """What ``fastvrf fit``, ``add`` and ``score`` do with the examples in a user's files."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,13 @@ from fastvrf.estimators.loading import Estimator
 from fastvrf.estimators.queries import expected_by, read_unlabeled
 from fastvrf.estimators.regressor import FewShotRegressor
 from fastvrf.estimators.scorecard import Scorecard
-from fastvrf.tables.columns import fit_columns
 from fastvrf.tables.expected import Expected
-from fastvrf.tables.labeled_table import Examples, Roles
+from fastvrf.tables.labeled_rows import Roles
+from fastvrf.tables.labeled_table import Examples
 from fastvrf.tables.labels import as_values
 from fastvrf.tables.messages import Note, quoted_list
 from fastvrf.tables.read.sheets import TableOptions
+from fastvrf.tables.schema import TypedTable
 
 
 def read_to_fit(path: Path, roles: Roles, options: TableOptions, note: Note) -> Examples:
@@ -37,28 +37,23 @@ def read_unlabeled_like(
     examples: Examples, path: Path, options: TableOptions, note: Note
 ) -> Inputs:
     """Read unlabeled inputs of the same kind as the examples."""
-    width = None if isinstance(examples.inputs, list) else examples.inputs.shape[1]
-    columns = None
-    if examples.kinds:
-        weights = np.ones(len(examples.labels))
-        columns = fit_columns(examples.inputs, examples.kinds, named=True, weights=weights)
-    return read_unlabeled(path, Expected(width, columns, examples.layout), options, note)
+    inputs = examples.inputs
+    if isinstance(inputs, TypedTable):
+        expected = Expected(len(inputs.schema.every), inputs.schema, inputs.layout)
+    else:
+        expected = Expected(None if isinstance(inputs, list) else inputs.shape[1], None, {})
+    return read_unlabeled(path, expected, options, note)
 
 
 def read_for_model(
-    model: Estimator,
-    path: Path,
-    label: str | None,
-    merge_case: bool,
-    options: TableOptions,
-    note: Note,
+    model: Estimator, path: Path, roles: Roles, options: TableOptions, note: Note
 ) -> Examples:
-    """Read labeled examples of the kind that a fitted model takes."""
+    """Read labeled examples of the kind that a fitted model takes, which settles their task."""
     if isinstance(model, FewShotClassifier):
         known = [str(name) for name in model.classes_]
-        roles = Roles(label, "classification", merge_case, known=known)
+        roles = roles._replace(task="classification", known=known)
     elif model.n_outputs_ == 1:
-        roles = Roles(label, "regression", merge_case)
+        roles = roles._replace(task="regression")
     else:
         raise InputError("the model predicts several targets; use it from Python")
     return read_examples(path, roles, options, note, expected_by(model))
@@ -76,11 +71,12 @@ def fit_examples(
     class_names: bool | None,
 ) -> Estimator:
     """Fit a classifier or a regressor, as the labels call for."""
+    is_table = isinstance(examples.inputs, TypedTable)
     shared: dict[str, Any] = {
         "backbone": backbone,
         "backbone_size": backbone_size,
         "backbone_dtype": backbone_dtype,
-        "column_kinds": dict(examples.kinds) or None,
+        "column_kinds": examples.inputs.schema.kinds if is_table else None,
         "device": device,
         "verbose": True,
     }
@@ -96,7 +92,6 @@ def fit_examples(
         )
     else:
         model = FewShotRegressor(**shared).fit(examples.inputs, examples.labels)
-    model.remember_layout(examples.layout)
     return model
 
 
@@ -110,9 +105,7 @@ def add_examples(model: Estimator, examples: Examples) -> None:
         else:  # a word among numbers makes words of them all
             both = as_values(np.concatenate([known, labels]))
             model.classes_, labels = np.split(both, [len(known)])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the column")  # reading has told of it
-        model.set_params(verbose=True).partial_fit(examples.inputs, labels)
+    model.set_params(verbose=True).partial_fit(examples.inputs, labels)
 
 
 def score_examples(model: Estimator, examples: Examples, note: Note) -> Scorecard:

@@ -11,20 +11,23 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from fastvrf.data.io.images import is_image
+from fastvrf._image_names import is_image
 from fastvrf.errors import InputError
 from fastvrf.estimators.intake import Inputs, Intake
-from fastvrf.tables.columns import Columns
-from fastvrf.tables.frames import TypedTable, match_frame
+from fastvrf.tables.frames import as_pandas, read_query_frame
 from fastvrf.tables.limits import require_few_numbers
+from fastvrf.tables.schema import TypedTable
 
 
 def first_inputs(estimator: BaseEstimator, X: Any, for_run: bool) -> Inputs:
     """Check the inputs of a new fit, and note their width and names on the estimator.
 
-    Texts become a table of one column, and rows with named columns, such as those of a Polars
-    DataFrame, a table of numbers. A table's cells are not yet typed.
+    Texts become a table of one column. A table's cells are not yet typed, unless they came so.
     """
+    if isinstance(X, TypedTable):
+        estimator.n_features_in_ = len(X.schema.every)
+        return X
+    X = as_pandas(X)
     strings = _as_strings(X)
     if strings and _are_images(strings):
         return [Path(str(path)) for path in strings]
@@ -36,32 +39,39 @@ def first_inputs(estimator: BaseEstimator, X: Any, for_run: bool) -> Inputs:
         return X
     if estimator.column_kinds:
         raise InputError("column_kinds is for a DataFrame, which X is not")
-    rows = _checked_rows(estimator, X, for_run, reset=True)
-    names = _column_names(X)
-    return rows if names is None else pd.DataFrame(rows, columns=names)
+    return _checked_rows(estimator, X, for_run, reset=True)
 
 
 def later_inputs(estimator: BaseEstimator, X: Any, intake: Intake) -> Inputs:
-    """Check that inputs are of the kind that the estimator was fitted on, and type a table."""
+    """Check that inputs are of the kind that was fitted. A table's cells are not yet typed."""
     if isinstance(X, TypedTable):
-        return X.frame
-    columns = intake.columns
+        return X
+    X = as_pandas(X)
+    schema = intake.schema
     strings = _as_strings(X)
-    if strings and columns and columns.only_text:
-        frame = pd.DataFrame({columns.used[0].name: strings}, dtype=object)
-        return match_frame(frame, Columns(columns.used), intake.layout)
+    if strings and schema and schema.only_text:
+        return pd.DataFrame({schema.used[0].name: strings}, dtype=object)
     if strings and (intake.encoder.takes_images or _are_images(strings)):
         intake.encoder.require_takes_images(strings[0])
         return [Path(str(path)) for path in strings]
     if not hasattr(estimator, "n_features_in_"):
         raise InputError("the model was fitted on images; X must be a list of their paths")
-    if columns is None:
+    if schema is None:
         return _checked_rows(estimator, X, for_run=intake.encoder.changes_rows, reset=False)
-    if not (isinstance(X, pd.DataFrame) and X.size):
-        cells = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
-        dense = cells.toarray() if sparse.issparse(cells) else cells
-        X = pd.DataFrame(dense, columns=_column_names(X))
-    return match_frame(X, columns, intake.layout)
+    if isinstance(X, pd.DataFrame) and X.size:
+        return X
+    cells = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
+    return pd.DataFrame(cells.toarray() if sparse.issparse(cells) else cells)
+
+
+def query_inputs(estimator: BaseEstimator, X: Any, intake: Intake) -> Inputs:
+    """Check inputs to predict from, and turn a table into its values."""
+    inputs = later_inputs(estimator, X, intake)
+    if isinstance(inputs, TypedTable):
+        return inputs.frame
+    if isinstance(inputs, pd.DataFrame) and intake.schema:
+        return read_query_frame(inputs, intake.schema, intake.layout)
+    return inputs
 
 
 def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
@@ -79,6 +89,8 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
 
 
 def count_inputs(inputs: Inputs) -> int:
+    if isinstance(inputs, TypedTable):
+        return len(inputs.frame)
     return len(inputs) if isinstance(inputs, list) else inputs.shape[0]
 
 
@@ -99,13 +111,6 @@ def _checked_rows(estimator: BaseEstimator, X: Any, for_run: bool, reset: bool) 
     if sparse.issparse(rows):
         require_few_numbers(rows.shape[0], rows.shape[1], "X")
     return rows.reshape(np.shape(X)) if is_shaped else rows
-
-
-def _column_names(X: Any) -> np.ndarray | None:
-    """The names that scikit-learn finds for the columns of any library's data frame."""
-    probe = BaseEstimator()
-    validate_data(probe, X, skip_check_array=True)
-    return getattr(probe, "feature_names_in_", None)
 
 
 def _as_strings(X: Any) -> list[Any] | None:

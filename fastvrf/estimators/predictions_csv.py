@@ -17,7 +17,7 @@ from fastvrf.estimators.classifier import FewShotClassifier
 from fastvrf.estimators.encoder import FeatureBatch
 from fastvrf.estimators.loading import Estimator
 from fastvrf.estimators.regressor import FewShotRegressor
-from fastvrf.estimators.suggestions import least_certain_of_batches
+from fastvrf.estimators.suggestions import shortlist_of_batches
 
 REJECTED = "none of these"
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -49,8 +49,9 @@ def write_predictions(
 def write_suggestions(
     model: Estimator, batches: Iterable[FeatureBatch], file: TextIO, count: int
 ) -> None:
-    """Write the predictions of the ``count`` least certain inputs, with any runner-up class."""
-    chosen = least_certain_of_batches(model.certainty, batches, count)
+    """Write the predictions of the inputs that the model suggests, with any runner-up class."""
+    candidates = shortlist_of_batches(model.certainty, batches, count)
+    chosen = [] if candidates is None else [candidates.rows(model.suggest(candidates, count))]
     top = 2 if isinstance(model, FewShotClassifier) else 1
     write_predictions(model, chosen, file, top, reject=None)
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from fastvrf.data.io.images import decode
@@ -18,8 +18,9 @@ from fastvrf.nn.pretrained.sentences import SentenceEncoder
 
 
 class ImageEncoder(Encoder):
-    """Embeds the central square of each image."""
+    """Embeds each image whole, squeezed to a square."""
 
+    kind = "whole images"  # in a record
     takes_images = True
 
     def __init__(self, backbone: Pretrained, device: torch.device) -> None:
@@ -31,7 +32,7 @@ class ImageEncoder(Encoder):
         raise InputError(f"{self.backbone.description['name']} takes images, not rows of numbers")
 
     def to_record(self) -> ModelRecord:
-        description = {"kind": "pretrained", **self.backbone.description}
+        description = {"kind": self.kind, **self.backbone.description}
         weights = with_hub_names(self.backbone, self.backbone.model.state_dict(prefix="model."))
         return ModelRecord({"encoder": description}, with_prefix(ENCODER_PREFIX, weights))
 
@@ -43,9 +44,11 @@ class ImageEncoder(Encoder):
 
     def _read_image(self, path: Path) -> Tensor:
         side = self.backbone.image_size
-        image = decode(path, str(path), side, self.levels)
-        image = ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
+        image = self._as_square(decode(path, str(path), side, self.levels), side)
         return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
+
+    def _as_square(self, image: Image.Image, side: int) -> Image.Image:
+        return image.resize((side, side), Image.Resampling.BICUBIC)
 
     @torch.no_grad()
     def _run_network(self, inputs: Tensor) -> Tensor:
@@ -55,6 +58,7 @@ class ImageEncoder(Encoder):
 class TextEncoder(Encoder):
     """Embeds texts with a sentence encoder, and takes numbers as they are."""
 
+    kind = "sentences"  # in a record
     takes_texts = True
 
     def __init__(self, backbone: SentenceEncoder, device: torch.device) -> None:
@@ -70,7 +74,7 @@ class TextEncoder(Encoder):
         return features[[places[text] for text in texts]]
 
     def to_record(self) -> ModelRecord:
-        description = {"kind": "sentences", **self.backbone.description}
+        description = {"kind": self.kind, **self.backbone.description}
         weights = self.backbone.tensors()
         return ModelRecord({"encoder": description}, with_prefix(ENCODER_PREFIX, weights))
 

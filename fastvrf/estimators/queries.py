@@ -7,19 +7,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastvrf._image_names import is_image
 from fastvrf.data.io import arrays
-from fastvrf.data.io.images import is_image, list_images
+from fastvrf.data.io.images import list_images
 from fastvrf.errors import InputError
 from fastvrf.estimators.base import FewShotEstimator
 from fastvrf.estimators.encoder import FeatureBatch, OnUnreadable
 from fastvrf.estimators.intake import Inputs
+from fastvrf.tables.cells import cells_of
 from fastvrf.tables.expected import Expected
-from fastvrf.tables.frames import TypedTable, match_frame
-from fastvrf.tables.kinds import typed
+from fastvrf.tables.findings import Findings
 from fastvrf.tables.messages import Note
 from fastvrf.tables.read.sheets import TableOptions
 from fastvrf.tables.read.table import CELLS_PER_BLOCK
-from fastvrf.tables.row_names import name_rows, naming_column
+from fastvrf.tables.schema import TypedTable
+from fastvrf.tables.spelling import Spelling
 
 TEXT_BATCH = 256  # rows at a time, if they are to be embedded
 
@@ -28,14 +30,14 @@ class _Rows(NamedTuple):
     """Some rows of a file, not yet encoded."""
 
     names: Sequence[str]
-    inputs: pd.DataFrame | np.ndarray  # typed cells if the model has columns, and else numbers
+    inputs: pd.DataFrame | np.ndarray  # values if the model has a schema, and else numbers
     done: float  # the share of the file that has been read
 
 
 def expected_by(model: FewShotEstimator) -> Expected:
     """What a fitted model takes from a table or an array."""
     inputs = model.describe_inputs()
-    return Expected(inputs.width, inputs.columns, inputs.layout)
+    return Expected(inputs.width, inputs.schema, inputs.layout)
 
 
 def read_queries(
@@ -64,7 +66,9 @@ def read_unlabeled(path: Path, expected: Expected, options: TableOptions, note: 
     parts = [rows.inputs for rows in _read_rows(source, expected, options, note)]
     if not parts:
         raise InputError(f"{path} holds no inputs")
-    return pd.concat(parts) if expected.columns else np.concatenate(parts)
+    if expected.schema:
+        return TypedTable(pd.concat(parts), expected.schema)
+    return np.concatenate(parts)
 
 
 def _sources(paths: Sequence[Path]) -> list[Path | list[Path]]:
@@ -98,7 +102,7 @@ def _encode_rows(
 ) -> Iterator[FeatureBatch]:
     expected = expected_by(model)
     for rows in _read_rows(path, expected, options, note):
-        inputs = TypedTable(rows.inputs) if expected.columns else rows.inputs
+        inputs = TypedTable(rows.inputs, expected.schema) if expected.schema else rows.inputs
         yield model.encode(inputs)._replace(names=rows.names, done=rows.done)
 
 
@@ -106,7 +110,7 @@ def _read_rows(
     path: Path, expected: Expected, options: TableOptions, note: Note
 ) -> Iterator[_Rows]:
     if path.suffix.lower() in (".npy", *arrays.SUFFIXES):
-        return _read_array(path, expected)
+        return _read_array(path, expected, note)
     return _read_table(path, expected, options, note)
 
 
@@ -114,22 +118,21 @@ def _read_table(
     path: Path, expected: Expected, options: TableOptions, note: Note
 ) -> Iterator[_Rows]:
     table, places = expected.open(path, options, note)
-    kinds = expected.kinds
-    id_place = naming_column(table, expected.layout.get("id"), list(places.values()))
-    numeric = [place for name, place in places.items() if kinds[name] == "number"]
-    warned_of: set[str] = set()
-    for cells, done in table.blocks(numeric):
+    id_place = table.naming_column(expected.layout.get("id"), list(places.values()))
+    has_text = expected.schema is not None and expected.schema.has_text
+    for cells, done in table.blocks([places[name] for name in expected.numeric]):
         frame = cells.iloc[:, list(places.values())].set_axis(list(places), axis=1)
-        inputs = expected.inputs(typed(frame, kinds, table.spelling), table, note, warned_of)
-        names = name_rows(table, None if id_place is None else cells.iloc[:, id_place], cells.index)
-        step = TEXT_BATCH if "text" in kinds.values() else len(names)
+        inputs = expected.read_queries(frame, table)
+        names = table.name_rows(None if id_place is None else cells.iloc[:, id_place], cells.index)
+        step = TEXT_BATCH if has_text else len(names)
         for start in range(0, len(names), step):
             rows = slice(start, start + step)
             yield _Rows(names[rows], inputs[rows], done)
 
 
-def _read_array(path: Path, expected: Expected) -> Iterator[_Rows]:
+def _read_array(path: Path, expected: Expected, note: Note) -> Iterator[_Rows]:
     width = expected.require_width(path)
+    spelling = Spelling(Findings(str(path), note))
     with arrays.naming_read_errors(path), arrays.mapped_features(path) as (shape, read):
         if len(shape) != 2 or shape[1] != width:
             raise InputError(f"{path} has shape {list(shape)}; the model takes [m, {width}]")
@@ -137,6 +140,8 @@ def _read_array(path: Path, expected: Expected) -> Iterator[_Rows]:
         for start in range(0, shape[0], step):
             stop = min(start + step, shape[0])
             inputs = arrays.finite_rows(read(slice(start, stop)), path, start)
-            if expected.columns:
-                inputs = match_frame(pd.DataFrame(inputs), expected.columns, {})
+            if schema := expected.schema:
+                names = [column.name for column in schema.every]
+                frame = pd.DataFrame(inputs, range(start, stop), names)
+                inputs = schema.read_queries(cells_of(frame), spelling)
             yield _Rows([f"{path}:{row}" for row in range(start, stop)], inputs, stop / shape[0])

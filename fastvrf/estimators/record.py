@@ -21,7 +21,7 @@ from fastvrf._legacy.fitted_models import upgraded_record
 from fastvrf.data.io.files import read_tensors, write_tensors
 from fastvrf.errors import InputError, named
 
-FORMAT = 4
+FORMAT = 5
 HEADER_KEY = "fastvrf-model"
 ENCODER_PREFIX = "encoder."  # of an encoder's tensors in a record
 _MAPPINGS = ("class_weight", "column_kinds")  # stored as pairs, for JSON's keys are all strings

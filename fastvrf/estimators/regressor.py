@@ -11,7 +11,6 @@ from fastvrf.estimators.base import CheckedExamples, FewShotEstimator
 from fastvrf.estimators.calibrated_predictor import calibrate
 from fastvrf.estimators.guards import all_or_nothing, on_the_cpu
 from fastvrf.estimators.solver import Solver
-from fastvrf.estimators.suggestions import least_certain
 from fastvrf.estimators.validation import Validation
 
 _Y_CHECKS = {"multi_output": True, "y_numeric": True}
@@ -32,8 +31,10 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             and head predict. With any argument above, or unequal weights, only its backbone does.
         backbone: the model that embeds texts or images: a name on the Hugging Face hub, or a
             folder. By default all-mpnet-base-v2 for texts, and dinov2-small for images.
-        column_kinds: for some columns of a DataFrame, ``"number"``, ``"date"``, ``"category"``,
-            ``"text"`` or ``"ignore"``. The others are told from their cells.
+        column_kinds: for some columns of a DataFrame, ``"number"``, ``"date"``, ``"time"``,
+            ``"duration"``, ``"category"``, ``"text"`` or ``"ignore"``. The others are told from
+            their cells. So is one given as ``"keep"``, which is then used with all its values,
+            though it seems to name the rows or to hold typos.
         device: where the backbone or the run works. The rest is float64 on the CPU.
         verbose: show the progress of embedding on standard error.
         backbone_size: the side in pixels of the images that a pretrained backbone sees; by default
@@ -71,7 +72,8 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
         Args:
             X: rows ``[n, d]``, a DataFrame, texts or image paths; with ``run``, that run's inputs.
             y: their regression targets, ``[n]`` or ``[n, C]``.
-            sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
+            sample_weight: ``[n]``; by default all 1.
+                A row is left out of its own validation with all its weight.
         """
         examples = self._first_examples(X, y, sample_weight, **_Y_CHECKS)
         if np.count_nonzero(examples.weights) < 2:
@@ -85,12 +87,14 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
 
         Up to 16,384 in all, the result is that of ``fit`` on them all, and takes as long. Past
         that the hyperparameters stay, and a call solves again even for one row. The first
-        call settles how a table's columns are encoded.
+        call settles the kinds and scales of a table's columns. Later ones add new categories, and
+        columns that were empty.
 
         Args:
             X: rows ``[n, d]``, a DataFrame, texts or image paths; with ``run``, that run's inputs.
             y: their regression targets, ``[n]`` or ``[n, C]``.
-            sample_weight: ``[n]``; by default all 1. A weight of 2 equals a repeated row.
+            sample_weight: ``[n]``; by default all 1.
+                A row is left out of its own validation with all its weight.
         """
         if not self._has_learned():
             return self._fit_first(self._first_examples(X, y, sample_weight, **_Y_CHECKS))
@@ -99,8 +103,8 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
         if math.prod(shape[1:]) != self.n_outputs_:
             wanted = (shape[0], *self._output_shape)
             raise ValueError(f"y has shape {shape}; as before, it must be {wanted}")
-        more = self._more_support(_with_real_targets(examples))
-        return self._calibrate(self._predictor.solver.extended(more, None, self._fit_solver))
+        solver = self._extended_solver(_with_real_targets(examples), None, self._fit_solver)
+        return self._calibrate(solver)
 
     @on_the_cpu
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -116,15 +120,6 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             return self._predictor.mean(features).reshape(shape)
         mean, std = self._predictor.mean_and_std(features)
         return mean.reshape(shape), std.reshape(shape)
-
-    def suggest(self, X: Any, count: int = 10) -> np.ndarray:
-        """The numbers of the rows to label next: those with the widest ``std``, widest first.
-
-        Args:
-            X: unlabeled inputs of the kind that ``fit`` took.
-            count: how many to suggest, at most.
-        """
-        return least_certain(self.certainty(X), count)
 
     @on_the_cpu
     def certainty(self, X: Any) -> np.ndarray:

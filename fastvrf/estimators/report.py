@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
-import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from PIL import ImageOps
@@ -24,17 +23,28 @@ from fastvrf.estimators.validation import Validation
 from fastvrf.evaluation.calibration import bin_by_confidence
 from fastvrf.evaluation.figures.canvas import new_figure
 from fastvrf.evaluation.figures.reliability import draw_bins, draw_diagonal
-from fastvrf.tables.cells import cell_texts
-from fastvrf.tables.frames import TypedTable
-from fastvrf.tables.messages import truncated
+from fastvrf.tables.labeled_table import Examples
+from fastvrf.tables.messages import plain_number, truncated
+from fastvrf.tables.schema import TypedTable
 
 MOST_CLASSES = 30  # in the confusion matrix
 LONGEST_NAME = 40  # of a class there
 MOST_POINTS = 2000  # in the scatter plot
 MOST_COLUMNS = 8  # of a suspect row
+MOST_LISTED = 200  # columns, in the list of them
 LONGEST_CELL = 300
 THUMBNAIL = 128  # pixels
 OPENING = '<!doctype html><html lang="en"><meta name="generator" content="fastvrf">'
+
+
+class Subject(NamedTuple):
+    """What a report is about."""
+
+    title: str
+    source: Path  # of the examples
+    examples: Examples  # that were read from it
+    notes: Sequence[str]  # all that the user was told while they were read
+    levels: Levels  # the model's, for images of more than 8 bits
 
 
 class _MatrixRow(NamedTuple):
@@ -67,17 +77,11 @@ def require_replaceable(path: Path, overwrite: bool) -> None:
                 )
 
 
-def write_report(path: Path, title: str, card: Scorecard, inputs: Inputs, levels: Levels) -> None:
-    """Write the page, whole or not at all.
-
-    Args:
-        path: the file.
-        title: the page's heading.
-        card: the score.
-        inputs: the examples that were scored, from which the suspects are shown.
-        levels: the model's, for images of more than 8 bits.
-    """
-    sections: dict[str, Any] = {}
+def write_report(path: Path, card: Scorecard, subject: Subject) -> None:
+    """Write the page of a score, whole or not at all."""
+    inputs = subject.examples.inputs
+    levels = subject.levels
+    sections: dict[str, Any] = {"columns": _column_rows(subject.examples)}
     if card.examples:
         sections["suspects"] = [_suspect(each, inputs, levels) for each in card.suspects()]
         if card.classes is None:
@@ -87,7 +91,7 @@ def write_report(path: Path, title: str, card: Scorecard, inputs: Inputs, levels
             sections["figure"] = _as_data_url(_reliability_diagram(card.validation))
     sentences = [line[0].upper() + line[1:] for line in headlines(card)]
     page = _template().render(
-        sections, opening=OPENING, title=title, card=card, headlines=sentences
+        sections, opening=OPENING, subject=subject, card=card, headlines=sentences, most=MOST_LISTED
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, page.encode(errors="backslashreplace"))
@@ -104,6 +108,14 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(clipped=truncated, percent=percent, thousands="{:,}".format)
     return environment.get_template("report.html.jinja")
+
+
+def _column_rows(examples: Examples) -> list[tuple[str, str, str]]:
+    """Each of a table's columns: its name, what it was taken for, and its range or values."""
+    if not isinstance(examples.inputs, TypedTable):
+        return []
+    used = [(c.name, c.describe(), c.extent()) for c in examples.inputs.schema.used]
+    return used + [(name, f"not used: {reason}", "") for name, reason in examples.unused.items()]
 
 
 def _confusion_matrix(counts: Counter[tuple[int, int]], classes: Sequence[str]) -> _ConfusionMatrix:
@@ -145,25 +157,28 @@ def _scatter_plot(validation: Validation) -> Figure:
     figure, [axes] = new_figure(1)
     axes.axline((truth[0], truth[0]), slope=1, color="0.6", linewidth=1, linestyle=":")
     axes.scatter(predicted, truth, 12, alpha=0.6, linewidths=0)
-    axes.set(xlabel="prediction", ylabel="label")
+    axes.set_xlabel("prediction")
+    axes.set_ylabel("label")
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(lambda value, _: plain_number(value, 10))
+    axes.locator_params(nbins=5)
     return figure
 
 
 def _suspect(suspect: dict[str, Any], inputs: Inputs, levels: Levels) -> _Suspect:
     """One of a scorecard's suspects, with a photo's thumbnail or a row's first cells."""
     row = suspect["example"]
-    if isinstance(inputs, TypedTable):
-        inputs = inputs.frame
     thumbnail = _thumbnail(inputs[row], levels) if isinstance(inputs, list) else None
-    cells = _first_cells(inputs, row) if isinstance(inputs, pd.DataFrame) else []
+    cells = _first_cells(inputs, row) if isinstance(inputs, TypedTable) else []
     return _Suspect(suspect["input"], describe_suspect(suspect), thumbnail, cells)
 
 
-def _first_cells(frame: pd.DataFrame, row: int) -> list[str]:
-    """A row's first cells, each after its column's name."""
-    cells = frame.iloc[row, :MOST_COLUMNS]
-    named_cells = zip(cells.index, cell_texts(cells), strict=True)
-    return [f"{name}: {cell[:LONGEST_CELL]}" for name, cell in named_cells]
+def _first_cells(table: TypedTable, row: int) -> list[str]:
+    """A row's first values, each after its column's name."""
+    return [
+        f"{column.name}: {column.show(table.frame[column.name].iloc[row])[:LONGEST_CELL]}"
+        for column in table.schema.used[:MOST_COLUMNS]
+    ]
 
 
 def _thumbnail(path: Path, levels: Levels) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from fastvrf.estimators.validation import Validation
-from fastvrf.tables.messages import truncated
+from fastvrf.tables.messages import plain_number, truncated
 
 Z = 1.959964  # of a 95% interval
 FEW_SHOTS = 10  # below which leaving one out costs a class much
@@ -63,6 +64,39 @@ class Scorecard(NamedTuple):
         return float(100 * np.bincount(truth, weights).max() / weights.sum())
 
     @property
+    def r_squared(self) -> float | None:
+        """The share of the targets' variance that is explained; None if they have none."""
+        if self.classes is not None or not self.examples or not self.baseline:
+            return None
+        return 1 - (self.score / self.baseline) ** 2
+
+    @property
+    def auc(self) -> float | None:
+        """The area under the ROC curve, if there are two classes and both were scored."""
+        truth, predicted, confidence = self.validation[:3]
+        if self.classes is None or len(self.classes) != 2 or len(np.unique(truth)) != 2:
+            return None
+        of_second = np.where(predicted == 1, confidence, 1 - confidence)
+        return float(roc_auc_score(truth, of_second, sample_weight=self.validation.weights))
+
+    @property
+    def beats_baseline(self) -> bool:
+        """Whether the score is better than ``baseline`` by over one standard error."""
+        low, high = self.interval
+        if self.classes is None:
+            return self.baseline - self.score > (high - self.score) / Z
+        return self.score - self.baseline > (self.score - low) / Z
+
+    @property
+    def neglects_rare_classes(self) -> bool:
+        """Whether one class is by far the commonest, and the model answers it even more often."""
+        truth, predicted = self.validation[:2]
+        sizes = np.bincount(truth, self.validation.weights)
+        is_unequal = sizes.max() > 2 * sizes[sizes > 0].min()
+        answered = 100 * self.validation.average(predicted == sizes.argmax())
+        return bool(is_unequal and answered >= self.baseline)
+
+    @property
     def coverage(self) -> float:
         """The share of regression targets that lie within their 95% band."""
         return 100 * self.validation.average(self.validation.plausibility >= 0.05)
@@ -109,8 +143,13 @@ class Scorecard(NamedTuple):
         return sorted(self.per_class(), key=lambda result: result["recall"])
 
     def suspects(self) -> list[dict[str, Any]]:
-        """The examples of the latest call that are most likely mislabeled, the likeliest first."""
+        """The examples of the latest call that are most likely mislabeled, the likeliest first.
+
+        A classifier that does no better than the majority is no judge of labels, and names none.
+        """
         validation = self.validation
+        if not self.examples or (self.classes is not None and not self.beats_baseline):
+            return []
         threshold = UNLIKELY if self.classes is None else validation.confidence / 2
         is_suspect = (validation.origins >= 0) & (validation.plausibility < threshold)
         order = validation.plausibility.argsort(kind="stable")
@@ -155,16 +194,31 @@ def headlines(card: Scorecard) -> Iterator[str]:
     if not card.examples:
         yield NO_SCORE
         return
+    yield from _regression_headlines(card) if card.classes is None else _class_headlines(card)
+
+
+def _regression_headlines(card: Scorecard) -> Iterator[str]:
+    low, high = map(plain_number, card.interval)
+    details = f"root mean square; 95% interval {low} to {high}"
+    yield f"{card.validation.scheme} error {plain_number(card.score)} ({details})"
+    yield f"always answering the mean would give {plain_number(card.baseline)}"
+    if card.r_squared is not None:
+        yield f"R² is {card.r_squared:.3f}, where 1 is perfect and the mean gives 0"
+        if not card.beats_baseline:
+            yield "the model does no better than the mean"
+    yield f"{card.coverage:.1f}% of the labels lie within 1.96 std of their prediction"
+
+
+def _class_headlines(card: Scorecard) -> Iterator[str]:
     scheme = card.validation.scheme
     low, high = card.interval
-    if card.classes is None:
-        interval = f"95% interval {low:.4g} to {high:.4g}"
-        yield f"{scheme} error {card.score:.4g} (root mean square; {interval})"
-        yield f"always answering the mean would give {card.baseline:.4g}"
-        yield f"{card.coverage:.1f}% of the labels lie within 1.96 std of their prediction"
-        return
     yield f"{scheme} accuracy {card.score:.1f}% (95% interval {low:.1f} to {high:.1f})"
     yield f"always answering the majority class would give {card.baseline:.1f}%"
+    if (auc := card.auc) is not None:
+        yield f"the area under the ROC curve (AUC) is {auc:.3f}, where 1 is perfect and chance 0.5"
+    if not card.beats_baseline:
+        advice = "; to find the rare classes, try --balanced" if card.neglects_rare_classes else ""
+        yield f"the model's accuracy is no better than the majority's{advice}"
     if card.is_pessimistic:
         yield (
             f"{scheme} is pessimistic at so few shots, for a class loses one of its few examples; "
@@ -175,7 +229,8 @@ def headlines(card: Scorecard) -> Iterator[str]:
 def describe_suspect(suspect: dict[str, Any]) -> str:
     """An example's label beside the model's prediction."""
     if "std" in suspect:
-        return "labeled {label:.6g}, predicted {prediction:.6g} ± {std:.3g}".format(**suspect)
+        label, mean = plain_number(suspect["label"], 6), plain_number(suspect["prediction"], 6)
+        return f"labeled {label}, predicted {mean} ± {plain_number(suspect['std'], 3)}"
     label = truncated(suspect["label"])
     prediction = truncated(suspect["prediction"])
     return f"labeled {label!r}, looks like {prediction!r} ({suspect['confidence']:.0%})"

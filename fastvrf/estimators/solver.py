@@ -1,5 +1,6 @@
 """The ``Solver`` protocol: what an estimator asks of whatever predicts from its support set."""
 
+import copy
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, Self
 
@@ -9,6 +10,7 @@ from fastvrf.estimators.hyperparameters import Hyperparameters
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.support_set import SupportSet
+from fastvrf.tables.schema import Widening
 
 QUERY_BLOCK = 1024  # queries at a time, which bounds the memory of their gram
 
@@ -67,6 +69,12 @@ class Solver(Protocol):
             fit: chooses and fits a solver from scratch.
         """
         return fit(self.support.renumbered(class_numbers).merged(more))
+
+    def widened(self, widening: Widening) -> "Solver":
+        """A copy whose examples have more features. It is good only for calling ``extended``."""
+        other = copy.copy(self)
+        other.support = self.support.widened(widening)
+        return other
 
     def can_leave_out(self) -> Tensor:
         """Which of the predictions of ``hold_out`` are valid, ``[n]``."""

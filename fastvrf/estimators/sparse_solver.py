@@ -26,6 +26,7 @@ from fastvrf.estimators.support_set import SupportSet
 from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums
 from fastvrf.ops.cholesky import factored
 from fastvrf.ops.triangular import solve_triangular
+from fastvrf.tables.schema import Widening
 
 INDUCING = 6144  # points, at first
 MOST_INDUCING = 8192  # with those that later rows bring
@@ -102,6 +103,15 @@ class SparseSolver(Solver):
         other._scale_columns_that_now_vary(more)
         other._add_inducing_points(other.scaling(more.points))
         other._add_rows(more)
+        return other
+
+    def widened(self, widening: Widening) -> Self:
+        """Add the features with a factor of 0, as constant ones. ``extended`` scales them."""
+        other = copy.copy(self)
+        other.support = self.support.widened(widening)
+        factors = torch.from_numpy(widening.padded(self.scaling.factors.numpy()))
+        other.scaling = self.scaling._replace(factors=factors)
+        other._set_inducing_points(torch.from_numpy(widening.padded(self._inducing_points.numpy())))
         return other
 
     def can_leave_out(self) -> Tensor:
@@ -181,6 +191,7 @@ class SparseSolver(Solver):
         """Give a factor to each column that standardizing dropped as constant, if it now varies."""
         name, old = self.scaling
         new = fit_scaling(name, self.support.joined(more)).factors.where(old == 0, 0)
+        new = new / min(self.hyperparameters.stretches or [1])  # as if it mattered the most
         if new.any():  # the old rows all move alike, so their features stay
             self.scaling = Scaling(name, old + new)
             self._set_inducing_points(self._inducing_points + self.support.points[0] * new)

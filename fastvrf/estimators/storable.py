@@ -105,11 +105,7 @@ class StorableEstimator(BaseEstimator):
         record = ModelRecord({"format": FORMAT, "parameters": parameters})
         if not self._has_learned():
             return record
-        values = {
-            "width": getattr(self, "n_features_in_", None),
-            "columns": None,  # the format has this entry, but the names are in "table"
-            **self._label_values(),
-        }
+        values = {"width": getattr(self, "n_features_in_", None), **self._label_values()}
         return record | ModelRecord(values) | self._intake.to_record() | self._predictor.to_record()
 
     @classmethod
@@ -162,9 +158,12 @@ class StorableEstimator(BaseEstimator):
         self._restore_labels(record.values)
         if record.values["width"] is not None:
             self.n_features_in_ = record.values["width"]
-        columns = self._intake.columns
-        if columns and columns.named:
-            self.feature_names_in_ = np.array([column.name for column in columns.every], object)
+        self._note_column_names()
+
+    def _note_column_names(self) -> None:
+        schema = self._intake.schema
+        if schema and schema.named:
+            self.feature_names_in_ = np.array([column.name for column in schema.every], object)
 
     def _label_values(self) -> dict[str, Any]:
         """The record's entries ``classes``, ``learned``, ``outputs`` and ``score``."""
@@ -182,6 +181,6 @@ class StorableEstimator(BaseEstimator):
         self.scaling_ = used.scaling if used else None
         self.bandwidth_ = used.bandwidth if used else None
         self.ridge_ = used.ridge if used else None
-        columns = self._intake.columns
-        if columns and columns.named:
-            self.column_kinds_ = {column.name: column.kind for column in columns.every}
+        schema = self._intake.schema
+        if schema and schema.named:
+            self.column_kinds_ = {column.name: column.kind for column in schema.every}

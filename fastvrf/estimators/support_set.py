@@ -9,6 +9,8 @@ from torch.nn import functional as F
 
 from fastvrf.errors import InputError
 from fastvrf.estimators.record import ModelRecord
+from fastvrf.tables.rounding import varies
+from fastvrf.tables.schema import Widening
 
 # The origins of points that are no row of the latest call.
 EARLIER = -1
@@ -144,6 +146,10 @@ class SupportSet:
         """The same points, with class i now numbered ``class_numbers[i]``. None changes nothing."""
         return self if class_numbers is None else replace(self, y=class_numbers[self.y])
 
+    def widened(self, widening: Widening) -> "SupportSet":
+        """The same points, with the features that further examples have brought."""
+        return replace(self, points=torch.from_numpy(widening.points(self.points.numpy())))
+
     def to_record(self) -> ModelRecord:
         tensors = {
             "points": self.points,
@@ -177,7 +183,7 @@ def merge_examples(
 ) -> SupportSet:
     """Make a support set, in which equal examples are one point with the sum of their weights.
 
-    Weights count as rows only if all are whole. Otherwise a heavy row would validate itself.
+    A weight never counts as further rows, or a heavy row would validate itself.
 
     Args:
         points: the examples' features, ``[n, d]``.
@@ -194,8 +200,7 @@ def merge_examples(
         table, axis=0, return_index=True, return_inverse=True
     )
     totals = np.bincount(point_of_row.ravel(), weights).astype(np.float64)
-    weights_are_whole = weights is None or not (weights % 1).any()
-    counts = totals if weights_are_whole else np.bincount(point_of_row.ravel(), copies)
+    counts = np.bincount(point_of_row.ravel(), copies)
     targets, features = torch.from_numpy(table).tensor_split([labels.shape[1]], 1)
     return _from_totals(
         features.contiguous(),
@@ -204,20 +209,6 @@ def merge_examples(
         torch.from_numpy(totals),
         torch.from_numpy(first_rows if origins is None else origins[first_rows]),
     )
-
-
-def varies(values: Tensor) -> Tensor:
-    """Which columns span more than the rounding of float64 or, if they came in it, of float32."""
-    low, high = values.aminmax(dim=0)
-    wide = (high - low > 5e-7 * high.abs()) & (high.maximum(-low) >= 1e-13)
-    doubtful = ~wide
-    values, low, high = values[:, doubtful], low[doubtful], high[doubtful]
-    was_float32 = (values.float() == values).all(0) & (values.round() != values).any(0)
-    rounding = torch.where(was_float32, 5e-7, 2e-14) * high.abs()
-    # What is left of 0.1 + 0.2 - 0.3 has few digits, unlike a quantity that is merely small.
-    is_residue = ((values.abs() < 1e-13) & (values % 2.0**-60 == 0)).all(0)
-    wide[doubtful] = (high - low > rounding) & ~is_residue
-    return wide
 
 
 def _from_totals(

@@ -8,6 +8,7 @@ from fastvrf.errors import InputError, named
 from fastvrf.estimators.feature_scaling import Scaling
 from fastvrf.estimators.neighbors import nearest_neighbors
 from fastvrf.estimators.record import ModelRecord
+from fastvrf.tables.schema import Widening
 
 MOST_UNLABELED = 10_000
 # Stored models predict by the following, so a change to them is a change of format.
@@ -61,6 +62,12 @@ class UnlabeledPool:
         places, remoteness = self._neighbors(features)
         shares = self.pull * self._weights(remoteness)
         return _moved_towards(features, self.moved_points, places, shares)
+
+    def widened(self, widening: Widening) -> "UnlabeledPool":
+        """The same pool with more features, which take no part in choosing neighbors."""
+        points = torch.from_numpy(widening.points(self.points.numpy()))
+        factors = torch.from_numpy(widening.padded(self.scaling.factors.numpy()))
+        return UnlabeledPool(points, self.scaling._replace(factors=factors), self.pull)
 
     def to_record(self) -> ModelRecord:
         values = {"pool": {"scaling": self.scaling.name, "pull": self.pull}}

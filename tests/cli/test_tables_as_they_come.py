@@ -44,15 +44,15 @@ def test_the_same_model_as_from_the_clean_file(fastvrf, file):
         ("label_true_false.csv", 2, 12, "Merged the labels 'True' into 'TRUE'"),
         ("label_case.csv", 5, 17, "('ELM', 'elm'; 'Oak', 'oak'); --merge-case"),
         ("label_case.csv --merge-case", 3, 18, "'ELM' into 'elm'"),
-        ("label_missing_NA.csv", 4, 18, "warning: 'NA' may stand for a missing label"),
-        ("label_missing_qmark.csv", 4, 18, "warning: '?' may stand for a missing label"),
+        ("label_missing_NA.csv", 3, 15, "Left out 3 of the rows"),
+        ("label_missing_qmark.csv", 3, 15, "Left out 3 of the rows"),
         ("label_region_NA.csv", 3, 18, "Wrote"),
         ("label_blank_unlabeled.csv", 3, 15, "Left out 3 of the rows, which have no label"),
         ("label_leak.csv", 3, 18, "warning: the column 'label_code' gives the label away"),
         ("label_codes_250.01.csv", 0, 18, "if they are codes, add --task classification"),
         ("category_column.csv", 3, 18, "'soil': 2 categories"),
         ("boolean_column.csv", 3, 18, "'wet': true or false"),
-        ("missing_cell.csv", 3, 18, "'length': number; 1 missing, filled with the mean"),
+        ("missing_cell.csv", 3, 18, "'length': number; 1 missing"),
         ("serial_id.csv", 3, 18, "'SampleId': names the rows"),
         ("serial_id.csv --keep SampleId", 3, 18, "'SampleId', 'length', 'width': number"),
         ("cp1252.csv --encoding cp1252", 3, 18, "Wrote"),
@@ -105,8 +105,8 @@ def test_new_rows_with_gaps_and_unseen_categories(fastvrf):
     write("q.csv", "soil,length,width\npeat,3,9\nCLAY ,,7\n,7,5\n")
     result = fastvrf("predict model q.csv")
     assert column(result, "prediction") == TREES
-    assert "'length' has missing cells" in result.err
-    assert "'soil' has 'peat', ''" in result.err
+    assert "row 3, column 'length'" in result.err
+    assert "rows 2, 4, column 'soil' of q.csv hold 'peat', ''" in result.err
 
 
 def test_a_file_without_a_header_takes_that_of_the_examples(fastvrf):
@@ -118,9 +118,9 @@ def test_a_file_without_a_header_takes_that_of_the_examples(fastvrf):
 
 def test_all_that_is_ambiguous_is_told_in_one_run(fastvrf):
     clean_with(
-        dose=["<5", *range(17)],
+        dose=["<5", "<2", ">90", *range(15)],
         day=[f"0{1 + n % 9}/10/2024" for n in range(18)],
-        label=[n**2 for n in range(18)],
+        label=[(7 * n % 12) ** 2 for n in range(18)],
     )
     result = fastvrf("fit t.csv --out model")
     for told in ("row 2, column 'dose'", "--category", "--dates day-first", "--task regression"):
@@ -193,9 +193,9 @@ def test_the_models_habits_guard_a_small_file(fastvrf):
 def test_a_workbooks_own_numbers_are_never_read_by_its_texts_mark(fastvrf):
     frame = pd.DataFrame({"v": [1.503, 2.504], "price": ["3,50 €", "- €"], "label": ["a", "b"]})
     frame.to_excel("t.xlsx", index=False)
-    refused(fastvrf("fit t.xlsx --out model"), "holds '3,50 €'")
+    assert "holds '3,50 €': not a number" in fastvrf("fit t.xlsx --out other").err
     fastvrf("fit t.xlsx --out model --decimal comma")
-    means = [column.mean for column in estimators.load("model").describe_inputs().columns.used]
+    means = [column.mean for column in estimators.load("model").describe_inputs().schema.used]
     assert means == pytest.approx([2.0035, 1.75])
 
 

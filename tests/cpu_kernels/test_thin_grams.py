@@ -34,7 +34,9 @@ def test_a_self_gram_is_exactly_symmetric_with_ones_on_its_diagonal(name, kernel
 @pytest.mark.parametrize("n", [2, 6, 40], ids=["thin", "by dot products", "by a packed product"])
 def test_long_sums_of_equal_terms_meet_the_accuracy_rule(d, n, kernels):
     def binary_images(seed):  # whose terms all round the same way
-        tensors = problem("gram_rbf", Sizes((), n, max(n, 6), d), gaussian=False, cross=True, seed=seed)
+        tensors = problem(
+            "gram_rbf", Sizes((), n, max(n, 6), d), gaussian=False, cross=True, seed=seed
+        )
         tensors["covariance.lengthscale"] *= d**0.5
         return tensors | {key: (tensors[key] > 0).float() for key in ("x", "x2")}
 

@@ -21,7 +21,7 @@ def read(tmp_path):
         blocks, numbers = [block.cells for block in table.blocks()], []
         for cells in blocks:
             numbers += table.spelling.numbers(cells.iloc[:, columns], whole=True).tolist()
-            table.spelling.refuse_faults()
+            table.findings.refuse_faults()
         return numbers, [cell for cells in blocks for cell in cells.iloc[:, label]]
 
     return read
@@ -70,12 +70,13 @@ def test_as_spreadsheets_save_it(read, content, cells, monkeypatch):
         (CLEAN + "1\n", "row 4, column 'y' .* is empty"),
         (CLEAN + "1,nan,a\n", "row 4, column 'y' .* holds 'nan'"),
         (CLEAN + "1,5,2,a\n", "row 4 .* a cell with no name"),
-        (CLEAN + "1,5,2,5,a\n", "a cell with no name|not a well-formed"),
+        (CLEAN + "1,5,2,5,a\n", "a cell with no name"),
         ("x,,y,label\n1,2,3,a\n", "row 2 .* a cell with no name"),
         ("x,y,label,,\n1,2,a,,a note\n", "row 2 .* a cell with no name"),
         (CLEAN + "1235.75,-1.97,Total:\n\n", "row 4 .* seems to sum up the others"),
         ("town,x,y,label\nAyr,1,2,3\nEly,1,2,3\nMEAN,1,2,3\n", "row 4 .* says 'MEAN'"),
-        (CLEAN + '1,2,"a\n', "not a well-formed"),
+        (CLEAN + '1,2,"a\n', "row 4 .* opens a quote"),
+        ("x,y,label\n1,2,a,,9\n3,4,b\n", "row 2 .* a cell with no name"),
         (CLEAN + '"12,34",2,a\n', "holds '12,34'"),
         ("x;y;label\n0,5;0,5;a\n0,5;1.25;a\n", "holds '1.25'"),
         (CLEAN + "1_0,inf,a\n", r"\(1\) row 4, column 'x'.*\(2\) row 4, column 'y'"),
@@ -145,10 +146,10 @@ def test_what_pandas_parses_is_what_the_strings_would_give(tmp_path, monkeypatch
     whole = tables.Table(tmp_path / "t.csv").read([0, 1, 2], [2], id)
     monkeypatch.setattr(tables, "CELLS_PER_BLOCK", 16)
     table = tables.Table(tmp_path / "t.csv")
-    pd.testing.assert_frame_equal(
-        table.read([0, 1, 2], [2], id), whole, check_exact=True, check_index_type=False
-    )
-    assert [block.cells.x.dtype for block in table.blocks([0, 1])][:2] == [object, float]
+    in_blocks = table.read([0, 1, 2], [2], id)
+    assert in_blocks[2].to_dict() == whole[2].to_dict()
+    np.testing.assert_array_equal(*(table.spelling.parse(x[[0, 1]]) for x in (in_blocks, whole)))
+    assert next(table.blocks([0, 1])).cells.x.dtype == float
 
 
 @pytest.mark.parametrize("separator", [",", ";"])
@@ -166,4 +167,4 @@ def test_a_late_fraction_settles_the_mark_as_among_strings(tmp_path, monkeypatch
 
     (dtypes, values), (_, expected) = (zip(*parsed(numeric), strict=True) for numeric in ([0], []))
     np.testing.assert_array_equal(np.vstack(values), np.vstack(expected))
-    assert dtypes[:4] == (object, float, float, object)
+    assert dtypes[:4] == (float, float, float, object)

@@ -10,8 +10,6 @@ from scipy import sparse
 from sklearn.model_selection import cross_val_score
 
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor, load
-from fastvrf.tables.cells import Spelling
-from fastvrf.tables.kinds import guess_kinds
 from tests.estimators.fixtures import sentences
 
 
@@ -30,64 +28,6 @@ def shop(n, seed=0):
     return frame, sales + 3 * (frame.day.dt.day_of_week > 4)
 
 
-@pytest.mark.parametrize(
-    ("cells", "kind"),
-    [
-        (["1.5", "", "n/a", "2"], "number"),
-        ([True, None, False, True], "number"),
-        (pd.array([1, None, 3, 1], "Int64"), "number"),
-        (pd.to_timedelta([1, 2, 3, 4], "h"), "number"),
-        (pd.Categorical([1, 2, 1, 2]), "category"),
-        (["0", "1", "3+"] * 3, "category"),
-        (["New York City", "Salt Lake City"] * 3, "category"),
-        (["2024-01-31", None, "2024-02-01 12:30"], "date"),
-        (["it came late", "where is my order", ""], "text"),
-        (["荷物がまだ届きません", "返金してください"], "text"),
-        ([f"S-{n}" for n in range(8)], "ignore"),
-        ([None, "", "NA"], "ignore"),
-        (["a/1.png", "b/my new 2.png"], "ignore"),
-        (["<0.1", "<0.5", ">9", *"12345"], "number"),
-    ],
-)
-def test_a_columns_kind(cells, kind):
-    frame = pd.DataFrame({"it": cells, "other": 1.0})
-    assert guess_kinds(frame, Spelling("X"), {})["it"] == kind
-
-
-@pytest.mark.parametrize(
-    "form",
-    [
-        "%Y-%m-%d",
-        "%Y-%m-%dT02:00+02:00",
-        "%d/%m/%Y",
-        "%m/%d/%y",
-        "%d.%m.%Y",
-        "%d-%b-%y",
-        "%B %d, %Y",
-    ],
-)
-def test_dates_however_they_are_written(form):
-    days = pd.Series(pd.to_datetime(["2024-02-01", "2024-03-25", None], utc=True))
-    spelling = Spelling("X")
-    assert spelling.dates(days.dt.strftime(form)).tolist() == days.tolist()
-    assert spelling.faults == []
-
-
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [
-        (["01/02/2024", "03/04/2024"], "the day or the month may be first"),
-        (["13/02/2024", "14/02/2024", "02/15/2024"], "row 2.* have the day first"),
-        (["2024-02-01", "2024-02-30"], "row 1.* must be a date"),
-        ([1.0, np.inf], "row 1.* must be a number"),
-        ([[1, 2], [3, 4]], "holds lists"),
-    ],
-)
-def test_a_bad_cell_is_named(cells, message):
-    with pytest.raises(ValueError, match=message):
-        FewShotRegressor().fit(pd.DataFrame({"it": cells}), range(len(cells)))
-
-
 def test_every_kind_of_column_is_learned_from():
     (frame, y), (new, truth) = shop(150), shop(200, seed=1)
     model = FewShotRegressor().fit(frame, y)
@@ -99,16 +39,15 @@ def test_every_kind_of_column_is_learned_from():
         model.predict(new.drop(columns="town"))
 
 
-def test_gaps_get_the_mean_and_unseen_categories_are_all_alike():
+def test_new_gaps_get_the_mean_and_unseen_categories_are_all_alike():
     frame, y = shop(30)
-    frame.loc[::5, ["price", "town", "day"]] = None
+    frame.loc[::5, ["town", "day"]] = None
     model = FewShotRegressor().fit(frame, y)
-    filled = frame.fillna({"price": frame.price.mean()})
-    np.testing.assert_allclose(model.predict(frame), model.predict(filled))
+    with pytest.warns(UserWarning, match="column 'price'"):
+        with_gaps = model.predict(frame.assign(price=None))
+    np.testing.assert_allclose(with_gaps, model.predict(frame.assign(price=frame.price.mean())))
     bath, york, ely = (model.predict(frame.assign(town=town)) for town in ("Bath", "York", "Ely"))
     assert bath.tolist() == york.tolist() != ely.tolist()
-    with pytest.warns(UserWarning, match="'Bath'"):
-        model.partial_fit(frame.assign(town="Bath"), y)
     assert np.isfinite(cross_val_score(model, frame, y, cv=2)).all()
 
 
@@ -213,11 +152,6 @@ def test_a_saved_regressor_is_the_same_and_replaces_only_a_model(tmp_path):
     model.save(path, overwrite=True)
     model.save(str(path))
     np.testing.assert_allclose(load(path).predict(x + 1, True), model.predict(x + 1, True))
-
-
-def test_a_year_that_is_first_is_followed_by_the_month():
-    dates = Spelling("X").dates(pd.Series(["13/02/2024", "2024/01/02 3:00 PM"]))
-    assert dates.dt.month.tolist() == [2, 1]
 
 
 def test_the_examples_spelling_is_remembered():

@@ -11,9 +11,12 @@ from fastvrf.estimators.hyperparameters import FixedHyperparameters, Hyperparame
 from fastvrf.estimators.support_set import merge_examples
 
 RANDOM = np.random.default_rng(0)
-SUPPORT = merge_examples(
-    RANDOM.normal(size=(12, 3)), RANDOM.normal(size=12), RANDOM.integers(1, 4, 12)
+POINTS, TARGETS, ROWS = (
+    RANDOM.normal(size=(12, 3)),
+    RANDOM.normal(size=12),
+    RANDOM.integers(1, 4, 12),
 )
+SUPPORT = merge_examples(POINTS.repeat(ROWS, 0), TARGETS.repeat(ROWS))
 GIVEN = SUPPORT.copies.numpy()
 ORACLES = {"matern": kernels.Matern(0.7, nu=1.5), "rbf": kernels.RBF(0.7)}
 
@@ -49,8 +52,9 @@ def test_leave_one_out_equals_refitting_with_one_row_less():
         assert float(ours.variance[row]) == pytest.approx(std**2 + 0.1)
 
 
-def test_a_row_whose_weight_is_no_count_is_left_out_whole():
-    support = merge_examples(SUPPORT.points.numpy(), SUPPORT.y.numpy(), 1.25 * GIVEN)
+@pytest.mark.parametrize("unit", [1, 1.25])
+def test_a_row_is_left_out_with_all_its_weight(unit):
+    support = merge_examples(SUPPORT.points.numpy(), SUPPORT.y.numpy(), unit * GIVEN)
     process = ExactSolver(support, Hyperparameters("raw", "matern", 0.7, 0.1))
     ours = process.hold_out()
     for row in range(12):

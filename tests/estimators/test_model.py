@@ -29,10 +29,12 @@ STORED = Path(__file__).parent / "format-1"
         (4, "table", "query.csv"),  # of every kind of column, balanced
         (4, "texts", "query.csv"),  # at one shot, with class names and unlabeled texts
         (4, "outputs", "query.csv"),  # saved from Python
+        (5, "table", "query.csv"),  # of every kind but text, with gaps, markers and units
+        (5, "photos", "query.png"),
     ],
 )
 def test_stored_models_predict_as_they_did(number, name, query, capsys, monkeypatch):
-    if name in ("pretrained", "texts"):
+    if name in ("pretrained", "texts", "photos"):
         pytest.importorskip("transformers")
     monkeypatch.chdir(STORED.with_name(f"format-{number}"))
     assert main(["predict", f"{name}.model", query, "--device", "cpu"]) == 0
@@ -51,7 +53,7 @@ def rewritten(path, **changes):
     return path
 
 
-@pytest.mark.parametrize(("number", "cure"), [(5, "upgrade"), (2, "fit the"), (3, "fit the")])
+@pytest.mark.parametrize(("number", "cure"), [(6, "upgrade"), (2, "fit the"), (3, "fit the")])
 def test_a_format_that_no_release_wrote_is_named(tmp_path, number, cure):
     with pytest.raises(InputError, match=f"has format {number}.*{cure}"):
         load(rewritten(tmp_path / "model", format=number))

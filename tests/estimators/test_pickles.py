@@ -15,6 +15,7 @@ import pytest
 import torch
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -141,10 +142,11 @@ def test_a_search_over_a_pipeline_keeps_its_routing():
     with config_context(enable_metadata_routing=True):
         scaler = StandardScaler().set_fit_request(sample_weight=False)
         model = FewShotRegressor().set_fit_request(sample_weight=True)
-        pipeline = make_pipeline(scaler, model.set_score_request(sample_weight=True))
+        pipeline = make_pipeline(scaler, model)
         grid = {"fewshotregressor__ridge": [0.01, 1]}
         pipeline.set_output(transform="pandas")
-        search = GridSearchCV(pipeline, grid, cv=2, error_score="raise")
+        scorer = get_scorer("r2").set_score_request(sample_weight=True)
+        search = GridSearchCV(pipeline, grid, scoring=scorer, cv=2, error_score="raise")
         other = through_joblib(search.fit(frame, TARGETS[:12], sample_weight=weights))
         np.testing.assert_array_equal(other.predict(frame), search.predict(frame))
         refitted = other.best_estimator_.fit(frame, TARGETS[:12], sample_weight=weights)
@@ -169,17 +171,15 @@ def test_a_pickle_needs_no_folder_of_its_backbone(kind, request, tmp_path):
 
 def test_the_columns_of_another_librarys_table_are_found_by_name(tmp_path):
     arrow = pytest.importorskip("pyarrow")
-    table = arrow.table({"id": np.arange(12), "a": X[:12, 0], "b": X[:12, 1]})
+    table = arrow.table({"c": X[:12, 2], "a": X[:12, 0], "b": X[:12, 1]})
     rows = table.to_pandas().to_numpy()
     expected = FewShotRegressor().fit(rows, TARGETS[:12]).predict(rows)
     model = FewShotRegressor().fit(table, TARGETS[:12])
-    if not hasattr(model, "feature_names_in_"):
-        pytest.skip("this scikit-learn finds no names in an Arrow table")
     model.save(tmp_path / "model")
     for other in (model, pickle.loads(pickle.dumps(model)), load(tmp_path / "model")):
-        np.testing.assert_allclose(other.predict(table.select(["b", "a", "id"])), expected)
+        np.testing.assert_allclose(other.predict(table.select(["b", "a", "c"])), expected)
         with pytest.raises(ValueError, match="'a'"):
-            other.predict(table.rename_columns(["id", "other", "b"]))
+            other.predict(table.rename_columns(["c", "other", "b"]))
 
 
 def test_labels_that_no_file_can_hold(tmp_path):
@@ -208,8 +208,8 @@ def test_a_pickle_may_import_its_runs_own_backbone_and_a_file_may_not(tmp_path, 
 
 
 def test_the_pickle_of_a_later_format_asks_for_an_upgrade(monkeypatch):
-    monkeypatch.setattr("fastvrf.estimators.storable.FORMAT", 5)
-    with pytest.raises(ValueError, match=r"has format 5.*upgrade"):
+    monkeypatch.setattr("fastvrf.estimators.storable.FORMAT", 6)
+    with pytest.raises(ValueError, match=r"has format 6.*upgrade"):
         pickle.loads(pickle.dumps(FewShotRegressor()))
 
 

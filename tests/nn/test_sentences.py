@@ -59,11 +59,22 @@ def test_the_prompt_the_length_limit_and_normalizing(configured, tiny_sentences)
     prompts = {"prompts": {"query": "order "}, "default_prompt_name": "query"}
     files = {"sentence_bert_config": {"max_seq_length": 4}, "config_sentence_transformers": prompts}
     expected = F.normalize(tokens(tiny_sentences, "order money").mean(0, True))
-    torch.testing.assert_close(configured({}, "Normalize", **files)(["money back"]), expected)
+    torch.testing.assert_close(
+        configured({"pooling_mode": "mean"}, "Normalize", **files)(["money back"]), expected
+    )
 
 
 def test_what_it_cannot_follow_is_refused(configured, tiny_backbone):
     with pytest.raises(ValueError, match="it has a Dense module"):
-        configured({}, "Dense")
+        configured({"pooling_mode": "mean"}, "Dense")
     with pytest.raises(ValueError, match="takes no texts"):
         SentenceEncoder(str(tiny_backbone))
+
+
+@pytest.mark.parametrize(("lost", "message"), [("tokenizer*", "no tokenizer"), ("1/*", "pooling")])
+def test_a_folder_that_has_lost_a_part_is_refused(configured, tmp_path, lost, message):
+    configured({"pooling_mode": "cls"})
+    for path in [*tmp_path.glob(lost), *tmp_path.glob("vocab*")]:
+        path.unlink()
+    with pytest.raises(ValueError, match=message):
+        SentenceEncoder(str(tmp_path))

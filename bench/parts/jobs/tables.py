@@ -123,9 +123,7 @@ def _memory(results: Results) -> str:
     # Two kinds of call reuse memory that was set aside before, and so seem to take none: a graph's
     # replay, and NumPy's worker threads, whose heaps the allocator does not give back.
     names = [
-        name
-        for name in _columns(results, "full")
-        if not CONTENDERS[name].graph and name != "NumPy"
+        name for name in _columns(results, "full") if not CONTENDERS[name].graph and name != "NumPy"
     ]
     rows = [
         [*_job_and_case(each), *(mebibytes(each.rows.get(name)) for name in names)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from fastvrf._progress import note
 from fastvrf.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ FittedLabel = Annotated[
     str | None, Option(help="The column or array of labels; by default the one that fit had.")
 ]
 MergeCase = Annotated[
-    bool, Option("--merge-case", help="Labels that differ only in case are one class.")
+    bool, Option("--merge-case", help="Labels or categories that differ only in case are one.")
 ]
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Also write the score as a page with figures.")
@@ -41,6 +42,14 @@ NoHeader = Annotated[
 Sheet = Annotated[
     str | None, Option(metavar="NAME", help="Of a workbook with several.", rich_help_panel=_TABLES)
 ]
+
+
+class Notes(list[str]):
+    """Tells the user each message that it is called with, and keeps them all for a report."""
+
+    def __call__(self, message: str) -> None:
+        note(message)
+        self.append(message)
 
 
 @contextmanager

@@ -21,6 +21,8 @@ def print_json(card: Scorecard, score_key: str, **more: Any) -> None:
         score_key: card.score if is_scored else None,
         "interval": card.interval if is_scored else None,
         "baseline": card.baseline if is_scored else None,
+        "r2": card.r_squared,
+        "auc": card.auc,
         "scored": card.examples,
         "per_class": card.per_class(),
         "suspects": suspects,

@@ -174,7 +174,7 @@ def find_columns(
     ignore: Sequence[str] = (),
     decimal: str | None = None,
 ) -> dict[str, Any] | None:
-    """Choose the columns of a file of regression tasks from its header; None for other data."""
+    """Choose the columns of a file of regression tasks; None for other data."""
     if decimal not in (None, *DECIMAL_MARKS):
         raise InputError(f"{named('decimal')} is {decimal!r}; it must be point or comma")
     mark = DECIMAL_MARKS[decimal] if decimal else None

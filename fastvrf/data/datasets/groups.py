@@ -1,10 +1,10 @@
 """A user's regression tasks: a table or a file of arrays, in which one column groups the rows."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +16,7 @@ from fastvrf.data.numbers import require_float32_holds
 from fastvrf.data.splits import split_classes
 from fastvrf.errors import InputError, named
 
-if TYPE_CHECKING:
-    from fastvrf.tables.read.table import Table
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl"}
 
 
 class TaskColumns(NamedTuple):
@@ -62,8 +59,10 @@ def choose_columns(
 ) -> TaskColumns | None:
     """Settle which columns or arrays to use, or return None if the path has no regression tasks."""
     suffix = path.suffix.lower()
-    if suffix in TABLE_SUFFIXES and not path.is_dir():
-        return _choose_table_columns(path, group or "group", label or "label", ignore, decimal)
+    if _is_table(path):
+        group, label = group or "group", label or "label"
+        features = _grouped_tables().choose_features(path, group, label, ignore, decimal)
+        return TaskColumns(group, label, features, decimal)
     if suffix in arrays.SUFFIXES:
         names = arrays.stored_shapes(path)
         is_regression = group or ("targets" in names and "labels" not in names)
@@ -144,50 +143,23 @@ def _read_array_rows(path: Path, columns: TaskColumns) -> _GroupedRows:
 
 def _read_table_rows(path: Path, columns: TaskColumns) -> _GroupedRows:
     """Read a table whose every row must have a group, and a number for each other column used."""
-    names = [columns.group, columns.label, *(columns.features or ())]
-    table = _open_table(path, names, columns.decimal)
-    group_index, *number_indices = table.find(names)
-    table.spelling.advice = f"; {named('ignore')} leaves a feature out"
-    parts = []
-    groups = []
-    for block in table.blocks():
-        parts.append(table.spelling.numbers(block.cells.iloc[:, number_indices], whole=True))
-        table.spelling.refuse_faults()
-        for row, cell in block.cells.iloc[:, group_index].items():
-            words = unicodedata.normalize("NFC", cell).replace("\0", " ").split()
-            if not words:
-                raise InputError(f"row {row} of {path} has no {columns.group}")
-            groups.append(" ".join(words))
-    if not parts:
-        raise InputError(f"{path} has no rows below its header")
-    numbers = np.concatenate(parts)
+    names = [columns.label, *(columns.features or ())]
+    groups, numbers = _grouped_tables().read_rows(path, columns.group, names, columns.decimal)
     return _GroupedRows(features=numbers[:, 1:], targets=numbers[:, :1], groups=groups)
 
 
-def _choose_table_columns(
-    path: Path, group: str, label: str, ignore: Sequence[str], decimal: str | None
-) -> TaskColumns:
-    """Take every column for a feature, but for the group, the label, row names and ``ignore``."""
-    table = _open_table(path, [group, label], decimal)
-    group_advice = f"; name the column that groups rows into tasks with {named('group')}"
-    label_advice = f"; name the column to predict with {named('label')}"
-    not_features = {
-        *table.find([group], group_advice),
-        *table.find([label], label_advice),
-        *table.find(ignore),
-        *table.row_names(),
-    }
-    features = [name for index, name in enumerate(table.names) if index not in not_features]
-    if not features:
-        raise InputError(f"{path} has no columns of features beside {group} and {label}")
-    return TaskColumns(group, label, features, decimal)
+def _is_table(path: Path) -> bool:
+    """Whether a path has the suffix of a table, also before that of a compression."""
+    name = path.name.lower()
+    for compression in ".gz", ".bz2", ".xz", ".zip":
+        name = name.removesuffix(compression)
+    return Path(name).suffix in TABLE_SUFFIXES and not path.is_dir()
 
 
-def _open_table(path: Path, wanted: Sequence[str], decimal: str | None) -> "Table":
-    """Open a table whose header names the wanted columns. Only this needs pandas."""
+def _grouped_tables() -> ModuleType:
+    """Import the reader of tables, which alone needs pandas."""
     try:
-        from fastvrf.tables.read.sheets import TableOptions
-        from fastvrf.tables.read.table import Table
+        from fastvrf.tables import grouped
     except ModuleNotFoundError as error:
         raise InputError("tables need pandas: run pip install 'fastvrf[estimators]'") from error
-    return Table(path, wanted, reading=TableOptions(decimal))
+    return grouped

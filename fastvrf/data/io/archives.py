@@ -15,7 +15,8 @@ from typing import NamedTuple
 from PIL import Image
 
 from fastvrf._files import cache_folder, replacing
-from fastvrf.data.io.images import decode, is_image, is_litter, walk
+from fastvrf._image_names import is_image
+from fastvrf.data.io.images import decode, is_litter, walk
 from fastvrf.data.io.levels import UNMEASURED, Levels
 from fastvrf.errors import InputError
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
+from fastvrf._image_names import HEIF_SUFFIXES, is_image
 from fastvrf._legacy.images import earlier_rule, stored_ranges
 from fastvrf.data.io.bit_depth import (
     DepthRule,
@@ -26,11 +27,6 @@ from fastvrf.data.io.levels import UNMEASURED, Levels, Ranges, fit_levels
 from fastvrf.errors import InputError
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "SUN", "HEIF")
-_HEIF = (".heic", ".heif")
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
-    *(".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".ras", *_HEIF),
-)
 _LIMIT_LOCK = threading.Lock()
 _UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error)
 _TO_UPRIGHT = {  # by the EXIF orientation
@@ -100,11 +96,6 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def is_image(name: str) -> bool:
-    """Whether a file name has the suffix of an image."""
-    return name.lower().endswith(_SUFFIXES)
-
-
 def measure_levels(paths: Iterable[Path]) -> Ranges:
     """The levels that hold the samples of all these images. Unreadable ones are passed over."""
 
@@ -170,7 +161,7 @@ def _opened(file: ImageFile, name: str, side: int | None) -> Iterator[Image.Imag
         ) from error
     except _UNREADABLE as error:
         reason = getattr(error, "strerror", None) or "it is damaged, or of an unknown format"
-        if name.lower().endswith(_HEIF) and "HEIF" not in _formats():
+        if name.lower().endswith(HEIF_SUFFIXES) and "HEIF" not in _formats():
             reason = "for HEIC, run pip install pillow-heif, or export it as JPEG"
         raise InputError(f"{name} is not a readable image: {reason}") from error
 

@@ -43,6 +43,8 @@ def read_sentence_settings(name: str, max_tokens: int) -> dict[str, Any]:
             f"found no pooling settings for {name}; it gives its tokens' mean", stacklevel=1
         )
     pooling = _read_json(name, f"{folders['Pooling']}/config.json") if "Pooling" in folders else {}
+    if "Pooling" in folders and not pooling:
+        raise ValueError(f"it lacks its pooling's settings, {folders['Pooling']}/config.json")
     transformer = _read_json(name, "sentence_bert_config.json")
     general = _read_json(name, "config_sentence_transformers.json")
     prompt = general.get("prompts", {}).get(general.get("default_prompt_name"), "")

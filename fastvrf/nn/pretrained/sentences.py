@@ -30,6 +30,8 @@ class SentenceEncoder(nn.Module):
 
             model, architecture, _ = load_published(name, "input_ids", "texts")
             tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
+                raise ValueError("it has no tokenizer; save that in the same folder")
             positions = getattr(model.config, "max_position_embeddings", MAX_TOKENS)
             max_tokens = min(tokenizer.model_max_length, positions, MAX_TOKENS)
             settings = read_sentence_settings(name, max_tokens)

@@ -3,14 +3,15 @@
 import codecs
 import csv
 import io
+import json
 import lzma
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import IO, NamedTuple, TextIO
 
 import pandas as pd
 from pandas.io.common import get_handle, infer_compression
@@ -18,8 +19,8 @@ from pandas.io.common import get_handle, infer_compression
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError, reading_as
 from fastvrf.tables.cells import match_key
 from fastvrf.tables.messages import quoted_list
+from fastvrf.tables.read.header import MAX_HEADER_LINES
 
-MAX_HEADER_LINES = 50  # from the top, among which the header is looked for
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
@@ -64,14 +65,13 @@ def read_records(path: Path, encoding: str | None) -> pd.DataFrame | None:
         return None
     with reading_as("a table", path, Exception):  # each engine has kinds of its own
         if suffix in (".parquet", ".pq"):
-            frame = pd.read_parquet(path)
-            frame = frame.reset_index(drop=not any(frame.index.names))
+            frame = pd.read_parquet(path, dtype_backend="numpy_nullable")  # long ids stay whole
+            levels = [name for name in frame.index.names if name and name not in frame]
+            frame = frame.reset_index(levels) if levels else frame
         else:
             with open_text(path, encoding) as (file, _):
-                as_written = {"dtype": False, "convert_axes": False}
-                if pd.__version__ < "3.1":  # later, dtype says so
-                    as_written["convert_dates"] = False
-                frame = pd.read_json(file, lines=True, precise_float=True, **as_written)
+                lines = (line for line in file if line.strip())
+                frame = pd.DataFrame([json.loads(line, parse_int=_exact_int) for line in lines])
     return frame.rename(columns=str).set_axis(range(1, len(frame) + 1))
 
 
@@ -86,19 +86,10 @@ def read_workbook(
     """
     if _content_suffix(path) not in WORKBOOK_SUFFIXES:
         return None, reading
-    sheet, mark = reading.sheet, reading.decimal or reading.usual_decimal or "."
+    mark = reading.decimal or reading.usual_decimal or "."
     with reading_as("a table", path, Exception):
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
-    names = [name for name, cells in sheets.items() if (name == sheet if sheet else cells.size)]
-    top_cells = {name: sheets[name].head(MAX_HEADER_LINES).to_numpy().flat for name in names}
-    matching = [
-        name
-        for name in names
-        if {*map(match_key, wanted)} <= {match_key(str(c)) for c in top_cells[name]}
-    ]
-    if len(matching or names) != 1 and (sheet or names):
-        raise InputError(f"{path} has the sheets {quoted_list([*sheets])}; choose one with --sheet")
-    cells = sheets[(matching or names)[0]] if names else pd.DataFrame()
+    cells = _choose_sheet(sheets, path, reading.sheet, wanted)
     if any(isinstance(cell, float) for cell in cells.to_numpy().flat):
         cells = cells.map(
             lambda cell: str(cell).replace(".", mark) if isinstance(cell, float) else cell
@@ -126,24 +117,78 @@ def open_text(
         "".encode(name)  # of the codecs, only text encodings can
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is unknown; try cp1252 or utf-16") from error
-    open_options = {"encoding": "utf-8-sig" if name == "utf-8" else name}
-    open_options["compression"] = infer_compression(path, "infer")
+    if content is not None:
+        yield io.StringIO(content, newline=""), lambda: 1.0
+        return
+    codec = "utf-8-sig" if name == "utf-8" else name
     with reading_as("a table", path, *_DECOMPRESSION_ERRORS, ImportError, OSError, ValueError):
         try:
-            if content is not None:
-                yield io.StringIO(content, newline=""), lambda: 1.0
-                return
-            with path.open("rb") as raw, get_handle(raw, "r", **open_options) as handles:
-                yield handles.handle, lambda: raw.tell() / max(path.stat().st_size, 1)
+            with path.open("rb") as raw, _decoded(raw, path, codec, "strict") as file:
+                yield file, lambda: raw.tell() / max(path.stat().st_size, 1)
         except UnicodeError as error:
-            option = ", or give its --encoding, such as cp1252 or utf-16" * SPEAKS_IN_FLAGS.get()
-            raise InputError(
-                f"{path} is not {encoding or 'UTF-8'} text; save it as CSV UTF-8{option}"
-            ) from error
-        except (csv.Error, pd.errors.ParserError) as error:
-            raise InputError(
-                f"{path} is not a well-formed table; counting from below its header: {error}"
-            ) from error
+            cure = "save it as CSV UTF-8"
+            if SPEAKS_IN_FLAGS.get():
+                others = [other for other in ("cp1252", "utf-16", "latin-1") if other != name]
+                cure += f", or give its --encoding, such as {others[0]} or {others[1]}"
+            where = _first_undecodable(path, codec)
+            raise InputError(f"{where} is not {encoding or 'UTF-8'} text; {cure}") from error
+        except csv.Error as error:
+            raise InputError(f"{path} is not a well-formed table: {error}") from error
+
+
+@contextmanager
+def _decoded(raw: IO[bytes], path: Path, codec: str, errors: str) -> Iterator[TextIO]:
+    """Open the text in a file, or in an archive that holds one beside the Finder's litter."""
+    compression = infer_compression(path, "infer")
+    with ExitStack() as stack:
+        if compression == "zip":
+            archive = stack.enter_context(zipfile.ZipFile(raw))
+            files = [Path(member.filename) for member in archive.infolist() if not member.is_dir()]
+            names = [file.as_posix() for file in files if not file.name.startswith(".")]
+            if len(names) != 1:
+                raise InputError(f"{path} holds {len(names)} files; it must hold one table")
+            raw = stack.enter_context(archive.open(names[0]))
+            compression = None
+        options = {"encoding": codec, "errors": errors, "compression": compression}
+        yield stack.enter_context(get_handle(raw, "r", **options)).handle
+
+
+def _first_undecodable(path: Path, codec: str) -> str:
+    """Name a file's first line that is not in this encoding, or else the file."""
+    with suppress(UnicodeError), path.open("rb") as raw, _decoded(raw, path, codec, "replace") as f:
+        for number, line in enumerate(f, 1):
+            if "\N{REPLACEMENT CHARACTER}" in line:
+                return f"row {number} of {path}"
+    return str(path)
+
+
+def _choose_sheet(
+    sheets: dict[str, pd.DataFrame], path: Path, chosen: str | None, wanted: Sequence[str]
+) -> pd.DataFrame:
+    """Take the sheet that the user chose, or else the only one with the wanted columns."""
+    names = [name for name, cells in sheets.items() if (name == chosen if chosen else cells.size)]
+    if not names and not chosen:
+        return pd.DataFrame()
+    keys = set(map(match_key, wanted))
+    tops = {
+        name: [
+            {match_key(str(cell)) for cell in row} - {""}
+            for row in sheets[name].head(MAX_HEADER_LINES).to_numpy()
+        ]
+        for name in names
+    }
+    # A sheet that explains the columns names them too, but not in its first full row.
+    in_header = [name for name in names if keys <= max(tops[name], key=len, default=set())]
+    anywhere = [name for name in names if any(keys <= row for row in tops[name])]
+    matching = in_header or anywhere or names
+    if len(matching) != 1:
+        raise InputError(f"{path} has the sheets {quoted_list([*sheets])}; choose one with --sheet")
+    return sheets[matching[0]]
+
+
+def _exact_int(digits: str) -> int | str:
+    """Keep a JSON integer as text if a float, which a gap beside it makes it, would change it."""
+    return int(digits) if len(digits) < 16 else digits
 
 
 def _content_suffix(path: Path) -> str:

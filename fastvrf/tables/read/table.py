@@ -1,46 +1,37 @@
 """Users' tables, read a block at a time. Rows are numbered as a spreadsheet shows them."""
 
-import csv
 import math
+import re
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
-from itertools import chain, compress, islice, pairwise
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
-from fastvrf.tables.cells import NUMBER_LIKE, Spelling, match_key
-from fastvrf.tables.messages import truncated
+from fastvrf.tables.cells import cell_texts, match_key
+from fastvrf.tables.findings import Findings
+from fastvrf.tables.messages import Note, as_warning, truncated
+from fastvrf.tables.read.header import SEPARATORS, Header, find_header, make_header
+from fastvrf.tables.read.rows import NA_VALUES, RowReader
 from fastvrf.tables.read.sheets import (
-    MAX_HEADER_LINES,
     TableOptions,
     open_text,
     read_lines,
     read_records,
     read_workbook,
 )
+from fastvrf.tables.row_names import ROW_NAME_HEADERS
+from fastvrf.tables.spelling import NUMBER_LIKE, Spelling
 
-SEPARATORS = ",;\t|"
-MAX_TITLE_LENGTH = 1 << 20  # characters above the header, at most
-CELLS_PER_BLOCK = 200_000
-NO_DECIMAL_MARK = "\x01"  # while the decimal mark is unknown, pandas may parse whole numbers only
+CELLS_PER_BLOCK = 400_000
+BLOCKS_AT_ONCE = 10  # where a whole file is kept anyway
+PROBED_CELLS = 20_000  # at the top, which show what columns hold plain numbers
 SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
-ROW_NAME_HEADERS = (
-    "",
-    "unnamed: 0",
-    "id",
-    "index",
-    "input",
-    "name",
-    "file",
-    "filename",
-    "path",
-    "image",
-)
 NO_HEADER_ADVICE = "; if that row is no header, add --no-header"
 
 
@@ -61,6 +52,7 @@ class Table:
         wanted: names of columns. The header is the row that has most of them.
         width: among such rows, it is the first with this many names; by default the widest.
         reading: how to read the file.
+        note: is told the warnings about its cells.
     """
 
     def __init__(
@@ -69,27 +61,46 @@ class Table:
         wanted: Sequence[str] = (),
         width: int = 0,
         reading: TableOptions | None = None,
+        note: Note = as_warning,
     ) -> None:
-        self.path, reading = path, reading or TableOptions()
+        reading = reading or TableOptions()
+        self.path = path
         self.records = (read_lines if reading.by_lines else read_records)(path, reading.encoding)
         self.categories: Container[str] = ()  # words that are known not to mark a row of totals
         if self.records is None:
             workbook, reading = read_workbook(path, reading, wanted)
             self._open = partial(open_text, path, reading.encoding, workbook)
             separators = SEPARATORS if workbook is None else ","
-            self._find_header(separators, wanted, width or math.inf, reading.header)
+            with self._open() as (file, _):
+                if reading.header:
+                    header = find_header(file, path, separators, wanted, width or math.inf)
+                else:
+                    header = make_header(file, separators)
         else:
-            self.separator, self.header_row = ",", int(not reading.by_lines)
-            self.span = self.records.shape[1] + 1
-            self.names = [name.strip() for name in self.records.columns]
-        if not self.names:
+            names = [name.strip() for name in self.records.columns]
+            header = Header(",", int(not reading.by_lines), names, len(names))
+        if not header.names:
             raise InputError(f"{path} is empty; expected a header, and then a row for each example")
-        self.spelling = Spelling(str(path), "", reading.decimal, reading.day_first, self.separator)
-        self.spelling.ambiguous_decimal = self.separator == ";" or reading.usual_decimal == ","
-        self.spelling.dots_tell_order = reading.usual_day_first is not False
+        self.separator = header.separator
+        self.header_row = header.row
+        self.names = header.names
+        self.span = header.cells + 1  # one spare, to show a longer row
+        self.findings = Findings(str(path), note)
+        self.findings.warn_of_rows(header.rows_above, "above the header, and so left out")
+        self.spelling = Spelling(
+            self.findings,
+            reading.decimal,
+            reading.day_first,
+            is_file=True,
+            ambiguous_decimal=self.separator == ";" or reading.usual_decimal == ",",
+            dots_tell_order=reading.usual_day_first is not False,
+        )
+
+    def has(self, name: str) -> bool:
+        return match_key(name) in map(match_key, self.names)
 
     def find(self, names: Sequence[str], advice: str = "") -> list[int]:
-        """Return the indices of the named columns. Case matters only where it tells two apart.
+        """Return the places of the named columns. Case matters only where it tells two apart.
 
         Args:
             names: each must match exactly one column.
@@ -105,26 +116,26 @@ class Table:
             found = by_key.get(match_key(name), [])
             found = [place for place in found if self.names[place] == name] or found
             if len(found) != 1:
-                shown = ", ".join(map(truncated, self.names[:12])) + ", …" * (len(self.names) > 12)
-                header = f"its header, row {self.header_row}," if self.header_row else "it"
-                is_data = any(
-                    NUMBER_LIKE.fullmatch(cell) or cell.count(" ") > 2 for cell in self.names
-                )
-                hint = NO_HEADER_ADVICE * bool(
-                    is_data and self.header_row and SPEAKS_IN_FLAGS.get()
-                )
                 raise InputError(
                     f"{self.path} has {len(found) or 'no'} columns named {name!r}; "
-                    f"{header} has {shown}{advice}{hint}"
+                    + self._describe_header(advice)
                 )
             places += found
         return places
 
-    def row_names(self) -> list[int]:
-        """Return the indices of the columns that name rows, such as id, and so are no features."""
-        return [
-            place for place, name in enumerate(self.names) if match_key(name) in ROW_NAME_HEADERS
-        ]
+    def naming_column(self, name: str | None, taken: Container[int]) -> int | None:
+        """Of the columns that are not taken, the one with that name, or else one such as id."""
+        free = {place: other for place, other in enumerate(self.names) if place not in taken}
+        own = [p for p in free if name is not None and match_key(free[p]) == match_key(name)]
+        usual = [p for p in free if match_key(free[p]) in ROW_NAME_HEADERS]
+        usual.sort(key=lambda place: not free[place])
+        return next(chain(own, usual), None)
+
+    def name_rows(self, column: pd.Series | None, rows: pd.Index) -> list[str]:
+        """Each row's cell in the column, or where that is empty ``FILE:ROW``."""
+        own = [""] * len(rows) if column is None else cell_texts(column)
+        path = str(self.path)
+        return [name or f"{path}:{row}" for name, row in zip(own, rows.tolist(), strict=True)]
 
     def blocks(self, numeric: Sequence[int] = ()) -> Iterator[RowBlock]:
         """Read the rows that are not empty, a block at a time. Refuse a last row of totals.
@@ -132,80 +143,96 @@ class Table:
         Args:
             numeric: columns that may come as floats, which pandas parses far faster than strings.
         """
-        if self.records is not None:
-            records, block_rows = self.records.set_axis(self.names, axis=1), self._rows_per_block()
-            for start in range(0, len(records), block_rows):
-                yield RowBlock(
-                    records.iloc[start : start + block_rows],
-                    min((start + block_rows) / len(records), 1),
-                )
-            return
-        for block, following in pairwise(chain(self._text_blocks(numeric), [None])):
-            assert block is not None
-            if following is None:
-                self._refuse_summary_row(block.cells)
-            yield block
+        if self.records is None:
+            return self._checked_blocks(self._with_plain_numbers(numeric), CELLS_PER_BLOCK)
+        records = self.records.set_axis(self.names, axis=1)
+        step = self._rows_in(CELLS_PER_BLOCK)
+        return (
+            RowBlock(records.iloc[start : start + step], min((start + step) / len(records), 1))
+            for start in range(0, len(records), step)
+        )
 
     def read(
         self, places: Sequence[int], as_words: Container[int], check_rows: Callable[[int], None]
     ) -> pd.DataFrame:
-        """Read whole columns, as numbers where all their cells are, into a frame keyed by index.
+        """Read whole columns into a frame keyed by place, as floats where all cells are plain.
 
         Strings take eight times the memory of numbers, so only columns that need them get them.
 
         Args:
-            places: the indices of the columns.
+            places: of the columns.
             as_words: those to read as strings in any case.
             check_rows: called after each block with the number of rows so far, and may raise.
         """
-        maybe_numeric, parts, rows = [place for place in places if place not in as_words], [], 0
-        kept = [place for place in places if place in as_words]
-        for block in self.blocks(maybe_numeric):
-            check_rows(rows := rows + len(block.cells))
-            if self.records is None:
-                values = self.spelling.parse(block.cells.iloc[:, maybe_numeric])
-                numbers = pd.DataFrame(values, block.cells.index, maybe_numeric)
-                parts.append((numbers, block.cells.iloc[:, kept].copy()))
+        if self.records is not None:
+            check_rows(len(self.records))
+            self._require_rows(len(self.records))
+            return self.records.iloc[:, list(places)].set_axis(places, axis=1)
+        numeric = self._with_plain_numbers([place for place in places if place not in as_words])
+        frame = self._read_whole(places, numeric, check_rows)
+        has_words = np.isinf(frame[numeric].to_numpy()).any(0)
+        if has_words.any():  # they came below the probed rows
+            numeric = [place for place, late in zip(numeric, has_words, strict=True) if not late]
+            frame = self._read_whole(places, numeric, check_rows)
+        return frame
+
+    def _read_whole(
+        self, places: Sequence[int], numeric: list[int], check_rows: Callable[[int], None]
+    ) -> pd.DataFrame:
+        """Read the file once. In the ``numeric`` columns, a cell that is no number is infinite."""
+        words = sorted({*places} - {*numeric})
+        numbers, strings = [], []
+        rows = 0
+        for block in self._checked_blocks(numeric, BLOCKS_AT_ONCE * CELLS_PER_BLOCK):
+            rows += len(block.cells)
+            check_rows(rows)
+            numbers.append(self.spelling.parse(block.cells.iloc[:, numeric]))
+            strings.append(block.cells.iloc[:, words].copy())
+        self._require_rows(rows)
+        of_words = pd.concat(strings).set_axis(words, axis=1)
+        of_numbers = pd.DataFrame(np.concatenate(numbers), of_words.index, numeric, copy=False)
+        return pd.concat([of_numbers, of_words], axis=1)[list(places)]
+
+    def _require_rows(self, rows: int) -> None:
         if not rows:
             raise InputError(f"{self.path} has no rows below its header")
-        if self.records is not None:
-            return self.records.iloc[:, list(places)].set_axis(places, axis=1)
-        numbers, strings = (pd.concat(part) for part in zip(*parts, strict=True))
-        numbers = numbers.loc[:, ~np.isinf(numbers).any()]
-        if len(numbers.columns) < len(maybe_numeric):
-            kept = [place for place in places if place not in numbers]
-            again = self._text_blocks([*numbers.columns])
-            strings = pd.concat(block.cells.iloc[:, kept].copy() for block in again)
-        both = [part for part in (numbers, strings.set_axis(kept, axis=1)) if part.size]
-        return pd.concat(both, axis=1)[list(places)]
 
-    def _find_header(
-        self, separators: str, wanted: Sequence[str], width: float, has_header: bool
-    ) -> None:
-        """Set the separator, the header's row and the columns' names from the first lines."""
-        with self._open() as (file, _):
-            lines = list(_first_lines(file))
-        if not has_header:  # a decimal comma would pass for a separator, so the others come first
-            in_every_row = [
-                mark for mark in separators[1:] if all(mark in row for row in lines if row.strip())
-            ]
-            separators = in_every_row[0] if in_every_row else separators[0]
-            wanted = ()
-            width = math.inf
-        self.separator, self.header_row, cells = _best_header(lines, separators, wanted, width)
-        self.names = _column_names(cells)
-        self.span = len(cells) + 1  # one spare, to show a longer row
-        if not self.names and max(map(len, lines), default=0) > csv.field_size_limit():
-            raise InputError(
-                f"{self.path} starts with a cell that is too long to be a column's name"
-            )
-        if not has_header:
-            self.header_row = 0
-            self.names = [f"column {place + 1}" for place in range(len(self.names))]
+    def _describe_header(self, advice: str) -> str:
+        """Say what names the table has, and how to go on if they look like a row of data."""
+        shown = ", ".join(map(truncated, self.names[:12])) + (", …" if self.names[12:] else "")
+        if not self.header_row:
+            return f"it has {shown}{advice}"
+        is_data = any(NUMBER_LIKE.fullmatch(name) or name.count(" ") > 2 for name in self.names)
+        hint = NO_HEADER_ADVICE if is_data and SPEAKS_IN_FLAGS.get() else ""
+        return f"its header, row {self.header_row}, has {shown}{advice}{hint}"
 
-    def _rows_per_block(self) -> int:
-        """Return how many rows make about ``CELLS_PER_BLOCK`` cells."""
-        return max(CELLS_PER_BLOCK // (len(self.names) + 1), 1)
+    def _rows_in(self, cells: int) -> int:
+        return max(cells // (len(self.names) + 1), 1)
+
+    def _with_plain_numbers(self, places: Sequence[int]) -> list[int]:
+        """Those of the columns whose first cells lose nothing as floats. They settle the mark."""
+        if not places:
+            return []
+        with closing(self._text_blocks((), min(PROBED_CELLS, CELLS_PER_BLOCK))) as blocks:
+            first = next(blocks, None)
+        if first is None:
+            return []
+        cells = first.cells.iloc[:, list(places)].to_numpy()
+        self.spelling.settle_decimal(cells)
+        decimals = rf"(?:[{self.spelling.decimal}]\d*)?" if self.spelling.decimal else ""
+        plain = re.compile(rf"[-+]?(?!0\d|\d{{16}})(?=.?\d)\d*{decimals}(?:[eE][-+]?\d+)? *")
+        return [
+            place
+            for place, column in zip(places, cells.T, strict=True)
+            if all(map(plain.fullmatch, set(column) - NA_VALUES)) and not _may_be_codes(column)
+        ]
+
+    def _checked_blocks(self, numeric: Sequence[int], cells: int) -> Iterator[RowBlock]:
+        for block, following in pairwise(chain(self._text_blocks(numeric, cells), [None])):
+            assert block is not None
+            if following is None:
+                self._refuse_summary_row(block.cells)
+            yield block
 
     def _refuse_summary_row(self, last: pd.DataFrame) -> None:
         """Refuse a table whose last row says "total" or the like, given its last block.
@@ -214,128 +241,28 @@ class Table:
         """
         for place, cell in enumerate(last.iloc[-1]):
             if match_key(str(cell)).rstrip(":") in SUMMARY_WORDS and cell not in self.categories:
-                uses = sum(
-                    (block.cells.iloc[:, place] == cell).sum() for block in self._text_blocks()
-                )
+                blocks = self._text_blocks((), CELLS_PER_BLOCK)
+                uses = sum((block.cells.iloc[:, place] == cell).sum() for block in blocks)
                 if uses == 1 and last.index[-1] > self.header_row + 1:
                     raise InputError(
                         f"row {last.index[-1]} of {self.path} seems to sum up the others, for it "
                         f"says {truncated(cell)!r}; delete it or, if it does not, move it up"
                     )
 
-    def _text_blocks(self, numeric: Sequence[int] = ()) -> Iterator[RowBlock]:
-        """Read a text file's blocks, with the ``numeric`` columns as floats where that is safe.
-
-        The first block shows which of them hold numbers, and their decimal mark. Pandas parses
-        those itself for as long as it can; from there on, all cells are strings again.
-        """
-        with closing(self._parse_blocks(())) as strings:
-            if (first := next(strings, None)) is None:
-                return
-            yield first
-            last = first.cells.index[-1]
-            if numeric and len(first.cells) > self._rows_per_block() // 2:
-                bad = np.isinf(self.spelling.parse(first.cells.iloc[:, list(numeric)])).any(0)
-                with suppress(InputError):  # the strings will tell better what is wrong
-                    parsed = self._parse_blocks([*compress(numeric, ~bad)])
-                    for block in _blocks_after(last, parsed):
-                        yield block
-                        last = block.cells.index[-1]
-                    return
-            yield from _blocks_after(last, strings)
-
-    def _parse_blocks(self, numeric: Sequence[int]) -> Generator[RowBlock, None, None]:
-        """Read the file once, with these columns as floats, and drop its empty rows.
-
-        Raises:
-            InputError: for a cell under no name, or one that pandas cannot parse as asked.
-        """
-        width = len(self.names)
-        first = next(place for place, name in enumerate(self.names) if name)  # after row names
-        unnamed = [p for p in range(first, self.span) if p >= width or not self.names[p]]
-        textual = sorted({*range(self.span)} - {*numeric})
+    def _text_blocks(self, numeric: Sequence[int], cells: int) -> Generator[RowBlock, None, None]:
+        """Read a text file once, in blocks of so many cells."""
+        count = self._rows_in(cells)
         with self._open() as (file, done):
-            list(islice(csv.reader(file, delimiter=self.separator), self.header_row))
-            for frame in self._read_chunks(file, numeric, textual):
-                rows = frame.index + self.header_row + 1
-                cells = frame[textual].to_numpy(na_value="")
-                filled = (
-                    frame.notna().to_numpy(copy=True) if numeric else np.empty(frame.shape, bool)
-                )
-                filled[:, textual] = cells.astype(bool)
-                if (stray := filled[:, unnamed].any(1)).any():
-                    raise InputError(
-                        f"row {rows[stray][0]} of {self.path} has a cell with no name in the "
-                        f"header, row {self.header_row}; name every column, and quote any cell "
-                        f"that holds {self.separator!r}"
-                    )
-                if not (kept := filled.any(1)).all() and numeric:
-                    raise InputError("only its strings can tell an empty row from one of NAs")
-                strings = pd.DataFrame(cells, None, textual, object, False).set_axis(frame.index)
-                frame = pd.concat([frame[list(numeric)], strings], axis=1) if numeric else strings
-                if kept.any():
-                    frame = frame.set_axis(rows).loc[kept, range(width)]
+            reader = RowReader(
+                file, self.separator, self.header_row, self.names, self.span, self.findings
+            )
+            while (frame := reader.read(count, numeric, self.spelling.decimal)) is not None:
+                if len(frame):
                     yield RowBlock(frame.set_axis(self.names, axis=1), done())
 
-    def _read_chunks(
-        self, file: TextIO, numeric: Sequence[int], textual: Sequence[int]
-    ) -> Iterator[pd.DataFrame]:
-        """Have pandas read the rest of an open file, a block of rows at a time."""
-        exact = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}  # later, always
-        yield from pd.read_csv(
-            file,
-            sep=self.separator,
-            names=range(self.span),
-            index_col=False,
-            dtype=dict.fromkeys(textual, object) | dict.fromkeys(numeric, float)
-            if numeric
-            else object,
-            decimal=self.spelling.decimal or NO_DECIMAL_MARK,
-            na_filter=bool(numeric),
-            na_values={place: ["", "NA", "NaN", "nan", "?"] for place in numeric} or None,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            chunksize=self._rows_per_block(),
-            **exact,
-        )
 
-
-def _blocks_after(row: int, blocks: Iterator[RowBlock]) -> Iterator[RowBlock]:
-    """Skip the blocks up to this row. Every pass cuts the file into the same blocks."""
-    return (block for block in blocks if block.cells.index[0] > row)
-
-
-def _first_lines(file: TextIO) -> Iterator[str]:
-    """Yield the lines among which the header is. Of a very wide table, that is only the first."""
-    read = 0
-    for line in islice(file, MAX_HEADER_LINES):
-        yield line
-        if (read := read + len(line)) > MAX_TITLE_LENGTH:
-            return
-
-
-def _best_header(
-    lines: list[str], separators: str, wanted: Sequence[str], width: float
-) -> tuple[str, int, list[str]]:
-    """Find the likeliest header among these lines, and return its separator, row and cells.
-
-    It has most of the wanted names, then most names up to ``width``, and then comes first.
-    """
-    keys, candidates = set(map(match_key, wanted)), []
-    for separator in separators:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        with suppress(csv.Error):  # under the wrong separator, a wide row is one overlong cell
-            for row, cells in enumerate(rows, 1):
-                names = _column_names(cells)
-                fit = (len(keys.intersection(map(match_key, names))), min(len(names), width), -row)
-                candidates.append((fit, (separator, row, cells)))
-    return max(candidates, key=lambda candidate: candidate[0], default=(0, (",", 0, [])))[1]
-
-
-def _column_names(cells: list[str]) -> list[str]:
-    """Strip a header's cells, and drop the empty ones at its end."""
-    names = [cell.strip() for cell in cells]
-    while names and not names[-1]:
-        names.pop()
-    return names
+def _may_be_codes(cells: np.ndarray) -> bool:
+    """Whether cells are digits of one length, so that later ones may have leading zeros."""
+    filled = set(cells) - NA_VALUES
+    lengths = set(map(len, filled))
+    return len(lengths) == 1 and min(lengths) > 2 and all(map(str.isdecimal, filled))
