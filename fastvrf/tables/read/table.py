@@ -29,8 +29,10 @@ from fastvrf.tables.row_names import ROW_NAME_HEADERS
 from fastvrf.tables.spelling import NUMBER_LIKE, Spelling
 
 CELLS_PER_BLOCK = 400_000
-BLOCKS_AT_ONCE = 10  # where a whole file is kept anyway
-PROBED_CELLS = 20_000  # at the top, which show what columns hold plain numbers
+# Pandas takes long to set up each column, so a wide file that is kept whole has larger blocks.
+MOST_BLOCKS_AT_ONCE = 10
+COLUMNS_PER_BLOCK = 100  # for each so many, one more block is read at once
+PROBED_CELLS = 10_000  # at the top, which show what columns hold plain numbers
 SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
 NO_HEADER_ADVICE = "; if that row is no header, add --no-header"
 
@@ -183,7 +185,8 @@ class Table:
         words = sorted({*places} - {*numeric})
         numbers, strings = [], []
         rows = 0
-        for block in self._checked_blocks(numeric, BLOCKS_AT_ONCE * CELLS_PER_BLOCK):
+        cells = CELLS_PER_BLOCK * min(1 + len(self.names) // COLUMNS_PER_BLOCK, MOST_BLOCKS_AT_ONCE)
+        for block in self._checked_blocks(numeric, cells):
             rows += len(block.cells)
             check_rows(rows)
             numbers.append(self.spelling.parse(block.cells.iloc[:, numeric]))
