@@ -1,5 +1,6 @@
 """The digest of a model that 0.2.0 stored with a run from Python. It is of the printed layers."""
 
+import re
 from numbers import Real
 from typing import Any
 
@@ -9,6 +10,8 @@ from fastvrf.methods.descent import DescentMethod
 from fastvrf.methods.method import Method
 
 NOT_DIGESTED = ("training", "is_built", "is_transductive", "turns")  # the last three were private
+# Only newer releases of torch print a norm's bias, which it has by default if it is affine.
+_NORM = re.compile(r"((?:Batch|Instance|Layer|Group)Norm\w*\(.*affine=(True|False))(, bias=\2)?")
 
 
 class _Printed(str):
@@ -17,8 +20,8 @@ class _Printed(str):
     __repr__ = str.__str__
 
 
-def printed_model_digest(model: Method) -> str:
-    """Return the digest of the model's layers, of which are frozen, and of its public numbers."""
+def printed_model_digests(model: Method) -> list[str]:
+    """Digest the model's layers, which are frozen, and its public numbers, as any torch prints."""
     layers = [child for name, child in model.named_children() if name not in model.made_in_training]
     frozen = [
         name
@@ -32,5 +35,6 @@ def printed_model_digest(model: Method) -> str:
     }
     if isinstance(model, DescentMethod):
         numbers |= {"steps": float(model.inner_steps), "rate": model.inner_rate}
-    printed = _Printed(printed_without_subclasses(repr(layers)))
-    return checksum(printed, frozen, sorted(numbers.items()))
+    printed = printed_without_subclasses(repr(layers))
+    forms = printed, _NORM.sub(r"\1", printed), _NORM.sub(r"\1, bias=\2", printed)
+    return [checksum(_Printed(form), frozen, sorted(numbers.items())) for form in forms]

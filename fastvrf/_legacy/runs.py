@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from fastvrf._legacy.norms import is_in_subclass
-from fastvrf._legacy.run_digests import printed_model_digest
+from fastvrf._legacy.run_digests import printed_model_digests
 from fastvrf._progress import note
 from fastvrf.data.classes import ClassTasks, RegressionTasks
 from fastvrf.data.datasets import DATASETS, Origin
@@ -110,7 +110,9 @@ class ReleasedRecord(RunRecord):
         return tasks
 
     def digest_of_model(self, model: Method) -> str:
-        return printed_model_digest(model)
+        digests = printed_model_digests(model)
+        stored = self.digests.get("model")
+        return next((digest for digest in digests if digest == stored), digests[0])
 
     def began_with(self, model: Method, weight_digests: list[str], kept: Weights | None) -> bool:
         """Return whether the backbone's frozen weights, which never change, are the run's."""
