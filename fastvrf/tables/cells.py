@@ -75,7 +75,7 @@ def cell_texts(column: pd.Series) -> np.ndarray:
         raise InputError(
             f"the column {column.name!r} holds lists or records; give each value its own column"
         ) from error
-    written = map(_cell_text, distinct.tolist())
+    written = (_cell_text(cell).replace("\0", " ") for cell in distinct.tolist())  # as padding
     texts = [" ".join(unicodedata.normalize("NFC", text).split()) for text in written]
     return np.array([*texts, ""], object)[codes]
 
