@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fastvrf._legacy import estimator_parts as parts
 from fastvrf._legacy.fitted_models import Tensors, Values, default_parameters, unknown_origins
+from fastvrf._legacy.sentences import stored_tensors
 from fastvrf.nn.pretrained import with_hub_names
 
 
@@ -64,7 +65,8 @@ def _encoder_record(encoder: parts.Encoder) -> tuple[Values, Tensors]:
         }
         return {"kind": "run", "head_for": encoder.head_for}, files
     if isinstance(encoder, parts.TextEncoder):
-        return {"kind": "sentences", **encoder.backbone.description}, encoder.backbone.tensors()
+        description = {"kind": "sentences", **encoder.backbone.description}
+        return description, stored_tensors(encoder.backbone)
     if isinstance(encoder, parts.PretrainedEncoder):
         backbone = encoder.backbone
         weights = with_hub_names(backbone, backbone.model.state_dict(prefix="model."))

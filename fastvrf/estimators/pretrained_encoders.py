@@ -58,7 +58,7 @@ class ImageEncoder(Encoder):
 class TextEncoder(Encoder):
     """Embeds texts with a sentence encoder, and takes numbers as they are."""
 
-    kind = "sentences"  # in a record
+    kind = "sentence-transformers"  # in a record
     takes_texts = True
 
     def __init__(self, backbone: SentenceEncoder, device: torch.device) -> None:

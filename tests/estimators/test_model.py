@@ -30,6 +30,7 @@ STORED = Path(__file__).parent / "format-1"
         (4, "texts", "query.csv"),  # at one shot, with class names and unlabeled texts
         (4, "outputs", "query.csv"),  # saved from Python
         (5, "table", "query.csv"),  # of every kind but text, with gaps, markers and units
+        (5, "texts", "texts-query.csv"),  # with a Dense module and a prompt
         (5, "photos", "query.png"),
     ],
 )

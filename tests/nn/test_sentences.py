@@ -1,80 +1,223 @@
-"""The sentence encoder follows a model's own settings."""
+"""The sentence encoder gives what sentence-transformers does, before and after it is stored."""
 
 import json
+import logging
 import shutil
+import sys
 
 import pytest
+import safetensors.torch
 import torch
-from torch.nn import functional as F
 
 from fastvrf.nn.pretrained.sentences import SentenceEncoder
 from tests.estimators.fixtures import *  # noqa: F403
 
 transformers = pytest.importorskip("transformers")
-TEXTS = ["money back", "where is my late parcel", "login fails", "order"]
+library = pytest.importorskip("sentence_transformers")
+modules = library.sentence_transformer.modules
+
+TEXTS = ["Money back", "where is my late parcel", "login fails", "order", "parcel late money " * 9]
+SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 20}
+CHAT = "{% for message in messages %}order {{ message.content }} login{% endfor %}"
 
 
 @pytest.fixture
-def configured(tiny_sentences, tmp_path):
-    def configure(pooling, *more, **files):
-        shutil.copytree(tiny_sentences, tmp_path, dirs_exist_ok=True)
-        (tmp_path / "1").mkdir()
-        kinds = ["Transformer", "Pooling", *more]
-        modules = [{"type": f"models.{kind}", "path": str(n)} for n, kind in enumerate(kinds)]
-        for name, content in {"modules": modules, "1/config": pooling, **files}.items():
-            (tmp_path / f"{name}.json").write_text(json.dumps(content))
-        return SentenceEncoder(str(tmp_path))
+def saved(tiny_sentences, tmp_path):
+    """Saves the tiny model as the library does, with other modules or settings."""
 
-    return configure
+    def save(pooling="mean", after=(), inner=None, **outer):
+        torch.manual_seed(0)
+        first = modules.Transformer(str(tiny_sentences), **inner or {})
+        layers = [first, modules.Pooling(8, pooling), *(make() for make in after)]
+        model = library.SentenceTransformer(modules=layers, device="cpu", **outer)
+        model.save(str(tmp_path / "model"), create_model_card=False)
+        return tmp_path / "model"
 
-
-@torch.no_grad()
-def tokens(folder, text):
-    inputs = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
-    return transformers.AutoModel.from_pretrained(folder)(**inputs).last_hidden_state[0]
+    return save
 
 
-def by_place(t):
-    weights = torch.arange(1.0, len(t) + 1)
-    return weights @ t / weights.sum()
+@pytest.fixture
+def plain(tiny_sentences, tmp_path):
+    """Saves a model of transformers, with the tiny model's tokenizer."""
+
+    def save(model, shard_size="1GB", **options):
+        model.save_pretrained(tmp_path / "model", max_shard_size=shard_size)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_sentences, **options)
+        tokenizer.save_pretrained(tmp_path / "model")
+        return tmp_path / "model"
+
+    return save
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def stored_again(encoder):
+    return SentenceEncoder.from_state(encoder.description, encoder.tensors())
+
+
+def assert_as_the_library(folder):
+    reference = library.SentenceTransformer(str(folder), device="cpu")
+    expected = reference.encode(TEXTS, batch_size=1, convert_to_tensor=True)
+    encoder = SentenceEncoder(str(folder))
+    shutil.rmtree(folder)
+    torch.testing.assert_close(encoder(TEXTS), expected)
+    assert torch.equal(stored_again(stored_again(encoder))(TEXTS), encoder(TEXTS))
 
 
 @pytest.mark.parametrize(
-    ("pooling", "pool"),
+    "settings",
     [
-        ({"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False}, lambda t: t.mean(0)),
-        ({"pooling_mode_cls_token": True}, lambda t: t[0]),
-        ({"pooling_mode_lasttoken": True}, lambda t: t[-1]),
-        ({"pooling_mode_weightedmean_tokens": True}, by_place),
-        ({"pooling_mode": "mean_sqrt_len_tokens"}, lambda t: t.sum(0) / len(t) ** 0.5),
-        ({"pooling_mode": ["max", "cls"]}, lambda t: torch.cat([t.amax(0), t[0]])),
+        {"pooling": "cls"},
+        {"pooling": ["max", "weightedmean"]},
+        {"after": [lambda: modules.Dense(8, 3), lambda: modules.LayerNorm(3), modules.Normalize]},
+        {"inner": {"max_seq_length": 4}},
+        {"inner": {"processor_kwargs": {"truncation_side": "left"}}},
+        {"inner": {"processing_kwargs": {"text": {"max_length": 5}}}},
+        {"prompts": {"query": "order "}, "default_prompt_name": "query"},
+        {"truncate_dim": 3},
     ],
 )
-def test_each_pooling(configured, tiny_sentences, pooling, pool):
-    expected = torch.stack([pool(tokens(tiny_sentences, text)) for text in TEXTS])
-    torch.testing.assert_close(configured(pooling)(TEXTS), expected)
+def test_a_folders_settings_hold(saved, settings):
+    assert_as_the_library(saved(**settings))
 
 
-def test_the_prompt_the_length_limit_and_normalizing(configured, tiny_sentences):
-    prompts = {"prompts": {"query": "order "}, "default_prompt_name": "query"}
-    files = {"sentence_bert_config": {"max_seq_length": 4}, "config_sentence_transformers": prompts}
-    expected = F.normalize(tokens(tiny_sentences, "order money").mean(0, True))
-    torch.testing.assert_close(
-        configured({"pooling_mode": "mean"}, "Normalize", **files)(["money back"]), expected
-    )
+def test_lowercasing_holds_for_a_cased_tokenizer(saved):
+    folder = saved(inner={"processor_kwargs": {"do_lower_case": False}})
+    edit(folder / "sentence_bert_config.json", do_lower_case=True)
+    upper, lower = stored_again(SentenceEncoder(str(folder)))(["MONEY", "money"])
+    torch.testing.assert_close(upper, lower)
+    assert_as_the_library(folder)
 
 
-def test_what_it_cannot_follow_is_refused(configured, tiny_backbone):
-    with pytest.raises(ValueError, match="it has a Dense module"):
-        configured({"pooling_mode": "mean"}, "Dense")
+@pytest.mark.parametrize(
+    ("kind", "config", "options"),
+    [
+        ("LlamaForCausalLM", "LlamaConfig", {}),
+        ("LlamaModel", "LlamaConfig", {"chat_template": CHAT}),
+        ("T5EncoderModel", "T5Config", {}),
+        ("BertForMaskedLM", "BertConfig", {}),  # it has no pooler
+        ("BertModel", "BertConfig", {"shard_size": "20KB"}),
+    ],
+)
+def test_plain_models(plain, kind, config, options):
+    torch.manual_seed(0)
+    model = getattr(transformers, kind)(getattr(transformers, config)(**SIZES))
+    assert_as_the_library(plain(model, **options))
+
+
+def test_a_text_past_robertas_positions_is_cut(plain):
+    config = transformers.RobertaConfig(**SIZES, max_position_embeddings=10)
+    encoder = SentenceEncoder(str(plain(transformers.RobertaModel(config))))
+    torch.testing.assert_close(*encoder(["order " * 6, "order " * 60]))
+
+
+def test_texts_that_name_files_or_are_empty_stay_texts(tiny_sentences, photos):
+    texts = [str(next(photos.glob("*/*.png"))), "call.wav", ""]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_sentences, model_max_length=16)
+    model = transformers.AutoModel.from_pretrained(tiny_sentences)
+    for text, features in zip(texts, SentenceEncoder(str(tiny_sentences))(texts), strict=True):
+        tokens = model(**tokenizer(text, truncation=True, return_tensors="pt")).last_hidden_state
+        torch.testing.assert_close(features, tokens[0].mean(0))
+
+
+def test_other_files_in_the_folder_are_not_stored(saved):
+    folder = saved()
+    before = SentenceEncoder(str(folder)).tensors().keys()
+    shutil.copytree(folder, folder / "1000")
+    (folder / "customers.json").write_text("[]")
+    assert SentenceEncoder(str(folder)).tensors().keys() == before
+
+
+def test_loading_is_quiet_and_leaves_the_logging_as_it_was(saved, caplog, capfd):
+    folder = saved(prompts={"query": "order "}, default_prompt_name="query")
+    level = logging.getLogger("sentence_transformers").level
+    caplog.clear()
+    capfd.readouterr()
+    stored_again(SentenceEncoder(str(folder)))(TEXTS)
+    assert (caplog.text, *capfd.readouterr()) == ("", "", "")
+    assert logging.getLogger("sentence_transformers").level == level
+
+
+@pytest.mark.parametrize(
+    ("lost", "message"),
+    [("tokenizer*", "no tokenizer"), ("1_Pooling/*", "Pooling"), ("model.*", "safetensors")],
+)
+def test_a_folder_that_has_lost_a_part_is_refused(saved, lost, message):
+    folder = saved("cls")
+    for path in folder.glob(lost):
+        path.unlink()
+    with pytest.raises(ValueError, match=message):
+        SentenceEncoder(str(folder))
+
+
+def test_lost_words_and_weights_are_not_made_up(saved):
+    folder = saved()
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    del weights["embeddings.word_embeddings.weight"]
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    with pytest.raises(ValueError, match="its weights lack embeddings"):
+        SentenceEncoder(str(folder))
+    (folder / "tokenizer.json").unlink()
+    with pytest.raises(ValueError, match="no tokenizer"):
+        SentenceEncoder(str(folder))
+
+
+def test_a_model_of_images_is_refused(tiny_backbone):
     with pytest.raises(ValueError, match="takes no texts"):
         SentenceEncoder(str(tiny_backbone))
 
 
-@pytest.mark.parametrize(("lost", "message"), [("tokenizer*", "no tokenizer"), ("1/*", "pooling")])
-def test_a_folder_that_has_lost_a_part_is_refused(configured, tmp_path, lost, message):
-    configured({"pooling_mode": "cls"})
-    for path in [*tmp_path.glob(lost), *tmp_path.glob("vocab*")]:
-        path.unlink()
+def test_the_missing_library_is_named(tiny_sentences, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(ValueError, match=r"fastvrf\[pretrained\]"):
+        SentenceEncoder(str(tiny_sentences))
+
+
+def stored_with(encoder, file, change):
+    tensors = encoder.tensors()
+    content = json.dumps(change(json.loads(tensors[file].numpy().tobytes())))
+    tensors[file] = torch.frombuffer(bytearray(content.encode()), dtype=torch.uint8)
+    return SentenceEncoder.from_state(encoder.description, tensors)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_args": {"use_kernels": True}}, "sets model_args"),
+        ({"tokenizer_name_or_path": "elsewhere"}, "sets tokenizer_name_or_path"),
+        ({"modality_config": {"text": {"method": "save_pretrained"}}}, "save_pretrained"),
+    ],
+)
+def test_stored_settings_that_could_run_code_are_refused(saved, settings, message):
+    encoder = SentenceEncoder(str(saved()))
     with pytest.raises(ValueError, match=message):
-        SentenceEncoder(str(tmp_path))
+        stored_with(encoder, "sentence_bert_config.json", lambda old: old | settings)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"type": "sentence_transformers.models.Router"}, "has a Router module"),
+        ({"type": "custom.Pooling"}, "third-party code"),
+        ({"path": "../beside"}, "not in a subfolder"),
+    ],
+)
+def test_stored_modules_of_other_kinds_or_places_are_refused(saved, entry, message):
+    encoder = SentenceEncoder(str(saved()))
+    with pytest.raises(ValueError, match=message):
+        stored_with(encoder, "modules.json", lambda old: [old[0], old[1] | entry])
+
+
+@pytest.mark.parametrize(
+    ("file", "entry"),
+    [
+        ("config.json", {"attn_implementation": "absent"}),
+        ("config.json", {"transformers_weights": "absent.safetensors"}),
+        ("tokenizer_config.json", {"fast_tokenizer_files": ["tokenizer.4.0.0.json"]}),
+    ],
+)
+def test_stored_entries_that_name_code_or_files_have_no_effect(saved, file, entry):
+    encoder = SentenceEncoder(str(saved()))
+    assert torch.equal(stored_with(encoder, file, lambda old: old | entry)(TEXTS), encoder(TEXTS))

@@ -1,13 +1,14 @@
 """Calls of transformers that print nothing, fail in one line, and leave the process as it was."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
+_LIBRARIES = ("transformers", "sentence_transformers")
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"  # else a service is asked to convert pickles
 _SETTINGS_LOCK = threading.RLock()  # loading changes settings of the whole process
 
@@ -23,30 +24,32 @@ def calling_transformers(failure: str) -> Iterator[None]:
     """
     with _SETTINGS_LOCK, torch.random.fork_rng(devices=[]):
         try:
-            from transformers.utils import logging
-        except ImportError as error:
-            raise ValueError(f"{failure}: run pip install 'fastvrf[pretrained]'") from error
-        with _silenced(logging), _without_conversion():
-            try:
+            with _silenced(), _without_conversion():
                 yield
-            except Exception as error:  # each architecture and each hub failure has its own kind
-                reason = " ".join(str(error).split()) or type(error).__name__
-                raise ValueError(f"{failure}: {reason}") from error
+        except Exception as error:  # each architecture and each hub failure has its own kind
+            reason = " ".join(str(error).split()) or type(error).__name__
+            if isinstance(error, ImportError) and str(error.name).startswith(_LIBRARIES):
+                reason = "run pip install 'fastvrf[pretrained]'"
+            raise ValueError(f"{failure}: {reason}") from error
 
 
 @contextmanager
-def _silenced(logging: Any) -> Iterator[None]:
-    """Turn off the warnings and progress bars of ``transformers.utils.logging`` in the block."""
-    verbosity = logging.get_verbosity()
-    had_progress_bars = logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()  # it would list a classifier's unused weights
-    logging.disable_progress_bar()
+def _silenced() -> Iterator[None]:
+    """Turn off the libraries' warnings and progress bars in the block."""
+    from transformers.utils import logging as progress
+
+    levels = {logger: logger.level for logger in map(logging.getLogger, _LIBRARIES)}
+    had_progress_bars = progress.is_progress_bar_enabled()
+    for logger in levels:
+        logger.setLevel(logging.ERROR)  # they would list a classifier's unused weights
+    progress.disable_progress_bar()
     try:
         yield
     finally:
-        logging.set_verbosity(verbosity)
+        for logger, level in levels.items():
+            logger.setLevel(level)
         if had_progress_bars:
-            logging.enable_progress_bar()
+            progress.enable_progress_bar()
 
 
 @contextmanager

@@ -1,62 +1,63 @@
-"""A sentence encoder from the Hugging Face hub or a folder, pooled as its own settings say."""
+"""A sentence encoder from the Hugging Face hub or a folder, run by sentence-transformers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fastvrf.nn.pretrained.isolation import calling_transformers
-from fastvrf.nn.pretrained.loading import build_untrained, load_published
-from fastvrf.nn.pretrained.sentence_settings import POOLINGS, read_sentence_settings
-from fastvrf.nn.pretrained.weight_names import NamedTensors, to_hub_names, to_installed_names
+from fastvrf.nn.pretrained.loading import detach_from_files, require_weights
+from fastvrf.nn.pretrained.sentence_files import (
+    WEIGHTS,
+    ReadFile,
+    copy_model,
+    published_files,
+    settings_files,
+)
+from fastvrf.nn.pretrained.weight_names import NamedTensors
 
 DEFAULT_SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 TOKENS_PER_BATCH = 2048
-MAX_TOKENS = 512  # of a text, where the model's settings give no limit
+
+Text = TypeVar("Text")
 
 
 class SentenceEncoder(nn.Module):
     """A pretrained text model, which maps texts to features ``[N, width]``.
 
     Args:
-        name: a model on the hub, or a folder. One with no settings gives its tokens' mean.
+        name: a model on the hub, or a folder.
     """
 
     def __init__(self, name: str = DEFAULT_SENTENCE_MODEL) -> None:
         with calling_transformers(f"{name} cannot be loaded as a sentence encoder"):
-            from transformers import AutoTokenizer
-
-            model, architecture, _ = load_published(name, "input_ids", "texts")
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
-                raise ValueError("it has no tokenizer; save that in the same folder")
-            positions = getattr(model.config, "max_position_embeddings", MAX_TOKENS)
-            max_tokens = min(tokenizer.model_max_length, positions, MAX_TOKENS)
-            settings = read_sentence_settings(name, max_tokens)
-            description = {"name": name, "config": architecture, **settings}
-            self._initialize(model, tokenizer.backend_tokenizer.to_str(), description)
+            self._load(name, published_files(name))
             self(["A trial."])  # so that a model that cannot encode is refused now
 
     @classmethod
     def from_state(cls, description: dict[str, Any], tensors: NamedTensors) -> Self:
         """Rebuild an encoder offline, from its ``description`` and what its ``tensors`` gave."""
+
+        def read(file: str) -> bytes | None:
+            return tensors[file].numpy().tobytes() if file in tensors else None
+
         encoder = cls.__new__(cls)
-        weights = dict(tensors)
         with calling_transformers("the sentence encoder cannot be rebuilt"):
-            tokenizer_json = weights.pop("tokenizer").numpy().tobytes().decode()
-            encoder._initialize(build_untrained(description["config"]), tokenizer_json, description)
-        encoder.model.load_state_dict(to_installed_names(encoder.model, weights))
+            encoder._load(description["name"], read)
         return encoder
 
     def tensors(self) -> NamedTensors:
-        """Return the tensors to store: weights under the hub's names, and the tokenizer's JSON."""
-        tokenizer_json = bytearray(self.tokenizer.to_str().encode())
-        weights = to_hub_names(self.model, self.model.state_dict())
-        return weights | {"tokenizer": torch.frombuffer(tokenizer_json, dtype=torch.uint8)}
+        """Return the bytes of the model's files, by their paths."""
+        files = {file: _as_tensor(content) for file, content in self.settings.items()}
+        for path, module in zip(self.module_paths, self.model, strict=False):
+            if module.state_dict():
+                files[Path(path, WEIGHTS).as_posix()] = _saved_weights(module)
+        return files
 
-    @torch.no_grad()
     def forward(
         self, texts: Sequence[str], on_progress: Callable[[float], object] = lambda done: None
     ) -> Tensor:
@@ -66,53 +67,93 @@ class SentenceEncoder(nn.Module):
             texts: N strings. Long ones are cut to the model's limit.
             on_progress: called after each batch, with the share of the texts that is done.
         """
-        token_ids = self._tokenize(texts)
-        order: list[int] = []
-        parts = []
-        for batch in _batches_of_equal_length(token_ids):
-            parts.append(self._encode([token_ids[index] for index in batch]))
-            order += batch
-            on_progress(len(order) / len(token_ids))
-        features = torch.cat(parts)[torch.tensor(order).argsort()]
-        return F.normalize(features) if self.description["normalize"] else features
+        texts = [text.strip() for text in texts]
+        tokenizer = self.model.tokenizer
+        lengths = [len(ids) for ids in tokenizer(texts, truncation=True)["input_ids"]]
+        # A model cannot run on no tokens at all.
+        texts = [text if n else tokenizer.pad_token for text, n in zip(texts, lengths, strict=True)]
+        return encode_by_length(self._encode, texts, lengths, on_progress)
 
-    def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
-        """Turn each text into at least one token id, after the model's prompt and lowercasing."""
-        if self.description["lower"]:
-            texts = [text.lower() for text in texts]
-        prompted = [self.description["prompt"] + text.strip() for text in texts]
-        return [encoding.ids or [0] for encoding in self.tokenizer.encode_batch(prompted)]
+    def _encode(self, texts: list[str]) -> Tensor:
+        return self.model.encode(
+            texts, batch_size=len(texts), convert_to_tensor=True, show_progress_bar=False
+        )
 
-    def _encode(self, token_ids: list[list[int]]) -> Tensor:
-        """Run the model on texts of one length, and pool each one's tokens to a row on the CPU."""
-        inputs = torch.tensor(token_ids, device=self.model.device)
-        tokens = self.model(inputs, attention_mask=torch.ones_like(inputs)).last_hidden_state
-        pooled = [POOLINGS[name](tokens) for name in self.description["poolings"]]
-        return torch.cat(pooled, 1).cpu()
-
-    def _initialize(self, model: Any, tokenizer_json: str, description: dict[str, Any]) -> None:
-        """Set the module up around a model of ``transformers``, for both constructors."""
-        from tokenizers import Tokenizer
-
+    def _load(self, name: str, read: ReadFile) -> None:
+        """Set the module up from a model's files, for both constructors."""
         super().__init__()
-        self.model = model
-        self.model.pooler = None
-        self.description = description
-        self.tokenizer = Tokenizer.from_str(tokenizer_json)
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(description["tokens"])
+        self.description = {"name": name}
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            self.module_paths = copy_model(read, folder)
+            self.settings = {
+                path.relative_to(folder).as_posix(): path.read_bytes()
+                for path in settings_files(folder)
+            }
+            self.model = _load_folder(folder, self.module_paths[0])
         self.eval()
 
 
-def _batches_of_equal_length(token_ids: list[list[int]]) -> Iterator[list[int]]:
-    """Yield the texts' indices in batches that need no padding.
+def encode_by_length(
+    encode: Callable[[list[Text]], Tensor],
+    texts: Sequence[Text],
+    lengths: Iterable[int],
+    on_progress: Callable[[float], object],
+) -> Tensor:
+    """Encode texts in batches of one length, and return their features in order, on the CPU.
 
     Padding would cost time, and make a text's features depend on the other texts.
     """
     by_length: dict[int, list[int]] = {}
-    for index, tokens in enumerate(token_ids):
-        by_length.setdefault(len(tokens), []).append(index)
+    for index, length in enumerate(lengths):
+        by_length.setdefault(max(length, 1), []).append(index)
+    order: list[int] = []
+    parts = []
     for length, indices in by_length.items():
         batch_size = max(TOKENS_PER_BATCH // length, 1)
         for start in range(0, len(indices), batch_size):
-            yield indices[start : start + batch_size]
+            batch = indices[start : start + batch_size]
+            parts.append(encode([texts[index] for index in batch]).cpu())
+            order += batch
+            on_progress(len(order) / len(texts))
+    return torch.cat(parts)[torch.tensor(order).argsort()]
+
+
+def _load_folder(folder: Path, transformer_path: str) -> Any:
+    """Load a copied model in float32, and refuse what the library would fill in by chance."""
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(
+        str(folder), device="cpu", local_files_only=True, model_kwargs={"dtype": torch.float32}
+    )
+    tokenizer = model.tokenizer
+    if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
+        raise ValueError("it has no tokenizer; save that in the same folder")
+    if tokenizer.pad_token is None:  # as GPT-2's; the library asks for one
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+
+    network: Any = model.transformers_model
+    _, loading_info = type(network).from_pretrained(
+        folder / transformer_path, config=network.config, output_loading_info=True
+    )
+    require_weights(loading_info["missing_keys"])
+    if loading_info["missing_keys"]:
+        network.pooler = None
+    positions = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
+    if isinstance(positions, nn.Embedding) and positions.padding_idx is not None:
+        usable = positions.num_embeddings - positions.padding_idx - 1  # RoBERTa counts on from it
+        model.max_seq_length = min(tokenizer.model_max_length, usable)
+    detach_from_files(model)
+    return model
+
+
+def _saved_weights(module: Any) -> Tensor:
+    """The file of weights that a module of sentence-transformers writes."""
+    failure = "the sentence encoder cannot be stored"
+    with calling_transformers(failure), tempfile.TemporaryDirectory() as folder:
+        module.save(folder)
+        return _as_tensor(Path(folder, WEIGHTS).read_bytes())
+
+
+def _as_tensor(content: bytes) -> Tensor:
+    return torch.from_numpy(np.frombuffer(content, np.uint8).copy())
