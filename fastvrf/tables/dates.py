@@ -30,10 +30,19 @@ DATE = re.compile(
     rf"(?(time)\s?(?P<zone>{ZONE}|(?-i:[A-Z]{{3,4}}))?)",
     re.IGNORECASE,
 )
+# As C's ctime and the date command write it: Mon Jan  4 10:10:57 UTC 2027.
+_YEAR_AFTER_TIME = re.compile(
+    rf"^(?:[a-z]+ )?({_MONTH}) +(\d\d?) (\d\d?:\d\d.{{0,16}}) (\d{{4}})$", re.IGNORECASE
+)
 _YEAR_LAST = r"^(\d\d?)([-/.])(\d\d?)[-/.]"
 _SHORT_YEAR = re.compile(
     r"^(\d\d?[-/.]\d\d?[-/.]|.*[a-z]\.?,?[ -])(\d\d)(?=$|[t ,]+\d\d?:)", re.IGNORECASE
 )
+
+
+def match_date(text: str) -> re.Match[str] | None:
+    """Match a whole text as a date, with or without a time and a zone."""
+    return DATE.fullmatch(_YEAR_AFTER_TIME.sub(r"\1 \2 \4 \3", text))
 
 
 def are_seasons(cells: Cells) -> bool:
@@ -91,7 +100,7 @@ def guess_last_year(cells: Cells) -> int:
 
 def _local_date(text: str, last_year: int) -> str:
     """Rewrite a date with no zone and a year of four digits. Any other text becomes empty."""
-    match = DATE.fullmatch(text)
+    match = match_date(text)
     if match is None:
         return ""
     return _SHORT_YEAR.sub(

@@ -1,5 +1,6 @@
 """Random tables of every kind of column, saved in every way, give the values that they hold."""
 
+import re
 import zipfile
 
 import numpy as np
@@ -66,6 +67,25 @@ COLUMNS = {
 
 def test_every_kind_is_among_them():
     assert {*COLUMNS, "ignore"} == set(KINDS)
+
+
+@pytest.mark.parametrize("form", ["%c", "%a %b %d %H:%M:%S +0530 %Y", "%b %d %I:%M %p CET %Y"])
+def test_a_year_may_follow_the_time(form, tmp_path):
+    minutes = np.random.default_rng(0).integers(12_000 * 1440, 20_000 * 1440, ROWS)
+    written = pd.to_datetime(minutes, unit="m").strftime(form)
+    pd.DataFrame({"at": written, "label": [*"ab"] * 30}).to_csv(tmp_path / "t.csv", index=False)
+    examples = read_for_new_model(tmp_path / "t.csv", Roles(), TableOptions(), pytest.fail)
+    np.testing.assert_allclose(examples.inputs.frame["at"], minutes / 1440, rtol=0, atol=1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_workbook_with_no_default_style_is_read_quietly(tmp_path):
+    pd.DataFrame({"x": [1.5, 2.5]}).to_excel(tmp_path / "styled.xlsx", index=False)
+    path = tmp_path / "plain.xlsx"
+    with zipfile.ZipFile(tmp_path / "styled.xlsx") as styled, zipfile.ZipFile(path, "w") as plain:
+        for name in styled.namelist():
+            plain.writestr(name, re.sub(rb"<cellStyles.*</cellStyles>", b"", styled.read(name)))
+    assert Table(path).read([0], (), lambda rows: None)[0].tolist() == [1.5, 2.5]
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -10,10 +10,10 @@ from fastvrf.tables.columns.column import Column
 from fastvrf.tables.columns.cyclic import PERIODS, Cyclic
 from fastvrf.tables.columns.time_of_day import TimeOfDay
 from fastvrf.tables.dates import (
-    DATE,
     NO_DAY,
     are_seasons,
     guess_last_year,
+    match_date,
     parse_dates,
     settle_order,
 )
@@ -40,8 +40,8 @@ class Date(Cyclic):
             return cls(cells.name)
         if cells.is_real:  # as 20240131
             is_likely = 19e6 < cells.filled.min(initial=np.inf) < 21e6
-            return cls(cells.name) if is_likely and cells.share(DATE.fullmatch) > 0.9 else None
-        if cells.share(DATE.fullmatch) > 0.5 and not are_seasons(cells):
+            return cls(cells.name) if is_likely and cells.share(match_date) > 0.9 else None
+        if cells.share(match_date) > 0.5 and not are_seasons(cells):
             return cls(cells.name, last_year=guess_last_year(cells))
         return None
 

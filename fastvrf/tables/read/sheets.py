@@ -6,6 +6,7 @@ import io
 import json
 import lzma
 import tarfile
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -87,7 +88,8 @@ def read_workbook(
     if _content_suffix(path) not in WORKBOOK_SUFFIXES:
         return None, reading
     mark = reading.decimal or reading.usual_decimal or "."
-    with reading_as("a table", path, Exception):
+    with reading_as("a table", path, Exception), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl.styles")  # looks are not read
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
     cells = _choose_sheet(sheets, path, reading.sheet, wanted)
     if any(isinstance(cell, float) for cell in cells.to_numpy().flat):
