@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import safetensors.torch
@@ -113,6 +114,39 @@ def test_a_text_past_robertas_positions_is_cut(plain):
     torch.testing.assert_close(*encoder(["order " * 6, "order " * 60]))
 
 
+def test_a_model_that_states_no_limit_takes_512_tokens(plain):
+    encoder = SentenceEncoder(
+        str(plain(transformers.T5EncoderModel(transformers.T5Config(**SIZES))))
+    )
+    texts = ["order " * 509 + word for word in ("login", "login money", "money")]
+    whole, cut, other = encoder(texts)
+    torch.testing.assert_close(whole, cut)
+    assert not torch.allclose(whole, other)
+
+
+def test_a_chat_template_that_adds_the_date_is_refused(plain):
+    model = transformers.LlamaModel(transformers.LlamaConfig(**SIZES))
+    folder = plain(model, chat_template="{{ strftime_now('%d') }}" + CHAT)
+    with pytest.raises(ValueError, match="today's date"):
+        SentenceEncoder(str(folder))
+
+
+def test_threads_may_share_an_encoder(tiny_sentences):
+    encoder = SentenceEncoder(str(tiny_sentences))
+    expected = encoder(TEXTS * 20)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(torch.equal(each, expected) for each in pool.map(encoder, [TEXTS * 20] * 80))
+
+
+def test_a_damaged_file_and_a_missing_folder_are_named(saved):
+    folder = saved()
+    (folder / "tokenizer.json").write_text("{")
+    with pytest.raises(ValueError, match=r"tokenizer\.json is damaged"):
+        SentenceEncoder(str(folder))
+    with pytest.raises(ValueError, match="no such folder"):
+        SentenceEncoder(str(folder / "absent"))
+
+
 def test_texts_that_name_files_or_are_empty_stay_texts(tiny_sentences, photos):
     texts = [str(next(photos.glob("*/*.png"))), "call.wav", ""]
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_sentences, model_max_length=16)
@@ -183,17 +217,21 @@ def stored_with(encoder, file, change):
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"),
+    ("file", "settings", "message"),
     [
-        ({"model_args": {"use_kernels": True}}, "sets model_args"),
-        ({"tokenizer_name_or_path": "elsewhere"}, "sets tokenizer_name_or_path"),
-        ({"modality_config": {"text": {"method": "save_pretrained"}}}, "save_pretrained"),
+        ("sentence_bert_config", {"model_args": {"use_kernels": True}}, "sets model_args"),
+        ("sentence_bert_config", {"tokenizer_name_or_path": "a"}, "sets tokenizer_name_or_path"),
+        ("sentence_bert_config", {"modality_config": {"text": {"method": "cpu"}}}, "model's cpu"),
+        ("config", {"backbone": "resnet"}, "names its backbone"),
+        ("config", {"vision_config": {"architecture": "local-dir:a"}}, "not one of timm's"),
+        ("tokenizer_config", {"tokenizer_class": "BertModel"}, "no tokenizer"),
+        ("tokenizer_config", {"chat_template": "{{ strftime_now('%d') }}"}, "today's date"),
     ],
 )
-def test_stored_settings_that_could_run_code_are_refused(saved, settings, message):
+def test_stored_settings_that_could_run_code_are_refused(saved, file, settings, message):
     encoder = SentenceEncoder(str(saved()))
     with pytest.raises(ValueError, match=message):
-        stored_with(encoder, "sentence_bert_config.json", lambda old: old | settings)
+        stored_with(encoder, f"{file}.json", lambda old: old | settings)
 
 
 @pytest.mark.parametrize(
@@ -215,6 +253,8 @@ def test_stored_modules_of_other_kinds_or_places_are_refused(saved, entry, messa
     [
         ("config.json", {"attn_implementation": "absent"}),
         ("config.json", {"transformers_weights": "absent.safetensors"}),
+        ("tokenizer_config.json", {"processor_class": "BertModel"}),
+        ("tokenizer_config.json", {"vocab": "absent.txt", "init_inputs": ["absent.txt"]}),
         ("tokenizer_config.json", {"fast_tokenizer_files": ["tokenizer.4.0.0.json"]}),
     ],
 )

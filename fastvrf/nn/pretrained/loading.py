@@ -84,8 +84,6 @@ def _make_config(architecture: dict[str, Any]) -> Any:
     """Make the config object of transformers for an architecture, without fetching anything."""
     from transformers import AutoConfig
 
-    if ":" in str(architecture.get("architecture")):  # timm would look it up, as hf-hub:owner/name
-        raise ValueError(f"its architecture is {architecture['architecture']}, not one of timm's")
     entries = architecture_entries(architecture)
     timm_arguments = entries.get("model_args") or {}
     timm_arguments.pop("num_classes", None)  # transformers passes its own, 0
@@ -93,7 +91,16 @@ def _make_config(architecture: dict[str, Any]) -> Any:
 
 
 def architecture_entries(config: dict[str, Any]) -> dict[str, Any]:
-    """Copy a config without the entries that could name code to fetch, or describe a classifier."""
+    """Copy a config without the entries that could name code to fetch, or describe a classifier.
+
+    One that takes a part of its architecture from the hub is refused.
+    """
+    is_timm = config.get("model_type") == "timm_backbone"
+    timm_name = str(config.get("backbone" if is_timm else "architecture"))
+    if ":" in timm_name:  # timm would look it up, as hf-hub:owner/name
+        raise ValueError(f"its architecture is {timm_name}, not one of timm's")
+    if config.get("backbone") and not is_timm and not config.get("backbone_config"):
+        raise ValueError(f"it names its backbone, {config['backbone']}, and does not describe it")
     return {
         key: architecture_entries(value) if isinstance(value, dict) else value
         for key, value in config.items()

@@ -9,9 +9,8 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-from fastvrf.nn.pretrained.loading import architecture_entries, refuse_quantized
+from fastvrf.nn.pretrained import sentence_screening as screening
 
 ReadFile = Callable[[str], bytes | None]  # by its path within a model; None if it has no such file
 
@@ -37,33 +36,20 @@ TOKENIZER_FILES = (
     "spm.model",
     "sentencepiece.bpe.model",
 )
-# Of a Transformer module. Its others are passed to transformers as they are, or name another model.
-PLAIN_SETTINGS = (
-    "do_lower_case",
-    "document_length",
-    "max_seq_length",
-    "modality_config",
-    "module_output_name",
-    "processing_kwargs",
-    "query_length",
-    "transformer_task",
-    "unpad_inputs",
-)
 
 
 def published_files(name: str) -> ReadFile:
     """Return the reader of a model in a folder, or of one that it fetches from the hub."""
     from huggingface_hub import snapshot_download
 
-    folder = Path(name)
+    folder = Path(name).expanduser()
     if not folder.is_dir():
+        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+            raise ValueError("there is no such folder, and it is no name of a model on the hub")
         files = [*SETTINGS_FILES, *TOKENIZER_FILES, WEIGHTS, SHARD_INDEX, "model-*.safetensors"]
         of_modules = [f"[0-9]*/{file}" for file in files]
         folder = Path(snapshot_download(name, allow_patterns=files + of_modules))
-        if not (folder / MODULE_LIST).exists():  # offline, it may only be absent from the cache
-            warnings.warn(
-                f"found no pooling settings for {name}; it gets the default", stacklevel=1
-            )
+        _warn_of_defaults(name, folder)
 
     def read(file: str) -> bytes | None:
         return (folder / file).read_bytes() if (folder / file).is_file() else None
@@ -95,6 +81,16 @@ def settings_files(folder: Path) -> Iterator[Path]:
             yield path
 
 
+def _warn_of_defaults(name: str, folder: Path) -> None:
+    """Warn of settings that a hub's model lacks. Offline, only the cache may lack them."""
+    if not (folder / MODULE_LIST).exists():
+        default = "its tokens' mean, or its last token if its class ends in ForCausalLM"
+        warnings.warn(f"found no pooling settings for {name}; it gives {default}", stacklevel=1)
+    elif not any(folder.rglob(TRANSFORMER_SETTINGS)):
+        default = "texts are cut at its tokenizer's limit"
+        warnings.warn(f"found no {TRANSFORMER_SETTINGS} for {name}; {default}", stacklevel=1)
+
+
 def _copy_module(read: ReadFile, kind: str, path: str, folder: Path) -> None:
     """Copy one module's files, and refuse it if it lacks its settings or its tokenizer."""
     prefix = f"{path}/" if path else ""
@@ -115,7 +111,10 @@ def _copy_weights(read: ReadFile, prefix: str, folder: Path) -> None:
     if _copy(read, prefix + WEIGHTS, folder):
         return
     if not _copy(read, prefix + SHARD_INDEX, folder):
-        raise ValueError(f"it has no {prefix}{WEIGHTS}; pickled weights are not read")
+        raise ValueError(
+            f"it has no {prefix}{WEIGHTS}; pickled weights are not read, "
+            "and a download may be incomplete"
+        )
     index = json.loads((folder / prefix / SHARD_INDEX).read_bytes())
     for shard in set(index["weight_map"].values()):
         if not re.fullmatch(r"[\w-]+\.safetensors", shard):
@@ -129,38 +128,23 @@ def _copy(read: ReadFile, file: str, folder: Path) -> bool:
     if content is None:
         return False
     path = folder / file
-    if screen := _SCREENS.get(path.name):
-        content = json.dumps(screen(json.loads(content))).encode()
+    if path.suffix == ".json":
+        try:
+            settings = json.loads(content)
+        except ValueError as error:
+            raise ValueError(f"its {file} is damaged: {error}") from error
+        if screen := _SCREENS.get(path.name):
+            content = json.dumps(screen(settings)).encode()
+    elif path.suffix == ".jinja":
+        screening.refuse_clock(content.decode())
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(content)
     return True
 
 
-def _screen_architecture(config: dict[str, Any]) -> dict[str, Any]:
-    refuse_quantized(config.get("quantization_config"))
-    return _without_paths(architecture_entries(config))
-
-
-def _without_paths(config: dict[str, Any]) -> dict[str, Any]:
-    """Leave out the entries that name code or files. The usual files are found without them."""
-    endings = ("auto_map", "_file", "_files", "_path", "transformers_weights")
-    return {key: value for key, value in config.items() if not key.endswith(endings)}
-
-
-def _screen_transformer(settings: dict[str, Any]) -> dict[str, Any]:
-    """Refuse settings that pass options to transformers, or call other methods of the model."""
-    for key, value in settings.items():
-        if value and key not in PLAIN_SETTINGS:
-            raise ValueError(f"its {TRANSFORMER_SETTINGS} sets {key}, which is not supported")
-    for modality in settings.get("modality_config", {}).values():
-        if modality["method"] != "forward":
-            raise ValueError(f"it calls its model's {modality['method']}, which is not supported")
-    return {key: value for key, value in settings.items() if key in PLAIN_SETTINGS}
-
-
 _SCREENS = {
-    "config.json": _screen_architecture,
-    "tokenizer_config.json": _without_paths,
-    "special_tokens_map.json": _without_paths,
-    TRANSFORMER_SETTINGS: _screen_transformer,
+    "config.json": screening.screen_config,
+    "tokenizer_config.json": screening.screen_tokenizer,
+    "special_tokens_map.json": screening.screen_tokenizer,
+    TRANSFORMER_SETTINGS: screening.screen_transformer,
 }

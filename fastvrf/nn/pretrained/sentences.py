@@ -1,6 +1,7 @@
 """A sentence encoder from the Hugging Face hub or a folder, run by sentence-transformers."""
 
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -22,6 +23,9 @@ from fastvrf.nn.pretrained.weight_names import NamedTensors
 
 DEFAULT_SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 TOKENS_PER_BATCH = 2048
+NO_LIMIT = 10**9  # a tokenizer with no limit on a text's tokens states one above this
+DEFAULT_LIMIT = 512
+_TOKENIZER_LOCK = threading.Lock()  # each call of a tokenizer sets its padding and truncation
 
 Text = TypeVar("Text")
 
@@ -64,20 +68,22 @@ class SentenceEncoder(nn.Module):
         """Compute the features of texts, ``[N, width]``, and return them on the CPU.
 
         Args:
-            texts: N strings. Long ones are cut to the model's limit.
+            texts: N strings, at least one. Long ones are cut to the model's limit.
             on_progress: called after each batch, with the share of the texts that is done.
         """
         texts = [text.strip() for text in texts]
         tokenizer = self.model.tokenizer
-        lengths = [len(ids) for ids in tokenizer(texts, truncation=True)["input_ids"]]
+        with _TOKENIZER_LOCK:
+            lengths = [len(ids) for ids in tokenizer(texts, truncation=True)["input_ids"]]
         # A model cannot run on no tokens at all.
         texts = [text if n else tokenizer.pad_token for text, n in zip(texts, lengths, strict=True)]
         return encode_by_length(self._encode, texts, lengths, on_progress)
 
     def _encode(self, texts: list[str]) -> Tensor:
-        return self.model.encode(
-            texts, batch_size=len(texts), convert_to_tensor=True, show_progress_bar=False
-        )
+        with _TOKENIZER_LOCK:
+            return self.model.encode(
+                texts, batch_size=len(texts), convert_to_tensor=True, show_progress_bar=False
+            )
 
     def _load(self, name: str, read: ReadFile) -> None:
         """Set the module up from a model's files, for both constructors."""
@@ -131,20 +137,30 @@ def _load_folder(folder: Path, transformer_path: str) -> Any:
         raise ValueError("it has no tokenizer; save that in the same folder")
     if tokenizer.pad_token is None:  # as GPT-2's; the library asks for one
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    _require_trained(model.transformers_model, folder / transformer_path)
+    model.max_seq_length = _length_limit(model.transformers_model, tokenizer.model_max_length)
+    detach_from_files(model)
+    return model
 
-    network: Any = model.transformers_model
+
+def _require_trained(network: Any, folder: Path) -> None:
+    """Refuse a network with weights that its files lack, and drop a pooler of that kind."""
+    # sentence-transformers does not say which they are. The second load only maps the file.
     _, loading_info = type(network).from_pretrained(
-        folder / transformer_path, config=network.config, output_loading_info=True
+        folder, config=network.config, local_files_only=True, output_loading_info=True
     )
     require_weights(loading_info["missing_keys"])
     if loading_info["missing_keys"]:
         network.pooler = None
+
+
+def _length_limit(network: Any, stated: int) -> int:
+    """The most tokens of a text, given the limit in the model's settings."""
     positions = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
     if isinstance(positions, nn.Embedding) and positions.padding_idx is not None:
-        usable = positions.num_embeddings - positions.padding_idx - 1  # RoBERTa counts on from it
-        model.max_seq_length = min(tokenizer.model_max_length, usable)
-    detach_from_files(model)
-    return model
+        # RoBERTa's first token has the position after the padding's.
+        return min(stated, positions.num_embeddings - positions.padding_idx - 1)
+    return stated if stated < NO_LIMIT else DEFAULT_LIMIT
 
 
 def _saved_weights(module: Any) -> Tensor:
