@@ -30,9 +30,12 @@ DATE = re.compile(
     rf"(?(time)\s?(?P<zone>{ZONE}|(?-i:[A-Z]{{3,4}}))?)",
     re.IGNORECASE,
 )
-# As C's ctime and the date command write it: Mon Jan  4 10:10:57 UTC 2027.
+_ANY_ZONE = rf"(?: ?(?:[a-z]{{3,4}})?{ZONE}?)"
+# As ctime, the date command, git and Java write it: Mon Jan  4 10:10:57 UTC 2027.
 _YEAR_AFTER_TIME = re.compile(
-    rf"^(?:[a-z]+ )?({_MONTH}) +(\d\d?) (\d\d?:\d\d.{{0,16}}) (\d{{4}})$", re.IGNORECASE
+    rf"^(?:[a-z]+,? +)?(?P<day>{_MONTH} +\d\d?|\d\d? {_MONTH}) (?P<time>{_TIME}){_ANY_ZONE}"
+    rf" (?P<year>\d{{4}}){_ANY_ZONE}$",
+    re.IGNORECASE,
 )
 _YEAR_LAST = r"^(\d\d?)([-/.])(\d\d?)[-/.]"
 _SHORT_YEAR = re.compile(
@@ -42,7 +45,9 @@ _SHORT_YEAR = re.compile(
 
 def match_date(text: str) -> re.Match[str] | None:
     """Match a whole text as a date, with or without a time and a zone."""
-    return DATE.fullmatch(_YEAR_AFTER_TIME.sub(r"\1 \2 \4 \3", text))
+    if parts := _YEAR_AFTER_TIME.match(text):
+        text = " ".join([*parts["day"].split(), parts["year"], parts["time"].strip()])
+    return DATE.fullmatch(text)
 
 
 def are_seasons(cells: Cells) -> bool:

@@ -131,6 +131,21 @@ def test_a_chat_template_that_adds_the_date_is_refused(plain):
         SentenceEncoder(str(folder))
 
 
+def test_a_dated_template_counts_only_where_it_is_used(saved):
+    folder = saved()
+    dated = "{{ strftime_now('%d') }}" + CHAT
+    (folder / "chat_template.jinja").write_text(dated)
+    encoder = SentenceEncoder(str(folder))
+    (folder / "chat_template.jinja").write_text(CHAT)
+    edit(
+        folder / "sentence_bert_config.json",
+        modality_config={"message": encoder.model[0].modality_config["text"]},
+        processing_kwargs={"chat_template": {"chat_template": dated}},
+    )
+    with pytest.raises(ValueError, match="today's date"):
+        SentenceEncoder(str(folder))
+
+
 def test_threads_may_share_an_encoder(tiny_sentences):
     encoder = SentenceEncoder(str(tiny_sentences))
     expected = encoder(TEXTS * 20)
@@ -224,8 +239,7 @@ def stored_with(encoder, file, change):
         ("sentence_bert_config", {"modality_config": {"text": {"method": "cpu"}}}, "model's cpu"),
         ("config", {"backbone": "resnet"}, "names its backbone"),
         ("config", {"vision_config": {"architecture": "local-dir:a"}}, "not one of timm's"),
-        ("tokenizer_config", {"tokenizer_class": "BertModel"}, "no tokenizer"),
-        ("tokenizer_config", {"chat_template": "{{ strftime_now('%d') }}"}, "today's date"),
+        ("tokenizer_config", {"tokenizer_class": "BertModel"}, "not supported"),
     ],
 )
 def test_stored_settings_that_could_run_code_are_refused(saved, file, settings, message):

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -69,13 +70,39 @@ def test_every_kind_is_among_them():
     assert {*COLUMNS, "ignore"} == set(KINDS)
 
 
-@pytest.mark.parametrize("form", ["%c", "%a %b %d %H:%M:%S +0530 %Y", "%b %d %I:%M %p CET %Y"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%c",
+        "%a %b %d %H:%M:%S +0530 %Y",
+        "%b %d %I:%M %p CET %Y",
+        "%c +0000",
+        "%a %d %b %H:%M:%S GMT %Y",
+        "%a, %b %d %H:%M:%S.%f GMT+05:30 %Y",
+    ],
+)
 def test_a_year_may_follow_the_time(form, tmp_path):
     minutes = np.random.default_rng(0).integers(12_000 * 1440, 20_000 * 1440, ROWS)
     written = pd.to_datetime(minutes, unit="m").strftime(form)
     pd.DataFrame({"at": written, "label": [*"ab"] * 30}).to_csv(tmp_path / "t.csv", index=False)
     examples = read_for_new_model(tmp_path / "t.csv", Roles(), TableOptions(), pytest.fail)
     np.testing.assert_allclose(examples.inputs.frame["at"], minutes / 1440, rtol=0, atol=1e-8)
+
+
+def test_numbers_without_gaps_are_parsed_once(tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_text("x,y\n1.5,2\n2.5,3\n")
+    table = Table(tmp_path / "t.csv")
+    parse = Mock(wraps=pd.read_csv)
+    monkeypatch.setattr(pd, "read_csv", parse)
+    assert table.read([0, 1], (), lambda rows: None).to_numpy().tolist() == [[1.5, 2], [2.5, 3]]
+    assert sum(float in call.kwargs["dtype"].values() for call in parse.call_args_list) == 1
+
+
+def test_a_class_in_full_width_letters_gets_a_warning(tmp_path):
+    (tmp_path / "t.csv").write_text("x,label\n1.5,oak\n2.5,elm\n3.5,\uff45lm\n", "utf-8")
+    said = []
+    read_for_new_model(tmp_path / "t.csv", Roles(), TableOptions(), said.append)
+    assert any("--merge-case" in line for line in said)
 
 
 @pytest.mark.filterwarnings("error")

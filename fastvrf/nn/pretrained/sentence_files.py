@@ -135,8 +135,6 @@ def _copy(read: ReadFile, file: str, folder: Path) -> bool:
             raise ValueError(f"its {file} is damaged: {error}") from error
         if screen := _SCREENS.get(path.name):
             content = json.dumps(screen(settings)).encode()
-    elif path.suffix == ".jinja":
-        screening.refuse_clock(content.decode())
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(content)
     return True
@@ -144,7 +142,7 @@ def _copy(read: ReadFile, file: str, folder: Path) -> bool:
 
 _SCREENS = {
     "config.json": screening.screen_config,
-    "tokenizer_config.json": screening.screen_tokenizer,
-    "special_tokens_map.json": screening.screen_tokenizer,
+    "tokenizer_config.json": screening.screen_names,
+    "special_tokens_map.json": screening.screen_names,
     TRANSFORMER_SETTINGS: screening.screen_transformer,
 }

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastvrf.nn.pretrained.loading import architecture_entries, refuse_quantized
 
-# Any other setting of a Transformer module would reach transformers unchecked.
+# Of a Transformer module. Others, such as model_args, say how transformers is to load a model.
 PLAIN_SETTINGS = (
     "do_lower_case",
     "document_length",
@@ -31,13 +31,7 @@ _NAMING_ENDINGS = ("_file", "_files", "_path")
 def screen_config(config: dict[str, Any]) -> dict[str, Any]:
     """Return the harmless entries of any module's ``config.json``."""
     refuse_quantized(config.get("quantization_config"))
-    return _without_names(architecture_entries(config))
-
-
-def screen_tokenizer(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return the harmless settings of a tokenizer."""
-    refuse_clock(str(settings.get("chat_template")))
-    return _without_names(settings)
+    return screen_names(architecture_entries(config))
 
 
 def screen_transformer(settings: dict[str, Any]) -> dict[str, Any]:
@@ -51,16 +45,11 @@ def screen_transformer(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key in PLAIN_SETTINGS}
 
 
-def refuse_clock(chat_template: str) -> None:
-    """Refuse a chat template under which a text's features would change from day to day."""
-    if "strftime_now" in chat_template:
-        raise ValueError("its chat template adds today's date to each text; use a copy without it")
-
-
-def _without_names(settings: dict[str, Any]) -> dict[str, Any]:
-    """Leave out the entries that name code or files, but for a tokenizer's class."""
-    if "Tokenizer" not in (settings.get("tokenizer_class") or "Tokenizer"):
-        raise ValueError(f"its tokenizer's class is {settings['tokenizer_class']}, no tokenizer")
+def screen_names(settings: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the entries that name code or files, and refuse a class that is no tokenizer."""
+    tokenizer = settings.get("tokenizer_class")
+    if tokenizer and not tokenizer.endswith(("Tokenizer", "TokenizerFast", "Backend")):
+        raise ValueError(f"its tokenizer's class, {tokenizer}, is not supported")
     return {
         key: value
         for key, value in settings.items()

@@ -25,7 +25,8 @@ DEFAULT_SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 TOKENS_PER_BATCH = 2048
 NO_LIMIT = 10**9  # a tokenizer with no limit on a text's tokens states one above this
 DEFAULT_LIMIT = 512
-_TOKENIZER_LOCK = threading.Lock()  # each call of a tokenizer sets its padding and truncation
+# Batches run in turn, since each call of a tokenizer sets its padding and truncation.
+_BATCH_LOCK = threading.Lock()
 
 Text = TypeVar("Text")
 
@@ -73,14 +74,14 @@ class SentenceEncoder(nn.Module):
         """
         texts = [text.strip() for text in texts]
         tokenizer = self.model.tokenizer
-        with _TOKENIZER_LOCK:
+        with _BATCH_LOCK:
             lengths = [len(ids) for ids in tokenizer(texts, truncation=True)["input_ids"]]
         # A model cannot run on no tokens at all.
         texts = [text if n else tokenizer.pad_token for text, n in zip(texts, lengths, strict=True)]
         return encode_by_length(self._encode, texts, lengths, on_progress)
 
     def _encode(self, texts: list[str]) -> Tensor:
-        with _TOKENIZER_LOCK:
+        with _BATCH_LOCK:
             return self.model.encode(
                 texts, batch_size=len(texts), convert_to_tensor=True, show_progress_bar=False
             )
@@ -137,10 +138,18 @@ def _load_folder(folder: Path, transformer_path: str) -> Any:
         raise ValueError("it has no tokenizer; save that in the same folder")
     if tokenizer.pad_token is None:  # as GPT-2's; the library asks for one
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    _refuse_dated_template(model[0])
     _require_trained(model.transformers_model, folder / transformer_path)
     model.max_seq_length = _length_limit(model.transformers_model, tokenizer.model_max_length)
     detach_from_files(model)
     return model
+
+
+def _refuse_dated_template(transformer: Any) -> None:
+    """Refuse a chat template in use under which a text's features would change from day to day."""
+    templates = f"{transformer.tokenizer.chat_template} {transformer.processing_kwargs}"
+    if "message" in transformer.modalities and "strftime_now" in templates:
+        raise ValueError("its chat template adds today's date to each text; use a copy without it")
 
 
 def _require_trained(network: Any, folder: Path) -> None:

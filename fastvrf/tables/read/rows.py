@@ -91,6 +91,7 @@ class RowReader:
         if len(lines) < self.width and not numeric:  # pandas takes long to set up each column
             return None
         # After this first row, pandas refuses a longer one. It would cut a first one short.
+        # It has zeros, since empty cells would be gaps among the numbers.
         text = "".join([self.separator.join("0" * self.span) + "\n", *lines])
         if self.separator == "\t" and '"' in text:  # such files often mean a quote as it is
             return None
