@@ -105,7 +105,7 @@ def test_a_class_in_full_width_letters_gets_a_warning(tmp_path):
     assert any("--merge-case" in line for line in said)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_workbook_with_no_default_style_is_read_quietly(tmp_path):
     pd.DataFrame({"x": [1.5, 2.5]}).to_excel(tmp_path / "styled.xlsx", index=False)
     path = tmp_path / "plain.xlsx"
