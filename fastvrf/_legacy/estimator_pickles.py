@@ -7,10 +7,10 @@ Each becomes the record of format 4 that 0.2.0's ``save`` would have written for
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fastvrf._byte_tensors import bytes_to_tensor
 from fastvrf._legacy import estimator_parts as parts
 from fastvrf._legacy.fitted_models import Tensors, Values, default_parameters, unknown_origins
 from fastvrf._legacy.sentences import stored_tensors
@@ -59,10 +59,7 @@ def _move_intake(attributes: dict[str, Any], values: Values, tensors: Tensors) -
 def _encoder_record(encoder: parts.Encoder) -> tuple[Values, Tensors]:
     """An encoder's description and weights."""
     if isinstance(encoder, parts.RunEncoder):
-        files = {
-            name: torch.from_numpy(np.frombuffer(content, np.uint8).copy())
-            for name, content in encoder.files.items()
-        }
+        files = {name: bytes_to_tensor(content) for name, content in encoder.files.items()}
         return {"kind": "run", "head_for": encoder.head_for}, files
     if isinstance(encoder, parts.TextEncoder):
         description = {"kind": "sentences", **encoder.backbone.description}

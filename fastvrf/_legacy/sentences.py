@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fastvrf._byte_tensors import bytes_to_tensor, tensor_to_bytes
 from fastvrf.nn.pretrained.isolation import calling_transformers
 from fastvrf.nn.pretrained.loading import build_untrained
 from fastvrf.nn.pretrained.sentences import encode_by_length
@@ -40,7 +41,7 @@ class DescribedSentenceEncoder(nn.Module):
         with calling_transformers("the sentence encoder cannot be rebuilt"):
             from tokenizers import Tokenizer
 
-            self.tokenizer = Tokenizer.from_str(weights.pop("tokenizer").numpy().tobytes().decode())
+            self.tokenizer = Tokenizer.from_str(tensor_to_bytes(weights.pop("tokenizer")).decode())
             self.model = build_untrained(description["config"])
         self.description = description
         self.tokenizer.no_padding()
@@ -70,6 +71,6 @@ class DescribedSentenceEncoder(nn.Module):
 
 def stored_tensors(encoder: Any) -> NamedTensors:
     """The weights and the tokenizer's JSON, of such an encoder or of one that 0.2.0 pickled."""
-    tokenizer_json = bytearray(encoder.tokenizer.to_str().encode())
+    tokenizer_json = encoder.tokenizer.to_str().encode()
     weights = to_hub_names(encoder.model, encoder.model.state_dict())
-    return weights | {"tokenizer": torch.frombuffer(tokenizer_json, dtype=torch.uint8)}
+    return weights | {"tokenizer": bytes_to_tensor(tokenizer_json)}

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastvrf._byte_tensors import bytes_to_tensor, tensor_to_bytes
 from fastvrf.data.preprocessing import Preprocessing
 from fastvrf.errors import InputError
 from fastvrf.estimators.encoder import IMAGE_BATCH, Encoder
@@ -77,10 +78,7 @@ class RunEncoder(Encoder):
             )
 
     def to_record(self) -> ModelRecord:
-        files = {
-            name: torch.tensor(np.frombuffer(content, np.uint8))
-            for name, content in self.files.items()
-        }
+        files = {name: bytes_to_tensor(content) for name, content in self.files.items()}
         description = {"kind": "run", "head_for": self.head_for}
         return ModelRecord({"encoder": description}, with_prefix(ENCODER_PREFIX, files))
 
@@ -89,7 +87,7 @@ class RunEncoder(Encoder):
         files = record.tensors_under(ENCODER_PREFIX)
         with tempfile.TemporaryDirectory() as folder:
             for name in (RECORD, WEIGHTS):
-                files[name].numpy().tofile(Path(folder, name))
+                Path(folder, name).write_bytes(tensor_to_bytes(files[name]))
             return cls(Path(folder), device, record.values["encoder"]["head_for"])
 
     def _read_image(self, path: Path) -> Tensor:
@@ -114,7 +112,7 @@ def own_part_names(record: ModelRecord) -> list[str]:
     config = record.tensors.get(ENCODER_PREFIX + RECORD)
     if config is None:
         return []
-    strings = re.findall(r'"((?:[^"\\]|\\.)*)"', config.numpy().tobytes().decode())
+    strings = re.findall(r'"((?:[^"\\]|\\.)*)"', tensor_to_bytes(config).decode())
     return [string for string in strings if is_own(string)]
 
 

@@ -10,6 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from fastvrf._byte_tensors import bytes_to_tensor, tensor_to_bytes
 from fastvrf.nn.pretrained.sentences import SentenceEncoder
 from tests.estimators.fixtures import *  # noqa: F403
 
@@ -226,8 +227,8 @@ def test_the_missing_library_is_named(tiny_sentences, monkeypatch):
 
 def stored_with(encoder, file, change):
     tensors = encoder.tensors()
-    content = json.dumps(change(json.loads(tensors[file].numpy().tobytes())))
-    tensors[file] = torch.frombuffer(bytearray(content.encode()), dtype=torch.uint8)
+    content = json.dumps(change(json.loads(tensor_to_bytes(tensors[file]))))
+    tensors[file] = bytes_to_tensor(content.encode())
     return SentenceEncoder.from_state(encoder.description, tensors)
 
 

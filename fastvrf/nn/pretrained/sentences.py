@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fastvrf._byte_tensors import bytes_to_tensor, tensor_to_bytes
 from fastvrf.nn.pretrained.isolation import calling_transformers
 from fastvrf.nn.pretrained.loading import detach_from_files, require_weights
 from fastvrf.nn.pretrained.sentence_files import (
@@ -48,7 +48,7 @@ class SentenceEncoder(nn.Module):
         """Rebuild an encoder offline, from its ``description`` and what its ``tensors`` gave."""
 
         def read(file: str) -> bytes | None:
-            return tensors[file].numpy().tobytes() if file in tensors else None
+            return tensor_to_bytes(tensors[file]) if file in tensors else None
 
         encoder = cls.__new__(cls)
         with calling_transformers("the sentence encoder cannot be rebuilt"):
@@ -57,7 +57,7 @@ class SentenceEncoder(nn.Module):
 
     def tensors(self) -> NamedTensors:
         """Return the bytes of the model's files, by their paths."""
-        files = {file: _as_tensor(content) for file, content in self.settings.items()}
+        files = {file: bytes_to_tensor(content) for file, content in self.settings.items()}
         for path, module in zip(self.module_paths, self.model, strict=False):
             if module.state_dict():
                 files[Path(path, WEIGHTS).as_posix()] = _saved_weights(module)
@@ -177,8 +177,4 @@ def _saved_weights(module: Any) -> Tensor:
     failure = "the sentence encoder cannot be stored"
     with calling_transformers(failure), tempfile.TemporaryDirectory() as folder:
         module.save(folder)
-        return _as_tensor(Path(folder, WEIGHTS).read_bytes())
-
-
-def _as_tensor(content: bytes) -> Tensor:
-    return torch.from_numpy(np.frombuffer(content, np.uint8).copy())
+        return bytes_to_tensor(Path(folder, WEIGHTS).read_bytes())
