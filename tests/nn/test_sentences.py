@@ -1,5 +1,6 @@
 """The sentence encoder gives what sentence-transformers does, before and after it is stored."""
 
+import copy
 import json
 import logging
 import shutil
@@ -152,6 +153,18 @@ def test_threads_may_share_an_encoder(tiny_sentences):
     expected = encoder(TEXTS * 20)
     with ThreadPoolExecutor(4) as pool:
         assert all(torch.equal(each, expected) for each in pool.map(encoder, [TEXTS * 20] * 80))
+
+
+def test_an_encoder_does_not_wait_for_its_copy(tiny_sentences):
+    first = SentenceEncoder(str(tiny_sentences))
+    second = copy.deepcopy(first)
+    meanwhile = []
+    with ThreadPoolExecutor(1) as pool:
+        first.model[0].register_forward_hook(
+            lambda *_: meanwhile.append(pool.submit(second, ["order"]).result(timeout=30))
+        )
+        features = first(["order"])
+    assert torch.equal(meanwhile[0], features)
 
 
 def test_a_damaged_file_and_a_missing_folder_are_named(saved):

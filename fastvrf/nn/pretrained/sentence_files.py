@@ -142,7 +142,7 @@ def _copy(read: ReadFile, file: str, folder: Path) -> bool:
 
 _SCREENS = {
     "config.json": screening.screen_config,
-    "tokenizer_config.json": screening.screen_names,
-    "special_tokens_map.json": screening.screen_names,
+    "tokenizer_config.json": screening.screen_code_and_paths,
+    "special_tokens_map.json": screening.screen_code_and_paths,
     TRANSFORMER_SETTINGS: screening.screen_transformer,
 }

@@ -31,7 +31,7 @@ _NAMING_ENDINGS = ("_file", "_files", "_path")
 def screen_config(config: dict[str, Any]) -> dict[str, Any]:
     """Return the harmless entries of any module's ``config.json``."""
     refuse_quantized(config.get("quantization_config"))
-    return screen_names(architecture_entries(config))
+    return screen_code_and_paths(architecture_entries(config))
 
 
 def screen_transformer(settings: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def screen_transformer(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key in PLAIN_SETTINGS}
 
 
-def screen_names(settings: dict[str, Any]) -> dict[str, Any]:
+def screen_code_and_paths(settings: dict[str, Any]) -> dict[str, Any]:
     """Leave out the entries that name code or files, and refuse a class that is no tokenizer."""
     tokenizer = settings.get("tokenizer_class")
     if tokenizer and not tokenizer.endswith(("Tokenizer", "TokenizerFast", "Backend")):

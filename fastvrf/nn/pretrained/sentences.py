@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +26,8 @@ DEFAULT_SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 TOKENS_PER_BATCH = 2048
 NO_LIMIT = 10**9  # a tokenizer with no limit on a text's tokens states one above this
 DEFAULT_LIMIT = 512
-# Batches run in turn, since each call of a tokenizer sets its padding and truncation.
-_BATCH_LOCK = threading.Lock()
+# Each model's lock is kept outside it, since a lock cannot be copied or pickled.
+_LOCKS: WeakKeyDictionary[nn.Module, threading.Lock] = WeakKeyDictionary()
 
 Text = TypeVar("Text")
 
@@ -74,17 +75,21 @@ class SentenceEncoder(nn.Module):
         """
         texts = [text.strip() for text in texts]
         tokenizer = self.model.tokenizer
-        with _BATCH_LOCK:
+        with self._lock():
             lengths = [len(ids) for ids in tokenizer(texts, truncation=True)["input_ids"]]
         # A model cannot run on no tokens at all.
         texts = [text if n else tokenizer.pad_token for text, n in zip(texts, lengths, strict=True)]
         return encode_by_length(self._encode, texts, lengths, on_progress)
 
     def _encode(self, texts: list[str]) -> Tensor:
-        with _BATCH_LOCK:
+        with self._lock():
             return self.model.encode(
                 texts, batch_size=len(texts), convert_to_tensor=True, show_progress_bar=False
             )
+
+    def _lock(self) -> threading.Lock:
+        """The lock that makes batches run in turn: each sets the tokenizer's padding and limit."""
+        return _LOCKS.setdefault(self.model, threading.Lock())
 
     def _load(self, name: str, read: ReadFile) -> None:
         """Set the module up from a model's files, for both constructors."""
@@ -139,8 +144,12 @@ def _load_folder(folder: Path, transformer_path: str) -> Any:
     if tokenizer.pad_token is None:  # as GPT-2's; the library asks for one
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
     _refuse_dated_template(model[0])
-    _require_trained(model.transformers_model, folder / transformer_path)
-    model.max_seq_length = _length_limit(model.transformers_model, tokenizer.model_max_length)
+    network = model.transformers_model
+    missing = _missing_weights(network, folder / transformer_path)
+    require_weights(missing)
+    if missing:  # only the pooler's, which would be random
+        network.pooler = None
+    model.max_seq_length = _length_limit(network, tokenizer.model_max_length)
     detach_from_files(model)
     return model
 
@@ -152,15 +161,13 @@ def _refuse_dated_template(transformer: Any) -> None:
         raise ValueError("its chat template adds today's date to each text; use a copy without it")
 
 
-def _require_trained(network: Any, folder: Path) -> None:
-    """Refuse a network with weights that its files lack, and drop a pooler of that kind."""
+def _missing_weights(network: Any, folder: Path) -> set[str]:
+    """The names of the network's weights that its files lack."""
     # sentence-transformers does not say which they are. The second load only maps the file.
     _, loading_info = type(network).from_pretrained(
         folder, config=network.config, local_files_only=True, output_loading_info=True
     )
-    require_weights(loading_info["missing_keys"])
-    if loading_info["missing_keys"]:
-        network.pooler = None
+    return set(loading_info["missing_keys"])
 
 
 def _length_limit(network: Any, stated: int) -> int:
