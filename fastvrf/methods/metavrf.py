@@ -1,6 +1,6 @@
 """MetaVRF: "Learning to Learn Kernels with Variational Random Features"."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -144,6 +144,18 @@ class MetaVRF(Method):
         self.kl_weight = MetaVRFOptions(**self.given_options).kl_weight
         self.is_built = True  # with no `options`, since the head has its own
 
+    @property
+    def options(self) -> Any:
+        """The settled options, with the head's ``prototypes``: loaded weights bring their own."""
+        settled = vars(self)["options"]
+        if settled is None or not self.is_built:
+            return settled
+        return replace(settled, prototypes=self.head.prototypes)
+
+    @options.setter
+    def options(self, settled: Any) -> None:
+        vars(self)["options"] = settled
+
     def build(self, data: DataSpec) -> None:
         options: MetaVRFOptions = self.options
         options.require_suited(data.has_classes)
@@ -169,12 +181,6 @@ class MetaVRF(Method):
             precision=self._precision,
             **start,
         )
-
-    def stored_options(self) -> Values:
-        options = super().stored_options()
-        if options:
-            options["prototypes"] = self.head.prototypes  # loaded weights bring their own
-        return options
 
     def forward_embedded(self, embedded: Episode) -> Outcome:
         predictions, kl = self.head.forward_with_kl(*embedded[:3])
