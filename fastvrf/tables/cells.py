@@ -107,6 +107,11 @@ def match_key(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
+def loose_key(text: str) -> str:
+    """Reduce a class or a category as ``match_key`` does, and drop a final period."""
+    return match_key(text).removesuffix(".")
+
+
 def _cell_text(cell: Any) -> str:
     """Write one typed cell as a string; a float gets no exponent and no trailing zeros."""
     if isinstance(cell, str):

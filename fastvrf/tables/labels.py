@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from fastvrf.tables.cells import is_missing, match_key
+from fastvrf.tables.cells import is_missing, loose_key
 from fastvrf.tables.columns import Number
 from fastvrf.tables.messages import Note, quoted_list, truncated
 from fastvrf.tables.schema import TypedTable
@@ -94,7 +94,7 @@ def _group_spellings(labels: Sequence[str], loosely: bool) -> list[list[str]]:
     """Group the spellings of one whole number, truth value or, if ``loosely``, word."""
     groups: dict[str, list[str]] = {}
     for label in dict.fromkeys(labels):
-        form = match_key(label).removesuffix(".") if loosely else label
+        form = loose_key(label) if loosely else label
         if whole := WHOLE.fullmatch(label):
             form = whole[1]
         elif label.casefold() in BOOLEANS:

@@ -105,6 +105,18 @@ def test_a_class_in_full_width_letters_gets_a_warning(tmp_path):
     assert any("--merge-case" in line for line in said)
 
 
+@pytest.mark.parametrize(("usual", "wide"), [("elm", "\uff45lm"), ("12", "\uff11\uff12")])
+def test_a_category_in_full_width_gets_a_warning_and_can_be_merged(tmp_path, usual, wide):
+    rows = [f"{cell},{n % 2}" for n, cell in enumerate(["oak", usual, usual, wide] * 3)]
+    path = tmp_path / "t.csv"
+    path.write_text("\n".join(["tree,label", *rows]), "utf-8")
+    said = []
+    read_for_new_model(path, Roles(), TableOptions(), said.append)
+    assert any(f"{usual!r}, {wide!r}" in line for line in said)
+    merged = read_for_new_model(path, Roles(merge_case=True), TableOptions(), said.append)
+    assert set(merged.inputs.frame["tree"]) == {"oak", usual}
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_workbook_with_no_default_style_is_read_quietly(tmp_path):
     pd.DataFrame({"x": [1.5, 2.5]}).to_excel(tmp_path / "styled.xlsx", index=False)

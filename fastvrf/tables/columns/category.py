@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fastvrf.errors import SPEAKS_IN_FLAGS
-from fastvrf.tables.cells import Cells, is_missing, map_distinct
+from fastvrf.tables.cells import Cells, is_missing, loose_key, map_distinct
 from fastvrf.tables.columns.column import Column, Encoding, Parts
 from fastvrf.tables.findings import Findings
 from fastvrf.tables.messages import quoted_list, truncated, with_count
@@ -120,11 +120,12 @@ def _loose(text: str) -> str:
     """Reduce a category to what its usual spellings share; empty if it means missing."""
     if is_missing(text):
         return ""
-    if whole := re.fullmatch(r"0*(\d+)(?:\.0)?", text):
+    key = loose_key(text)
+    if whole := re.fullmatch(r"0*(\d+)(?:\.0)?", key):
         return whole[1]
-    if re.fullmatch(r"-?\d+\.\d+", text):  # float32 keeps only so many digits
-        return f"{float(text):.6g}"
-    return text.casefold().removesuffix(".")
+    if re.fullmatch(r"-?\d+\.\d+", key):  # float32 keeps only so many digits
+        return f"{float(key):.6g}"
+    return key
 
 
 def _random_signs(numbers: np.ndarray) -> np.ndarray:
