@@ -1,13 +1,17 @@
 """What each column of a table holds."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 
 import pandas as pd
 
 from fastvrf._image_names import is_image
+from fastvrf.errors import SPEAKS_IN_FLAGS
 from fastvrf.tables.cells import Cells
-from fastvrf.tables.columns import KINDS, Category, Column, Text, Unused
+from fastvrf.tables.choices import are_choices, may_be_choices
+from fastvrf.tables.columns import KINDS, Category, Column, Number, Text, Unused
 from fastvrf.tables.columns.unused import NAMES_ROWS
+from fastvrf.tables.findings import Findings
+from fastvrf.tables.messages import quoted_list, truncated
 from fastvrf.tables.row_names import ENOUGH, has_usual_name
 
 KEEP = "keep"  # a user's word for a column whose kind is to be detected, and all its values used
@@ -41,6 +45,23 @@ def detect_column(cells: Cells) -> Column:
     return next(filter(None, (kind.detect(cells) for kind in KINDS.values())))
 
 
+def warn_of_choices(
+    columns: Sequence[Column], table: Mapping[str, Cells], given: Container[str], findings: Findings
+) -> None:
+    """Warn of the columns that were taken for decimals, but may as well be pairs of choices."""
+    guessed = [c.name for c in columns if isinstance(c, Number) and c.name not in given]
+    option = "--category COLUMN" if SPEAKS_IN_FLAGS.get() else "the kind 'category' in column_kinds"
+    for name in guessed:
+        cells = table[name]
+        if not cells.is_real and len(cells.filled) >= ENOUGH and may_be_choices(cells.distinct):
+            shown = quoted_list([text for text in cells.distinct if "," in text], 3)
+            problem = (
+                f"is taken for decimals with a comma, but may hold lists of choices ({shown}); "
+                f"if it does, give {option}{findings.how_to_keep}"
+            )
+            findings.warn(problem, f"the column {truncated(name)!r} of {findings.source} ", name)
+
+
 def _detect(cells: Cells, given: str | None) -> Column:
     if given is None:
         return detect_column(cells)
@@ -62,4 +83,5 @@ def _as_only_feature(column: Column, cells: Cells) -> Column:
     """A table's only feature, in which words that mostly differ are taken for text."""
     is_varied = 2 * len(cells.distinct) > len(cells.filled) >= ENOUGH
     is_words = isinstance(column, Category) and cells.whole_numbers is None
-    return Text(column.name) if is_words and is_varied else column
+    is_text = is_words and is_varied and not are_choices(cells.distinct)
+    return Text(column.name) if is_text else column

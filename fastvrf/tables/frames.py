@@ -13,7 +13,7 @@ from fastvrf.errors import InputError
 from fastvrf.tables.cells import Cells, cells_of
 from fastvrf.tables.columns import KINDS, Column, Number, Unused
 from fastvrf.tables.columns.unused import NAMES_ROWS
-from fastvrf.tables.detection import KEEP, detect_columns
+from fastvrf.tables.detection import KEEP, detect_columns, warn_of_choices
 from fastvrf.tables.examples import are_examples
 from fastvrf.tables.findings import Findings
 from fastvrf.tables.messages import quoted_list
@@ -65,9 +65,13 @@ def read_first_frame(
         given = {places[name]: kind for name, kind in given.items()}
         frame = frame.set_axis([str(place) for place in range(frame.shape[1])], axis=1)
     table = cells_of(frame[examples.weights > 0])
-    columns = columns_for_run(table, given) if for_run else detect_columns(table, given)
-    schema = Schema(columns, named)
     spelling = Spelling(Findings("X", advice=_CURE))
+    if for_run:
+        columns = columns_for_run(table, given)
+    else:
+        columns = detect_columns(table, given)
+        warn_of_choices(columns, table, given, spelling.findings)
+    schema = Schema(columns, named)
     _tell_of_unused(schema, spelling.findings)
     schema, values, weights = _learn(schema, table, examples, spelling)
     return TypedTable(values, schema, spelling.to_layout()), weights

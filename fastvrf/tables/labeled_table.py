@@ -11,7 +11,7 @@ from fastvrf.errors import InputError
 from fastvrf.tables.cells import cells_of
 from fastvrf.tables.columns import Column, Unused
 from fastvrf.tables.columns.unused import EMPTY, NAMES_ROWS
-from fastvrf.tables.detection import KEEP, detect_columns
+from fastvrf.tables.detection import KEEP, detect_columns, warn_of_choices
 from fastvrf.tables.examples import are_examples
 from fastvrf.tables.expected import Expected
 from fastvrf.tables.frames import columns_for_run
@@ -58,7 +58,11 @@ def read_for_new_model(path: Path, roles: Roles, reading: TableOptions, note: No
     rows = read_labeled_rows(table, places, words, target, own, roles)
 
     cells = cells_of(rows.cells)
-    columns = columns_for_run(cells, kinds) if roles.for_run else detect_columns(cells, kinds)
+    if roles.for_run:
+        columns = columns_for_run(cells, kinds)
+    else:
+        columns = detect_columns(cells, kinds)
+        warn_of_choices(columns, cells, kinds, table.findings)
     naming = [column.name for column in columns if _names_rows(column)]
     if own is None and naming:
         own = places[max(naming, key=lambda name: bool(name) and has_usual_name(name))]

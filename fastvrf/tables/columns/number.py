@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fastvrf.tables.cells import Cells, map_distinct
+from fastvrf.tables.choices import are_choices
 from fastvrf.tables.columns.category import are_codes
 from fastvrf.tables.columns.column import Column
 from fastvrf.tables.columns.quantity import Quantity
@@ -43,7 +44,7 @@ class Number(Quantity):
             return None
         if cells.is_real or cells.share(lambda text: text.casefold() in {*BOOLEANS, *"01"}) == 1:
             return cls(cells.name)
-        if not _are_mostly_numbers(cells):
+        if are_choices(cells.distinct) or not _are_mostly_numbers(cells):
             return None
         return cls(cells.name, unit=_usual_unit(cells), none_is_zero=_counts_from_none(cells))
 

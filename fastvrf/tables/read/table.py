@@ -14,6 +14,7 @@ import pandas as pd
 
 from fastvrf.errors import SPEAKS_IN_FLAGS, InputError
 from fastvrf.tables.cells import cell_texts, match_key
+from fastvrf.tables.choices import may_be_choices
 from fastvrf.tables.findings import Findings
 from fastvrf.tables.messages import Note, as_warning, truncated
 from fastvrf.tables.read.header import SEPARATORS, Header, find_header, make_header
@@ -220,7 +221,10 @@ class Table:
             first = next(blocks, None)
         if first is None:
             return []
-        cells = first.cells.iloc[:, list(places)].to_numpy()
+        probed = first.cells.to_numpy()
+        # The commas in lists of choices say nothing of the mark.
+        places = [place for place in places if not may_be_choices(set(probed[:, place]))]
+        cells = probed[:, places]
         self.spelling.settle_decimal(cells)
         decimals = rf"(?:[{self.spelling.decimal}]\d*)?" if self.spelling.decimal else ""
         plain = re.compile(rf"[-+]?(?!0\d|\d{{16}})(?=.?\d)\d*{decimals}(?:[eE][-+]?\d+)? *")
