@@ -103,10 +103,10 @@ class CountedRows(ProcessLocal):
         held = (held | merged) + Tally({self._id: new_rows})
         return partial(self._buffers.update, _tallies=pack_tallies(shared, held))
 
-    def _add_rows(self, z: Tensor, y: Tensor, weights: Tensor | None) -> None:
-        """Add new rows and count them, with no interruption between the two."""
+    def _add_rows(self, z: Tensor, y: Tensor) -> None:
+        """Add new weighted rows and count them, with no interruption between the two."""
         count = self._prepare_to_count(len(y), Tally())
-        run_uninterrupted([count, *self.own.calls_to_add(z, y, weights)])
+        run_uninterrupted([count, *self.own.calls_to_add(z, y)])
 
     def _add_sums(self, batch: RidgeSums) -> None:
         """Add the sums of new rows and count them, with no interruption between the two."""

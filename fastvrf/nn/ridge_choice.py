@@ -1,6 +1,7 @@
 """Chooses a ridge from a stream's sums alone, by generalized cross-validation."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,9 +9,25 @@ from torch import Tensor
 from fastvrf.engine import arguments
 from fastvrf.engine.options import Options
 from fastvrf.nn.ridge_sums import RidgeSums
+from fastvrf.ops.band import PathTotals, band_totals
 from fastvrf.ops.path import solve_path
+from fastvrf.ops.products import inner
+from fastvrf.ops.row_space import equivalent_rows
 
 RESIDUAL_ROUNDING = 1e-12  # of a squared error that is a difference of sums, relative to Σ ‖y‖²
+
+# From both of these on, one reduction to a band costs less than solving for each ridge.
+LARGE_SYSTEM = 1024
+SEVERAL_RIDGES = 3
+
+FEW_ROWS = 2 / 3  # of the features; up to this, a system of the rows' size is the faster
+
+
+class _Fits(NamedTuple):
+    """How well each ridge fits the rows seen, ``[R]``."""
+
+    squared_errors: Tensor
+    degrees_of_freedom: Tensor
 
 
 def best_ridge(sums: RidgeSums, ridges: Tensor | Sequence[float], solving: Options) -> float:
@@ -18,14 +35,47 @@ def best_ridge(sums: RidgeSums, ridges: Tensor | Sequence[float], solving: Optio
     ridges = arguments.ridges(sums.moments, ridges).detach().to(sums.moments)
     if not ((ridges > 0) & ridges.isfinite()).all():
         raise ValueError(f"ridges is {ridges.tolist()}; each must be finite and above 0")
-    solving = solving._replace(check=False)
-    weights, inverse_diagonal = solve_path(sums.moments, sums.targets, ridges, {}, solving)
-    explained = (weights * (sums.targets + ridges[:, None, None] * weights)).sum((1, 2))
-    rounding = RESIDUAL_ROUNDING * sums.squares
-    squared_errors = (sums.squares - explained).clamp(min=0) + rounding
-    degrees_of_freedom = (1 - ridges[:, None] * inverse_diagonal).sum(1)
-    spare_rows = (sums.count - degrees_of_freedom).clamp(min=0)
-    scores = (squared_errors / spare_rows.square()).nan_to_num(torch.inf, torch.inf)
+    scores = cross_validation_scores(sums, ridges, solving._replace(check=False))
     if scores.isinf().all():
         raise ValueError(f"ridges is {ridges.tolist()}; all are too small for these rows")
     return float(ridges[scores.argmin()])
+
+
+def cross_validation_scores(sums: RidgeSums, ridges: Tensor, solving: Options) -> Tensor:
+    """Return each ridge's squared error over (n − degrees of freedom)², or ∞ if it has no fit."""
+    features = len(sums.moments)
+    if sums.moments.is_cpu and features >= LARGE_SYSTEM and sums.count <= FEW_ROWS * features:
+        fits = _fits_by_rows(sums, ridges, solving)
+    else:
+        fits = _fits_by_features(sums, ridges, solving)
+    squared_errors = fits.squared_errors + RESIDUAL_ROUNDING * sums.squares
+    spare_rows = (sums.count - fits.degrees_of_freedom).clamp(min=0)
+    return (squared_errors / spare_rows.square()).nan_to_num(torch.inf, torch.inf)
+
+
+def _fits_by_features(sums: RidgeSums, ridges: Tensor, solving: Options) -> _Fits:
+    """Fit by the D × D system (ZᵀZ + ridge I) W = ZᵀY."""
+    totals = _totals(sums.moments, sums.targets, ridges, solving)
+    explained = totals.alignment + ridges * totals.squares
+    squared_errors = (sums.squares - explained).clamp(min=0)
+    return _Fits(squared_errors, len(sums.moments) - ridges * totals.trace)
+
+
+def _fits_by_rows(sums: RidgeSums, ridges: Tensor, solving: Options) -> _Fits:
+    """Fit by (z zᵀ + ridge I) α = y, for rows that have the same sums. Their errors are ridge α."""
+    count = int(sums.count)
+    z, y = equivalent_rows(sums.moments, sums.targets, count, solving)
+    totals = _totals(inner(z, None, solving), y, ridges, solving)
+    squared_errors = ridges.square() * totals.squares
+    if len(z) < count:  # the rows depend on each other, so no ridge fits all of their targets
+        squared_errors += (sums.squares - y.square().sum()).clamp(min=0)
+    return _Fits(squared_errors, len(z) - ridges * totals.trace)
+
+
+def _totals(lower: Tensor, y: Tensor, ridges: Tensor, solving: Options) -> PathTotals:
+    """Solve the system that has this lower triangle at each ridge, and return the totals."""
+    if len(lower) >= LARGE_SYSTEM and len(ridges) >= SEVERAL_RIDGES:
+        return band_totals(lower, y, ridges, solving)
+    solved, inverse_diagonal = solve_path(lower, y, ridges, {}, solving)
+    alignment = (solved * y).sum((1, 2))
+    return PathTotals(alignment, solved.square().sum((1, 2)), inverse_diagonal.sum(1))

@@ -30,6 +30,16 @@ def run_uninterrupted(calls: list[NativeCall]) -> None:
         deque(map(operator.call, calls), maxlen=0)
 
 
+def weighted_rows(z: Tensor, y: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return features and targets in float64, times the roots of their rows' weights."""
+    z = z.double()
+    y = y.double()
+    if weights is None:
+        return z, y
+    roots = weights.double().sqrt()[:, None]
+    return z * roots, y * roots
+
+
 class RidgeSums(nn.Module):
     """Sums over rows of features z, targets y and weights w. They stay in float64.
 
@@ -56,16 +66,10 @@ class RidgeSums(nn.Module):
 
     def add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> None:
         """Add rows of features ``[n, D]``, targets ``[n, C]`` and weights ``[n]``, in place."""
-        run_uninterrupted(self.calls_to_add(z, y, weights))
+        run_uninterrupted(self.calls_to_add(*weighted_rows(z, y, weights)))
 
-    def calls_to_add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> list[NativeCall]:
-        """Make room for these rows, and return the calls that add them to the sums."""
-        z = z.double()
-        y = y.double()
-        if weights is not None:
-            roots = weights.double().sqrt()[:, None]
-            z = z * roots
-            y = y * roots
+    def calls_to_add(self, z: Tensor, y: Tensor) -> list[NativeCall]:
+        """Make room for rows from ``weighted_rows``, and return the calls that add them."""
         features = z.shape[1]
         outputs = y.shape[1]
         self.grow(features, outputs)

@@ -18,21 +18,19 @@ from fastvrf.nn.counted_rows import CountedRows
 from fastvrf.nn.half_precision import compute_dtype, match_half_precision
 from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.nn.ridge_choice import best_ridge
-from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums
+from fastvrf.nn.ridge_solution import RidgeSolution, solution_of
+from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums, weighted_rows
 from fastvrf.nn.stream_batches import checked_batch
-from fastvrf.ops.cholesky import factored
+from fastvrf.ops.panel_factor import solve_lower
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.predict import rff_predict
-from fastvrf.ops.triangular import solve_triangular
 
 
-class _Solution(NamedTuple):
-    """The solved system, which a model keeps until its sums or its ridge change."""
+class _Kept(NamedTuple):
+    """The solution that a model keeps, and the state of the buffers that it answers for."""
 
-    weights: Tensor  # [D, C]
-    factor: Tensor  # of ZᵀZ + ridge I
-    ridge: float
-    versions: list[object]  # of the buffers that it was solved from
+    solution: RidgeSolution
+    versions: list[object]
 
 
 class StreamingRidge(CountedRows):
@@ -56,7 +54,7 @@ class StreamingRidge(CountedRows):
     """
 
     _ridge: Tensor
-    _solution: _Solution | None
+    _solution: _Kept | None
     _own_buffers: tuple[Tensor, ...]  # by which those that functional_call lends are told apart
 
     def __init__(self, features: RandomFeatures, ridge: float = 1.0) -> None:
@@ -94,7 +92,9 @@ class StreamingRidge(CountedRows):
     def update(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
         """Add a batch of rows to the model's sums. No gradient reaches them.
 
-        A batch is added whole or not at all, even after Ctrl-C; ``count`` tells which.
+        A batch is added whole or not at all, even after Ctrl-C; ``count`` tells which. On a CPU,
+        with 2,048 features or more, a small batch after a prediction also changes the solution's
+        factor, so that the next prediction need not factor again.
 
         Args:
             x: points, ``[n, d]``.
@@ -104,7 +104,7 @@ class StreamingRidge(CountedRows):
         """
         x, y, weights = checked_batch(x, y, sample_weight, self.features.draws)
         if len(x) <= max(BLOCK_ROWS, self.features.bases):  # z is then no larger than the sums
-            self._change_under_lock(self._add_rows, self._features_of(x), y, weights)
+            self._add_to_sums_and_factor(*weighted_rows(self._features_of(x), y, weights))
             return
         batch = RidgeSums(self.features.bases, x.device)
         for start in range(0, len(x), BLOCK_ROWS):
@@ -147,13 +147,15 @@ class StreamingRidge(CountedRows):
         """Set and return the ridge with the least generalized cross-validation error.
 
         That is the squared error on the n rows seen, over (n − the fit's degrees of freedom)².
+        It is computed exactly, in the time of a few solves for any usual number of candidates.
 
         Args:
             ridges: the candidates, numbers > 0.
         """
         with self._lock:
             ridge = best_ridge(self._total_sums(), ridges, self._solving())
-            self.ridge = ridge
+            if ridge != self.ridge:  # else the solution still holds
+                self.ridge = ridge
         return ridge
 
     def forward(self, query: Tensor) -> Tensor:
@@ -163,7 +165,9 @@ class StreamingRidge(CountedRows):
             query: the points to predict at, ``[..., m, d]``.
         """
         features = self.features
-        weights = self._current_solution().weights.to(compute_dtype(features.draws.dtype))
+        weights = self._current_solution().weights
+        assert weights is not None
+        weights = weights.to(compute_dtype(features.draws.dtype))
         fitted = rff_predict(query, weights, features.omega, features.bias, **features._options())
         return match_half_precision(fitted, features.draws)
 
@@ -181,7 +185,7 @@ class StreamingRidge(CountedRows):
         variances = []
         for block in query.flatten(0, -2).split(BLOCK_ROWS):
             z = self._features_of(block).double()
-            whitened = solve_triangular(solution.factor, z.T, self._solving())
+            whitened = solve_lower(solution.factor, z.T, self._solving())
             variances.append((solution.ridge * whitened.square().sum(0)).to(layout.dtype))
         return match_half_precision(torch.cat(variances).view(query.shape[:-1]), draws)
 
@@ -224,30 +228,52 @@ class StreamingRidge(CountedRows):
             finally:
                 _forget_solution(self)
 
-    def _current_solution(self) -> _Solution:
+    def _add_to_sums_and_factor(self, z: Tensor, y: Tensor) -> None:
+        """Add weighted rows to the sums, and then to the kept factor if that is worth its time.
+
+        The model has no solution in between, so after Ctrl-C it factors its sums again.
+        """
+        with self._lock:
+            solution = self._kept_solution()
+            if solution is not None and not solution.is_worth_changing(z):
+                solution = None
+            self._change_under_lock(self._add_rows, z, y)
+            if solution is not None:
+                changed = solution.with_rows(z, y, self._solving())
+                self._solution = _Kept(changed, self._buffer_versions())
+
+    def _current_solution(self) -> RidgeSolution:
         """Return the solution for the present sums and ridge, solving only if they have changed.
 
         It is not kept if ``functional_call`` has lent the model other buffers.
         """
-        solution = self._solution
-        if solution is not None and (torch.compiler.is_exporting() or self._is_current(solution)):
+        solution = self._kept_solution()
+        if solution is not None and solution.weights is not None:
             return solution
         with self._lock:
-            if not self._has_own_buffers():
-                return self._solve()
-            # Another thread may have solved it while this one waited for the lock.
-            if self._solution is None or not self._is_current(self._solution):
-                self._solution = self._solve()
-            return self._solution
+            solution = self._kept_solution()  # another thread may have solved while this one waited
+            if solution is None:
+                solution = solution_of(self._total_sums(), self.ridge, self._solving())
+            solution = solution.with_weights(self._solving())
+            if self._has_own_buffers():
+                self._solution = _Kept(solution, self._buffer_versions())
+            return solution
 
-    def _is_current(self, solution: _Solution) -> bool:
-        """Tell whether the buffers are as they were when this solution was computed.
+    def _kept_solution(self) -> RidgeSolution | None:
+        """Return the kept solution, if the buffers are as they were when it was computed.
 
         Weight averaging writes into them in place, which only their versions show.
         """
+        kept = self._solution
+        if kept is None:
+            return None
+        if torch.compiler.is_exporting():
+            return kept.solution
         if not self._has_own_buffers():
-            return False
-        return torch.compiler.is_compiling() or solution.versions == self._buffer_versions()
+            return None
+        if torch.compiler.is_compiling() or kept.versions == self._buffer_versions():
+            return kept.solution
+        return None
 
     def _buffer_versions(self) -> list[object]:
         """Return torch's count of in-place changes to each buffer that decides the solution."""
@@ -260,15 +286,6 @@ class StreamingRidge(CountedRows):
         """Tell whether the buffers are the model's, and not ones that ``functional_call`` lent."""
         pairs = zip(self._system_buffers(), self._own_buffers, strict=True)
         return all(present is own for present, own in pairs)
-
-    @torch.inference_mode(False)  # the solution must outlive it
-    def _solve(self) -> _Solution:
-        """Solve (ZᵀZ + ridge I) W = ZᵀY for the weights W, and keep the Cholesky factor."""
-        sums = self._total_sums()
-        ridge = self.ridge
-        system = {"ridge": sums.moments.new_full((), ridge)}
-        solved = factored(sums.moments, sums.targets, system, self._solving())
-        return _Solution(solved.alpha, solved.factor, ridge, self._buffer_versions())
 
     def _solving(self) -> Options:
         """Return the solver's options, which are the features' backend and precision."""

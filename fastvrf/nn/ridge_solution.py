@@ -1,0 +1,72 @@
+"""The solved system of a stream, and when a batch changes its factor in place of a new one."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastvrf.engine.options import Options
+from fastvrf.nn.ridge_sums import RidgeSums
+from fastvrf.ops import panel_factor
+from fastvrf.ops.cholesky import factored
+
+MANY_FEATURES = 2048  # below this, factoring again takes little longer than the smallest change
+BATCH_OVERHEAD = 128  # what a change costs beyond its rows, in rows
+FEATURES_PER_ROW = 9  # a new factor takes as long as a change by D/9 rows; D/6 in operations
+
+
+class RidgeSolution(NamedTuple):
+    """The solution of (ZᵀZ + ridge I) W = ZᵀY. It never changes, and it holds no row.
+
+    Attributes:
+        factor: the panels of the system's Cholesky factor L.
+        ridge: the system's.
+        weights: W, ``[D, C]``; None from a change of the factor until ``with_weights``.
+        whitened: L⁻¹ ZᵀY, ``[D, C]``; None until the first change of the factor.
+        unused_work: the cost, in rows, of the changes since the weights were last known.
+    """
+
+    factor: panel_factor.Panels
+    ridge: float
+    weights: Tensor | None
+    whitened: Tensor | None = None
+    unused_work: int = 0
+
+    def is_worth_changing(self, z: Tensor) -> bool:
+        """Tell whether to add these rows to the factor, rather than drop it.
+
+        Changes that no prediction has used may cost as much as one new factor, and no more. A
+        GPU factors again, which is one call in place of thousands of small ones.
+        """
+        rows, features = z.shape
+        work = self.unused_work + rows + BATCH_OVERHEAD
+        return z.is_cpu and features >= MANY_FEATURES and work <= features // FEATURES_PER_ROW
+
+    @torch.inference_mode(False)  # the solution must outlive it
+    @torch.no_grad()
+    def with_rows(self, z: Tensor, y: Tensor, options: Options) -> "RidgeSolution":
+        """Add weighted rows to the factor. The weights wait until a prediction needs them."""
+        whitened = self.whitened
+        if whitened is None:
+            assert self.weights is not None
+            whitened = panel_factor.multiply_upper(self.factor, self.weights, options)
+        factor, whitened = panel_factor.with_rows(self.factor, whitened, z, y, options)
+        work = self.unused_work + len(z) + BATCH_OVERHEAD
+        return RidgeSolution(factor, self.ridge, None, whitened, work)
+
+    @torch.inference_mode(False)
+    def with_weights(self, options: Options) -> "RidgeSolution":
+        """Solve for the weights, if the factor has changed since they were known."""
+        if self.weights is not None:
+            return self
+        assert self.whitened is not None
+        weights = panel_factor.solve_upper(self.factor, self.whitened, options)
+        return self._replace(weights=weights, unused_work=0)
+
+
+@torch.inference_mode(False)
+def solution_of(sums: RidgeSums, ridge: float, options: Options) -> RidgeSolution:
+    """Factor the system of these sums, and solve it."""
+    system = {"ridge": sums.moments.new_full((), ridge)}
+    solved = factored(sums.moments, sums.targets, system, options)
+    return RidgeSolution([solved.factor], ridge, solved.alpha)

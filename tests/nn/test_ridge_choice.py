@@ -1,0 +1,96 @@
+"""On many features the choice of a ridge takes other routes, and is still exact."""
+
+import pytest
+import torch
+
+from fastvrf.engine.options import Options
+from fastvrf.nn import RandomFeatures, StreamingRidge, ridge_choice
+from fastvrf.ops.band import band_totals
+from tests.nn.test_streaming_ridge import rows
+from tests.ops.problems import assert_same
+
+RIDGES = torch.logspace(-5, 4, 37, dtype=torch.float64)  # more than are taken at once
+
+
+@pytest.fixture
+def small_systems_are_large(monkeypatch):
+    monkeypatch.setattr(ridge_choice, "LARGE_SYSTEM", 100)
+
+
+def true_scores(z, y):
+    """Generalized cross-validation from the rows themselves, where no sum cancels."""
+    left, values, _ = torch.linalg.svd(z, full_matrices=False)
+    along = left.T @ y
+    unfitted = RIDGES[:, None] / (values.square() + RIDGES[:, None])
+    errors = unfitted.square() @ along.square().sum(1) + (y - left @ along).square().sum()
+    errors += ridge_choice.RESIDUAL_ROUNDING * y.square().sum()
+    return errors / (len(z) - len(values) + unfitted.sum(1)).square()
+
+
+@pytest.mark.parametrize("n", [1, 180, 250, 700], ids=["one row", "few", "under D", "over D"])
+@pytest.mark.parametrize(
+    ("options", "outputs", "copies"),
+    [
+        ({"lengthscale": 0.5}, 1, 1),
+        ({"lengthscale": 10.0}, 2, 1),
+        ({"activation": "relu"}, 200, 1),
+        ({"lengthscale": 0.5, "backend": "torch"}, 2, 2),
+    ],
+    ids=["rough", "of low rank", "many outputs", "repeated points"],
+)
+def test_the_scores_are_exact(n, options, outputs, copies, small_systems_are_large):
+    model = StreamingRidge(RandomFeatures(3, 300, **options).double())
+    x, y = rows(n, outputs)
+    x = x[torch.arange(n) // copies]
+    weights = 0.1 + torch.rand(n, dtype=torch.float64)
+    model.update(x, y, weights)
+    roots = weights.sqrt()[:, None]
+    expected = true_scores(roots * model.features(x), roots * y)
+    solving = Options(backend=model.features.backend, check=False)
+    scores = ridge_choice.cross_validation_scores(model.own, RIDGES, solving)
+    torch.testing.assert_close(scores, expected, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("n", [300, 1200])
+def test_many_features_choose_the_best_ridge(n):
+    model = StreamingRidge(RandomFeatures(3, 1100).double())
+    x, y = rows(n)
+    model.update(x, y)
+    best = float(RIDGES[true_scores(model.features(x), y).argmin()])
+    assert RIDGES[0] < best < RIDGES[-1]
+    assert model.choose_ridge([1e-300, *RIDGES.tolist()]) == best
+
+
+def test_ridges_that_rounding_drowns_are_refused(small_systems_are_large):
+    model = StreamingRidge(RandomFeatures(3, 300, lengthscale=10.0).double())
+    model.update(*rows(400))
+    with pytest.raises(ValueError, match="too small"):
+        model.choose_ridge([1e-30, 1e-29, 1e-28])
+
+
+def test_rows_whose_features_are_all_zero_take_the_first_ridge(small_systems_are_large):
+    model = StreamingRidge(RandomFeatures(3, 300, activation="relu"))
+    model.update(torch.zeros(5, 3), torch.ones(5, 2))
+    assert model.choose_ridge([2.0, 1.0, 3.0]) == 2.0
+
+
+@pytest.mark.parametrize("size", [5, 128, 129, 384], ids="{} rows".format)
+def test_a_band_reads_one_triangle_and_changes_nothing(size):
+    z = torch.randn(2 * size, size, dtype=torch.float64)
+    y = torch.randn(size, 3, dtype=torch.float64)
+    lower = (z.T @ z).tril() + torch.full((size, size), torch.nan).triu(1)
+    before = lower.clone(), y.clone()
+    totals = band_totals(lower, y, RIDGES, Options())
+    torch.testing.assert_close((lower, y), before, rtol=0, atol=0, equal_nan=True)
+    inverses = torch.linalg.inv(z.T @ z + RIDGES[:, None, None] * torch.eye(size))
+    solved = inverses @ y
+    assert_same(totals.alignment, (solved * y).sum((1, 2)))
+    assert_same(totals.squares, solved.square().sum((1, 2)))
+    assert_same(totals.trace, inverses.diagonal(0, 1, 2).sum(1))
+
+
+def test_a_band_reads_no_value_from_its_device(monkeypatch):
+    monkeypatch.setattr(torch, "geqrf", lambda x: (x, x.diagonal()))  # "meta" has none
+    lower = torch.empty(300, 300, dtype=torch.float64, device="meta")
+    totals = band_totals(lower, lower[:, :2], RIDGES.to("meta"), Options())
+    assert totals.trace.shape == RIDGES.shape
