@@ -270,6 +270,7 @@ SLOW_PARTS = ["gram-matmul", "scaling", "covariances", "hadamard", "torch-backen
     [
         *["operators", "accuracy", "common-shapes", "random-shapes", "fit-once", "vmap"],
         "read-table",
+        "large-stream",
         *(pytest.param(part, marks=pytest.mark.full) for part in SLOW_PARTS),
     ],
 )
