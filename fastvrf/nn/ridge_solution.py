@@ -14,23 +14,35 @@ MANY_FEATURES = 2048  # below this, factoring again takes little longer than the
 BATCH_OVERHEAD = 128  # what a change costs beyond its rows, in rows
 FEATURES_PER_ROW = 9  # a new factor takes as long as a change by D/9 rows; D/6 in operations
 
+# Within both of these, float32 products err about as much as float32 features do.
+MOST_CONDITION = 1e7  # ZᵀZ's trace over the ridge
+MOST_SPREAD = 10  # the factor between a new row's squared norm and the mean of the earlier ones
+
 
 class RidgeSolution(NamedTuple):
-    """The solution of (ZᵀZ + ridge I) W = ZᵀY. It never changes, and it holds no row.
+    """The solution of (ZᵀZ + ridge I) W = ZᵀY. It holds no row.
 
     Attributes:
         factor: the panels of the system's Cholesky factor L.
         ridge: the system's.
+        trace: of ZᵀZ.
+        rows: how many Z has.
         weights: W, ``[D, C]``; None from a change of the factor until ``with_weights``.
         whitened: L⁻¹ ZᵀY, ``[D, C]``; None until the first change of the factor.
         unused_work: the cost, in rows, of the changes since the weights were last known.
     """
 
-    factor: panel_factor.Panels
+    factor: list[Tensor]
     ridge: float
+    trace: Tensor
+    rows: Tensor
     weights: Tensor | None
     whitened: Tensor | None = None
     unused_work: int = 0
+
+    def copy(self) -> "RidgeSolution":
+        """Return a solution that shares the panels, and may be used up while others read this."""
+        return self._replace(factor=list(self.factor))
 
     def is_worth_changing(self, z: Tensor) -> bool:
         """Tell whether to add these rows to the factor, rather than drop it.
@@ -44,15 +56,29 @@ class RidgeSolution(NamedTuple):
 
     @torch.inference_mode(False)  # the solution must outlive it
     @torch.no_grad()
-    def with_rows(self, z: Tensor, y: Tensor, options: Options) -> "RidgeSolution":
-        """Add weighted rows to the factor. The weights wait until a prediction needs them."""
+    def with_rows(
+        self, z: Tensor, y: Tensor, dtype: torch.dtype, options: Options
+    ) -> "RidgeSolution":
+        """Add weighted rows to the factor. The weights wait until a prediction needs them.
+
+        The products are in ``dtype``, in which the features were computed, unless a tiny ridge
+        or unequal rows would magnify their rounding. This solution is used up; see ``copy``.
+        """
+        squares = z.square().sum(1)
+        trace = self.trace + squares.sum()
+        relative = squares * self.rows / self.trace
+        are_alike = ((relative >= 1 / MOST_SPREAD) & (relative <= MOST_SPREAD)).all()
+        if are_alike and trace <= MOST_CONDITION * self.ridge:
+            z = z.to(dtype)
         whitened = self.whitened
         if whitened is None:
             assert self.weights is not None
             whitened = panel_factor.multiply_upper(self.factor, self.weights, options)
-        factor, whitened = panel_factor.with_rows(self.factor, whitened, z, y, options)
+        whitened = panel_factor.add_rows(self.factor, whitened, z, y, options)
         work = self.unused_work + len(z) + BATCH_OVERHEAD
-        return RidgeSolution(factor, self.ridge, None, whitened, work)
+        return RidgeSolution(
+            self.factor, self.ridge, trace, self.rows + len(z), None, whitened, work
+        )
 
     @torch.inference_mode(False)
     def with_weights(self, options: Options) -> "RidgeSolution":
@@ -69,4 +95,5 @@ def solution_of(sums: RidgeSums, ridge: float, options: Options) -> RidgeSolutio
     """Factor the system of these sums, and solve it."""
     system = {"ridge": sums.moments.new_full((), ridge)}
     solved = factored(sums.moments, sums.targets, system, options)
-    return RidgeSolution([solved.factor], ridge, solved.alpha)
+    trace = sums.moments.trace()
+    return RidgeSolution([solved.factor], ridge, trace, sums.count.clone(), solved.alpha)

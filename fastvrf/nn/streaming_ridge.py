@@ -235,11 +235,12 @@ class StreamingRidge(CountedRows):
         """
         with self._lock:
             solution = self._kept_solution()
-            if solution is not None and not solution.is_worth_changing(z):
-                solution = None
+            if solution is not None:
+                solution = solution.copy() if solution.is_worth_changing(z) else None
             self._change_under_lock(self._add_rows, z, y)
             if solution is not None:
-                changed = solution.with_rows(z, y, self._solving())
+                dtype = compute_dtype(self.features.draws.dtype)
+                changed = solution.with_rows(z, y, dtype, self._solving())
                 self._solution = _Kept(changed, self._buffer_versions())
 
     def _current_solution(self) -> RidgeSolution:

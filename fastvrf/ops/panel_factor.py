@@ -46,48 +46,50 @@ def multiply_upper(panels: Panels, y: Tensor, options: Options) -> Tensor:
     return torch.cat([inner(panel.T, y[-len(panel) :].T, options) for panel in _narrowed(panels)])
 
 
-def with_rows(
-    panels: Panels, whitened: Tensor, z: Tensor, y: Tensor, options: Options
-) -> tuple[Panels, Tensor]:
+def add_rows(
+    panels: list[Tensor], whitened: Tensor, z: Tensor, y: Tensor, options: Options
+) -> Tensor:
     """Add rows to the least-squares problem Lᵀ W ≈ whitened, and make it triangular again.
 
     That is a QR decomposition of Lᵀ on top of z. Being orthogonal, it magnifies no rounding.
 
     Args:
-        panels: of L, where L Lᵀ = ZᵀZ + ridge I for the earlier rows Z.
+        panels: of L, where L Lᵀ = ZᵀZ + ridge I for the earlier rows Z. The list gets new panels
+            one by one, so that each can take the memory of one that nothing else holds.
         whitened: L⁻¹ ZᵀY, ``[D, C]``.
-        z: the new rows' features, ``[k, D]``.
+        z: the new rows' features, ``[k, D]``. The large products are in their dtype. Float32 acts
+            as a rounding of these rows, and leaves the factor in float64.
         y: their targets, ``[k, any C]``. The narrower of the two is padded with 0.
         options: of the products.
 
     Returns:
-        The panels and the whitened targets of all the rows. L's diagonal may have either sign.
+        The whitened targets of all the rows. L's diagonal may have either sign.
     """
     outputs = max(whitened.shape[1], y.shape[1])
     whitened = F.pad(whitened, (0, outputs - whitened.shape[1]))  # a copy, even of the same width
     features_left = z.T.clone(memory_format=torch.contiguous_format)
     targets_left = F.pad(y.T, (0, 0, 0, outputs - y.shape[1]))
-    new_panels = []
-    for panel in _narrowed(panels):
+    panels[:] = _narrowed(panels)
+    for index, panel in enumerate(panels):
         width = panel.shape[1]
-        stacked = torch.cat([panel[:width].T, features_left[:width].T])
+        stacked = torch.cat([panel[:width].T, features_left[:width].T.to(panel.dtype)])
         reflection = reflection_of(stacked, options)
         features_left = features_left[width:]
         new_panel = panel.clone(memory_format=torch.contiguous_format)
         new_panel[:width] = reflection.triangle.T
         _reflect(new_panel[width:], features_left, reflection, options)
         _reflect(whitened[-len(panel) :][:width].T, targets_left, reflection, options)
-        new_panels.append(new_panel)
-    return new_panels, whitened
+        panels[index] = new_panel
+    return whitened
 
 
 def _reflect(old: Tensor, new: Tensor, reflection: Reflection, options: Options) -> None:
     """Multiply [old, new] by Q in place. V begins with I, since the old rows were triangular."""
-    vectors = reflection.vectors[old.shape[1] :]
-    along = inner(new, vectors.T, options).add_(old)
+    vectors = reflection.vectors[old.shape[1] :].to(new.dtype)
+    along = inner(new, vectors.T, options).to(old.dtype).add_(old)
     change = inner(along, reflection.mixing.T, options)
     old -= change
-    new -= inner(change, vectors, options)
+    new -= inner(change.to(new.dtype), vectors, options)
 
 
 def _narrowed(panels: Panels) -> Panels:

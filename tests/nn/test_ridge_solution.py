@@ -86,8 +86,30 @@ def test_hundreds_of_stages_are_as_accurate_as_one_factor(ridge, small_factors_c
     assert rms(ours - truth) < 2 * rms(copy.deepcopy(model)(query) - truth)
 
 
+@pytest.mark.parametrize(
+    ("ridge", "heavy"),
+    [(1e-3, slice(0)), (1e-9, slice(0)), (1.0, slice(20, None, 200)), (1.0, slice(750, 765))],
+    ids=["plain", "tiny ridge", "heavy rows", "heavy batch"],
+)
+def test_float32_stages_err_about_as_their_features_do(ridge, heavy, small_factors_change):
+    features = RandomFeatures(3, BASES)
+    model = StreamingRidge(features, ridge)
+    x, y = (part.float() for part in rows(1500))
+    query = torch.randn(100, 3)
+    weights = torch.ones(1500)
+    weights[heavy] = 1e5
+    for stage in torch.arange(1500).split(15):
+        model.update(x[stage], y[stage], weights[stage])
+        ours = model(query)
+
+    wide = StreamingRidge(features, ridge).double()
+    wide.update(x.double(), y.double(), weights.double())
+    truth = wide(query.double())
+    assert rms(ours - truth) < 2 * rms(copy.deepcopy(model)(query) - truth)
+
+
 def test_a_stream_that_stops_predicting_stops_changing_its_factor(model):
-    with patch.object(panel_factor, "with_rows", wraps=panel_factor.with_rows) as changes:
+    with patch.object(panel_factor, "add_rows", wraps=panel_factor.add_rows) as changes:
         for _ in range(20):
             model.update(*rows(10))
     assert changes.call_count == 1  # a third would cost more than a new factor
