@@ -66,6 +66,7 @@ nav:
           - Random Fourier features and kernel ridge regression: operators.md
           - Kernel functions and Gaussian processes: covariances.md
           - Posteriors, ridge paths and streams: fit-once.md
+          - large-gp.md
           - Layers for your own model: modules.md
           - Running on a GPU: gpu.md
       - Your own few examples:

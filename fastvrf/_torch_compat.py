@@ -104,6 +104,12 @@ def is_traced() -> bool:
     return torch.compiler.is_compiling() or is_jit_tracing()
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation has failed. Torch's allocator for the CPU has no error of its own."""
+    is_typed = isinstance(error, (MemoryError, torch.OutOfMemoryError))
+    return is_typed or "DefaultCPUAllocator" in str(error)
+
+
 def in_forward_mode() -> bool:
     """Whether forward-mode differentiation may be under way."""
     return not _HAS_LEVELS or forward_ad._current_level >= 0

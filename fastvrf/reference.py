@@ -377,12 +377,14 @@ def gp_fit(
     y: Tensor,
     noise_variance: Tensor | float,
     *,
+    solver: str = "cholesky",
+    tolerance: float = 1e-3,
     mask: Tensor | None = None,
     sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
 ) -> Refitting:
-    """A posterior that keeps nothing but the problem."""
+    """A posterior that keeps nothing but the problem: the limit of any solver and tolerance."""
     options = {"mask": mask, "sample_weight": sample_weight, "jitter": jitter, "check": check}
     return Refitting(covariance, x, y, noise_variance, options)
 

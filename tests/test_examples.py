@@ -66,3 +66,10 @@ def test_class_incremental(run):
 def test_thompson_sampling(run):
     ours, random = map(float, re.findall(r"(\S+) below", run("thompson_sampling.py")))
     assert ours < random / 2
+
+
+def test_large_gp(run):
+    out = run("large_gp.py", "--rows", 4200, "--subset", 200, "--queries", 40)
+    subset, everything = map(float, re.findall(r"RMSE (\S+)", out))
+    assert everything < subset / 2
+    assert float(re.findall(r"(\S+)% within", out)[0]) > 85

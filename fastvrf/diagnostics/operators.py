@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 import fastvrf
+from fastvrf import reference
 from fastvrf._accuracy import error_ratio
 from fastvrf.covariances import RBF, Cosine, GaussianSpectrum, Matern, SpectralMixture
 from fastvrf.diagnostics.problems import RandomTensors, Sizes, Tensors, operator_inputs
-from fastvrf.reference import Posterior
 
 # Enough tasks to pool the error over, each 10-way 5-shot with 15 queries a class.
 SIZES = Sizes(16, 50, 150, 256, 512, 10)
@@ -89,6 +89,8 @@ def _results(
     if operator in ("gram", "gram_matmul"):
         values += _with_other_covariances(operator, inputs, backend)
         used += ["mean"]
+    if operator == "gp_fit":
+        values.append(_by_conjugate_gradients(inputs, backend))
     random = RandomTensors(seed=1)
     torch.autograd.backward(values, [random.normal(*value.shape).to(value) for value in values])
     gradients = [inputs[name].grad for name in used]
@@ -112,6 +114,15 @@ def _with_other_covariances(operator: str, inputs: Tensors, backend: str) -> lis
     return [function(covariance, x, *rest, backend=backend) for covariance in covariances]
 
 
+def _by_conjugate_gradients(inputs: Tensors, backend: str) -> Tensor:
+    """Predict two tasks' means with the iterative solver, which the reference solves exactly."""
+    std, x, y, noise, query = (inputs[name][:2] for name in ("std", "x", "y", "ridge", "query"))
+    if backend == "reference" or x.is_mps:
+        return reference.gp_predict(Matern(std), x, y, query, noise).mean
+    fitted = fastvrf.gp_fit(Matern(std), x, y, noise, solver="cg", tolerance=1e-12, backend=backend)
+    return fitted.predict(query, variance=None).mean
+
+
 def mixture(mean: Tensor, std: Tensor) -> SpectralMixture:
     """Build a spectral mixture of two components from a problem's ``mean`` and ``std``."""
     return SpectralMixture(std[:, :2], torch.stack([mean, std], 1), torch.stack([std, std], 1) / 9)
@@ -130,7 +141,7 @@ def bind(operator: str, inputs: Tensors) -> Callable[..., Tensor | tuple[Tensor,
 
 def _fit_in_two_steps(
     covariance: Matern, x: Tensor, y: Tensor, noise: Tensor, **options: Any
-) -> Posterior:
+) -> reference.Posterior:
     """Fit half the points, add the rest and leave one out: the steps that ``gp_predict`` lacks."""
     first_x, more_x = x.chunk(2, 1)
     first_y, more_y = y.chunk(2, 1)

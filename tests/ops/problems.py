@@ -171,14 +171,16 @@ def call(name, tensors, module=fastvrf, **options):
         arguments = {"ridges": [0.3, 1.0]} | arguments
     result = public(name, module)(**arguments, **options)
     if name == "gp_fit":
-        return _asked(result, arguments)
+        return _asked(result, arguments, iterative=options.get("solver") == "cg")
     return (result,) if isinstance(result, torch.Tensor) else result[:2]  # the rest are reports
 
 
-def _asked(posterior, arguments):
+def _asked(posterior, arguments, iterative):
     """What ``gp_predict`` does not reach. Sums over the points do not depend on their padding."""
     rows = {key: arguments[key] for key in ("mask", "sample_weight") if key in arguments}
     posterior = posterior.update(arguments["x"] / 2, -arguments["y"], **rows)
+    if iterative:
+        return tuple(posterior.predict(arguments["x"].nan_to_num() / 3))
     mean, variance = posterior.leave_one_out()
     return posterior.log_marginal(), mean.square().sum(-2), variance.sum(-1)
 

@@ -1,36 +1,68 @@
 """Gaussian-process regression with an exact covariance and a prior mean of zero."""
 
+from typing import Any, Literal, overload
+
 from torch import Tensor
 
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import apply
+from fastvrf.engine.options import Options
+from fastvrf.engine.shapes import Tensors
 from fastvrf.ops.exact import gram
+from fastvrf.ops.exact.checks import require_variance
 from fastvrf.ops.exact.density import LOG_DENSITY
+from fastvrf.ops.exact.iterative.posterior import IterativeProcess, condition_iteratively
 from fastvrf.ops.exact.posterior import (
     GaussianProcess,
     condition,
     condition_on_copies,
-    require_variance,
     with_zero_rows,
 )
 from fastvrf.ops.exact.zero_weights import ZeroRows
 from fastvrf.reference import Posterior, without_padding
 
 
+@overload
 def gp_fit(
     covariance: CovarianceLike,
     x: Tensor,
     y: Tensor,
     noise_variance: Tensor | float,
     *,
+    solver: Literal["cholesky"] = ...,
+    **keywords: Any,
+) -> GaussianProcess: ...
+
+
+@overload
+def gp_fit(
+    covariance: CovarianceLike,
+    x: Tensor,
+    y: Tensor,
+    noise_variance: Tensor | float,
+    *,
+    solver: Literal["cg"],
+    **keywords: Any,
+) -> IterativeProcess: ...
+
+
+def gp_fit(  # type: ignore[misc]
+    covariance: CovarianceLike,
+    x: Tensor,
+    y: Tensor,
+    noise_variance: Tensor | float,
+    *,
+    solver: str = "cholesky",
+    tolerance: float = 1e-3,
+    group: Any = None,
     mask: Tensor | None = None,
     sample_weight: Tensor | None = None,
     jitter: float = 0.0,
     check: bool = True,
     backend: str | None = None,
     precision: str = "full",
-) -> GaussianProcess:
+) -> GaussianProcess | IterativeProcess:
     """Condition a Gaussian process on its support once, to predict and sample from it many times.
 
     The posterior keeps copies of its tensors and of the kernel function's, so an optimizer's step
@@ -42,6 +74,12 @@ def gp_fit(
         x: support points, ``[..., n, d]``.
         y: their targets, ``[..., n, C]``.
         noise_variance: a number ≥ 0, or a tensor with one value per task.
+        solver: ``"cholesky"`` factors an n × n matrix. ``"cg"`` iterates by conjugate gradients,
+            in memory that is linear in n, and is faster for many thousands of points.
+        tolerance: for ``"cg"``, the largest residual ‖y − A α‖ / ‖y‖ of any output, where A is the
+            Gram matrix with the noise. A task that cannot reach it fails.
+        group: for ``"cg"``, a process group such as ``torch.distributed.group.WORLD``. All its
+            processes must make the same call, and each then computes a share of the solve.
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
         sample_weight: ``[..., n]``, ≥ 0. It divides a point's noise variance; 0 masks the point.
         jitter: if positive, retry a task that fails, adding this multiple of its mean diagonal.
@@ -51,7 +89,8 @@ def gp_fit(
 
     Returns:
         A posterior with the methods ``predict``, ``sample``, ``leave_one_out``, ``log_marginal``
-        and ``update``, all differentiable.
+        and ``update``, all differentiable. With ``"cg"`` it has ``predict``, ``sample`` and
+        ``update``, and each task's ``residual`` and ``iterations``.
 
     Example:
         >>> from fastvrf.covariances import RBF
@@ -61,11 +100,23 @@ def gp_fit(
         >>> posterior.update(query[:1], mean[:1]).sample(query, 16).shape
         torch.Size([16, 100, 1])
     """
-    options = arguments.options(backend=backend, precision=precision, jitter=jitter, check=check)
-    system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
-    covariance, given = gram.checked(covariance, {"x": x, "y": y} | system, options)
-    posterior = condition_on_copies(covariance, _for_solver(given, check), options)
-    return with_zero_rows(posterior, ZeroRows.among(given))
+
+    def checked() -> tuple[CovarianceLike, Tensors, Options, ZeroRows | None]:
+        options = arguments.options(
+            backend=backend, precision=precision, jitter=jitter, check=check
+        )
+        system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
+        valid, given = gram.checked(covariance, {"x": x, "y": y} | system, options)
+        return valid, _for_solver(given, check), options, ZeroRows.among(given)
+
+    if solver == "cg":  # it checks where the group would learn of a bad argument
+        return condition_iteratively(checked, tolerance, group, like=x)
+    if solver != "cholesky":
+        raise ValueError(f"solver is {solver!r}; it must be 'cholesky' or 'cg'")
+    if group is not None:
+        raise ValueError("group is given, but only solver='cg' can share its work")
+    valid, tensors, options, zero_rows = checked()
+    return with_zero_rows(condition_on_copies(valid, tensors, options), zero_rows)
 
 
 def gp_log_marginal(

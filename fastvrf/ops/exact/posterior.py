@@ -1,29 +1,27 @@
 """A Gaussian process that has been conditioned on its support, and keeps the factor."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 import torch
 from torch import Tensor
 
+from fastvrf._torch_compat import is_out_of_memory
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.covariances.copies import custom_parts, with_tensors
 from fastvrf.covariances.spectra import Normal
 from fastvrf.engine import arguments
-from fastvrf.engine.autograd import layout_of
 from fastvrf.engine.options import Options
-from fastvrf.engine.shapes import in_dtype
 from fastvrf.ops.cholesky import factored
 from fastvrf.ops.exact import gram, moments, samples
+from fastvrf.ops.exact.checks import Checks, require_count, require_variance
 from fastvrf.ops.exact.conditioned import Conditioned, noise_of, with_finite_noise
 from fastvrf.ops.exact.density import density
-from fastvrf.ops.exact.fingerprint import fingerprint, require_unchanged
 from fastvrf.ops.exact.zero_weights import Observed, ZeroRows, joined_rows
-from fastvrf.reference import Posterior, joined, without_padding
+from fastvrf.reference import Posterior, joined
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GaussianProcess(Conditioned):
+class GaussianProcess(Conditioned, Checks):
     """The posterior that ``gp_fit`` returns. It never changes: ``update`` gives a new one."""
 
     _zero_rows: ZeroRows | None = None  # only if a derivative by a weight of 0 may be taken
@@ -62,8 +60,7 @@ class GaussianProcess(Conditioned):
                 1,024 queries are exact; for more, the features' draws are scaled to have each
                 query's exact variance. A covariance without such features is always exact.
         """
-        if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
-            raise ValueError(f"count is {count!r}; it must be a whole number ≥ 1")
+        require_count(count)
         query = self._checked(query)
         outputs = self._alpha.shape[-1]
         rows = self._zero_rows
@@ -116,13 +113,11 @@ class GaussianProcess(Conditioned):
         pull = self._inner(white, new.alpha.mT)
         alpha = self._alpha - self._solve(pull, transposed=True)
         above = torch.nn.functional.pad(self._factor, (0, x.shape[-2]))
-        if mask is not None or self._mask is not None:
-            mask = joined([_mask_or_all(self._mask, self._x), _mask_or_all(mask, x)], -1, 1)
         grown = replace(
             self,
             _x=joined([self._x, x], -2),
             _y=joined([self._y, y], -2),
-            _mask=mask,
+            _mask=self._joined_mask(mask, x),
             _noise=joined([self._noise, noise_of(self._ridge + new.jitter, system, x)], -1, 1),
             _alpha=joined([alpha, new.alpha], -2),
             _logdet=self._logdet + new.logdet + lost_logdet,
@@ -152,40 +147,6 @@ class GaussianProcess(Conditioned):
         """A copy whose mean is ``_whitened(query)``ᵀ weights."""
         return replace(self, _alpha=self._solve(weights, transposed=True))
 
-    def _with_fingerprint(self) -> "GaussianProcess":
-        """A copy that will notice a change in its kernel function from now on."""
-        return replace(self, _fingerprint=fingerprint(self._covariance, self._x, self._options))
-
-    def _require_same_covariance(self) -> None:
-        """Raise if a user's kernel function has changed since the fit."""
-        if self._fingerprint is not None:
-            require_unchanged(self._covariance, self._fingerprint, self._options)
-
-    def _checked(self, query: Tensor) -> Tensor:
-        """The queries, checked against the support and widened if in half precision."""
-        layout = layout_of({"x": self._x, "query": query}, tuple(self._alpha.shape[:-2]))
-        self._require_same_covariance()
-        return query.float() if layout.half else query
-
-    def _checked_support(
-        self, x: Tensor, y: Tensor, rows: dict[str, Tensor]
-    ) -> tuple[Tensor, Tensor, dict[str, Tensor], ZeroRows | None]:
-        """Check new points against the support. Gives x, y, mask and weights, and zero rows."""
-        rows = {"x": x, "y": y} | rows
-        layout = layout_of(rows, tuple(self._alpha.shape[:-2]))
-        for name, old in (("x", self._x), ("y", self._y)):
-            new = rows[name]
-            if (new.shape[-1], layout.dtype, new.device) != (old.shape[-1], old.dtype, old.device):
-                raise ValueError(
-                    f"{name} is {new.dtype} {list(new.shape)} on {new.device}; to join the support "
-                    f"it must be {old.dtype} [..., k, {old.shape[-1]}] on {old.device}"
-                )
-        self._require_same_covariance()
-        rows = in_dtype(rows, layout.dtype)
-        zero_rows = ZeroRows.among(rows)
-        rows = arguments.absent_rows_masked(rows, self._options.check)
-        return without_padding(rows.pop("x"), rows.get("mask")), rows.pop("y"), rows, zero_rows
-
 
 def condition(
     covariance: CovarianceLike, x: Tensor, y: Tensor, system: dict[str, Tensor], options: Options
@@ -194,8 +155,16 @@ def condition(
 
     ``system`` holds the noise variance as ``ridge``, and any mask and weights.
     """
-    prior = gram.evaluate(covariance, {"x": x}, options)
-    solved = factored(prior, y, system, options)
+    try:
+        prior = gram.evaluate(covariance, {"x": x}, options)
+        solved = factored(prior, y, system, options)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise type(error)(
+            f"the Cholesky factor of {x.shape[-2]:,} points does not fit in memory. "
+            f'gp_fit(..., solver="cg") needs no n × n matrix. The allocator said: {error}'
+        ) from error
     ridge = system["ridge"] + solved.jitter
     return GaussianProcess(
         _covariance=covariance,
@@ -232,14 +201,3 @@ def condition_on_copies(
 def with_zero_rows(posterior: GaussianProcess, rows: ZeroRows | None) -> GaussianProcess:
     """The posterior with these rows of weight 0, if there are any."""
     return posterior if rows is None else replace(posterior, _zero_rows=rows)
-
-
-def require_variance(variance: object) -> None:
-    """Raise unless this is a valid value of the argument ``variance``."""
-    if not (variance is None or (isinstance(variance, str) and variance in ("diagonal", "full"))):
-        raise ValueError(f"variance is {variance!r}; it must be 'diagonal', 'full' or None")
-
-
-def _mask_or_all(mask: Tensor | None, points: Tensor) -> Tensor:
-    """The mask, or for None one that is true for all these points."""
-    return points.new_ones(points.shape[-2], dtype=torch.bool) if mask is None else mask

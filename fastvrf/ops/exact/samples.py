@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fastvrf._torch_compat import is_traced
+from fastvrf.covariances.base import CovarianceLike
 from fastvrf.covariances.built_in import terms_of
 from fastvrf.covariances.spectra import BASES, Normal
 from fastvrf.ops.exact.blocks import by_queries, by_tasks, least_block, tasks_of
@@ -24,16 +25,24 @@ def sample(
     posterior: Conditioned, query: Tensor, count: int, normal: Normal, exact: bool | None
 ) -> Tensor:
     """Draws at checked queries, by the route that ``exact`` asks for or allows."""
-    has_features = terms_of(posterior._covariance) is not None
-    exact_by_default = not has_features or query.shape[-2] <= EXACT_SAMPLES
-    if exact or (exact is None and exact_by_default):
+    if takes_exact_route(posterior._covariance, query, exact, EXACT_SAMPLES):
         return _exact(posterior, query, count, normal)
-    if not has_features:
+    return _pathwise(posterior, query, count, normal, matched=exact is None)
+
+
+def takes_exact_route(
+    covariance: CovarianceLike, query: Tensor, exact: bool | None, most: int
+) -> bool:
+    """Whether draws factor the queries' covariance, as up to ``most`` queries do by default."""
+    has_features = terms_of(covariance) is not None
+    if exact is None:
+        return not has_features or query.shape[-2] <= most
+    if not exact and not has_features:
         raise ValueError(
             "exact is False, but this covariance has no random features: only the built-in ones "
             "other than Polynomial have, with their sums and the products of stationary ones"
         )
-    return _pathwise(posterior, query, count, normal, matched=exact is None)
+    return exact
 
 
 def _exact(posterior: Conditioned, query: Tensor, count: int, normal: Normal) -> Tensor:

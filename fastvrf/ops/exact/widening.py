@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from fastvrf._torch_compat import is_traced, read_unless_zero
+from fastvrf.covariances.base import CovarianceLike
 from fastvrf.covariances.copies import custom_parts, with_custom_parts, with_tensors
+from fastvrf.engine.options import Options
 from fastvrf.ops.cholesky import factored
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.conditioned import Conditioned
@@ -20,14 +22,12 @@ def widened(posterior: Conditioned, queries: int) -> Conditioned:
     """The posterior in float64, or itself if its device or its kernel function has no float64."""
     if posterior._x.dtype == torch.float64 or posterior._x.is_mps:
         return posterior
-    names = ("_x", "_y", "_ridge", "_noise", "_alpha")
-    wide = replace(
-        posterior,
-        _covariance=with_custom_parts(with_tensors(posterior._covariance, _double), Promoted),
-        **{name: getattr(posterior, name).double() for name in names},
-    )
-    if not _takes_float64(wide):
+    covariance = covariance_in_float64(posterior._covariance, posterior._x, posterior._options)
+    if covariance is None:
         return posterior
+    names = ("_x", "_y", "_ridge", "_noise", "_alpha")
+    tensors = {name: getattr(posterior, name).double() for name in names}
+    wide = replace(posterior, _covariance=covariance, **tensors)
     if _factor_will_do(posterior, queries):
         return replace(wide, _factor=posterior._factor.double())
     system = {"ridge": wide._x.new_zeros(())}
@@ -38,21 +38,24 @@ def widened(posterior: Conditioned, queries: int) -> Conditioned:
     return replace(wide, _alpha=solved.alpha, _factor=solved.factor)
 
 
+def covariance_in_float64(
+    covariance: CovarianceLike, x: Tensor, options: Options
+) -> CovarianceLike | None:
+    """The kernel function for float64 points, or None if a user's refuses them at the first x."""
+    wide = with_custom_parts(with_tensors(covariance, _double), Promoted)
+    if not custom_parts(covariance):
+        return wide
+    if is_traced():  # where its error could not be caught
+        return None
+    try:
+        gram.evaluate(wide, {"x": x[..., :2, :].double()}, options)
+    except Exception:  # it worked in float32, so whatever it raises is about the dtype
+        return None
+    return wide
+
+
 def _double(tensor: Tensor) -> Tensor:
     return tensor.double() if tensor.is_floating_point() else tensor
-
-
-def _takes_float64(wide: Conditioned) -> bool:
-    """Whether the kernel function runs on float64 points, which a user's may refuse."""
-    if not custom_parts(wide._covariance):
-        return True
-    if is_traced():  # where its error could not be caught
-        return False
-    try:
-        gram.evaluate(wide._covariance, {"x": wide._x[..., :2, :]}, wide._options)
-    except Exception:  # it worked in float32, so whatever it raises is about the dtype
-        return False
-    return True
 
 
 def _factor_will_do(posterior: Conditioned, queries: int) -> bool:

@@ -1,0 +1,82 @@
+"""First derivatives of an iteration's result, which never pass through the iteration itself."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from fastvrf import _torch_compat as compat
+from fastvrf.ops.exact.iterative.support import Support
+from fastvrf.ops.exact.iterative.team import Team
+
+# Of the solve for a gradient, in tolerances. A small residual is not enough there: a gradient
+# lies mostly along the largest eigenvalues, and its solution does not.
+ERROR = 10
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def eagerly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Mark a function that decides by its tensors' values. ``torch.compile`` breaks its graph."""
+
+    @wraps(function)
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(run)(*arguments, **keywords)
+        if compat.is_traced() or compat.transforms_are_active() or compat.in_forward_mode():
+            raise NotImplementedError(
+                "solver='cg' cannot run under torch.func, forward-mode differentiation or tracing; "
+                "give it tasks as leading dimensions and call backward, or use solver='cholesky'"
+            )
+        return function(*arguments, **keywords)
+
+    return run
+
+
+def with_gradients(alpha: Tensor, support: Support, y: Tensor, team: Callable[[], Team]) -> Tensor:
+    """α = A⁻¹ y, with the derivative that follows from that equation: dα = A⁻¹ (dy − dA α).
+
+    Autograd differentiates y − A α at a fixed α, and so finds whatever a kernel function reads.
+    """
+    sources = y, support.noise, support.kernel.gram(support.x[..., :2, :])
+    if not torch.is_grad_enabled() or not any(source.requires_grad for source in sources):
+        return alpha
+
+    def solve(grad: Tensor) -> Tensor:
+        members = team()
+        with members.together():
+            is_shared = members.agrees_on(grad)  # else each process has a loss of its own
+            error = ERROR * support.tolerance
+            solution = support.solve(grad, members if is_shared else Team(), error=error)
+        overflowed = solution.residual.isnan()  # as a scaled loss may; that is passed on
+        beta = support.accepted(solution, solution.residual > support.tolerance)
+        return beta.masked_fill(overflowed[..., None, :], torch.nan)
+
+    residuals = support.real_rows(y) - support.times(alpha)
+    return _FirstOrder.apply(residuals, alpha, solve)
+
+
+def first_order_only(value: Tensor) -> Tensor:
+    """The value, whose graph is right for first derivatives alone. Any other then raises."""
+    return _FirstOrder.apply(value, value.detach(), lambda grad: grad)
+
+
+class _FirstOrder(torch.autograd.Function):
+    """Gives ``value``, and passes ``pull(gradient)`` on to ``source``."""
+
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, value: Tensor, pull: Callable[..., Tensor]) -> Tensor:
+        ctx.pull = pull
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                "solver='cg' has first derivatives only, so create_graph must be False; "
+                "solver='cholesky' has every order"
+            )
+        return ctx.pull(grad), None, None
