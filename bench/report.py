@@ -1,4 +1,4 @@
-"""Turns stored results into the tables and charts of ``docs/benchmarks.md`` and the README."""
+"""Turns stored results into the tables and charts of the manual and the README."""
 
 import argparse
 import json
@@ -75,12 +75,13 @@ def _left_out(results: Results) -> str:
 
 
 def write(results: Results, docs: Path) -> None:
-    """Replace the tables between these results' marks, if the page has them, and their charts."""
+    """Replace the tables between these results' marks, in any page that has them, and their charts."""
     measured = [name for name, part in PARTS.items() if any(part.tables(results))]
     if not measured:
         return
     mark = results_name(results["device"], measured)
-    _replace_between(mark, docs / "benchmarks.md", tables(results))
+    for page in docs.glob("*.md"):
+        _replace_between(mark, page, tables(results))
     for name in measured:
         if draw := PARTS[name].draw:
             draw(results, docs)

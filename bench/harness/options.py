@@ -23,7 +23,7 @@ def add_options(add: Callable[..., object], parts: Iterable[str]) -> None:
     add("--turns", type=int, choices=range(1, TURNS + 1), default=TURNS, help="of each contender")
     add("--seconds", type=float, help="then leave out rivals that are slow to start")
     add("--seed", type=int, help="of the part random-shapes; by default a fresh one")
-    add("--data", type=Path, help="the folder of data sets, for many-rows and whole-jobs")
+    add("--data", type=Path, help="the folder of data sets, for large-gp, many-rows and whole-jobs")
     add("--run", type=Path, help="a run of MetaVRF on Omniglot, for the part whole-jobs")
 
 

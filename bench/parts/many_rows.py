@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import fastvrf
+from bench import uci
 from bench.harness.case import Case, Part, timing_only
 from bench.harness.options import Options
 from bench.harness.result_files import Results
@@ -35,14 +36,13 @@ TITLES = {
 
 
 def cases(options: Options) -> Iterator[Case]:
-    if options.data is None or not (options.data / "uci" / "kin40k").is_dir():
-        raise ValueError(f"--data is {options.data}; many-rows needs a folder with uci/kin40k")
+    data = uci.folder_with(options, "many-rows", "kin40k")
     shrink = 100 if options.smoke else 1
     fits = {
         "1000-classes-of-16": partial(_many_classes, 1000 // shrink, 16),
         "1000-classes-of-17": partial(_many_classes, 1000 // shrink, 17),
-        "16000-rows-of-kin40k": partial(_kin40k, options.data, 16_000 // shrink),
-        "all-of-kin40k": partial(_kin40k, options.data, 36_000 // shrink),
+        "16000-rows-of-kin40k": partial(_kin40k, data, 16_000 // shrink),
+        "all-of-kin40k": partial(_kin40k, data, 36_000 // shrink),
         "stream-of-one-million": partial(_stream, 10**6 // shrink),
         "stream-of-ten-million": partial(_stream, 10**7 // shrink),
         "shuffled-stream": partial(_shuffled_stream, 10**6 // shrink),
@@ -84,10 +84,8 @@ def _kin40k(data: Path, rows: int) -> Fit:
     """Regress on split 0. The error is over the training targets' standard deviation."""
     from fastvrf.estimators import FewShotRegressor
 
-    numbers = np.loadtxt(data / "uci/kin40k/data.csv.gz", delimiter=",")
-    in_test = np.loadtxt(data / "uci/kin40k/test_mask.csv.gz", delimiter=",")[:, 0] == 1
-    train = numbers[~in_test][:rows]
-    test = numbers[in_test]
+    train, test = uci.first_split(data, "kin40k")
+    train = train[:rows]
     model = FewShotRegressor()
     seconds = time_once(lambda: model.fit(train[:, :-1], train[:, -1]), "cpu")
     mean, std = model.predict(test[:, :-1], return_std=True)

@@ -73,17 +73,17 @@ def _expanded(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _fastest(tile: Callable[[Any, Any], Any], *arrays: Any) -> Callable[[], Any]:
-    """Bind ``_by_tiles`` with the side that is fastest on the first points."""
+    """Bind ``by_tiles`` with the side that is fastest on the first points."""
     first = [array[:TRIAL_POINTS] for array in arrays]
 
     def seconds(side: int) -> float:
-        return estimate_seconds(partial(_by_tiles, tile, side, *first), "cpu", 0.05)
+        return estimate_seconds(partial(by_tiles, tile, side, *first), "cpu", 0.05)
 
     sides = [side for side in SIDES if side < 2 * len(first[0])]
-    return partial(_by_tiles, tile, min(sides, key=seconds), *arrays)
+    return partial(by_tiles, tile, min(sides, key=seconds), *arrays)
 
 
-def _by_tiles(
+def by_tiles(
     tile: Callable[[Any, Any], Any], side: int, rows: Any, columns: Any, values: Any
 ) -> Any:
     """Multiply by each tile of the lower triangle, and by its transpose: tensors or arrays."""
