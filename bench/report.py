@@ -75,7 +75,7 @@ def _left_out(results: Results) -> str:
 
 
 def write(results: Results, docs: Path) -> None:
-    """Replace the tables between these results' marks, in any page that has them, and their charts."""
+    """Replace the tables between these results' marks, on any page, and their charts."""
     measured = [name for name, part in PARTS.items() if any(part.tables(results))]
     if not measured:
         return

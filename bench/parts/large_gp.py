@@ -166,6 +166,19 @@ def tables(results: Results) -> list[str]:
 
 
 def targets(results: Results) -> Iterator[Target]:
+    for name, found in by_case(results, "large-gp-variances").items():
+        largest = found["fastvrf"]["largest"]
+        verdict = "target" if largest <= 0.1 else "**misses**"
+        yield (
+            f"the largest excess of a standard deviation on {name}",
+            f"{largest:.1%} ({verdict} 10%)",
+        )
+    sizes = by_case(results, "large-gp")
+    memory = [sizes.get(str(rows), {}).get("fastvrf", {}).get("memory") for rows in ROWS]
+    if all(memory):
+        growth = memory[1] / memory[0]
+        verdict = "target" if growth <= ROWS[1] / ROWS[0] else "**misses**"
+        yield "the memory of ten times the rows", f"{growth:.1f}× ({verdict} 10)"
     for name, found in by_case(results, "large-gp").items():
         if (ours := found.get("fastvrf")) is None:
             continue

@@ -94,6 +94,25 @@ def test_crowded_queries_are_solved_for_or_warned_of(as_if_large, monkeypatch):
         assert (iterative.predict(query[2:-2]).variance > expected).all()
 
 
+@pytest.mark.parametrize("covariance", [RBF(2.0), Matern(2.0), RBF(0.5)])
+def test_copies_of_the_nearest_point_do_not_hide_the_others(covariance):
+    sites = torch.arange(7, dtype=DOUBLE)[:, None]
+    x, query = sites.repeat(600, 1), torch.tensor([[0.4], [2.4], [3.3], [7.0]], dtype=DOUBLE)
+    found = fastvrf.gp_fit(covariance, x, x.sin(), 0.01, solver="cg").predict(query).variance
+    exact = fastvrf.gp_predict(covariance, sites, sites.sin(), query, 0.01 / 600).variance
+    torch.testing.assert_close(found.sqrt(), exact.sqrt(), rtol=0.1, atol=0)
+
+
+def test_a_function_is_never_given_no_points(as_if_large):
+    def covariance(a, b):
+        assert a.numel() > 0
+        return Matern(0.01, nu=0.5)(a, b)
+
+    x, y, query = line(60, 3)
+    iterative, exact = both(covariance, x, y, 1e-3)
+    torch.testing.assert_close(iterative.predict(query)[1], exact.predict(query)[1])
+
+
 def test_a_bad_query_spoils_no_other(as_if_large):
     x, y, query = line(60, 6)
     posterior = fastvrf.gp_fit(Matern(0.3), x, y, 0.01, solver="cg")

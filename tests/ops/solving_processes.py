@@ -35,6 +35,24 @@ def answers(n, group, power):
     return mean, variance, torch.autograd.grad(mean.pow(power).sum(), (length, y))
 
 
+def a_small_loss_of_its_own_beside_a_large_shared_one(group, rank):
+    x, y, _ = problem(50)
+    gradients = []
+    for each in (group, None):
+        mean = fit(x, y.requires_grad_(), each).predict(x, None).mean
+        gradients += torch.autograd.grad(1e8 * mean[:, 0].sum() + mean[rank::2, 1].sum(), y)
+    torch.testing.assert_close(*gradients)
+
+
+def outlives_its_group():
+    x, y, _ = problem(50)
+    group = dist.new_group()
+    posterior = fit(x, y, group)
+    dist.destroy_process_group(group)
+    if dist.get_rank() == 0:
+        assert posterior.update(x[:1], y[:1]).residual < 1e-10
+
+
 def each_computes_its_share(group):
     pairs = {None: 0, group: 0}
     x, y, _ = problem(200)
@@ -87,6 +105,8 @@ def main():
     one_fails_and_lives_on(group, rank)  # which leaves the group fit for use
     for n, power in ((1, 2), (151, 2), (50, 2 + rank)):
         torch.testing.assert_close(answers(n, group, power), answers(n, None, power))
+    a_small_loss_of_its_own_beside_a_large_shared_one(group, rank)
+    outlives_its_group()
     each_computes_its_share(group)
     print("solved together", flush=True)
     one_dies(group, rank)

@@ -11,7 +11,7 @@ import torch
 
 import fastvrf
 from fastvrf import reference
-from fastvrf.covariances import RBF, Linear, Matern
+from fastvrf.covariances import RBF, Linear, Matern, Polynomial
 from fastvrf.ops.exact.iterative import conjugate_gradients, preconditioner, progress, support
 from tests.ops.problems import (
     Sizes,
@@ -143,7 +143,7 @@ def test_outputs_iterate_as_a_block(low_rank):
     assert together.iterations < alone.iterations / 3
 
 
-@pytest.mark.parametrize(("weight", "target_value"), [(1e-12, 1e6), (1e8, 1.0)])
+@pytest.mark.parametrize(("weight", "target_value"), [(1e-12, 1e6), (1e-44, 1.0), (1e8, 1.0)])
 def test_a_point_of_extreme_weight_spoils_no_other(low_rank, weight, target_value):
     x, y = data()
     weights = torch.ones(len(x))
@@ -152,6 +152,34 @@ def test_a_point_of_extreme_weight_spoils_no_other(low_rank, weight, target_valu
     exact = fastvrf.gp_fit(Matern(1.0), x.double(), y.double(), 0.1, sample_weight=weights.double())
     errors = posterior.predict(x, None).mean - exact.predict(x.double(), None).mean
     assert errors.norm() < 2e-3 * y[1:].norm()
+
+
+@pytest.mark.parametrize("offset", [False, True], ids=["a distant outlier", "an offset"])
+def test_large_targets_do_not_hide_the_others(offset, low_rank):
+    x, y = data(dtype=DOUBLE)
+    size = y.norm()
+    if offset:
+        y += 1e4
+    else:
+        x[0], y[0] = 1e4, 1e5
+    fits = (fastvrf.gp_fit(Matern(1.0), x, y, 0.1, solver=solver) for solver in ("cg", "cholesky"))
+    found, exact = (posterior.predict(x[1:], None).mean for posterior in fits)
+    assert (found - exact).norm() < 2e-3 * size
+
+
+@pytest.mark.parametrize(
+    ("covariance", "factor"), [(Polynomial(3, 1.0), 1e3), (Linear() + RBF(1.0), 1e8)]
+)
+def test_a_point_of_huge_prior_variance_does_not_stall_the_others(covariance, factor):
+    x, y = data(1200, 4, dtype=DOUBLE)
+    x[5] *= factor
+    assert fastvrf.gp_fit(covariance, x, y, 0.01, solver="cg").iterations < 50
+
+
+def test_units_beyond_float32():
+    x, y = data(dtype=DOUBLE)
+    posterior = fastvrf.gp_fit(Matern(1e50), 1e50 * x, y, 0.1, solver="cg")
+    assert_means_within(1e-3, posterior, Matern(1e50), 1e50 * x, y, 0.1)
 
 
 @pytest.mark.parametrize("owner", ["x", "y", "query", "noise", "lengthscale", "mask", "function"])
@@ -265,6 +293,18 @@ def test_gradients_at_the_default_tolerance(low_rank):
 
     for found, expected in zip(gradients("cg"), gradients("cholesky"), strict=True):
         assert (found - expected).norm() < 0.01 * expected.norm()
+
+
+def test_the_gradient_of_a_small_noise():
+    x, query = data(1500, dtype=DOUBLE)[0], data(seed=1, dtype=DOUBLE)[0]
+    noise = torch.tensor(1e-4, dtype=DOUBLE, requires_grad=True)
+
+    def gradient(solver):
+        posterior = fastvrf.gp_fit(Matern(1.0), x, x.sum(1, True).sin(), noise, solver=solver)
+        errors = posterior.predict(query, None).mean - query.sum(1, True).sin()
+        return torch.autograd.grad(errors.square().sum(), noise)
+
+    torch.testing.assert_close(gradient("cg"), gradient("cholesky"), rtol=0.02, atol=0)
 
 
 def test_an_overflowed_gradient_is_passed_on():

@@ -18,7 +18,7 @@ from fastvrf.reference import joined, without_padding
 
 
 class Checks:
-    """A base for dataclasses that have these fields."""
+    """Checks queries and new points against a posterior: a dataclass that has these fields."""
 
     _covariance: CovarianceLike
     _x: Tensor

@@ -21,7 +21,8 @@ MARGIN = 0.8  # of the tolerance: a run aims there, since the true residual is a
 PATIENCE = 200  # a run ends if so many iterations do not halve its residual
 ROUNDINGS = 100  # and once it has shrunk to so many epsilons of its first one
 DEPENDENT = 1e-13  # directions whose Gram matrix has a smaller eigenvalue are dropped
-TIGHTEST = 1e-10  # of the residuals that a bound on the error may ask for
+TIGHTEST = 1e-10  # of the residuals that are aimed at beyond the tolerance
+OUTLIERS = 4  # targets that may be so large as to hide the others
 
 Report = Callable[[float, float], None]  # takes the share that is done, and the residual
 
@@ -62,12 +63,11 @@ class Solver:
         self.own = team.share(len(x))
         self.precise = kernel.precise(x)
         prior = self.precise.variances(x).mean()
-        rounding = torch.finfo(torch.float32).eps * math.sqrt(len(x)) * prior
-        hidden = team.of_first((noise.median() < rounding).double())
-        self.kernel = self.precise if hidden else kernel.quick()
+        fits = team.of_first(_suits_float32(x, prior, noise).double())
+        self.kernel = kernel.quick() if fits else self.precise
         # The second weighting keeps huge targets of little weight from hiding the other rows.
-        trust = ((prior + noise.min()) / (prior + noise[self.own])).nan_to_num(1)
-        self.weightings = torch.stack([torch.ones_like(trust), trust])
+        weights = ((prior + noise.min()) / (prior + noise[self.own])).nan_to_num(1)
+        self.weightings = torch.stack([torch.ones_like(weights), weights])
 
     @cached_property
     def preconditioner(self) -> Preconditioner:
@@ -85,7 +85,10 @@ class Solver:
         finite = y.isfinite().all(0) & start.isfinite().all(0)
         units = y.abs().amax(0)
         units = units.where(finite & (units > 0), 1)
-        y = (y[self.own] / units).where(finite, 0)
+        y = (y / units).where(finite, 0)
+        needed = float(self.team.of_first(tolerance * _telling_share(y)))
+        needed = min(max(needed, TIGHTEST), tolerance)
+        y = y[self.own]
         alpha = (start[self.own] / units).where(finite, 0)
         norms = self._norms(y)
 
@@ -94,14 +97,14 @@ class Solver:
 
         def goal(alpha: Tensor) -> float:
             if error is None:
-                return tolerance
-            needed = error * self.noise.min() * self._norms(alpha)[0] / norms[0]
-            least = self.team.of_first(needed.where(needed.isfinite(), 1).min())
-            return min(max(float(least), TIGHTEST), tolerance)
+                return needed
+            sure = error * self.noise.min() * self._norms(alpha)[0] / norms[0]
+            least = self.team.of_first(sure.where(sure.isfinite(), 1).min())
+            return min(max(float(least), TIGHTEST), needed)
 
         residuals = y - self._times(self.precise, alpha) if start.any() else y
         size = float(relative(residuals).max())
-        aim = tolerance
+        aim = goal(alpha) if start.any() else needed
         iterations = 0
         while size > aim:
             step, count = self._run(residuals, relative, size, aim, report)
@@ -185,3 +188,21 @@ class Solver:
     def _norms(self, columns: Tensor) -> Tensor:
         """Each column's norm under both weightings, ``[2, C]``."""
         return self.team.summed(self.weightings @ columns.square()).sqrt()
+
+
+def _suits_float32(x: Tensor, prior: Tensor, noise: Tensor) -> Tensor:
+    """Whether the points are within float32's range, and the noise is above its rounding."""
+    rounding = torch.finfo(torch.float32).eps * math.sqrt(len(x)) * prior
+    return (noise.median() >= rounding) & (x.abs() < 1e18).all()
+
+
+def _telling_share(y: Tensor) -> Tensor:
+    """The least share of a column's norm that is neither an offset nor a few outliers, or about 1.
+
+    The residual must be as much smaller than the tolerance, or it would hide what the rows tell.
+    """
+    squares = (y - y.median(0).values).square()
+    if len(y) > 4 * OUTLIERS:
+        squares.scatter_(0, squares.topk(OUTLIERS, 0).indices, 0)
+    shares = 2 * squares.sum(0).sqrt() / y.norm(dim=0)
+    return shares.where(shares > 0, 1).min()

@@ -11,10 +11,6 @@ from fastvrf import _torch_compat as compat
 from fastvrf.ops.exact.iterative.support import Support
 from fastvrf.ops.exact.iterative.team import Team
 
-# Of the solve for a gradient, in tolerances. A small residual is not enough there: a gradient
-# lies mostly along the largest eigenvalues, and its solution does not.
-ERROR = 10
-
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -36,6 +32,15 @@ def eagerly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     return run
 
 
+def gradient_error(support: Support) -> float:
+    """The relative error of a solution that a gradient is made from.
+
+    A small residual is not enough there: a gradient lies mostly along the largest eigenvalues, and
+    its solution does not.
+    """
+    return 10 * support.tolerance
+
+
 def with_gradients(alpha: Tensor, support: Support, y: Tensor, team: Callable[[], Team]) -> Tensor:
     """α = A⁻¹ y, with the derivative that follows from that equation: dα = A⁻¹ (dy − dA α).
 
@@ -48,9 +53,9 @@ def with_gradients(alpha: Tensor, support: Support, y: Tensor, team: Callable[[]
     def solve(grad: Tensor) -> Tensor:
         members = team()
         with members.together():
-            is_shared = members.agrees_on(grad)  # else each process has a loss of its own
-            error = ERROR * support.tolerance
-            solution = support.solve(grad, members if is_shared else Team(), error=error)
+            if not members.agrees_on(grad):  # each process has a loss of its own
+                members = Team()
+            solution = support.solve(members.of_first(grad), members, error=gradient_error(support))
         overflowed = solution.residual.isnan()  # as a scaled loss may; that is passed on
         beta = support.accepted(solution, solution.residual > support.tolerance)
         return beta.masked_fill(overflowed[..., None, :], torch.nan)

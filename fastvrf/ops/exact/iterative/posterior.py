@@ -16,11 +16,11 @@ from fastvrf.engine.options import Options
 from fastvrf.engine.shapes import Tensors
 from fastvrf.ops.exact.checks import Checks, require_count, require_variance
 from fastvrf.ops.exact.fingerprint import Fingerprint
-from fastvrf.ops.exact.iterative.derivatives import eagerly, with_gradients
+from fastvrf.ops.exact.iterative.derivatives import eagerly, gradient_error, with_gradients
 from fastvrf.ops.exact.iterative.kernel import Kernel
 from fastvrf.ops.exact.iterative.samples import deviations
 from fastvrf.ops.exact.iterative.support import Support
-from fastvrf.ops.exact.iterative.team import Team
+from fastvrf.ops.exact.iterative.team import Team, is_alive
 from fastvrf.ops.exact.iterative.variances import variances
 from fastvrf.ops.exact.zero_weights import ZeroRows
 from fastvrf.reference import Posterior, apart_from, joined
@@ -95,8 +95,9 @@ class IterativeProcess(Checks):
             count: the number of draws.
             generator: the source of randomness; by default torch's own.
             exact: True factors the queries' covariance, after a solve with m outputs. False takes
-                the prior from random features, after a solve with count · C outputs. By default,
-                up to 256 queries are exact. A covariance without such features is always exact.
+                the prior from random features, after a solve with count · C outputs, so that the
+                variances are estimates. By default, up to 256 queries are exact. A
+                covariance without such features is always exact.
         """
         require_count(count)
         query = self._checked(query)
@@ -158,13 +159,15 @@ class IterativeProcess(Checks):
         support = self._support()
         y = support.real_rows(self._y)
         some = support.kernel.gram(self._x[..., :16, :])
-        settings = y.new_tensor([self._tolerance]).log()
-        if not team.agrees_on(self._x, y, support.noise, some, settings):
+        tolerance = y.new_full((1, 1), self._tolerance)
+        if not team.agrees_on(self._x, y, support.noise[..., None], some, tolerance):
             raise ValueError(
                 "the processes of the group were given different problems; each needs all of x "
                 "and y, and the same kernel function, noise, weights and tolerance"
             )
-        solution = support.solve(y, team, start=self._alpha)
+        # The gradient of the noise is made from α itself, and not from its product with the gram.
+        error = gradient_error(support) if support.noise.requires_grad else None
+        solution = support.solve(y, team, start=self._alpha, error=error)
         missed = ~(solution.residual <= self._tolerance)
         alpha = support.accepted(solution, missed)
         alpha = alpha.masked_fill(missed.any(-1)[..., None, None], torch.nan)
@@ -187,7 +190,8 @@ class IterativeProcess(Checks):
 
     def _team(self) -> Team:
         """The processes of the fit, or this one alone if their group is gone."""
-        return Team(self._group and self._group(), self._x.device)
+        group = None if self._group is None else self._group()
+        return Team(group if group is not None and is_alive(group) else None, self._x.device)
 
 
 @eagerly

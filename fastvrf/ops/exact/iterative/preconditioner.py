@@ -26,11 +26,16 @@ class Preconditioner:
         self.options = kernel.options
         self.team = team
         prior = kernel.variances(x)
+        sizes = _sizes(prior)
+        own = team.share(n)
         factor, left = _pivoted_factor(kernel, x.to(kernel.dtype), prior, noise, team)
-        explained = team.summed(torch.linalg.vector_norm(factor[BLOCK:], dim=1).square().sum())
-        rounding = torch.finfo(kernel.dtype).eps * (explained + 16 * math.sqrt(n) * prior.mean())
-        shift = left.mean().maximum(rounding + 1e-15 * prior.sum())
-        self.scales = (noise[team.share(n), None] + shift).rsqrt()
+        in_tail = team.summed(
+            (torch.linalg.vector_norm(factor[BLOCK:], dim=0) ** 2 / sizes[own]).sum()
+        )
+        total = (prior / sizes).sum()
+        rounding = torch.finfo(kernel.dtype).eps * (in_tail + 16 * total / math.sqrt(n))
+        shift = (left / sizes).mean().maximum(rounding + 1e-15 * total)
+        self.scales = (noise + shift * sizes)[own, None].rsqrt()
         factor.mul_(self.scales.mT.to(factor.dtype))
         # The first block has the largest eigenvalues, along which the identity cancels most.
         self.head = factor[:BLOCK].double()
@@ -57,6 +62,11 @@ class Preconditioner:
         return inner(left.to(dtype), right.mT.to(dtype), self.options).double()
 
 
+def _sizes(prior: Tensor) -> Tensor:
+    """The prior variances over their median, or 1, so that an outlier shifts only itself."""
+    return (prior / prior.median()).nan_to_num(1, 1).clamp(min=1)
+
+
 def _pivoted_factor(
     kernel: Kernel, x: Tensor, prior: Tensor, noise: Tensor, team: Team
 ) -> tuple[Tensor, Tensor]:
@@ -69,12 +79,13 @@ def _pivoted_factor(
     most = min(n, MOST_RANK, max(LEAST_RANK, n // 4))
     factor = x.new_empty(most, own.stop - own.start)
     generator = torch.Generator().manual_seed(0)  # a solve neither uses nor moves torch's own
+    sizes = _sizes(prior)
     left = prior
     rank = 0
     for start in range(0, most, BLOCK):
-        chances = (left / (noise + left.mean())).nan_to_num(0)
-        clocks = torch.empty(n, dtype=torch.float64).exponential_(generator=generator)
-        pivots = team.of_first((chances / clocks.to(x.device)).topk(min(BLOCK, most - start))[1])
+        chances = (left / (noise + (left / sizes).mean() * sizes)).nan_to_num(0)
+        draws = torch.empty(n, dtype=torch.float64, device="cpu").exponential_(generator=generator)
+        pivots = team.of_first((chances / draws.to(x.device)).topk(min(BLOCK, most - start))[1])
         known = team.summed(_own_columns(factor[:rank], pivots, own))
         cross = kernel.gram(x[pivots], x[own])
         cross -= inner(known.mT, factor[:rank].mT, kernel.options)

@@ -16,7 +16,7 @@ from fastvrf.ops.exact.paths import draw_features
 from fastvrf.ops.exact.samples import JITTER, takes_exact_route
 
 FEATURE_SETS = 16  # that a prior draw is the sum of; beside a solve they cost little
-ERROR = 0.02  # of a solve, and so about that share of a draw's standard deviation
+RELATIVE_ERROR = 0.02  # of a solve, and so about that share of a draw's standard deviation
 
 
 def deviations(
@@ -54,6 +54,6 @@ def _pathwise(support: Support, query: Tensor, shape: tuple[int, ...], normal: N
         weights = normal(*tasks, features.amplitudes.shape[-1], columns) / math.sqrt(FEATURE_SETS)
         seen = seen + features.times(x, weights)
         prior = prior + features.times(query.double(), weights)
-    solution = support.solve(seen, Team(), error=ERROR)
+    solution = support.solve(seen, Team(), error=RELATIVE_ERROR)
     alpha = support.accepted(solution, ~(solution.residual <= support.tolerance))
     return prior - kernel.times(query, with_gradients(alpha, support, seen, Team), x)

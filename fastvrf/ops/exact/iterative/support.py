@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastvrf.ops.exact.conditioned import noise_of, with_finite_noise
 from fastvrf.ops.exact.iterative.conjugate_gradients import Report, Solution, Solver
 from fastvrf.ops.exact.iterative.kernel import Index, Kernel, of_task
 from fastvrf.ops.exact.iterative.progress import LateProgress
@@ -36,7 +37,8 @@ class Support:
     @property
     def noise(self) -> Tensor:
         """Each point's noise variance, in float64."""
-        return self.ridge.double()[..., None] / self.weights.double()
+        system = {"ridge": self.ridge.double(), "sample_weight": self.weights.double()}
+        return noise_of(system["ridge"], with_finite_noise(system)[0], self.x)
 
     def real_rows(self, rows: Tensor) -> Tensor:
         """``[..., n, k]`` in float64, with zeros in the rows of masked points."""

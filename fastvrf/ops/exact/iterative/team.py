@@ -71,19 +71,33 @@ class Team:
         """The first process's tensor, for a result that other hardware may round otherwise."""
         return self.summed(tensor if self.rank == 0 else torch.zeros_like(tensor))
 
-    def agrees_on(self, *tensors: Tensor) -> bool:
-        """Whether all processes seem to have the same tensors, up to rounding."""
+    def agrees_on(self, *matrices: Tensor) -> bool:
+        """Whether all processes seem to have the same matrices, each column up to its rounding."""
         if self.size == 1:
             return True
-        sums, sizes = torch.stack([_checksum(tensor) for tensor in tensors], 1)
-        shapes = sums.new_tensor([hash(tuple(tensor.shape)) % 2**40 for tensor in tensors])
-        differs = ((sums - self.of_first(sums)).abs() > 1e-6 * sizes).any()
-        differs |= (shapes != self.of_first(shapes)).any()
-        return not self.summed(differs.double())
+        shapes = self._message.new_tensor([hash(tuple(each.shape)) % 2**40 for each in matrices])
+        if self._any(shapes != self.of_first(shapes)):
+            return False
+        sums, sizes = torch.cat([_checksums(matrix) for matrix in matrices], 1)
+        return not self._any((sums - self.of_first(sums)).abs() > 1e-6 * sizes)
+
+    def _any(self, flags: Tensor) -> bool:
+        """Whether any process has any of its flags set."""
+        return bool(self.summed(flags.any().double()))
 
 
-def _checksum(tensor: Tensor) -> Tensor:
-    """A sum that changes with the order of the numbers, and the size of its terms."""
-    numbers = tensor.detach().flatten().double().nan_to_num(0, 0, 0)
-    places = torch.arange(len(numbers), dtype=torch.float64, device=numbers.device)
-    return torch.stack([numbers @ places.square().cos(), numbers.norm()])
+def is_alive(group: Any) -> bool:
+    """Whether this process group has not been destroyed."""
+    try:
+        dist.get_process_group_ranks(group)
+    except (KeyError, ValueError):
+        return False
+    return True
+
+
+def _checksums(matrix: Tensor) -> Tensor:
+    """For each column, a sum that changes with the order of its numbers, and their norm."""
+    numbers = matrix.detach().double().nan_to_num(0, 0, 0)
+    places = torch.arange(numbers.shape[-2], dtype=torch.float64, device=numbers.device)
+    sums = places.square().cos() @ numbers
+    return torch.stack([sums.flatten(), numbers.norm(dim=-2).flatten()])

@@ -65,7 +65,7 @@ def _each(task: Support, query: Tensor) -> Tensor:
     """Each query's variance, from its neighbors or, if those are not enough, from a solve."""
     quick = task.solver(Team()).kernel
     may_solve = len(task.x) <= SOLVABLE
-    length = chunk_length(room=workspace_on(query.device), each=32 * len(task.x))
+    length = chunk_length(room=workspace_on(query.device), each=48 * len(task.x))
     parts = []
     with LateProgress("variances") as progress:
         for start in range(0, len(query), length):
@@ -75,7 +75,7 @@ def _each(task: Support, query: Tensor) -> Tensor:
     if loose.any() and not may_solve:
         warnings.warn(
             f"the variances of {int(loose.sum())} queries may be much too large, since their "
-            f"{max(NEIGHBORS):,} nearest points leave much untold; variance='full' solves for them",
+            f"{max(NEIGHBORS):,} nearest points are not enough; use variance='full'",
             stacklevel=5,
         )
     elif loose.any():
@@ -88,18 +88,22 @@ def _each(task: Support, query: Tensor) -> Tensor:
 def _by_neighbors(
     task: Support, quick: Kernel, query: Tensor, may_solve: bool
 ) -> tuple[Tensor, Tensor]:
-    """Variances given the points that tell each query most, and which of them have not settled."""
+    """Variances given each query's most correlated points, and which have not settled."""
     with torch.no_grad():
         totals = (quick.variances(task.x) + task.noise).to(quick.dtype)
-        told = quick.gram(task.x, query).square().mT / totals
-        nearest = told.nan_to_num(0).topk(max(NEIGHBORS)).indices
+        explained = quick.gram(task.x, query).square().mT / totals
+        order = explained.nan_to_num(0).argsort(descending=True)
     bounds = task.precise.variances(query)
     loose = torch.ones_like(bounds, dtype=torch.bool)
     active = torch.arange(len(query), device=query.device)
     for count, settled in NEIGHBORS.items():
+        if not len(active):
+            break
+        neighbors = order[:, _ranks(count, len(task.x)).to(order.device)]
         length = chunk_length(room=workspace_on(query.device), each=4 * 8 * count**2)
-        blocks = active.split(length)
-        found = torch.cat([_error(task, quick, query[b], nearest[b, :count]) for b in blocks])
+        found = torch.cat(
+            [_error(task, quick, query[b], neighbors[b]) for b in active.split(length)]
+        )
         left = (found / bounds[active]).detach()
         bounds = bounds.index_put((active,), found.minimum(bounds[active]))
         if count > min(NEIGHBORS):
@@ -107,6 +111,16 @@ def _by_neighbors(
             is_hopeless = (left < CROWDED) & may_solve
             active = active[loose[active] & ~is_hopeless]
     return bounds, loose
+
+
+def _ranks(count: int, n: int) -> Tensor:
+    """The nearest ``count`` of n points, and a quarter as many that thin out toward the farthest.
+
+    Without those, a query would settle among many copies of one point. A doubling keeps them all.
+    """
+    fractions = torch.arange(count // 4 + 1, dtype=torch.float64) / (count // 4)
+    farther = min(NEIGHBORS) * ((n - 1) / min(NEIGHBORS)) ** fractions
+    return torch.cat([torch.arange(count), farther.long()]).unique()
 
 
 def _error(task: Support, quick: Kernel, query: Tensor, neighbors: Tensor) -> Tensor:
