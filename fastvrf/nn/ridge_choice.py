@@ -36,21 +36,34 @@ def best_ridge(sums: RidgeSums, ridges: Tensor | Sequence[float], solving: Optio
     if not ((ridges > 0) & ridges.isfinite()).all():
         raise ValueError(f"ridges is {ridges.tolist()}; each must be finite and above 0")
     scores = cross_validation_scores(sums, ridges, solving._replace(check=False))
-    if scores.isinf().all():
-        raise ValueError(f"ridges is {ridges.tolist()}; all are too small for these rows")
-    return float(ridges[scores.argmin()])
+    if scores.isfinite().any():
+        return float(ridges[scores.argmin()])
+    if ridges.max() > _eigenvalue_rounding(sums):  # all of them interpolate, so take the safest
+        return float(ridges.max())
+    raise ValueError(f"ridges is {ridges.tolist()}; all are too small for these rows")
 
 
 def cross_validation_scores(sums: RidgeSums, ridges: Tensor, solving: Options) -> Tensor:
-    """Return each ridge's squared error over (n − degrees of freedom)², or ∞ if it has no fit."""
+    """Return each ridge's squared error over (n − degrees of freedom)².
+
+    It is ∞ if the ridge has no fit, or if the divisor may be nothing but the rounding of ZᵀZ.
+    """
     features = len(sums.moments)
     if sums.moments.is_cpu and features >= LARGE_SYSTEM and sums.count <= FEW_ROWS * features:
         fits = _fits_by_rows(sums, ridges, solving)
     else:
         fits = _fits_by_features(sums, ridges, solving)
     squared_errors = fits.squared_errors + RESIDUAL_ROUNDING * sums.squares
-    spare_rows = (sums.count - fits.degrees_of_freedom).clamp(min=0)
-    return (squared_errors / spare_rows.square()).nan_to_num(torch.inf, torch.inf)
+    spare_rows = sums.count - fits.degrees_of_freedom
+    inverse_trace = (features - fits.degrees_of_freedom) / ridges  # of ZᵀZ + ridge I
+    is_resolved = spare_rows > (_eigenvalue_rounding(sums) * inverse_trace).clamp(min=0)
+    scores = (squared_errors / spare_rows.square()).nan_to_num(torch.inf, torch.inf)
+    return scores.where(is_resolved, torch.inf)
+
+
+def _eigenvalue_rounding(sums: RidgeSums) -> Tensor:
+    """Return how far rounding may have moved an eigenvalue of ZᵀZ."""
+    return torch.finfo(sums.moments.dtype).eps * sums.moments.trace()
 
 
 def _fits_by_features(sums: RidgeSums, ridges: Tensor, solving: Options) -> _Fits:

@@ -68,6 +68,29 @@ def test_ridges_that_rounding_drowns_are_refused(small_systems_are_large):
         model.choose_ridge([1e-30, 1e-29, 1e-28])
 
 
+@pytest.mark.parametrize("bases", [90, 300], ids=["each solved", "by a band"])
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_does_not_pass_for_a_good_fit(bases, seed, small_systems_are_large):
+    """With fewer rows than features, n − degrees of freedom at a tiny ridge is all rounding."""
+    torch.manual_seed(seed)
+    labels = torch.arange(bases * 5 // 6) % 5
+    x = 5 * (0.2 * torch.randn(5, 768)[labels] + torch.randn(len(labels), 768))
+    y = torch.eye(5)[labels]
+    model = StreamingRidge(RandomFeatures(768, bases, activation="relu"))
+    model.update(x, y)
+    best = float(RIDGES[true_scores(model.features(x).double(), y.double()).argmin()])
+    assert model.choose_ridge([1e-8, 1e-7, 1e-6, *RIDGES.tolist()]) == best
+    assert model.choose_ridge([1e-6, 1e-5, 1e-7]) == 1e-5
+
+
+def test_a_ridge_that_suits_few_rows_also_suits_the_prediction(small_systems_are_large):
+    model = StreamingRidge(RandomFeatures(3, 300).double())
+    x, y = rows(100)
+    model.update(x, 0 * y)
+    model.choose_ridge(torch.logspace(-20, 0, 21))
+    assert not model(x).any()
+
+
 def test_rows_whose_features_are_all_zero_take_the_first_ridge(small_systems_are_large):
     model = StreamingRidge(RandomFeatures(3, 300, activation="relu"))
     model.update(torch.zeros(5, 3), torch.ones(5, 2))
