@@ -1,5 +1,6 @@
 """The solved system of a stream, and when a batch changes its factor in place of a new one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from fastvrf.engine.options import Options
 from fastvrf.nn.ridge_sums import RidgeSums
+from fastvrf.nn.solution_error import relative_error
 from fastvrf.ops import panel_factor
 from fastvrf.ops.cholesky import factored
 
@@ -14,9 +16,9 @@ MANY_FEATURES = 2048  # below this, factoring again takes little longer than the
 BATCH_OVERHEAD = 128  # what a change costs beyond its rows, in rows
 FEATURES_PER_ROW = 9  # a new factor takes as long as a change by D/9 rows; D/6 in operations
 
-# Within both of these, float32 products err about as much as float32 features do.
+# Limits on float32 products. The second is for the variances, of which the weights tell nothing.
+MOST_ERROR = 2e-6  # of the weights, relatively; an ordinary stage errs by 1e-7
 MOST_CONDITION = 1e7  # ZᵀZ's trace over the ridge
-MOST_SPREAD = 10  # the factor between a new row's squared norm and the mean of the earlier ones
 
 
 class RidgeSolution(NamedTuple):
@@ -26,19 +28,21 @@ class RidgeSolution(NamedTuple):
         factor: the panels of the system's Cholesky factor L.
         ridge: the system's.
         trace: of ZᵀZ.
-        rows: how many Z has.
         weights: W, ``[D, C]``; None from a change of the factor until ``with_weights``.
         whitened: L⁻¹ ZᵀY, ``[D, C]``; None until the first change of the factor.
         unused_work: the cost, in rows, of the changes since the weights were last known.
+        is_rounded: whether float32 products have changed the factor.
+        needs_float64: whether such products have spoiled an earlier solution of this stream.
     """
 
     factor: list[Tensor]
     ridge: float
     trace: Tensor
-    rows: Tensor
     weights: Tensor | None
     whitened: Tensor | None = None
     unused_work: int = 0
+    is_rounded: bool = False
+    needs_float64: bool = False
 
     def copy(self) -> "RidgeSolution":
         """Return a solution that shares the panels, and may be used up while others read this."""
@@ -61,23 +65,23 @@ class RidgeSolution(NamedTuple):
     ) -> "RidgeSolution":
         """Add weighted rows to the factor. The weights wait until a prediction needs them.
 
-        The products are in ``dtype``, in which the features were computed, unless a tiny ridge
-        or unequal rows would magnify their rounding. This solution is used up; see ``copy``.
+        The products are in ``dtype``, in which the features were computed, unless the ridge is
+        tiny or their rounding has shown before. This solution is used up; see ``copy``.
         """
-        squares = z.square().sum(1)
-        trace = self.trace + squares.sum()
-        relative = squares * self.rows / self.trace
-        are_alike = ((relative >= 1 / MOST_SPREAD) & (relative <= MOST_SPREAD)).all()
-        if are_alike and trace <= MOST_CONDITION * self.ridge:
+        trace = self.trace + z.square().sum()
+        if not self.needs_float64 and trace <= MOST_CONDITION * self.ridge:
             z = z.to(dtype)
         whitened = self.whitened
         if whitened is None:
             assert self.weights is not None
             whitened = panel_factor.multiply_upper(self.factor, self.weights, options)
         whitened = panel_factor.add_rows(self.factor, whitened, z, y, options)
-        work = self.unused_work + len(z) + BATCH_OVERHEAD
-        return RidgeSolution(
-            self.factor, self.ridge, trace, self.rows + len(z), None, whitened, work
+        return self._replace(
+            trace=trace,
+            weights=None,
+            whitened=whitened,
+            unused_work=self.unused_work + len(z) + BATCH_OVERHEAD,
+            is_rounded=self.is_rounded or z.dtype != torch.float64,
         )
 
     @torch.inference_mode(False)
@@ -89,6 +93,13 @@ class RidgeSolution(NamedTuple):
         weights = panel_factor.solve_upper(self.factor, self.whitened, options)
         return self._replace(weights=weights, unused_work=0)
 
+    def is_accurate(self, parts: Sequence[RidgeSums]) -> bool:
+        """Tell whether the weights solve the system of these sums, in spite of float32 products."""
+        if not self.is_rounded:
+            return True
+        assert self.weights is not None
+        return relative_error(self.weights, self.factor, self.ridge, parts) <= MOST_ERROR
+
 
 @torch.inference_mode(False)
 def solution_of(sums: RidgeSums, ridge: float, options: Options) -> RidgeSolution:
@@ -96,4 +107,4 @@ def solution_of(sums: RidgeSums, ridge: float, options: Options) -> RidgeSolutio
     system = {"ridge": sums.moments.new_full((), ridge)}
     solved = factored(sums.moments, sums.targets, system, options)
     trace = sums.moments.trace()
-    return RidgeSolution([solved.factor], ridge, trace, sums.count.clone(), solved.alpha)
+    return RidgeSolution([solved.factor], ridge, trace, solved.alpha)

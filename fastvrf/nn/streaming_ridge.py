@@ -148,6 +148,7 @@ class StreamingRidge(CountedRows):
 
         That is the squared error on the n rows seen, over (n − the fit's degrees of freedom)².
         It is computed exactly, in the time of a few solves for any usual number of candidates.
+        With fewer distinct points than features, copies of a row do not count toward n.
 
         Args:
             ridges: the candidates, numbers > 0.
@@ -255,7 +256,11 @@ class StreamingRidge(CountedRows):
             solution = self._kept_solution()  # another thread may have solved while this one waited
             if solution is None:
                 solution = solution_of(self._total_sums(), self.ridge, self._solving())
-            solution = solution.with_weights(self._solving())
+            elif solution.weights is None:
+                solution = solution.with_weights(self._solving())
+                if not solution.is_accurate([self.own, self.shared]):
+                    solution = solution_of(self._total_sums(), self.ridge, self._solving())
+                    solution = solution._replace(needs_float64=True)
             if self._has_own_buffers():
                 self._solution = _Kept(solution, self._buffer_versions())
             return solution

@@ -41,6 +41,23 @@ def solve_upper(panels: Panels, y: Tensor, options: Options) -> Tensor:
     return solved
 
 
+def solve_vector(panels: Panels, vector: Tensor) -> Tensor:
+    """Return (L Lᵀ)⁻¹ times one float64 vector, at the speed of reading L twice."""
+    solve = torch.linalg.solve_triangular
+    solved = vector.clone()
+    for panel in panels:
+        corner, below = panel.tensor_split([panel.shape[1]])
+        own, later = solved[-len(panel) :].tensor_split([len(corner)])
+        own.copy_(solve(corner, own[:, None], upper=False)[:, 0])
+        later -= below.mv(own)
+    for panel in reversed(panels):
+        corner, below = panel.tensor_split([panel.shape[1]])
+        own, later = solved[-len(panel) :].tensor_split([len(corner)])
+        own -= below.T.mv(later)
+        own.copy_(solve(corner.T, own[:, None], upper=True)[:, 0])
+    return solved
+
+
 def multiply_upper(panels: Panels, y: Tensor, options: Options) -> Tensor:
     """Return Lᵀ y."""
     return torch.cat([inner(panel.T, y[-len(panel) :].T, options) for panel in _narrowed(panels)])

@@ -108,6 +108,38 @@ def test_float32_stages_err_about_as_their_features_do(ridge, heavy, small_facto
     assert rms(ours - truth) < 2 * rms(copy.deepcopy(model)(query) - truth)
 
 
+@pytest.mark.parametrize("ridge", [1.0, 100.0])
+@pytest.mark.parametrize("quiet_output", [0.0, 1e6], ids=["alone", "beside a large output"])
+def test_recurring_points_with_other_targets(ridge, quiet_output, small_factors_change, factorings):
+    """The large residuals of such rows magnify the rounding of float32 products."""
+    model = StreamingRidge(RandomFeatures(16, BASES, activation="relu"), ridge)
+    x = torch.randn(15, 16)
+    query = torch.randn(100, 16)
+    for _ in range(100):
+        model.update(x, torch.cat([torch.randn(15, 1), quiet_output * x[:, :1]], 1))
+        ours = model(query)[:, 0]
+    assert factorings.call_count <= 2
+
+    fresh = copy.deepcopy(model)
+    expected = fresh(query)[:, 0]
+    assert rms(ours - expected) < 5e-6 * rms(expected)
+    torch.testing.assert_close(model.variance(query), fresh.variance(query), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("is_shared", [False, True], ids=["own rows", "shared rows"])
+def test_ordinary_float32_stages_pass_their_check(is_shared, small_factors_change, factorings):
+    model = StreamingRidge(RandomFeatures(64, BASES, activation="relu"), 100.0)
+    query = torch.randn(10, 64)
+    if is_shared:
+        model.shared.grow(BASES, 1)
+        model.shared.add(model.features(query), query[:, :1], None)
+    for outputs in range(1, 11):
+        x = torch.randn(15, 64)
+        model.update(x, x[:, :outputs])
+        model(query)
+    assert factorings.call_count == 1
+
+
 def test_a_stream_that_stops_predicting_stops_changing_its_factor(model):
     with patch.object(panel_factor, "add_rows", wraps=panel_factor.add_rows) as changes:
         for _ in range(20):
