@@ -83,6 +83,84 @@ def test_rounding_does_not_pass_for_a_good_fit(bases, seed, small_systems_are_la
     assert model.choose_ridge([1e-6, 1e-5, 1e-7]) == 1e-5
 
 
+@pytest.fixture(params=["by rows", "by a band", "each solved"])
+def every_route(request, monkeypatch):
+    monkeypatch.setattr(ridge_choice, "LARGE_SYSTEM", 1000 if request.param == "each solved" else 1)
+    monkeypatch.setattr(ridge_choice, "FEW_ROWS", 100 if request.param == "by rows" else 0)
+
+
+def classes(count):
+    """Return points of five overlapping classes, and their one-hot targets."""
+    labels = torch.arange(count) % 5
+    x = 0.2 * torch.randn(5, 768)[labels] + torch.randn(count, 768)
+    return x, torch.eye(5)[labels]
+
+
+@pytest.mark.parametrize(
+    ("copies", "relabeled"),
+    [(1, 0), (7, 0), (140, 0), (2660, 0), (40, 1)],
+    ids=["one", "5%", "every row twice", "twenty passes", "one with another label"],
+)
+def test_copies_of_rows_do_not_favor_interpolation(copies, relabeled, every_route):
+    torch.manual_seed(0)
+    x, y = classes(140)
+    model = StreamingRidge(RandomFeatures(768, 160, activation="relu"))
+    model.update(x, y)
+    best = model.choose_ridge(RIDGES * 100)
+
+    again = torch.arange(copies) % len(x)
+    targets = y[again]
+    targets[:relabeled] = targets[:relabeled].roll(1, 1)
+    model.update(x[again], targets)
+    average_weight = model.count / len(x)
+    assert 0.5 < model.choose_ridge(RIDGES * 100) / (average_weight * best) < 2
+
+
+@pytest.mark.parametrize("copies", [14, 280], ids=["5%", "every row twice"])
+@pytest.mark.parametrize("activation", ["cos", "relu"])
+def test_copies_among_points_that_nearly_depend_on_each_other(activation, copies, every_route):
+    torch.manual_seed(0)
+    x = torch.randn(780, 3)
+    y = x[:, :1].sin() + 0.3 * torch.randn(780, 1)
+    model = StreamingRidge(RandomFeatures(3, 300, activation=activation))
+    errors = []
+    for count in (280, copies):
+        model.update(x[:count], y[:count])
+        model.choose_ridge(torch.logspace(-8, 8, 33))
+        errors.append((model(x[280:]) - y[280:]).square().mean())
+    assert errors[1] < 1.1 * errors[0]
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+@pytest.mark.parametrize("n", [12, 100, 400])
+@pytest.mark.parametrize(
+    ("width", "options"),
+    [(1, {"activation": "relu"}), (2, {"activation": "relu"}), (2, {"lengthscale": 3.0})],
+    ids=["of rank 2", "piecewise linear", "smooth"],
+)
+def test_a_low_rank_does_not_pass_for_copies(width, options, n, noise, every_route):
+    torch.manual_seed(0)
+    model = StreamingRidge(RandomFeatures(width, 160, **options).double())
+    x = torch.randn(n, width, dtype=torch.float64)
+    y = x[:, :1] + noise * torch.randn(n, 1)
+    model.update(x, y)
+    scores = true_scores(model.features(x), y)
+    assert scores[model.choose_ridge(RIDGES) == RIDGES] <= 1.01 * scores.min()
+
+
+@pytest.mark.parametrize("n", [300, 1200], ids=["by rows", "by a band"])
+def test_many_features_predict_within_a_percent_of_the_exact_choice(n):
+    torch.manual_seed(0)
+    x, y = classes(n + 500)
+    model = StreamingRidge(RandomFeatures(768, 1100, activation="relu"))
+    model.update(x[:n], y[:n])
+    model.choose_ridge(RIDGES)
+    ours = (model(x[n:]) - y[n:]).square().mean()
+    scores = true_scores(model.features(x[:n]).double(), y[:n].double())
+    model.ridge = float(RIDGES[scores.argmin()])
+    assert ours <= 1.01 * (model(x[n:]) - y[n:]).square().mean()
+
+
 def test_a_ridge_that_suits_few_rows_also_suits_the_prediction(small_systems_are_large):
     model = StreamingRidge(RandomFeatures(3, 300).double())
     x, y = rows(100)
