@@ -13,6 +13,7 @@ from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal, gp_predict
 from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.exact.matmul import gram_matmul
+from fastvrf.ops.exact.optimize.gp import gp_optimize
 from fastvrf.ops.path import krr_path
 from fastvrf.ops.rff.features import rff_features
 from fastvrf.ops.rff.gram import rff_gram
@@ -28,6 +29,7 @@ __all__ = [
     "covariances",
     "gp_fit",
     "gp_log_marginal",
+    "gp_optimize",
     "gp_predict",
     "gram",
     "gram_matmul",

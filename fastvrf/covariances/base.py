@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.covariances.built_in import BuiltIn, CovarianceLike, spectrum_of, terms_of
-from fastvrf.covariances.parameters import check_number, per_task
+from fastvrf.covariances.parameters import VARIANCE, check_number, per_task
 from fastvrf.covariances.spectra import Frequencies, Normal, Spectrum, Term
 
 DIAGONAL_BLOCK = 128  # points whose gram is built at once, to find a bare callable's diagonal
@@ -84,6 +84,7 @@ class Constant(Covariance, BuiltIn):
     constant: Tensor | float
 
     DIMS: ClassVar = {"constant": ""}
+    UNITS: ClassVar = {"constant": VARIANCE}
 
     def __post_init__(self) -> None:
         check_number("an added constant", self.constant)
@@ -108,6 +109,7 @@ class Scaled(Covariance, BuiltIn):
     covariance: CovarianceLike
 
     DIMS: ClassVar = {"scale": ""}
+    UNITS: ClassVar = {"scale": VARIANCE}
     PARTS = ("covariance",)
     IS_LINEAR_IN_PARTS = True
 

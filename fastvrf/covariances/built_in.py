@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeGuard
 from torch import Tensor
 
 from fastvrf.covariances.geometry import Profile
+from fastvrf.covariances.parameters import Unit
 from fastvrf.covariances.spectra import Spectrum, Term
 
 CovarianceLike = Callable[[Tensor, Tensor], Tensor]
@@ -23,6 +24,8 @@ class BuiltIn:
     # The fields that may be tensors, each with its dimensions after the tasks, in the letters of
     # ``engine/shapes.py``. A field's name must have the same dimensions in every covariance.
     DIMS: ClassVar[dict[str, str]] = {}
+    # What each of those fields measures.
+    UNITS: ClassVar[dict[str, Unit]] = {}
     # The fields that are covariances.
     PARTS: ClassVar[tuple[str, ...]] = ()
     # Whether ``from_grams`` is linear in their grams, so that it may be given products with those.

@@ -9,7 +9,7 @@ from torch import Tensor
 from fastvrf.covariances.base import Covariance
 from fastvrf.covariances.built_in import BuiltIn
 from fastvrf.covariances.geometry import squared_distances_and_phases
-from fastvrf.covariances.parameters import check_tensors, per_dimension
+from fastvrf.covariances.parameters import FREQUENCY, Unit, check_tensors, per_dimension
 from fastvrf.covariances.spectra import Frequencies, Normal, Spectrum, gaussian_draws
 
 
@@ -28,6 +28,7 @@ class GaussianSpectrum(Covariance, BuiltIn):
     std: Tensor
 
     DIMS: ClassVar = {"mean": "d", "std": "d"}
+    UNITS: ClassVar = {"mean": FREQUENCY, "std": Unit(length=-1)}
     fused_as = "gaussian_spectrum"
 
     def __post_init__(self) -> None:

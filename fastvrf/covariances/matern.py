@@ -9,7 +9,7 @@ from torch import Tensor
 from fastvrf.covariances.base import Covariance
 from fastvrf.covariances.built_in import BuiltIn
 from fastvrf.covariances.geometry import Profile, inverse, squared_differences, squared_distances
-from fastvrf.covariances.parameters import check_number, per_dimension
+from fastvrf.covariances.parameters import LENGTH, check_number, per_dimension
 from fastvrf.covariances.spectra import Frequencies, Normal, Spectrum, student_draws
 
 FARTHEST_FREQUENCY = {0.5: 1e5, 1.5: 2e3, 2.5: 1e2}  # for each ν, in inverse lengthscales
@@ -59,6 +59,7 @@ class Matern(Covariance, BuiltIn):
     nu: float = 2.5
 
     DIMS: ClassVar = {"lengthscale": "l"}
+    UNITS: ClassVar = {"lengthscale": LENGTH}
     PROFILES = (
         Profile(_NAMES[0.5], _profile_12, settings=(("nu", 0.5),), needs_differences=True),
         Profile(_NAMES[1.5], _profile_32, settings=(("nu", 1.5),)),

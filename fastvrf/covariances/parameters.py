@@ -2,8 +2,21 @@
 
 import math
 from numbers import Real
+from typing import NamedTuple
 
 from torch import Tensor
+
+
+class Unit(NamedTuple):
+    """What a parameter measures, from which ``gp_optimize`` knows a plausible size for it."""
+
+    length: int  # the power of the points' unit; 0 for a variance of the targets
+    signed: bool = False  # whether it may be 0 or negative
+
+
+VARIANCE = Unit(length=0)
+LENGTH = Unit(length=1)
+FREQUENCY = Unit(length=-1, signed=True)
 
 
 def check_number(name: str, value: object, *, positive: bool = False) -> None:

@@ -11,7 +11,7 @@ from fastvrf.covariances.base import Covariance
 from fastvrf.covariances.built_in import BuiltIn, CovarianceLike
 from fastvrf.covariances.geometry import inner_products
 from fastvrf.covariances.linear import Linear
-from fastvrf.covariances.parameters import check_number, per_task
+from fastvrf.covariances.parameters import Unit, check_number, per_task
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,7 @@ class Polynomial(Covariance, BuiltIn):
     offset: Tensor | float
 
     DIMS: ClassVar = {"offset": ""}
+    UNITS: ClassVar = {"offset": Unit(length=2)}
 
     def __post_init__(self) -> None:
         if not isinstance(self.degree, Integral) or isinstance(self.degree, bool):

@@ -9,7 +9,7 @@ from torch import Tensor
 from fastvrf.covariances.base import Covariance
 from fastvrf.covariances.built_in import BuiltIn
 from fastvrf.covariances.geometry import Profile, inverse, squared_distances
-from fastvrf.covariances.parameters import check_number, per_dimension
+from fastvrf.covariances.parameters import LENGTH, check_number, per_dimension
 from fastvrf.covariances.spectra import Frequencies, Normal, Spectrum, gaussian_draws
 
 
@@ -30,6 +30,7 @@ class RBF(Covariance, BuiltIn):
     lengthscale: Tensor | float
 
     DIMS: ClassVar = {"lengthscale": "l"}
+    UNITS: ClassVar = {"lengthscale": LENGTH}
     PROFILES = (Profile("rbf", _profile),)
 
     def __post_init__(self) -> None:

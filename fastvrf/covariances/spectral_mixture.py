@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastvrf.covariances.base import Covariance
 from fastvrf.covariances.built_in import BuiltIn
-from fastvrf.covariances.parameters import check_tensors
+from fastvrf.covariances.parameters import FREQUENCY, VARIANCE, Unit, check_tensors
 from fastvrf.covariances.spectra import BASES, Frequencies, Normal, Spectrum, gaussian_draws
 
 
@@ -30,6 +30,7 @@ class SpectralMixture(Covariance, BuiltIn):
     variances: Tensor
 
     DIMS: ClassVar = {"weights": "Q", "means": "Qd", "variances": "Qd"}
+    UNITS: ClassVar = {"weights": VARIANCE, "means": FREQUENCY, "variances": Unit(length=-2)}
     fused_as = "spectral_mixture"
 
     def __post_init__(self) -> None:

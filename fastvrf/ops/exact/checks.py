@@ -1,4 +1,4 @@
-"""How a posterior of either solver checks the arguments of its methods."""
+"""What the posteriors of both solvers share: their hyperparameters, and checks of arguments."""
 
 from dataclasses import replace
 from numbers import Integral
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.covariances.base import CovarianceLike
+from fastvrf.covariances.copies import custom_parts
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import layout_of
 from fastvrf.engine.options import Options
@@ -26,12 +27,28 @@ class Checks:
     _mask: Tensor | None
     _alpha: Tensor
     _options: Options
+    _ridge: Tensor
     _fingerprint: Fingerprint | None
+
+    @property
+    def covariance(self) -> CovarianceLike:
+        """The kernel function that it was fitted with."""
+        return self._covariance
+
+    @property
+    def noise_variance(self) -> Tensor:
+        """The noise variance at weight 1, with any jitter: one value, or one for each task."""
+        return self._ridge
 
     def _with_fingerprint(self) -> Self:
         """A copy that will notice a change in its kernel function from now on."""
         taken = fingerprint(self._covariance, self._x, self._options)
         return replace(self, _fingerprint=taken)  # type: ignore[type-var]
+
+    def _watching_its_function(self) -> Self:
+        """``_with_fingerprint``, if checks are on and the user wrote a part of the covariance."""
+        is_watched = self._options.check and custom_parts(self._covariance)
+        return self._with_fingerprint() if is_watched else self
 
     def _require_same_covariance(self) -> None:
         """Raise if a user's kernel function has changed since the fit."""

@@ -107,7 +107,7 @@ def gp_fit(  # type: ignore[misc]
         )
         system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
         valid, given = gram.checked(covariance, {"x": x, "y": y} | system, options)
-        return valid, _for_solver(given, check), options, ZeroRows.among(given)
+        return valid, for_solver(given, check), options, ZeroRows.among(given)
 
     if solver == "cg":  # it checks where the group would learn of a bad argument
         return condition_iteratively(checked, tolerance, group, like=x)
@@ -161,7 +161,7 @@ def gp_log_marginal(
     options = arguments.options(backend=backend, precision=precision, jitter=jitter, check=check)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
     covariance, given = gram.checked(covariance, {"x": x, "y": y} | system, options)
-    tensors = _for_solver(given, check)
+    tensors = for_solver(given, check)
     prior = gram.evaluate(covariance, {"x": tensors.pop("x")}, options)
     return apply(LOG_DENSITY, {"gram": prior} | tensors, options)[0]
 
@@ -219,14 +219,14 @@ def gp_predict(
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
     given = {"x": x, "y": y, "query": query} | system
     covariance, given = gram.checked(covariance, given, options)
-    system = _for_solver(given, check)
+    system = for_solver(given, check)
     x, y, query = system.pop("x"), system.pop("y"), system.pop("query")
     posterior = condition(covariance, x, y, system, options)
     posterior = with_zero_rows(posterior, ZeroRows.among(given))
     return posterior._predict(query, variance)
 
 
-def _for_solver(tensors: dict[str, Tensor], check: bool) -> dict[str, Tensor]:
+def for_solver(tensors: dict[str, Tensor], check: bool) -> dict[str, Tensor]:
     """Checked tensors as the solver takes them, with the noise variance as ``ridge``."""
     tensors = arguments.absent_rows_masked(tensors, check)
     tensors = tensors | {"x": without_padding(tensors["x"], tensors.get("mask"))}

@@ -191,8 +191,7 @@ def condition_on_copies(
         # A user's module itself sees the support, since it may keep statistics, as batch norm does.
         posterior = condition(covariance, x, y, system, options)
         posterior = replace(posterior, _covariance=with_tensors(covariance, torch.clone))
-        if options.check:
-            posterior = posterior._with_fingerprint()
+        posterior = posterior._watching_its_function()
     else:
         posterior = condition(with_tensors(covariance, torch.clone), x, y, system, options)
     return replace(posterior, _logdet=posterior._logdet + lost_logdet)

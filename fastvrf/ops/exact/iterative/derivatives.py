@@ -1,35 +1,18 @@
 """First derivatives of an iteration's result, which never pass through the iteration itself."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastvrf import _torch_compat as compat
+from fastvrf.ops import eager
 from fastvrf.ops.exact.iterative.support import Support
 from fastvrf.ops.exact.iterative.team import Team
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
-
-def eagerly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Mark a function that decides by its tensors' values. ``torch.compile`` breaks its graph."""
-
-    @wraps(function)
-    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        if torch.compiler.is_compiling():
-            return torch.compiler.disable(run)(*arguments, **keywords)
-        if compat.is_traced() or compat.transforms_are_active() or compat.in_forward_mode():
-            raise NotImplementedError(
-                "solver='cg' cannot run under torch.func, forward-mode differentiation or tracing; "
-                "give it tasks as leading dimensions and call backward, or use solver='cholesky'"
-            )
-        return function(*arguments, **keywords)
-
-    return run
+eagerly = eager.eagerly(
+    "solver='cg'", "give it tasks as leading dimensions and call backward, or use solver='cholesky'"
+)
 
 
 def gradient_error(support: Support) -> float:

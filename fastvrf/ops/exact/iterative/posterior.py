@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.covariances.base import CovarianceLike
-from fastvrf.covariances.copies import custom_parts, with_tensors
+from fastvrf.covariances.copies import with_tensors
 from fastvrf.covariances.spectra import Normal
 from fastvrf.engine import arguments
 from fastvrf.engine.options import Options
@@ -177,8 +177,7 @@ class IterativeProcess(Checks):
             iterations=_largest(solution.iterations),
             _alpha=with_gradients(alpha, support, y, self._team),
         )
-        is_watched = self._options.check and custom_parts(self._covariance)
-        return posterior._with_fingerprint() if is_watched else posterior
+        return posterior._watching_its_function()
 
     def _support(self) -> Support:
         kernel = Kernel(self._covariance, self._x.dtype, self._options)

@@ -1,0 +1,1 @@
+"""Hyperparameters that maximize the marginal likelihood, for every task at once."""

@@ -1,0 +1,111 @@
+"""A Gaussian process whose hyperparameters are fitted to its support."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from fastvrf.covariances.base import CovarianceLike
+from fastvrf.covariances.copies import with_tensors
+from fastvrf.covariances.hyperparameters import learned_among
+from fastvrf.engine import arguments
+from fastvrf.ops.eager import eagerly
+from fastvrf.ops.exact import gram
+from fastvrf.ops.exact.gp import for_solver
+from fastvrf.ops.exact.optimize.likelihood import Likelihood, LogPrior
+from fastvrf.ops.exact.optimize.search import Search
+from fastvrf.ops.exact.posterior import GaussianProcess, condition_on_copies
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OptimizedProcess(GaussianProcess):
+    """The posterior that ``gp_optimize`` returns. ``update`` keeps its hyperparameters.
+
+    Attributes:
+        converged: ``[...]``, whether each task has reached a maximum.
+    """
+
+    converged: Tensor = field(kw_only=True)
+
+
+@eagerly("gp_optimize", "give it tasks as leading dimensions")
+def gp_optimize(
+    covariance: CovarianceLike,
+    x: Tensor,
+    y: Tensor,
+    noise_variance: Tensor | float = 0.1,
+    *,
+    fixed: Collection[str] = (),
+    log_prior: LogPrior | None = None,
+    mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    backend: str | None = None,
+    precision: str = "full",
+) -> OptimizedProcess:
+    """Fit each task's hyperparameters by maximizing its marginal likelihood, and condition on it.
+
+    The search starts from the given values, or from a guess by the spreads of x and y if that is
+    more probable, so that the units of the data do not matter. No gradient reaches the arguments.
+
+    Args:
+        covariance: a kernel function, whose values' shapes say what is learned:
+            ``Matern(torch.ones(d))`` has a lengthscale for each column, and ``1.0 * Matern(...)``
+            a scale too. A part that you wrote stays as it is.
+        x: support points, ``[..., n, d]``.
+        y: their targets, ``[..., n, C]``. The prior mean is 0, so center them.
+        noise_variance: a number ≥ 0, or a tensor with one value per task.
+        fixed: the names of values that stay, such as ``"noise_variance"`` or ``"lengthscale"``. A
+            path of attributes, such as ``"left.scale"``, names the value of one part.
+        log_prior: takes a kernel function and a noise variance with values for every task, and
+            gives each task's log density, ``[...]``. By default it is maximum likelihood.
+        mask: ``[..., n]``, true for real support points. Padding may hold anything.
+        sample_weight: ``[..., n]``, ≥ 0. It divides a point's noise variance; 0 masks the point.
+        backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
+        precision: ``"full"`` or ``"fast"``, which differ only for random features.
+
+    Returns:
+        The posterior of ``gp_fit``, with each task's ``covariance``, ``noise_variance`` and
+        ``converged``. A task that cannot be factored at all has not converged, and predicts NaN.
+
+    Example:
+        >>> from fastvrf.covariances import Matern
+        >>> x = torch.rand(100, 30, 2)  # 100 tasks, in which the second column tells nothing
+        >>> y = (6 * x[..., :1]).sin() + 0.1 * torch.randn(100, 30, 1)
+        >>> posterior = gp_optimize(1.0 * Matern(torch.ones(2)), x, y)
+        >>> first, second = posterior.covariance.covariance.lengthscale.median(0).values
+        >>> bool(posterior.converged.all()), bool(second > 10 * first)
+        (True, True)
+    """
+    if log_prior is not None and not callable(log_prior):
+        raise TypeError(f"log_prior is of type {type(log_prior).__name__}; it must be a function")
+    options = arguments.options(backend=backend, precision=precision)
+    system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
+    covariance, given = gram.checked(covariance, {"x": x, "y": y} | system, options)
+    with torch.inference_mode(False), torch.no_grad():
+        covariance = with_tensors(covariance, torch.clone)
+        tensors = {name: t.clone() for name, t in for_solver(given, check=True).items()}
+        likelihood = Likelihood(covariance, tensors, options, log_prior)
+        learned = learned_among(likelihood.fields, fixed)
+        _require_valid_start(likelihood)
+        values, converged = (
+            likelihood.start,
+            torch.ones(math.prod(likelihood.tasks), dtype=torch.bool),
+        )
+        if learned and likelihood.data["y"].numel():
+            with torch.enable_grad():
+                values, converged = Search(likelihood, learned).run()
+        covariance, tensors["ridge"] = likelihood.as_given(values)
+        posterior = condition_on_copies(covariance, tensors, likelihood.options)
+        is_sound = posterior.log_marginal().isfinite()
+        if is_sound.all():  # an update that fails is then to raise, as after ``gp_fit``
+            posterior = replace(posterior, _options=options)._watching_its_function()
+        converged = converged.to(x.device).view(likelihood.tasks) & is_sound
+    return OptimizedProcess(**vars(posterior), converged=converged)
+
+
+def _require_valid_start(likelihood: Likelihood) -> None:
+    for path, value in likelihood.start.items():
+        if not likelihood.fields[path].unit.signed and (value < 0).any():
+            raise ValueError(f"{path} has a negative value; it must be ≥ 0")

@@ -1,0 +1,132 @@
+"""The function that is maximized, on tasks that lie along one axis."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fastvrf.covariances.base import CovarianceLike
+from fastvrf.covariances.copies import custom_parts
+from fastvrf.covariances.hyperparameters import NOISE, hyperparameters, with_values
+from fastvrf.engine.autograd import apply
+from fastvrf.engine.chunking import chunk_length
+from fastvrf.engine.options import Options
+from fastvrf.engine.selection import workspace_on
+from fastvrf.engine.shapes import INPUTS, Tensors
+from fastvrf.ops.exact import gram
+from fastvrf.ops.exact.density import LOG_DENSITY
+from fastvrf.ops.exact.widening import covariance_in_float64
+
+LogPrior = Callable[[CovarianceLike, Tensor], Tensor]
+HELD = 8  # matrices of a gram's size that exist at once
+LEAST_NOISE = 8  # times √n, epsilon and the prior variance: a float32 factor is sound from there on
+
+
+class Likelihood:
+    """The log marginal likelihood, with any log prior. It is in float64 wherever that can be.
+
+    Values are dictionaries of hyperparameters by their paths, with one axis of tasks.
+    """
+
+    def __init__(
+        self,
+        covariance: CovarianceLike,
+        tensors: Tensors,
+        options: Options,
+        log_prior: LogPrior | None,
+    ) -> None:
+        x = tensors["x"]
+        self.given = covariance
+        self.given_dtype = x.dtype
+        self.options = options._replace(check=False)
+        self.log_prior = log_prior
+        self.tasks = tuple(gram.layout_with(covariance, tensors).batch)
+        _require_no_hidden_tasks(covariance, x, options)
+        wide = covariance if x.dtype == torch.float64 else None
+        if wide is None and not x.is_mps:
+            wide = covariance_in_float64(covariance, x, options)
+        self.covariance = wide or covariance
+        self.data = {}
+        for name, tensor in tensors.items():
+            widens = wide is not None and tensor.is_floating_point()
+            self.data[name] = self._flat(tensor.double() if widens else tensor, len(INPUTS[name]))
+        self.fields = hyperparameters(covariance, self.data.pop("ridge").view(self.tasks))
+        self.start = {path: self._flat(f.value, f.dims) for path, f in self.fields.items()}
+        self.start = {path: value.clone() for path, value in self.start.items()}
+
+    def groups(self, numbers: Tensor) -> tuple[Tensor, ...]:
+        """The tasks of these numbers, in groups that fit the workspace."""
+        x = self.data["x"]
+        each = HELD * x.shape[1] ** 2 * x.itemsize
+        return numbers.split(chunk_length(room=workspace_on(x.device), each=each))
+
+    def __call__(self, values: Tensors, numbers: Tensor, learns_noise: bool) -> Tensor:
+        """The value for each task of these numbers, which ``values`` holds."""
+        data = {name: self.of_tasks(tensor, numbers) for name, tensor in self.data.items()}
+        covariance = with_values(self.covariance, values)
+        prior = gram.evaluate(covariance, {"x": data.pop("x")}, self.options)
+        noise = values[NOISE]
+        if learns_noise and self.given_dtype != torch.float64:
+            noise = noise + self._least_noise(prior.diagonal(dim1=-2, dim2=-1), data)
+        found = apply(LOG_DENSITY, data | {"gram": prior, "ridge": noise}, self.options)[0]
+        if self.log_prior is None:
+            return found
+        return found + self._prior(self.log_prior, values | {NOISE: noise}, numbers)
+
+    def as_given(self, values: Tensors) -> tuple[CovarianceLike, Tensor]:
+        """The covariance and the noise variance of all tasks, in the user's shape and dtype."""
+        shaped = {
+            path: value.to(self.given_dtype).reshape((*self.tasks, *value.shape[1:]))
+            for path, value in values.items()
+        }
+        return with_values(self.given, shaped), shaped[NOISE]
+
+    def with_least_noise(self, values: Tensors) -> Tensors:
+        """The values with the noise variance that ``__call__`` uses when it is learned."""
+        if self.given_dtype == torch.float64:
+            return values
+        variances = gram.evaluate_diagonal(with_values(self.covariance, values), self.data["x"], 1)
+        return values | {NOISE: values[NOISE] + self._least_noise(variances, self.data)}
+
+    def of_tasks(self, tensor: Tensor, numbers: Tensor) -> Tensor:
+        """The part of these tasks, which are in order."""
+        return tensor if len(numbers) == len(tensor) else tensor[numbers]
+
+    def _least_noise(self, variances: Tensor, data: Tensors) -> Tensor:
+        """What must be added to a noise variance for the posterior to be sound in its dtype."""
+        n = variances.shape[-1]
+        if "sample_weight" in data:
+            variances = variances * data["sample_weight"]
+        share = LEAST_NOISE * math.sqrt(n) * torch.finfo(self.given_dtype).eps
+        return variances.sum(-1) * (share / max(n, 1))
+
+    def _prior(self, log_prior: LogPrior, values: Tensors, numbers: Tensor) -> Tensor:
+        """The log prior of these tasks. It is given all, since it may hold tensors for each."""
+        if len(numbers) < math.prod(self.tasks):
+            values = {
+                path: self.start[path].index_copy(0, numbers, value)
+                for path, value in values.items()
+            }
+        found = log_prior(*self.as_given(values))
+        if not isinstance(found, Tensor) or found.shape != self.tasks:
+            what = f"shape {list(found.shape)}" if isinstance(found, Tensor) else repr(found)
+            raise ValueError(
+                f"log_prior returned {what}; it must return a tensor of one value for each task, "
+                f"of shape {list(self.tasks)}"
+            )
+        return self.of_tasks(found.flatten(), numbers)
+
+    def _flat(self, tensor: Tensor, dims: int) -> Tensor:
+        """A tensor with ``dims`` dimensions after its tasks, with one axis for all tasks."""
+        own = tensor.shape[tensor.dim() - dims :]
+        return tensor.expand((*self.tasks, *own)).reshape((math.prod(self.tasks), *own))
+
+
+def _require_no_hidden_tasks(covariance: CovarianceLike, x: Tensor, options: Options) -> None:
+    for part in custom_parts(covariance):
+        if gram.evaluate(part, {"x": x.flatten(0, -2)[:2]}, options).dim() > 2:
+            raise ValueError(
+                "a kernel function of your own has task dimensions; gp_optimize needs it to be "
+                "the same for all tasks"
+            )

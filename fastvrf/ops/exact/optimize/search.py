@@ -1,0 +1,113 @@
+"""The search itself: hyperparameters as one vector for each task, in the units of its data."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from fastvrf.covariances.hyperparameters import NOISE
+from fastvrf.engine.shapes import Tensors
+from fastvrf.ops.exact.optimize import bfgs
+from fastvrf.ops.exact.optimize.likelihood import Likelihood
+from fastvrf.ops.exact.optimize.starts import Guesses
+
+RANGE = 1e5  # a value stays within this factor of its typical size, either way
+LEAST_NOISE = 1e-8  # but the noise variance may fall to this share of its own
+CLEAR_GAIN = 3.0  # in nats, over every guess: a search that gains less is repeated from the others
+
+
+class Search:
+    """A coordinate is the logarithm of a value over its typical size; if signed, that ratio."""
+
+    def __init__(self, likelihood: Likelihood, learned: Sequence[str]) -> None:
+        self.likelihood = likelihood
+        self.guesses = Guesses(likelihood, learned)
+        self.shapes = {path: likelihood.start[path].shape[1:] for path in learned}
+        sizes = [math.prod(shape) for shape in self.shapes.values()]
+        ends = np.cumsum(sizes)
+        self.columns = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
+        self.signed = np.repeat([likelihood.fields[path].unit.signed for path in learned], sizes)
+        self.typical = self._rows(self.guesses.typical())
+        self.upper = np.where(self.signed, RANGE, math.log(RANGE))
+        self.lower = -self.upper
+        if NOISE in learned:
+            self.lower[-1] = math.log(LEAST_NOISE)
+
+    @np.errstate(all="ignore")
+    def run(self) -> tuple[Tensors, Tensor]:
+        """The best values of all hyperparameters, and which tasks converged."""
+        numbers = np.arange(len(self.typical))
+        given = [self._coordinates(values) for values in self.guesses.given()]
+        guessed = [self._coordinates(values) for values in self.guesses.guessed()]
+        starts = np.stack(given + guessed)
+        with torch.no_grad():
+            costs = np.stack([self._objective(numbers, start)[0] for start in starts])
+        costs = np.where(np.isnan(costs), np.inf, costs)
+        # A search finds its way down from long lengthscales more often than up from short ones.
+        first = costs[: len(given) + 1].argmin(0)
+        best, cost, converged = self._minimize(numbers, starts[first, numbers])
+        for index in range(len(given), len(starts)):
+            is_poor = cost > costs[len(given) :].min(0) - CLEAR_GAIN
+            if len(again := np.flatnonzero(is_poor & (first != index))):
+                other = self._minimize(again, starts[index, again])
+                better = other.value < cost[again] - bfgs.LEAST_GAIN
+                for kept, found in zip((best, cost, converged), other, strict=True):
+                    kept[again[better]] = found[better]
+        values = self.likelihood.start | self._tensors(self._values(numbers, best))
+        if NOISE in self.shapes:
+            values = self.likelihood.with_least_noise(values)
+        return values, torch.from_numpy(converged)
+
+    def _minimize(self, numbers: ndarray, start: ndarray) -> bfgs.Minimum:
+        """Search the tasks of these numbers."""
+
+        def objective(some: ndarray, points: ndarray) -> tuple[ndarray, ndarray]:
+            return self._objective(numbers[some], points)
+
+        return bfgs.minimize(objective, start, self.lower, self.upper)
+
+    def _objective(self, numbers: ndarray, points: ndarray) -> tuple[ndarray, ndarray]:
+        """The negative log likelihood of these tasks and, in grad mode, its gradient."""
+        likelihood = self.likelihood
+        values = self._values(numbers, points)
+        costs = np.empty(len(numbers))
+        gradients = np.zeros_like(points)
+        first = 0
+        for group in likelihood.groups(torch.from_numpy(numbers).to(likelihood.data["x"].device)):
+            rows = slice(first, first + len(group))
+            first = rows.stop
+            leaves = {path: t.requires_grad_() for path, t in self._tensors(values[rows]).items()}
+            fixed = {
+                path: likelihood.of_tasks(value, group)
+                for path, value in likelihood.start.items()
+                if path not in leaves
+            }
+            found = likelihood(fixed | leaves, group, learns_noise=NOISE in leaves)
+            costs[rows] = found.numpy(force=True)
+            if torch.is_grad_enabled():
+                slopes = torch.autograd.grad(found, [*leaves.values()], torch.ones_like(found))
+                gradients[rows] = self._rows(dict(zip(leaves, slopes, strict=True)))
+        return -costs, -gradients * np.where(self.signed, self.typical[numbers], values)
+
+    def _coordinates(self, values: Tensors) -> ndarray:
+        ratios = self._rows(values) / self.typical
+        return np.where(self.signed, ratios, np.log(ratios)).clip(self.lower, self.upper)
+
+    def _values(self, numbers: ndarray, points: ndarray) -> ndarray:
+        return self.typical[numbers] * np.where(self.signed, points, np.exp(points))
+
+    def _rows(self, values: Tensors) -> ndarray:
+        """The learned ones among these tensors, as a row for each task."""
+        arrays = [values[path].numpy(force=True) for path in self.shapes]
+        return np.concatenate([each.reshape(len(each), -1) for each in arrays], 1, dtype=float)
+
+    def _tensors(self, rows: ndarray) -> Tensors:
+        """The inverse of ``_rows``."""
+        x = self.likelihood.data["x"]
+        return {
+            path: torch.from_numpy(rows[:, columns].reshape(-1, *shape).copy()).to(x)
+            for (path, shape), columns in zip(self.shapes.items(), self.columns, strict=True)
+        }
