@@ -5,7 +5,7 @@ validated here; ``backend="reference"`` runs these functions behind the usual ch
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,10 +22,12 @@ from fastvrf._cholesky import (
 from fastvrf._torch_compat import surely_none
 from fastvrf._zero_weights import InverseChange, fit_change, inverse_change, zero_rows
 from fastvrf.covariances.base import CovarianceLike, diagonal
+from fastvrf.covariances.hyperparameters import NOISE, hyperparameters, learned_among, with_values
 
 __all__ = [
     "gp_fit",
     "gp_log_marginal",
+    "gp_optimize",
     "gp_predict",
     "gram",
     "gram_matmul",
@@ -387,6 +389,49 @@ def gp_fit(
     """A posterior that keeps nothing but the problem: the limit of any solver and tolerance."""
     options = {"mask": mask, "sample_weight": sample_weight, "jitter": jitter, "check": check}
     return Refitting(covariance, x, y, noise_variance, options)
+
+
+def gp_optimize(
+    covariance: CovarianceLike,
+    x: Tensor,
+    y: Tensor,
+    noise_variance: Tensor | float = 0.1,
+    *,
+    fixed: Collection[str] = (),
+    log_prior: Callable[[CovarianceLike, Tensor], Tensor] | None = None,
+    mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+) -> Refitting:
+    """One L-BFGS on the sum of all tasks, from the given values, with no bounds and no report."""
+    rows: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight}
+    tasks = gp_log_marginal(covariance, x, y, noise_variance, **rows).shape
+    fields = hyperparameters(covariance, torch.as_tensor(noise_variance, dtype=x.dtype).to(x))
+    values = {}
+    for path, (value, dims, _) in fields.items():
+        values[path] = value.detach().expand((*tasks, *value.shape[value.dim() - dims :]))
+    signed = {path for path, field in fields.items() if field.unit.signed}
+    leaves = {}
+    for path in learned_among(fields, fixed):
+        start = values[path] if path in signed else values[path].log()
+        leaves[path] = start.contiguous().clone().requires_grad_()
+
+    def current() -> tuple[CovarianceLike, Tensor]:
+        now = values | {path: t if path in signed else t.exp() for path, t in leaves.items()}
+        return with_values(covariance, now), now[NOISE]
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        kernel, noise = current()
+        total = gp_log_marginal(kernel, x, y, noise, **rows).sum()
+        total = -total if log_prior is None else -total - log_prior(kernel, noise).sum()
+        total.backward(inputs=list(leaves.values()))
+        return total
+
+    optimizer = torch.optim.LBFGS(leaves.values(), max_iter=1000, line_search_fn="strong_wolfe")
+    optimizer.step(loss)
+    leaves = {path: leaf.detach() for path, leaf in leaves.items()}
+    kernel, noise = current()
+    return gp_fit(kernel, x, y, noise, **rows)
 
 
 def joined(parts: Sequence[Tensor], axis: int, dims: int = 2) -> Tensor:

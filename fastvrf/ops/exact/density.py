@@ -38,7 +38,7 @@ def _backward(call: Call) -> None:
     eye = torch.eye(n, dtype=alpha.dtype, device=alpha.device).expand(len(alpha), n, n)
     inverse = call.backend.substitute(call["factor"], call.real_rows(eye))
     twice = call.inner(alpha).sub_(inverse, alpha=call.size("C"))
-    total = (twice + twice.mT).mul_(grad * 0.25)
+    total = twice.mul_(grad * 0.5)
     call.add("gram", total)
     if wants_noise(call):
         add_noise_grad(call, total)

@@ -1,0 +1,241 @@
+"""``gp_optimize`` finds the reference's maximum on every backend, for each task by itself."""
+
+import math
+import pickle
+
+import pytest
+import torch
+from torch.distributions import LogNormal
+
+import fastvrf
+from fastvrf import reference
+from fastvrf.covariances import RBF, Linear, Matern, SpectralMixture
+from fastvrf.covariances.built_in import BUILT_IN
+from fastvrf.covariances.hyperparameters import hyperparameters
+from fastvrf.ops.exact.optimize import bfgs, likelihood
+from tests.covariances.examples import WIDTH, Leaves, every_example, rational_quadratic
+from tests.ops.problems import every_dtype, ragged, weighted
+
+DOUBLE = torch.float64
+NATS = {"rtol": 0, "atol": 0.01, "check_device": False, "check_dtype": False}
+
+
+def data(*tasks, n=40, d=2, noise=0.2, dtype=DOUBLE, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(*tasks, n, d, generator=generator, dtype=DOUBLE)
+    y = (x * torch.linspace(1.5, 1, d)).sin().sum(-1, keepdim=True)
+    y = y + noise * torch.randn(y.shape, generator=generator, dtype=DOUBLE)
+    return x.to(dtype), y.to(dtype)
+
+
+def model(x):
+    return 1.0 * Matern(x.new_ones(x.shape[-1]))
+
+
+@every_dtype
+def test_it_reaches_the_references_maximum(target, dtype):
+    x, y = data(1 if target.simulated else 3)
+    tensors = weighted(ragged({"x": x, "y": y}))
+    expected = reference.gp_optimize(model(x), **tensors)
+    there = {
+        key: t.to(target.device, dtype if t.is_floating_point() else None)
+        for key, t in tensors.items()
+    }
+    found = fastvrf.gp_optimize(model(there["x"]), **there, backend=target.name)
+    assert found.converged.all()
+    assert found.noise_variance.dtype == dtype
+    torch.testing.assert_close(found.log_marginal(), expected.log_marginal(), **NATS)
+    means = found.predict(x.to(there["x"])).mean.cpu(), expected.predict(x).mean
+    assert (means[0] - means[1]).abs().max() < 0.02
+
+
+@every_example
+def test_every_covariance_ends_at_a_maximum_above_its_start(example):
+    x, y = data(2, n=30, d=WIDTH)
+    covariance = example(Leaves())
+    posterior = fastvrf.gp_optimize(covariance, x, y)
+    assert posterior.converged.all()
+    assert not posterior.log_marginal().requires_grad
+    assert (posterior.log_marginal() > fastvrf.gp_log_marginal(covariance, x, y, 0.1)).all()
+    fields = hyperparameters(posterior.covariance, posterior.noise_variance)
+    values = [field.value.requires_grad_() for field in fields.values()]
+    found = fastvrf.gp_log_marginal(posterior.covariance, x, y, posterior.noise_variance)
+    torch.testing.assert_close(found, posterior.log_marginal())
+    for value, slope in zip(values, torch.autograd.grad(found.sum(), values), strict=True):
+        assert (value * slope).abs().max() < 0.2
+
+
+def test_every_field_has_a_unit():
+    assert all(kind.UNITS.keys() == kind.DIMS.keys() for kind in BUILT_IN)
+
+
+@pytest.mark.parametrize("x_unit", [1e-6, 1e5, torch.tensor([1e-4, 1e6], dtype=DOUBLE)], ids=str)
+@pytest.mark.parametrize("y_unit", [1e-7, 1e6])
+@pytest.mark.parametrize("start_follows", [False, True])
+def test_units_do_not_matter(x_unit, y_unit, start_follows):
+    x, y = data(4)
+    expected = fastvrf.gp_optimize(model(x), x, y)
+    covariance, noise = model(x), 0.1
+    if start_follows:
+        covariance, noise = y_unit**2 * Matern(x_unit * x.new_ones(2)), 0.1 * y_unit**2
+    found = fastvrf.gp_optimize(covariance, x_unit * (x + 100), y_unit * y, noise)
+    means = found.predict(x_unit * (x / 2 + 100)).mean / y_unit, expected.predict(x / 2).mean
+    torch.testing.assert_close(*means, rtol=0, atol=1e-6 if start_follows else 0.01)
+
+
+def test_the_parts_of_a_sum_stay_apart_in_any_units():
+    x = torch.linspace(0, 1, 150, dtype=DOUBLE)[:, None]
+    y = 3 * (4 * x).sin() + 0.5 * (70 * x).sin() + 0.05 * data(n=150, d=1)[0]
+    both = fastvrf.gp_optimize(1.0 * RBF(1.0) + 1.0 * RBF(0.03), 1e6 * x, y).covariance
+    assert both.left.covariance.lengthscale > 5 * both.right.covariance.lengthscale
+
+
+def test_fast_waves_are_not_taken_for_noise():
+    x = torch.linspace(0, 1, 120, dtype=DOUBLE)[:, None]
+    y = (120 * x).sin() + 0.05 * data(n=120, d=1)[0]
+    assert fastvrf.gp_optimize(1.0 * RBF(1.0), x, y).noise_variance < 0.01
+
+
+def test_a_spectral_mixture_finds_the_frequency_near_its_start():
+    x = torch.linspace(0, 10, 60, dtype=DOUBLE)[:, None]
+    y = (math.tau * 1.3 * x).sin() + 0.05 * data(n=60, d=1)[0]
+    start = SpectralMixture(x.new_ones(1), x.new_full((1, 1), 1.2), x.new_full((1, 1), 0.01))
+    assert abs(fastvrf.gp_optimize(start, x, y).covariance.means.item() - 1.3) < 0.01
+
+
+@every_dtype
+@pytest.mark.parametrize("covariance", [1.0 * RBF(1.0), 1.0 * Matern(1.0), 1.0 * Linear() + 1.0])
+def test_data_without_noise_give_a_sound_posterior(covariance, dtype):
+    x = torch.linspace(0, 1, 80, dtype=dtype)[:, None]
+    posterior = fastvrf.gp_optimize(covariance, x, 2 * x - 1)
+    assert posterior.converged
+    assert (posterior.predict(x[:-1] + 0.005).mean - (2 * x[:-1] - 0.99)).abs().max() < 0.005
+
+
+def test_a_task_gets_what_it_gets_alone(monkeypatch):
+    monkeypatch.setattr(likelihood, "HELD", 3000)  # so that the tasks are cut into groups
+    x, y = data(2, 3)
+    together = fastvrf.gp_optimize(model(x), x, y)
+    assert together.covariance.covariance.lengthscale.shape == (2, 3, 2)
+    alone = fastvrf.gp_optimize(model(x), x[1, 2], y[1, 2])
+    torch.testing.assert_close(together.noise_variance[1, 2], alone.noise_variance)
+
+
+def test_outputs_as_tasks_share_their_points():
+    x, y = data()
+    posterior = fastvrf.gp_optimize(model(x), x, torch.stack([y, 100 * y]))
+    first, second = posterior.noise_variance
+    assert second / first == pytest.approx(1e4, rel=0.02)
+
+
+def test_each_task_fails_by_itself(monkeypatch):
+    x, y = data(4)
+    x[1, 0, 0], y[2, 0] = math.nan, math.inf
+    posterior = fastvrf.gp_optimize(model(x), x, y)
+    assert posterior.converged.tolist() == [True, False, False, True]
+    assert posterior.predict(x[0]).mean.isfinite().all(1)[:, 0].tolist() == [1, 0, 0, 1]
+    monkeypatch.setattr(bfgs, "MOST_EVALUATIONS", 2)
+    stopped = fastvrf.gp_optimize(model(x), x[0], y[0])
+    assert not stopped.converged
+    assert stopped.log_marginal() > fastvrf.gp_log_marginal(model(x), x[0], y[0], 0.1)
+
+
+@pytest.mark.parametrize(("tasks", "n"), [(0, 5), (2, 0), (2, 1)])
+def test_few_tasks_or_points(tasks, n):
+    x, y = data(tasks, n=n)
+    posterior = fastvrf.gp_optimize(model(x), x, y)
+    assert posterior.converged.tolist() == [True] * tasks
+    assert posterior.predict(torch.ones(3, 2, dtype=DOUBLE)).mean.isfinite().all()
+
+
+def test_constant_columns_and_targets():
+    x, y = data(2)
+    x[0, :, 1], y[1] = 0.1, 0
+    posterior = fastvrf.gp_optimize(model(x), x, y)
+    assert posterior.converged.all()
+    expected = fastvrf.gp_optimize(model(x[..., :1]), x[0, :, :1], y[0]).log_marginal()
+    torch.testing.assert_close(posterior.log_marginal()[0], expected, **NATS)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "kept"),
+    [
+        ("noise_variance", ["noise_variance"]),
+        (["scale"], ["left.scale", "right.scale"]),
+        (["left.scale", "lengthscale"], ["left.scale", "left.covariance.lengthscale"]),
+    ],
+)
+def test_fixed_values_stay(fixed, kept):
+    x, y = data()
+    covariance = 0.7 * RBF(0.9) + 0.3 * Linear()
+    posterior = fastvrf.gp_optimize(covariance, x, y, 0.5, fixed=fixed)
+    before = hyperparameters(covariance, x.new_tensor(0.5))
+    after = hyperparameters(posterior.covariance, posterior.noise_variance)
+    assert [path for path in after if after[path].value == before[path].value] == kept
+    expected = reference.gp_optimize(covariance, x, y, 0.5, fixed=fixed).log_marginal()
+    torch.testing.assert_close(posterior.log_marginal(), expected, **NATS)
+
+
+def test_a_prior_may_differ_between_tasks():
+    x, y = data(2, 3, n=15)
+    centers = torch.linspace(-1, 1, 6).view(2, 3)
+
+    def log_prior(covariance, noise):
+        of_lengths = LogNormal(centers[..., None], 0.2).log_prob(covariance.lengthscale)
+        return of_lengths.sum(-1) + LogNormal(-3.0, 1.0).log_prob(noise)
+
+    found, expected = (
+        module.gp_optimize(RBF(x.new_ones(2)), x, y, log_prior=log_prior)
+        for module in (fastvrf, reference)
+    )
+    lengthscales = found.covariance.lengthscale, expected.covariance.lengthscale
+    torch.testing.assert_close(*lengthscales, rtol=0.01, atol=0)
+
+
+def test_a_start_at_the_maximum_takes_few_steps(monkeypatch):
+    x, y = data()
+    first = fastvrf.gp_optimize(model(x), x, y)
+    monkeypatch.setattr(bfgs, "MOST_EVALUATIONS", 4)
+    again = fastvrf.gp_optimize(first.covariance, x, y, first.noise_variance)
+    assert again.converged
+    torch.testing.assert_close(again.log_marginal(), first.log_marginal(), **NATS)
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
+)
+def test_the_callers_mode_changes_nothing(mode):
+    x, y = data(dtype=torch.float32)
+    expected = fastvrf.gp_optimize(1.0 * RBF(1.0) * rational_quadratic, x, y).predict(x)
+    with mode():
+        posterior = fastvrf.gp_optimize(1.0 * RBF(1.0) * rational_quadratic, x.clone(), y.clone())
+    torch.testing.assert_close(posterior.predict(x), expected, rtol=0, atol=0)
+
+
+def test_the_posterior_updates_pickles_and_differentiates_by_queries():
+    x, y = data()
+    posterior = pickle.loads(pickle.dumps(fastvrf.gp_optimize(model(x), x[:30], y[:30])))
+    grown = posterior.update(x[30:], y[30:])
+    expected = fastvrf.gp_fit(posterior.covariance, x, y, posterior.noise_variance)
+    torch.testing.assert_close(grown.predict(x), expected.predict(x))
+    assert torch.autograd.gradcheck(grown.predict, x[:2].clone().requires_grad_())
+    with pytest.raises(torch.linalg.LinAlgError):
+        posterior.update(math.nan * x[:1], y[:1])
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"fixed": ["noise"]}, ValueError, "'noise', but .* 'lengthscale', 'noise_variance'"),
+        ({"log_prior": 1.0}, TypeError, "log_prior"),
+        ({"log_prior": lambda k, noise: k.lengthscale}, ValueError, r"shape \[2, 1\].* \[2\]"),
+        ({"covariance": RBF(-torch.ones(1, dtype=DOUBLE))}, ValueError, "lengthscale has a neg"),
+        ({"covariance": lambda a, b: RBF(a.new_ones(2, 1))(a, b)}, ValueError, "task dimensions"),
+        ({"sample_weight": -torch.ones(40, dtype=DOUBLE)}, ValueError, "sample_weight"),
+        ({"y": torch.ones(40, dtype=DOUBLE)}, ValueError, "y"),
+    ],
+)
+def test_bad_arguments(options, error, message):
+    x, y = data(2)
+    with pytest.raises(error, match=message):
+        fastvrf.gp_optimize(**{"covariance": RBF(1.0), "x": x, "y": y} | options)
