@@ -33,8 +33,12 @@ def model(x):
 
 
 @every_dtype
-def test_it_reaches_the_references_maximum(target, dtype):
+@pytest.mark.parametrize(
+    "model", [model, lambda x: model(x) * rational_quadratic], ids=["scaled", "product"]
+)
+def test_it_reaches_the_references_maximum(target, dtype, model):
     x, y = data(1 if target.simulated else 3)
+    y = torch.cat([y, data(*y.shape[:-2], noise=0.3)[1]], -1)
     tensors = weighted(ragged({"x": x, "y": y}))
     expected = reference.gp_optimize(model(x), **tensors)
     there = {

@@ -66,9 +66,7 @@ class Likelihood:
         data = {name: self.of_tasks(tensor, numbers) for name, tensor in self.data.items()}
         covariance = with_values(self.covariance, values)
         prior = gram.evaluate(covariance, {"x": data.pop("x")}, self.options)
-        noise = values[NOISE]
-        if learns_noise and self.given_dtype != torch.float64:
-            noise = noise + self._least_noise(prior.diagonal(dim1=-2, dim2=-1), data)
+        noise = self.sound_noise(values[NOISE], prior, data) if learns_noise else values[NOISE]
         found = apply(LOG_DENSITY, data | {"gram": prior, "ridge": noise}, self.options)[0]
         if self.log_prior is None:
             return found
@@ -82,9 +80,15 @@ class Likelihood:
         }
         return with_values(self.given, shaped), shaped[NOISE]
 
-    def with_least_noise(self, values: Tensors) -> Tensors:
-        """The values with the noise variance that ``__call__`` uses when it is learned."""
+    def sound_noise(self, noise: Tensor, prior: Tensor, data: Tensors) -> Tensor:
+        """The noise variance that a learned value stands for, beside this gram."""
         if self.given_dtype == torch.float64:
+            return noise
+        return noise + self._least_noise(prior.diagonal(dim1=-2, dim2=-1), data)
+
+    def completed(self, values: Tensors, learns_noise: bool) -> Tensors:
+        """The hyperparameters that these values of all tasks stand for."""
+        if not learns_noise or self.given_dtype == torch.float64:
             return values
         variances = gram.evaluate_diagonal(with_values(self.covariance, values), self.data["x"], 1)
         return values | {NOISE: values[NOISE] + self._least_noise(variances, self.data)}

@@ -57,9 +57,7 @@ class Search:
                 for kept, found in zip((best, cost, converged), other, strict=True):
                     kept[again[better]] = found[better]
         values = self.likelihood.start | self._tensors(self._values(numbers, best))
-        if NOISE in self.shapes:
-            values = self.likelihood.with_least_noise(values)
-        return values, torch.from_numpy(converged)
+        return self.likelihood.completed(values, NOISE in self.shapes), torch.from_numpy(converged)
 
     def _minimize(self, numbers: ndarray, start: ndarray) -> bfgs.Minimum:
         """Search the tasks of these numbers."""
