@@ -67,6 +67,7 @@ nav:
           - Kernel functions and Gaussian processes: covariances.md
           - Posteriors, ridge paths and streams: fit-once.md
           - large-gp.md
+          - botorch.md
           - Layers for your own model: modules.md
           - Running on a GPU: gpu.md
       - Your own few examples:
@@ -86,6 +87,7 @@ nav:
       - api/nn.md
       - api/meta-learning.md
       - api/estimators.md
+      - api/botorch.md
       - commands.md
   - Results:
       - Speed and memory: benchmarks.md

@@ -6,12 +6,12 @@ import re
 import pytest
 
 import fastvrf
-from fastvrf import covariances, estimators, nn
+from fastvrf import botorch, covariances, estimators, nn
 
 
 def public():
     """Every public function and class, and the methods that fastvrf gives those classes."""
-    for module in (fastvrf, covariances, nn, estimators):
+    for module in (fastvrf, covariances, nn, estimators, botorch):
         for name in module.__all__:
             if not callable(value := getattr(module, name)):
                 continue
