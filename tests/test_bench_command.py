@@ -262,7 +262,7 @@ def whole_part(bench, capsys, part, *options):
     return results
 
 
-SLOW_PARTS = ["gram-matmul", "scaling", "covariances", "hadamard", "torch-backend"]
+SLOW_PARTS = ["botorch-loop", "gram-matmul", "scaling", "covariances", "hadamard", "torch-backend"]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from bench.harness.case import Case
 from bench.harness.options import DEFAULT_PARTS, Options
 from bench.parts import (
     accuracy,
+    botorch_loop,
     covariances,
     fast_error,
     fit_once,
@@ -48,6 +49,7 @@ PARTS = {
     "gp-optimize": gp_optimize.PART,
     "gp-solvers": gp_solvers.PART,
     "large-gp": large_gp.PART,
+    "botorch-loop": botorch_loop.PART,
     "many-rows": many_rows.PART,
     "whole-jobs": whole_jobs.PART,
     "read-table": read_table.PART,
