@@ -68,6 +68,7 @@ nav:
           - Posteriors, ridge paths and streams: fit-once.md
           - large-gp.md
           - botorch.md
+          - scikit-learn.md
           - Layers for your own model: modules.md
           - Running on a GPU: gpu.md
       - Your own few examples:
