@@ -53,6 +53,21 @@ def test_it_reaches_the_references_maximum(target, dtype, model):
     assert (means[0] - means[1]).abs().max() < 0.02
 
 
+@every_dtype
+@pytest.mark.parametrize(
+    "part", [RBF(1.0), Matern(1.0, nu=0.5), None], ids=["RBF", "Matern", "each"]
+)
+def test_the_cpus_route_without_autograd_takes_the_same_steps(cpu, dtype, part, monkeypatch):
+    monkeypatch.setattr(bfgs, "MOST_EVALUATIONS", 5)
+    x, y = data(3, dtype=dtype)
+    covariance = model(x) if part is None else 2.0 * part
+    fits = [fastvrf.gp_optimize(covariance, x, y.tile(2), backend=b) for b in ("cpu", "reference")]
+    found, expected = (hyperparameters(fit.covariance, fit.noise_variance) for fit in fits)
+    torch.testing.assert_close(
+        [f.value for f in found.values()], [f.value for f in expected.values()]
+    )
+
+
 @every_example
 def test_every_covariance_ends_at_a_maximum_above_its_start(example):
     x, y = data(2, n=30, d=WIDTH)

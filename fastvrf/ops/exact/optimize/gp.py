@@ -15,7 +15,7 @@ from fastvrf.ops.eager import eagerly
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.gp import for_solver
 from fastvrf.ops.exact.optimize.likelihood import Likelihood, LogPrior
-from fastvrf.ops.exact.optimize.profiled import SCALE, ProfiledLikelihood, can_profile
+from fastvrf.ops.exact.optimize.profiled import SCALE, profiled
 from fastvrf.ops.exact.optimize.search import Search
 from fastvrf.ops.exact.posterior import GaussianProcess, condition_on_copies
 
@@ -95,8 +95,8 @@ def gp_optimize(
             torch.ones(math.prod(likelihood.tasks), dtype=torch.bool),
         )
         if learned and likelihood.data["y"].numel():
-            if log_prior is None and can_profile(covariance, learned):
-                likelihood = ProfiledLikelihood(covariance, tensors, options)
+            if log_prior is None and (reduced := profiled(covariance, tensors, options, learned)):
+                likelihood = reduced
                 learned.remove(SCALE)
             with torch.enable_grad():
                 values, converged = Search(likelihood, learned).run()

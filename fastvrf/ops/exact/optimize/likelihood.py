@@ -61,7 +61,21 @@ class Likelihood:
         each = HELD * x.shape[1] ** 2 * x.itemsize
         return numbers.split(chunk_length(room=workspace_on(x.device), each=each))
 
-    def __call__(self, values: Tensors, numbers: Tensor, learns_noise: bool) -> Tensor:
+    def with_slopes(self, learned: Tensors, numbers: Tensor) -> tuple[Tensor, Tensors]:
+        """The value for each task of these numbers and, in grad mode, its gradients."""
+        leaves = {path: value.requires_grad_() for path, value in learned.items()}
+        found = self._value(self._with_fixed(leaves, numbers), numbers, NOISE in learned)
+        if not torch.is_grad_enabled():
+            return found, {}
+        slopes = torch.autograd.grad(found, [*leaves.values()], torch.ones_like(found))
+        return found, dict(zip(leaves, slopes, strict=True))
+
+    def _with_fixed(self, learned: Tensors, numbers: Tensor) -> Tensors:
+        """All values of these tasks."""
+        fixed = (path for path in self.start if path not in learned)
+        return learned | {path: self.of_tasks(self.start[path], numbers) for path in fixed}
+
+    def _value(self, values: Tensors, numbers: Tensor, learns_noise: bool) -> Tensor:
         """The value for each task of these numbers, which ``values`` holds."""
         data = {name: self.of_tasks(tensor, numbers) for name, tensor in self.data.items()}
         covariance = with_values(self.covariance, values)

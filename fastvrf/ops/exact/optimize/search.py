@@ -77,17 +77,11 @@ class Search:
         for group in likelihood.groups(torch.from_numpy(numbers).to(likelihood.data["x"].device)):
             rows = slice(first, first + len(group))
             first = rows.stop
-            leaves = {path: t.requires_grad_() for path, t in self._tensors(values[rows]).items()}
-            fixed = {
-                path: likelihood.of_tasks(value, group)
-                for path, value in likelihood.start.items()
-                if path not in leaves
-            }
-            found = likelihood(fixed | leaves, group, learns_noise=NOISE in leaves)
+            learned = self._tensors(values[rows])
+            found, slopes = likelihood.with_slopes(learned, group)
             costs[rows] = found.numpy(force=True)
-            if torch.is_grad_enabled():
-                slopes = torch.autograd.grad(found, [*leaves.values()], torch.ones_like(found))
-                gradients[rows] = self._rows(dict(zip(leaves, slopes, strict=True)))
+            if slopes:
+                gradients[rows] = self._rows(slopes)
         return -costs, -gradients * np.where(self.signed, self.typical[numbers], values)
 
     def _coordinates(self, values: Tensors) -> ndarray:
