@@ -66,7 +66,11 @@ def _set_up(job: Job) -> Prepare:
         return [float(_ours(*task)) for task in zip(x, y, strict=True)]
 
     def theirs() -> list[float]:
-        return [_scikit_learn(x[index], y[index]) for index in range(job.compared)]
+        from threadpoolctl import threadpool_limits
+
+        # It warns of lengthscales at their bounds. More threads gain it nothing at these sizes.
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
+            return [_scikit_learn(x[index], y[index]) for index in range(job.compared)]
 
     def prepare(contender: str) -> Prepared:
         run = ours if contender == "fastvrf" else theirs
@@ -84,12 +88,9 @@ def _ours(x: Tensor, y: Tensor) -> Tensor:
 
 def _scikit_learn(x: Tensor, y: Tensor) -> float:
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-    from threadpoolctl import threadpool_limits
 
     kernel = 1.0 * kernels.Matern(np.ones(WIDTH), nu=2.5) + kernels.WhiteKernel(0.1)
-    # It warns of lengthscales at their bounds. At these sizes one thread is its fastest.
-    with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
-        model = GaussianProcessRegressor(kernel).fit(x.numpy(), y[:, 0].numpy())
+    model = GaussianProcessRegressor(kernel).fit(x.numpy(), y[:, 0].numpy())
     return model.log_marginal_likelihood_value_
 
 
@@ -116,8 +117,10 @@ def tables(results: Results) -> list[str]:
 
 
 def targets(results: Results) -> Iterator[Target]:
-    for job, _, _, speed_up in _compared(results):
+    for job, ours, theirs, speed_up in _compared(results):
         yield f"hyperparameters of {job.title}", against_target(speed_up, job.target)
+        gain = ours["likelihood"] - theirs["likelihood"]
+        yield f"their log likelihood, less {RIVAL}'s", f"{gain:+.3f} (target 0)"
 
 
 PART = Part(cases, tables, targets, cpu_only=True)

@@ -131,6 +131,78 @@ def test_data_without_noise_give_a_sound_posterior(covariance, dtype):
     assert (posterior.predict(x[:-1] + 0.005).mean - (2 * x[:-1] - 0.99)).abs().max() < 0.005
 
 
+def noisy_tasks():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.rand(24, 40, 3, generator=generator, dtype=DOUBLE)
+    clean = (6 * x[..., :1]).sin() + x[..., 1:2] ** 2
+    return x, clean, clean + 0.1 * torch.randn(clean.shape, generator=generator, dtype=DOUBLE)
+
+
+@pytest.mark.parametrize(("noise", "weight"), [(1e-6, 1.0), (0.0, 1.0), (0.1, 1e6)])
+def test_a_start_with_no_slope_is_left(noise, weight):
+    x, _, y = noisy_tasks()
+    found = fastvrf.gp_optimize(model(x), x, y, noise, sample_weight=x.new_full((40,), weight))
+    assert (found.log_marginal() > fastvrf.gp_optimize(model(x), x, y).log_marginal() - 0.5).all()
+
+
+@pytest.mark.parametrize("noise", [1e-4, 1e-6])
+def test_float32_with_a_small_fixed_noise_gives_float64s_answers(noise):
+    x, y, _ = (tensor[:4].float() for tensor in noisy_tasks())
+
+    def answers(x, y):
+        posterior = fastvrf.gp_optimize(model(x), x, y, noise, fixed="noise_variance")
+        assert posterior.converged.all()
+        posterior = posterior.update(x[:, :1] / 2, y[:, :1], sample_weight=x[:, :1, 0])
+        draws = posterior.sample(x / 3, 2, torch.Generator().manual_seed(0))
+        return *posterior.predict(x / 3), *posterior.leave_one_out(), draws
+
+    expected = [answer.float() for answer in answers(x.double(), y.double())]
+    torch.testing.assert_close(answers(x, y), expected, rtol=0.01, atol=1e-7)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+@pytest.mark.parametrize("distant", [-9999, 1e7])
+def test_a_distant_point_spoils_no_other(unit, distant):
+    x, _, y = noisy_tasks()
+    x[:, 0, 0] = distant
+    found = fastvrf.gp_optimize(model(x), unit * x, y).noise_variance
+    assert found.max() < 0.05  # the truth is 0.01, and the targets' variance 0.6
+
+
+def test_a_scaled_sum_does_not_depend_on_units():
+    x, _, y = noisy_tasks()
+    covariance = 1.0 * (RBF(1.0) + 1.0 * Linear())
+    found = [
+        fastvrf.gp_optimize(covariance, u * x, u * y).noise_variance / u**2 for u in (1e-4, 1e6)
+    ]
+    torch.testing.assert_close(*found, rtol=0.05, atol=0)
+
+
+def test_an_offset_is_not_taken_for_noise():
+    x, _, y = noisy_tasks()
+    assert fastvrf.gp_optimize(1.0 * RBF(x.new_ones(3)), x, y + 10).noise_variance.max() < 0.05
+
+
+@every_dtype
+def test_under_a_prior_each_task_fails_by_itself(dtype):
+    x, y = data(4, dtype=dtype)
+    x[1, 0, 0], y[2, 0] = math.nan, math.inf
+
+    def log_prior(covariance, noise):
+        prior = LogNormal(0.0, 3.0)
+        return prior.log_prob(covariance.lengthscale[..., 0]) + prior.log_prob(noise)
+
+    posterior = fastvrf.gp_optimize(RBF(1.0), x, y, 0.0, log_prior=log_prior)
+    assert posterior.converged.tolist() == [True, False, False, True]
+
+
+def test_a_search_that_runs_into_a_wall_has_not_converged():
+    def log_prior(covariance, noise):
+        return torch.where(noise > 1, 0.0, -math.inf)
+
+    assert not fastvrf.gp_optimize(RBF(1.0), *data(3), 2.0, log_prior=log_prior).converged.any()
+
+
 def test_a_task_gets_what_it_gets_alone(monkeypatch):
     monkeypatch.setattr(likelihood, "HELD", 3000)  # so that the tasks are cut into groups
     x, y = data(2, 3)
@@ -251,7 +323,7 @@ def test_the_posterior_updates_pickles_and_differentiates_by_queries():
         ({"covariance": RBF(-torch.ones(1, dtype=DOUBLE))}, ValueError, "lengthscale has a neg"),
         ({"covariance": lambda a, b: RBF(a.new_ones(2, 1))(a, b)}, ValueError, "task dimensions"),
         ({"sample_weight": -torch.ones(40, dtype=DOUBLE)}, ValueError, "sample_weight"),
-        ({"y": torch.ones(40, dtype=DOUBLE)}, ValueError, "y"),
+        ({"y": torch.ones(40, dtype=DOUBLE)}, ValueError, "^y "),
     ],
 )
 def test_bad_arguments(options, error, message):

@@ -59,8 +59,8 @@ def minimize(objective: Objective, start: ndarray, lower: ndarray, upper: ndarra
     for left in reversed(range(MOST_EVALUATIONS)):
         if not len(live.numbers):
             break
-        converged = _advance(objective, live, lower, upper)
-        ended = converged | (left == 0)
+        converged, blocked = _advance(objective, live, lower, upper)
+        ended = converged | blocked | (left == 0)
         if ended.any():
             for whole, part in zip(found, (live.point, live.value, converged), strict=True):
                 whole[live.numbers[ended]] = part[ended]
@@ -68,8 +68,10 @@ def minimize(objective: Objective, start: ndarray, lower: ndarray, upper: ndarra
     return found
 
 
-def _advance(objective: Objective, live: _Searches, lower: ndarray, upper: ndarray) -> ndarray:
-    """Try one step in each problem, and return which of them have converged."""
+def _advance(
+    objective: Objective, live: _Searches, lower: ndarray, upper: ndarray
+) -> tuple[ndarray, ndarray]:
+    """Try one step in each problem. Gives those that have converged, and those that cannot move."""
     free = np.where(live.gradient > 0, live.point > lower, live.point < upper)  # of the bounds
     slopes = live.gradient * free
     newton = -(live.inverse @ slopes[..., None])[..., 0] * free
@@ -91,7 +93,8 @@ def _advance(objective: Objective, live: _Searches, lower: ndarray, upper: ndarr
 
     is_gentle = np.abs(live.gradient * free).max(1) < GENTLE_SLOPE
     is_stuck = ~taken & (np.abs(step).max(1) < SHORTEST_STEP)
-    return is_stuck | (is_gentle & (np.abs(gain) < LEAST_GAIN))
+    at_a_wall = is_stuck & np.isinf(value) & ~is_gentle  # as of a prior that is 0 beyond it
+    return (is_stuck & ~at_a_wall) | (is_gentle & (np.abs(gain) < LEAST_GAIN)), at_a_wall
 
 
 def _update(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -15,20 +15,9 @@ from fastvrf.ops.eager import eagerly
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.gp import for_solver
 from fastvrf.ops.exact.optimize.likelihood import Likelihood, LogPrior
+from fastvrf.ops.exact.optimize.posterior import OptimizedProcess
 from fastvrf.ops.exact.optimize.profiled import SCALE, profiled
 from fastvrf.ops.exact.optimize.search import Search
-from fastvrf.ops.exact.posterior import GaussianProcess, condition_on_copies
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class OptimizedProcess(GaussianProcess):
-    """The posterior that ``gp_optimize`` returns. ``update`` keeps its hyperparameters.
-
-    Attributes:
-        converged: ``[...]``, whether each task has reached a maximum.
-    """
-
-    converged: Tensor = field(kw_only=True)
 
 
 @eagerly("gp_optimize", "give it tasks as leading dimensions")
@@ -100,13 +89,17 @@ def gp_optimize(
                 learned.remove(SCALE)
             with torch.enable_grad():
                 values, converged = Search(likelihood, learned).run()
-        covariance, tensors["ridge"] = likelihood.as_given(values)
-        posterior = condition_on_copies(covariance, tensors, likelihood.options)
+        posterior = likelihood.posterior(values)
         is_sound = posterior.log_marginal().isfinite()
         if is_sound.all():  # an update that fails is then to raise, as after ``gp_fit``
             posterior = replace(posterior, _options=options)._watching_its_function()
-        converged = converged.to(x.device).view(likelihood.tasks) & is_sound
-    return OptimizedProcess(**vars(posterior), converged=converged)
+        covariance, noise = likelihood.as_given(values)
+        return OptimizedProcess(
+            **vars(posterior),
+            converged=converged.to(x.device).view(likelihood.tasks) & is_sound,
+            _given_covariance=with_tensors(covariance, torch.clone),
+            _given_noise=noise.clone(),
+        )
 
 
 def _require_valid_start(likelihood: Likelihood) -> None:

@@ -13,14 +13,14 @@ from fastvrf.engine.autograd import apply
 from fastvrf.engine.chunking import chunk_length
 from fastvrf.engine.options import Options
 from fastvrf.engine.selection import workspace_on
-from fastvrf.engine.shapes import INPUTS, Tensors
+from fastvrf.engine.shapes import INPUTS, Tensors, in_dtype
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.density import LOG_DENSITY
+from fastvrf.ops.exact.posterior import GaussianProcess, condition_on_copies
 from fastvrf.ops.exact.widening import covariance_in_float64
 
 LogPrior = Callable[[CovarianceLike, Tensor], Tensor]
 HELD = 8  # matrices of a gram's size that exist at once
-LEAST_NOISE = 8  # times √n, epsilon and the prior variance: a float32 factor is sound from there on
 
 
 class Likelihood:
@@ -47,10 +47,8 @@ class Likelihood:
         if wide is None and not x.is_mps:
             wide = covariance_in_float64(covariance, x, options)
         self.covariance = wide or covariance
-        self.data = {}
-        for name, tensor in tensors.items():
-            widens = wide is not None and tensor.is_floating_point()
-            self.data[name] = self._flat(tensor.double() if widens else tensor, len(INPUTS[name]))
+        self.tensors = tensors if wide is None else in_dtype(tensors, torch.float64)
+        self.data = {name: self._flat(t, len(INPUTS[name])) for name, t in self.tensors.items()}
         self.fields = hyperparameters(covariance, self.data.pop("ridge").view(self.tasks))
         self.start = {path: self._flat(f.value, f.dims) for path, f in self.fields.items()}
         self.start = {path: value.clone() for path, value in self.start.items()}
@@ -64,7 +62,9 @@ class Likelihood:
     def with_slopes(self, learned: Tensors, numbers: Tensor) -> tuple[Tensor, Tensors]:
         """The value for each task of these numbers and, in grad mode, its gradients."""
         leaves = {path: value.requires_grad_() for path, value in learned.items()}
-        found = self._value(self._with_fixed(leaves, numbers), numbers, NOISE in learned)
+        found = self._value(self._with_fixed(leaves, numbers), numbers)
+        if self.log_prior is not None:
+            found = found + self._prior(self.log_prior, leaves, numbers)
         if not torch.is_grad_enabled():
             return found, {}
         slopes = torch.autograd.grad(found, [*leaves.values()], torch.ones_like(found))
@@ -75,57 +75,45 @@ class Likelihood:
         fixed = (path for path in self.start if path not in learned)
         return learned | {path: self.of_tasks(self.start[path], numbers) for path in fixed}
 
-    def _value(self, values: Tensors, numbers: Tensor, learns_noise: bool) -> Tensor:
-        """The value for each task of these numbers, which ``values`` holds."""
+    def _value(self, values: Tensors, numbers: Tensor) -> Tensor:
+        """The log marginal likelihood of each task of these numbers, which ``values`` holds."""
         data = {name: self.of_tasks(tensor, numbers) for name, tensor in self.data.items()}
         covariance = with_values(self.covariance, values)
         prior = gram.evaluate(covariance, {"x": data.pop("x")}, self.options)
-        noise = self.sound_noise(values[NOISE], prior, data) if learns_noise else values[NOISE]
-        found = apply(LOG_DENSITY, data | {"gram": prior, "ridge": noise}, self.options)[0]
-        if self.log_prior is None:
-            return found
-        return found + self._prior(self.log_prior, values | {NOISE: noise}, numbers)
+        return apply(LOG_DENSITY, data | {"gram": prior, "ridge": values[NOISE]}, self.options)[0]
+
+    def completed(self, values: Tensors) -> Tensors:
+        """The hyperparameters that these values of all tasks stand for."""
+        return values
 
     def as_given(self, values: Tensors) -> tuple[CovarianceLike, Tensor]:
         """The covariance and the noise variance of all tasks, in the user's shape and dtype."""
-        shaped = {
-            path: value.to(self.given_dtype).reshape((*self.tasks, *value.shape[1:]))
-            for path, value in values.items()
-        }
+        shaped = in_dtype(self._shaped(values), self.given_dtype)
         return with_values(self.given, shaped), shaped[NOISE]
 
-    def sound_noise(self, noise: Tensor, prior: Tensor, data: Tensors) -> Tensor:
-        """The noise variance that a learned value stands for, beside this gram."""
-        if self.given_dtype == torch.float64:
-            return noise
-        return noise + self._least_noise(prior.diagonal(dim1=-2, dim2=-1), data)
-
-    def completed(self, values: Tensors, learns_noise: bool) -> Tensors:
-        """The hyperparameters that these values of all tasks stand for."""
-        if not learns_noise or self.given_dtype == torch.float64:
-            return values
-        variances = gram.evaluate_diagonal(with_values(self.covariance, values), self.data["x"], 1)
-        return values | {NOISE: values[NOISE] + self._least_noise(variances, self.data)}
+    def posterior(self, values: Tensors) -> GaussianProcess:
+        """The posterior of all tasks, in the dtype of the search. One that fails is NaN."""
+        shaped = self._shaped(values)
+        tensors = self.tensors | {"ridge": shaped[NOISE]}
+        return condition_on_copies(with_values(self.covariance, shaped), tensors, self.options)
 
     def of_tasks(self, tensor: Tensor, numbers: Tensor) -> Tensor:
         """The part of these tasks, which are in order."""
         return tensor if len(numbers) == len(tensor) else tensor[numbers]
 
-    def _least_noise(self, variances: Tensor, data: Tensors) -> Tensor:
-        """What must be added to a noise variance for the posterior to be sound in its dtype."""
-        n = variances.shape[-1]
-        if "sample_weight" in data:
-            variances = variances * data["sample_weight"]
-        share = LEAST_NOISE * math.sqrt(n) * torch.finfo(self.given_dtype).eps
-        return variances.sum(-1) * (share / max(n, 1))
+    def _shaped(self, values: Tensors) -> Tensors:
+        return {path: v.reshape((*self.tasks, *v.shape[1:])) for path, v in values.items()}
 
-    def _prior(self, log_prior: LogPrior, values: Tensors, numbers: Tensor) -> Tensor:
-        """The log prior of these tasks. It is given all, since it may hold tensors for each."""
-        if len(numbers) < math.prod(self.tasks):
-            values = {
-                path: self.start[path].index_copy(0, numbers, value)
-                for path, value in values.items()
-            }
+    def _prior(self, log_prior: LogPrior, learned: Tensors, numbers: Tensor) -> Tensor:
+        """The log prior of these tasks. It is given all, since it may hold tensors for each.
+
+        A distribution raises for one value that it cannot have, so the other tasks get ones, as
+        does a task whose data have made its values NaN.
+        """
+        values = dict(self.start)
+        for path, value in learned.items():
+            whole = torch.ones_like(values[path]).index_copy(0, numbers, value)
+            values[path] = whole.where(whole.to(self.given_dtype).isfinite(), 1)
         found = log_prior(*self.as_given(values))
         if not isinstance(found, Tensor) or found.shape != self.tasks:
             what = f"shape {list(found.shape)}" if isinstance(found, Tensor) else repr(found)

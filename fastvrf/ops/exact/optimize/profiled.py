@@ -4,7 +4,7 @@ With A = s (K + r I) and N targets, it is best at s = yᵀ (K + r I)⁻¹ y / N.
 rest takes about a quarter fewer steps.
 """
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
@@ -29,9 +29,11 @@ LEAST_SCALE = 1e-10  # of the typical one; targets that are all 0 would ask for 
 class ProfiledLikelihood(Likelihood):
     """The log marginal likelihood up to a constant. Values keep a typical scale until the end."""
 
-    def __init__(self, covariance: CovarianceLike, tensors: Tensors, options: Options) -> None:
+    def __init__(
+        self, covariance: CovarianceLike, tensors: Tensors, options: Options, learned: Sequence[str]
+    ) -> None:
         super().__init__(covariance, tensors, options, log_prior=None)
-        guesses = Guesses(self, [SCALE])
+        guesses = Guesses(self, learned)
         typical = guesses.typical()[SCALE]
         ratio = (self.start[NOISE] / self.start[SCALE]).nan_to_num(1, 1)
         self.start |= {SCALE: typical, NOISE: ratio * typical}
@@ -40,22 +42,21 @@ class ProfiledLikelihood(Likelihood):
         self.data["y"] = y.where(guesses.real[..., None], 0)
         self.counts = (guesses.real.sum(1) * y.shape[2]).to(y.dtype).clamp(min=1)
 
-    def _value(self, values: Tensors, numbers: Tensor, learns_noise: bool) -> Tensor:
+    def _value(self, values: Tensors, numbers: Tensor) -> Tensor:
         return self._at_scale(*self._best_scale(values, numbers), numbers)
 
     def _at_scale(self, scale: Tensor, logdet: Tensor, numbers: Tensor) -> Tensor:
         counts = self.of_tasks(self.counts, numbers)
         return -0.5 * torch.add(counts * scale.log(), logdet, alpha=self.data["y"].shape[2])
 
-    def completed(self, values: Tensors, learns_noise: bool) -> Tensors:
+    def completed(self, values: Tensors) -> Tensors:
         numbers = torch.arange(len(self.counts), device=self.counts.device)
         scales = []
         for group in self.groups(numbers):
             some = {path: self.of_tasks(value, group) for path, value in values.items()}
             scales.append(self._best_scale(some, group)[0])
         scale = torch.cat(scales)
-        noise = super().completed(values, learns_noise)[NOISE]
-        return values | {SCALE: scale, NOISE: noise * (scale / values[SCALE])}
+        return values | {SCALE: scale, NOISE: values[NOISE] * (scale / values[SCALE])}
 
     def _best_scale(self, values: Tensors, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """s, and log det (K + r I), for the tasks of these numbers."""
@@ -66,7 +67,7 @@ class ProfiledLikelihood(Likelihood):
         solved = krr_solve_ex(
             prior,
             data["y"],
-            self.sound_noise(values[NOISE] / values[SCALE], prior, data),
+            values[NOISE] / values[SCALE],
             mask=data.get("mask"),
             sample_weight=data.get("sample_weight"),
             backend=self.options.backend,
@@ -89,8 +90,7 @@ class RadialLikelihood(ProfiledLikelihood):
         prior = direct.radial_gram(backend, part, x, learned[LENGTHSCALE], keep)
         assert isinstance(prior.values, Tensor)
         typical = self.of_tasks(self.start[SCALE], numbers)
-        ratio = self.sound_noise(learned[NOISE] / typical, prior.values, {})
-        solution = backend.solve(prior.values, y, ratio, None, 0.0, keep)
+        solution = backend.solve(prior.values, y, learned[NOISE] / typical, None, 0.0, keep)
         scale = self._scale_of(y, solution.alpha, numbers)
         found = self._at_scale(scale, solution.logdet, numbers)
         if not keep:
@@ -103,7 +103,7 @@ class RadialLikelihood(ProfiledLikelihood):
 
 
 def profiled(
-    covariance: CovarianceLike, tensors: Tensors, options: Options, learned: Collection[str]
+    covariance: CovarianceLike, tensors: Tensors, options: Options, learned: Sequence[str]
 ) -> ProfiledLikelihood | None:
     """The likelihood without its scale, or None unless it and the noise are both learned."""
     if type(covariance) is not Scaled or SCALE not in learned or NOISE not in learned:
@@ -112,5 +112,5 @@ def profiled(
     is_radial = is_built_in(part) and bool(part.PROFILES) and LENGTHSCALE in learned
     on_kernels = select(options.backend, tensors["x"].device) == "cpu"
     if is_radial and on_kernels and "mask" not in tensors:  # weights come with a mask
-        return RadialLikelihood(covariance, tensors, options)
-    return ProfiledLikelihood(covariance, tensors, options)
+        return RadialLikelihood(covariance, tensors, options, learned)
+    return ProfiledLikelihood(covariance, tensors, options, learned)

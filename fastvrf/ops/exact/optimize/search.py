@@ -17,6 +17,7 @@ from fastvrf.ops.exact.optimize.starts import Guesses
 RANGE = 1e5  # a value stays within this factor of its typical size, either way
 LEAST_NOISE = 1e-8  # but the noise variance may fall to this share of its own
 CLEAR_GAIN = 3.0  # in nats, over every guess: a search that gains less is repeated from the others
+REMOTE = 20  # a value so many times its typical size, or a share of it, may have no slope left
 
 
 class Search:
@@ -49,15 +50,18 @@ class Search:
         # A search finds its way down from long lengthscales more often than up from short ones.
         first = costs[: len(given) + 1].argmin(0)
         best, cost, converged = self._minimize(numbers, starts[first, numbers])
+        is_remote = ~self.signed & (np.abs(starts[first, numbers]) > math.log(REMOTE))
+        began_remote = is_remote.any(1) & (first < len(given))
         for index in range(len(given), len(starts)):
             is_poor = cost > costs[len(given) :].min(0) - CLEAR_GAIN
+            is_poor |= began_remote & (index == len(given))
             if len(again := np.flatnonzero(is_poor & (first != index))):
                 other = self._minimize(again, starts[index, again])
                 better = other.value < cost[again] - bfgs.LEAST_GAIN
                 for kept, found in zip((best, cost, converged), other, strict=True):
                     kept[again[better]] = found[better]
         values = self.likelihood.start | self._tensors(self._values(numbers, best))
-        return self.likelihood.completed(values, NOISE in self.shapes), torch.from_numpy(converged)
+        return self.likelihood.completed(values), torch.from_numpy(converged)
 
     def _minimize(self, numbers: ndarray, start: ndarray) -> bfgs.Minimum:
         """Search the tasks of these numbers."""

@@ -13,7 +13,7 @@ from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.optimize.likelihood import Likelihood
 
 REACHES = (1.0, 0.25, 0.0625)  # of the guessed lengthscales, over the distance between points
-NOISE_SHARE = 0.1  # of the targets' mean square
+NOISE_SHARE = 0.1  # of the targets' variance
 
 
 class Guesses:
@@ -24,14 +24,14 @@ class Guesses:
         self.units = {path: likelihood.fields[path].unit for path in learned}
         x, y = likelihood.data["x"], likelihood.data["y"]
         self.real = likelihood.data.get("mask", x.new_ones(x.shape[:2], dtype=torch.bool))
-        # The first point as the origin gives a constant column a variance of exactly 0.
-        offsets = x - x[:, :1]
-        variances = self._mean((offsets - self._mean(offsets)[:, None]).square())
+        variances = self._spreads(x).square()
         self.distances = {  # by the number of a field's last dimension
             x.shape[2]: _or_one(variances * x.shape[2]).sqrt(),
             1: _or_one(variances.sum(1, keepdim=True)).sqrt(),
         }
         self.signal = _or_one(self._mean(y.square()).mean(1))
+        changes = self._variances(y).mean(1)
+        self.noise = NOISE_SHARE * changes.where(changes > 0, self.signal)
 
     def given(self) -> list[Tensors]:
         """The given values, and the same with the scales and the noise guessed."""
@@ -85,7 +85,7 @@ class Guesses:
         if NOISE in self.units:
             weights = self.likelihood.data.get("sample_weight")
             weight = 1 if weights is None else self._mean(weights.log()[..., None])[:, 0].exp()
-            values[NOISE] = NOISE_SHARE * self.signal * weight
+            values[NOISE] = self.noise * weight
         return values
 
     def _share_out(self, part: Any, variance: Tensor, values: Tensors, prefix: str) -> None:
@@ -93,18 +93,26 @@ class Guesses:
         if not is_built_in(part):
             return
         left = variance
+        scales = [prefix + name for name, unit in part.UNITS.items() if not unit.length]
+        if part.PARTS and scales:  # a scale times its part
+            (path,) = scales
+            left = (
+                torch.ones_like(variance)
+                if path in self.units
+                else variance / _or_one(values[path])
+            )
         for name in part.PARTS:
             inner = getattr(part, name)
             self._share_out(inner, left, values, f"{prefix}{name}.")
             if not part.IS_LINEAR_IN_PARTS:  # a product
-                left = left / self._variance(inner, values, f"{prefix}{name}.")
-        for path in (prefix + name for name in part.DIMS):
-            if path in self.units and not self.units[path].length:
+                left = left / self._prior_variance(inner, values, f"{prefix}{name}.")
+        for path in scales:
+            if path in self.units:
                 values[path] = torch.ones_like(values[path])
-                factor = variance / self._variance(part, values, prefix)
+                factor = variance / self._prior_variance(part, values, prefix)
                 values[path] = values[path] * factor.view(-1, *[1] * (values[path].dim() - 1))
 
-    def _variance(self, part: Any, values: Tensors, prefix: str) -> Tensor:
+    def _prior_variance(self, part: Any, values: Tensors, prefix: str) -> Tensor:
         """The part's mean prior variance at the points, ``[T]``."""
         x = self.likelihood.data["x"]
         variances = gram.evaluate_diagonal(with_values(part, values, prefix), x, 1)
@@ -119,6 +127,20 @@ class Guesses:
         distances = self.distances[self._width(path)]
         dims = self.likelihood.fields[path].dims
         return distances[:, 0] if dims == 0 else distances[:, *[None] * (dims - 1)]
+
+    def _spreads(self, x: Tensor) -> Tensor:
+        """Each column's standard deviation, or less where a few distant points make it."""
+        real = x.where(self.real[..., None], torch.nan)
+        deviations = (real - real.nanmedian(1, keepdim=True).values).abs()
+        robust = 3 * deviations.nanmedian(1).values  # twice a normal column's standard deviation
+        spreads = self._variances(x).sqrt()
+        return spreads.minimum(robust).where(robust > 0, spreads)
+
+    def _variances(self, rows: Tensor) -> Tensor:
+        """Each column's variance over the real points, which is exactly 0 if it is constant."""
+        first = self.real.byte().argmax(1)[:, None, None]
+        offsets = rows - rows.take_along_dim(first, 1)
+        return self._mean((offsets - self._mean(offsets)[:, None]).square())
 
     def _mean(self, rows: Tensor) -> Tensor:
         """The mean over each task's real points, from ``[T, n, k]`` to ``[T, k]``."""
