@@ -14,6 +14,7 @@ from botorch.acquisition.objective import ScalarizedPosteriorTransform
 from botorch.exceptions import InputDataWarning
 from botorch.fit import fit_gpytorch_mll
 from botorch.models.transforms import Log, Normalize, Standardize, Warp
+from botorch.models.transforms.input import AppendFeatures
 from botorch.optim import optimize_acqf
 from botorch.sampling import SobolQMCNormalSampler
 from gpytorch.mlls import ExactMarginalLogLikelihood, SumMarginalLogLikelihood
@@ -272,6 +273,72 @@ def test_a_state_dict_loads_into_a_model_of_more_points():
     model.load_state_dict(earlier.state_dict())
     original.posterior(X)
     assert_same_posterior(model, original.condition_on_observations(X[10:], Y[10:]), X[:3])
+
+
+CHANGES = {
+    "assigned": lambda model: setattr(model, "noise", 9 * model.noise),
+    "in place": lambda model: model.lengthscale.mul_(2),
+    "through data": lambda model: model.constant.data.add_(1),
+    "input transform": lambda model: model.input_transform.coefficient.mul_(2),
+    "outcome transform": lambda model: model.outcome_transform.means.add_(1),
+    "new transform": lambda model: setattr(model, "input_transform", Normalize(WIDTH).double()),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_to_a_buffer_is_noticed(change):
+    X, Y, _ = observations()
+    query = rand(4, WIDTH)
+    model, expected = (SingleTaskGP(X, Y, input_transform=Normalize(WIDTH)) for _ in range(2))
+    before = model.posterior(query).mean
+    CHANGES[change](model)
+    expected.load_state_dict(model.state_dict())
+    grown = (m.condition_on_observations(query, Y[:4]) for m in (copy.copy(model), expected))
+    assert_same_posterior(model, expected, query)
+    assert_same_posterior(*grown, query)
+    assert not torch.allclose(model.posterior(query).mean, before)
+
+
+def test_an_unchanged_model_is_factored_once(monkeypatch):
+    model = SingleTaskGP(*observations(), input_transform=Normalize(WIDTH))
+    model.posterior(rand(4, WIDTH))
+    monkeypatch.setattr("fastvrf.botorch.state.condition", None)
+    model.fantasize(rand(2, WIDTH), sampler()).posterior(rand(4, WIDTH))
+
+
+@pytest.mark.parametrize("name", ["likelihood", "covar_module", "mean_module"])
+def test_a_module_cannot_be_assigned_later(name):
+    ours, original = pair(*observations())
+    with pytest.raises(NotImplementedError, match=name):
+        setattr(ours, name, getattr(original, name))
+
+
+def test_fitting_again_learns_the_bounds_again():
+    X, Y, _ = observations()
+    earlier = SingleTaskGP(X[:8] / 3, Y[:8], input_transform=Normalize(WIDTH))
+    loaded = SingleTaskGP(X, Y, input_transform=Normalize(WIDTH))
+    loaded.load_state_dict(earlier.state_dict())
+    for model in (loaded, earlier.condition_on_observations(X[8:], Y[8:])):
+        fit_as_in_botorch(model)
+        assert_close(torch.stack(model.train_inputs[0].aminmax(dim=0)).T, X.new([[0, 1]] * WIDTH))
+
+
+def test_queries_without_the_appended_features():
+    X, Y, _ = observations()
+    ours, original = pair(X, Y, input_transform=AppendFeatures(rand(2, 1)))
+    assert_same_posterior(ours, original, rand(4, WIDTH - 1))
+    with pytest.raises(ValueError, match="after input_transform"):
+        ours.posterior(X)
+
+
+def test_a_posterior_keeps_the_noise_that_it_was_given():
+    model = SingleTaskGP(*observations())
+    query = rand(4, WIDTH)
+    noise = rand(4, 1)
+    expected = model.posterior(query, observation_noise=noise).variance
+    posterior = model.posterior(query, observation_noise=noise)
+    noise.zero_()
+    assert_close(posterior.variance, expected)
 
 
 def test_float32_and_inference_mode():

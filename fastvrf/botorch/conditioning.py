@@ -24,6 +24,7 @@ class ConditioningModel(ModelState, FantasizeMixin):
                 A model with ``train_Yvar`` needs them.
         """
         self._require_observations(X, Y, noise)
+        self._notice_changes()
         X = X.to(self._X.dtype)
         Y = Y.to(self._Y.dtype)
         Yvar = None if noise is None else self._untransformed(noise.to(Y.dtype), X, Y)

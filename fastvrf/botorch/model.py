@@ -83,9 +83,8 @@ class SingleTaskGP(ConditioningModel):
         Y = self._Y
         if of_inputs is not None:
             checks.require_no_parameters("input_transform", of_inputs)
-            self.input_transform = copy.deepcopy(of_inputs).to(X).train()
-            X = self.input_transform(X)
-            self.input_transform.eval()
+            self.input_transform = copy.deepcopy(of_inputs).to(X)
+            X = self._adapt_input_transform()
         if of_outcomes is not None:
             checks.require_no_parameters("outcome_transform", of_outcomes)
             self.outcome_transform = copy.deepcopy(of_outcomes).to(X).train()
@@ -93,6 +92,14 @@ class SingleTaskGP(ConditioningModel):
             self.outcome_transform.eval()
         validate_input_scaling(X, Y)
         return X.shape[-1]
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _adapt_input_transform(self) -> Tensor:
+        """Let it learn any bounds or scales from the points, and return these transformed."""
+        X = self.input_transform.train()(self._X)
+        self.input_transform.eval()
+        return X
 
     def posterior(
         self,
@@ -110,13 +117,12 @@ class SingleTaskGP(ConditioningModel):
                 the variances to add, ``[..., q, m]``, in the units of the transformed outcomes.
             posterior_transform: is applied to the result.
         """
-        checks.require_rows("X", X, self._X.shape[-1])
-        checks.require_batch("X", X, self.batch_shape)
-        query = self.transform_inputs(X)
+        self._notice_changes()
+        query = self._checked_query(X)
         noise = None
         if isinstance(observation_noise, Tensor):
             self._require_noise("observation_noise", observation_noise, query)
-            noise = observation_noise.mT
+            noise = observation_noise.mT.clone()  # the posterior reads it later
         elif observation_noise:
             noise = self._typical_noise()
         outputs = list(output_indices) if output_indices else None
@@ -124,6 +130,21 @@ class SingleTaskGP(ConditioningModel):
         if posterior_transform is None:
             return posterior
         return posterior_transform(posterior=posterior, X=query)
+
+    def _checked_query(self, X: Tensor) -> Tensor:
+        """The transformed points. With ``AppendFeatures``, X is narrower than ``train_X``."""
+        has_transform = hasattr(self, "input_transform")
+        checks.require_rows("X", X, None if has_transform else self._X.shape[-1])
+        checks.require_batch("X", X, self.batch_shape)
+        if not has_transform:
+            return X
+        query = self.input_transform(X)
+        width = self.lengthscale.shape[-1]
+        if query.shape[-1] != width:
+            raise ValueError(
+                f"X has {query.shape[-1]} columns after input_transform; it must have {width}"
+            )
+        return query
 
     def _posterior(self, X: Tensor, noise: Tensor | None, outputs: list[int] | None) -> Posterior:
         """The posterior at transformed points, in the units of the outcomes."""
@@ -142,13 +163,16 @@ class SingleTaskGP(ConditioningModel):
         return transform.untransform_posterior(GPyTorchPosterior(posterior.distribution), X=X)
 
     def custom_fit(self, mll: MarginalLogLikelihood, **options: Any) -> MarginalLogLikelihood:
-        """Fit again if observations were added or a state was loaded: ``fit_gpytorch_mll``'s hook.
+        """Fit again if anything has changed since the last fit: ``fit_gpytorch_mll``'s hook.
 
         Args:
             mll: the marginal log likelihood that was passed, which is returned.
             options: the other arguments of ``fit_gpytorch_mll``, which must be None.
         """
         checks.require_defaults(**options)
+        self._notice_changes()
         if not self._is_fitted:
+            if hasattr(self, "input_transform"):
+                self._adapt_input_transform()
             self._fit()
         return mll.eval()

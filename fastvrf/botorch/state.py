@@ -11,7 +11,7 @@ from gpytorch.settings import min_fixed_noise
 from torch import Tensor
 from torch.nn import Module
 
-from fastvrf.botorch import fitting
+from fastvrf.botorch import checks, fitting
 from fastvrf.botorch.fitting import Hyperparameters, Tasks
 from fastvrf.botorch.likelihood import ReadOnlyLikelihood
 from fastvrf.botorch.process import Process, condition
@@ -32,6 +32,7 @@ class ModelState(Model, GP):
     _has_known_noise: bool
     _is_fitted = False  # to the observations that it has now
     _process: Process | None = None
+    _noted_settings: list[Any] | None = None  # those that the two above hold for
     _has_transformed_inputs = True  # which keeps BoTorch from transforming them again
 
     @property
@@ -48,12 +49,12 @@ class ModelState(Model, GP):
     def train_inputs(self) -> tuple[Tensor]:
         """The transformed points: ``[..., n, d]``, or ``[..., m, n, d]`` for several outputs."""
         x, y, _ = self._all_tasks()
-        return (x.expand(*y.shape, -1).squeeze(-3).to(self._X.dtype),)
+        return (x.expand(*y.shape, -1).squeeze(-3).to(self._X.dtype, copy=True),)
 
     @property
     def train_targets(self) -> Tensor:
         """The transformed outcomes: ``[..., n]``, or ``[..., m, n]`` for several outputs."""
-        return self._all_tasks().y.squeeze(-2).to(self._Y.dtype)
+        return self._all_tasks().y.squeeze(-2).to(self._Y.dtype, copy=True)
 
     @property
     def likelihood(self) -> ReadOnlyLikelihood:
@@ -69,6 +70,7 @@ class ModelState(Model, GP):
         return self._all_tasks().noise(self.noise)
 
     def _all_tasks(self) -> Tasks:
+        self._notice_changes()
         return self._tasks(self._X, self._Y, self._Yvar)
 
     def _tasks(self, X: Tensor, Y: Tensor, Yvar: Tensor | None) -> Tasks:
@@ -89,8 +91,23 @@ class ModelState(Model, GP):
         found = fitting.fit(self._all_tasks(), self._hyperparameters())
         for name, value in found._asdict().items():
             setattr(self, name, value.to(self._X.dtype, copy=True))
-        self._process = None
+        self._notice_changes()
         self._is_fitted = True
+
+    def _notice_changes(self) -> None:
+        """Forget the process and the fit, if a hyperparameter or a transform has been changed."""
+        if self._settings() == self._noted_settings:
+            return
+        for transform in self.children():
+            transform.eval()
+        self._noted_settings = self._settings()
+        self._process = None
+        self._is_fitted = False
+
+    def _settings(self) -> list[Any]:
+        """Values, and not version counters, which miss a write to a tensor's ``data``."""
+        values = [getattr(self, name).tolist() for name in Hyperparameters._fields]
+        return values + [_contents(transform) for transform in self._modules.values()]
 
     def _conditioned(self) -> Process:
         if self._process is None:
@@ -125,6 +142,11 @@ class ModelState(Model, GP):
             "loop, and predict with model.posterior(X)"
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("likelihood", "covar_module", "mean_module"):
+            checks.require_defaults(**{name: value})
+        super().__setattr__(name, value)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = self._X
         Module._apply(self, fn, recurse)
@@ -139,3 +161,12 @@ class ModelState(Model, GP):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_process": None}
+
+
+def _contents(module: Module | None) -> list[Any]:
+    """A module's class, mode and values, with those of its parts."""
+    if module is None:
+        return []
+    tensors = (*module._buffers.values(), *module._parameters.values())
+    values = [tensor.tolist() for tensor in tensors if tensor is not None]
+    return [type(module), module.training, values, *map(_contents, module._modules.values())]
