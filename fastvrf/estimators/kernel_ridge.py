@@ -27,6 +27,7 @@ from fastvrf.ops.solve import krr_solve
 
 MAX_FACTORED = 23_170  # rows, for which the Gram matrix and its factor take 8 GiB in float64
 TOLERANCE = 1e-8  # the relative residual of conjugate gradients
+LOOSE_TOLERANCE = 1e-6  # the most that is accepted where rounding keeps them above the first
 SPARSE_FORMATS = ("csr", "csc")
 POLYNOMIAL = ("poly", "polynomial")
 
@@ -100,8 +101,9 @@ class KernelRidge(kernel_ridge.KernelRidge):
                 return self._iterate(covariance, X, y, weights)
             except torch.linalg.LinAlgError:
                 warnings.warn(
-                    f"conjugate gradients cannot reach a residual of {TOLERANCE:g}, so the whole "
-                    f"Gram matrix of {len(X):,} rows is factored. A larger alpha avoids this",
+                    f"conjugate gradients cannot reach a residual of {LOOSE_TOLERANCE:g}, so the "
+                    f"whole Gram matrix of {len(X):,} rows is factored. Standardized columns or a "
+                    "larger alpha avoid this",
                     ConvergenceWarning,
                     stacklevel=3,
                 )
@@ -126,12 +128,8 @@ class KernelRidge(kernel_ridge.KernelRidge):
         """The dual coefficients by conjugate gradients, in float64."""
         x = self._points(X, np.float64)
         sample_weight = None if weights is None else to_tensor(weights)
-        fit = partial(gp_fit, solver="cg", tolerance=TOLERANCE, sample_weight=sample_weight)
-        return _by_ridge(
-            lambda columns, ridge: fit(covariance, x, columns, ridge)._alpha,
-            to_columns(y),
-            self.alpha,
-        )
+        fit = partial(gp_fit, covariance, x, solver="cg", sample_weight=sample_weight)
+        return _by_ridge(partial(_iterated, fit), to_columns(y), self.alpha)
 
     def _covariance(self, X: Any) -> Covariance | None:
         """Our kernel function on these rows' ``_points``, or None if we have none."""
@@ -164,6 +162,24 @@ class KernelRidge(kernel_ridge.KernelRidge):
 
     def _gamma(self, X: np.ndarray) -> float:
         return 1 / X.shape[1] if self.gamma is None else float(self.gamma)
+
+
+def _iterated(fit: Callable[..., Any], y: Tensor, ridge: float) -> Tensor:
+    """The coefficients at ``TOLERANCE``, or with a warning at what rounding allows."""
+    process = fit(y, ridge, tolerance=TOLERANCE, check=False)
+    if process._alpha.isfinite().all():
+        return process._alpha
+    attainable = 2 * process.residual.item()
+    if not attainable <= LOOSE_TOLERANCE:  # or NaN
+        raise torch.linalg.LinAlgError("conjugate gradients have not converged")
+    coefficients = fit(y, ridge, tolerance=attainable)._alpha
+    warnings.warn(
+        f"the system is ill-conditioned, so conjugate gradients stop at a residual of "
+        f"{attainable:.1g}, not {TOLERANCE:g}. Standardized columns or a larger alpha avoid this",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return coefficients
 
 
 def _by_ridge(solve: Callable[[Tensor, float], Tensor], y: Tensor, alpha: Any) -> Tensor:

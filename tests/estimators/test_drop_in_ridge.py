@@ -110,9 +110,29 @@ def test_conjugate_gradients_predict_within_1e_4(arguments, monkeypatch):
     assert (abs(found - expected) / y.std(0)).max() < 1e-4
 
 
+@pytest.mark.parametrize(("kernel", "scale"), [("linear", 1000), ("poly", 10)])
+def test_unscaled_columns_need_no_gram_matrix(kernel, scale, monkeypatch):
+    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.MAX_FACTORED", 100)
+    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.krr_solve", None)
+    x = np.random.default_rng(0).normal(size=(700, 4))
+    y = np.sin(x.sum(1))
+    with pytest.warns(ConvergenceWarning, match="ill-conditioned"):
+        found = KernelRidge(kernel=kernel).fit(scale * x, y).predict(scale * QUERY)
+    expected = kernel_ridge.KernelRidge(kernel=kernel).fit(scale * x, y).predict(scale * QUERY)
+    assert abs(found - expected).max() < 1e-4 * y.std()
+
+
+def test_a_singular_system_of_many_rows_takes_least_squares(monkeypatch):
+    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.MAX_FACTORED", 2)
+    with pytest.warns(UserWarning, match="Singular"), pytest.warns(ConvergenceWarning):
+        model = KernelRidge(alpha=0).fit(np.ones((3, 1)), [1.0, 2.0, 6.0])
+    assert model.predict([[1.0]]) == pytest.approx(3)
+
+
 def test_conjugate_gradients_that_fail_warn_and_factor(monkeypatch):
     monkeypatch.setattr("fastvrf.estimators.kernel_ridge.MAX_FACTORED", 10)
     monkeypatch.setattr("fastvrf.estimators.kernel_ridge.TOLERANCE", 1e-30)
+    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.LOOSE_TOLERANCE", 1e-30)
     with pytest.warns(ConvergenceWarning, match="alpha"):
         assert_same_ridge({"kernel": "rbf"})
 
