@@ -12,6 +12,7 @@ import torch
 import fastvrf
 from fastvrf import reference
 from fastvrf.covariances import RBF, Linear, Matern, Polynomial
+from fastvrf.covariances.base import Constant
 from fastvrf.ops.exact.iterative import conjugate_gradients, preconditioner, progress, support
 from tests.ops.problems import (
     Sizes,
@@ -174,6 +175,12 @@ def test_a_point_of_huge_prior_variance_does_not_stall_the_others(covariance, fa
     x, y = data(1200, 4, dtype=DOUBLE)
     x[5] *= factor
     assert fastvrf.gp_fit(covariance, x, y, 0.01, solver="cg").iterations < 50
+
+
+def test_a_gram_that_is_one_number():
+    x, y = data()
+    posterior = fastvrf.gp_fit(Constant(2.0), x, y, 0.1, solver="cg")
+    assert_means_within(1e-3, posterior, Constant(2.0), x, y, 0.1)
 
 
 def test_units_beyond_float32():
