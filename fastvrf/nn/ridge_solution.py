@@ -1,7 +1,7 @@
 """The solved system of a stream, and when a batch changes its factor in place of a new one."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -21,7 +21,8 @@ MOST_ERROR = 2e-6  # of the weights, relatively; an ordinary stage errs by 1e-7
 MOST_CONDITION = 1e7  # ZᵀZ's trace over the ridge
 
 
-class RidgeSolution(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class RidgeSolution:
     """The solution of (ZᵀZ + ridge I) W = ZᵀY. It holds no row.
 
     Attributes:
@@ -46,7 +47,7 @@ class RidgeSolution(NamedTuple):
 
     def copy(self) -> "RidgeSolution":
         """Return a solution that shares the panels, and may be used up while others read this."""
-        return self._replace(factor=list(self.factor))
+        return replace(self, factor=list(self.factor))
 
     def is_worth_changing(self, z: Tensor) -> bool:
         """Tell whether to add these rows to the factor, rather than drop it.
@@ -76,7 +77,7 @@ class RidgeSolution(NamedTuple):
             assert self.weights is not None
             whitened = panel_factor.multiply_upper(self.factor, self.weights, options)
         whitened = panel_factor.add_rows(self.factor, whitened, z, y, options)
-        return self._replace(
+        return replace(self, 
             trace=trace,
             weights=None,
             whitened=whitened,
@@ -91,7 +92,7 @@ class RidgeSolution(NamedTuple):
             return self
         assert self.whitened is not None
         weights = panel_factor.solve_upper(self.factor, self.whitened, options)
-        return self._replace(weights=weights, unused_work=0)
+        return replace(self, weights=weights, unused_work=0)
 
     def is_accurate(self, parts: Sequence[RidgeSums]) -> bool:
         """Tell whether the weights solve the system of these sums, in spite of float32 products."""

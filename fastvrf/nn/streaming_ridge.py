@@ -3,6 +3,7 @@
 import copy
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -260,7 +261,7 @@ class StreamingRidge(CountedRows):
                 solution = solution.with_weights(self._solving())
                 if not solution.is_accurate([self.own, self.shared]):
                     solution = solution_of(self._total_sums(), self.ridge, self._solving())
-                    solution = solution._replace(needs_float64=True)
+                    solution = replace(solution, needs_float64=True)
             if self._has_own_buffers():
                 self._solution = _Kept(solution, self._buffer_versions())
             return solution
