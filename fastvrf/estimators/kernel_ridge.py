@@ -101,7 +101,7 @@ class KernelRidge(kernel_ridge.KernelRidge):
                 return self._iterate(covariance, X, y, weights)
             except torch.linalg.LinAlgError:
                 warnings.warn(
-                    f"conjugate gradients cannot reach a residual of {LOOSE_TOLERANCE:g}, so the "
+                    "conjugate gradients cannot reach a small enough residual, so the "
                     f"whole Gram matrix of {len(X):,} rows is factored. Standardized columns or a "
                     "larger alpha avoid this",
                     ConvergenceWarning,

@@ -77,7 +77,8 @@ class RidgeSolution:
             assert self.weights is not None
             whitened = panel_factor.multiply_upper(self.factor, self.weights, options)
         whitened = panel_factor.add_rows(self.factor, whitened, z, y, options)
-        return replace(self, 
+        return replace(
+            self,
             trace=trace,
             weights=None,
             whitened=whitened,

@@ -149,7 +149,7 @@ class StreamingRidge(CountedRows):
 
         That is the squared error on the n rows seen, over (n − the fit's degrees of freedom)².
         It is computed exactly, in the time of a few solves for any usual number of candidates.
-        With fewer distinct points than features, copies of a row do not count toward n.
+        Copies of a row do not count toward n, where the sums show them.
 
         Args:
             ridges: the candidates, numbers > 0.

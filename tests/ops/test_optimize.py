@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from torch.distributions import LogNormal
+from torch.distributions import LogNormal, Uniform
 
 import fastvrf
 from fastvrf import reference
@@ -167,6 +167,29 @@ def test_a_distant_point_spoils_no_other(unit, distant):
     x[:, 0, 0] = distant
     found = fastvrf.gp_optimize(model(x), unit * x, y).noise_variance
     assert found.max() < 0.05  # the truth is 0.01, and the targets' variance 0.6
+
+
+def test_a_tight_cluster_does_not_hide_the_other_points():
+    x = torch.cat([1e-9 * torch.linspace(0, 1, 25), torch.linspace(0, 1, 15)]).double()[:, None]
+    y = (6 * x).sin() + 0.05 * data(d=1)[0]
+    assert fastvrf.gp_optimize(model(x), x, y).covariance.covariance.lengthscale > 0.1
+
+
+def test_a_prior_is_not_given_values_outside_its_support():
+    def log_prior(covariance, noise):
+        return Uniform(1e-6, 0.9).log_prob(noise)
+
+    assert fastvrf.gp_optimize(RBF(1.0), *data(5), log_prior=log_prior).converged.all()
+
+
+def test_a_function_that_refuses_float64_gets_a_finite_posterior():
+    def covariance(a, b):
+        assert a.dtype == torch.float32
+        return RBF(1.0)(a, b)
+
+    x = data(20, d=1, dtype=torch.float32)[0]
+    posterior = fastvrf.gp_optimize(1.0 * (RBF(9.0) * covariance), x, x.sin())
+    assert (posterior.predict(x).mean - x.sin()).abs().max() < 0.05
 
 
 def test_a_scaled_sum_does_not_depend_on_units():

@@ -100,7 +100,7 @@ def _by_neighbors(
         if not len(active):
             break
         neighbors = order[:, _ranks(count, len(task.x)).to(order.device)]
-        length = chunk_length(room=workspace_on(query.device), each=4 * 8 * count**2)
+        length = chunk_length(room=workspace_on(query.device), each=4 * 8 * neighbors.shape[1] ** 2)
         found = torch.cat(
             [_error(task, quick, query[b], neighbors[b]) for b in active.split(length)]
         )

@@ -95,7 +95,9 @@ class Likelihood:
         """The posterior of all tasks, in the dtype of the search. One that fails is NaN."""
         shaped = self._shaped(values)
         tensors = self.tensors | {"ridge": shaped[NOISE]}
-        return condition_on_copies(with_values(self.covariance, shaped), tensors, self.options)
+        # A search in float32 may end at the very edge of what float32 can factor.
+        options = self.options._replace(jitter=0.0 if tensors["x"].itemsize == 8 else 1e-6)
+        return condition_on_copies(with_values(self.covariance, shaped), tensors, options)
 
     def of_tasks(self, tensor: Tensor, numbers: Tensor) -> Tensor:
         """The part of these tasks, which are in order."""
@@ -107,13 +109,14 @@ class Likelihood:
     def _prior(self, log_prior: LogPrior, learned: Tensors, numbers: Tensor) -> Tensor:
         """The log prior of these tasks. It is given all, since it may hold tensors for each.
 
-        A distribution raises for one value that it cannot have, so the other tasks get ones, as
-        does a task whose data have made its values NaN.
+        A distribution raises for one value that it cannot have. So the other tasks get their
+        starts, and a value that is 0 or that bad data have made NaN is replaced by 1.
         """
         values = dict(self.start)
         for path, value in learned.items():
-            whole = torch.ones_like(values[path]).index_copy(0, numbers, value)
-            values[path] = whole.where(whole.to(self.given_dtype).isfinite(), 1)
+            whole = values[path].index_copy(0, numbers, value)
+            is_possible = (whole != 0) | self.fields[path].unit.signed
+            values[path] = whole.where(is_possible & whole.to(self.given_dtype).isfinite(), 1)
         found = log_prior(*self.as_given(values))
         if not isinstance(found, Tensor) or found.shape != self.tasks:
             what = f"shape {list(found.shape)}" if isinstance(found, Tensor) else repr(found)

@@ -13,6 +13,7 @@ from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.optimize.likelihood import Likelihood
 
 REACHES = (1.0, 0.25, 0.0625)  # of the guessed lengthscales, over the distance between points
+NEAR_SHARE = 0.8  # of a column's values, none of which counts as distant
 NOISE_SHARE = 0.1  # of the targets' variance
 
 
@@ -132,7 +133,9 @@ class Guesses:
         """Each column's standard deviation, or less where a few distant points make it."""
         real = x.where(self.real[..., None], torch.nan)
         deviations = (real - real.nanmedian(1, keepdim=True).values).abs()
-        robust = 3 * deviations.nanmedian(1).values  # twice a normal column's standard deviation
+        place = (NEAR_SHARE * (self.real.sum(1) - 1).clamp(min=0)).long()[:, None, None]
+        reach = deviations.sort(1).values.take_along_dim(place, 1)[:, 0]  # NaN sorts last
+        robust = 1.6 * reach  # twice a normal column's standard deviation
         spreads = self._variances(x).sqrt()
         return spreads.minimum(robust).where(robust > 0, spreads)
 
