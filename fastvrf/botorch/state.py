@@ -149,7 +149,7 @@ class ModelState(Model, GP):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = self._X
-        Module._apply(self, fn, recurse)
+        super()._apply(fn, recurse)
         if self._X is not before:  # acquisition functions call ``to`` at every evaluation
             self._process = None
         return self

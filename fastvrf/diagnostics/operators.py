@@ -31,6 +31,7 @@ ARGUMENTS = {
     "gram_matmul": ("covariance", "x", "y"),
     "gp_fit": ("covariance", "x", "y", "ridge"),
     "gp_log_marginal": ("covariance", "x", "y", "ridge"),
+    "gp_optimize": ("x", "y", "query"),
     "gp_predict": ("covariance", "x", "y", "query", "ridge"),
 }
 # The inputs from which ``bind`` builds an argument that is not a tensor.
@@ -89,6 +90,8 @@ def _results(
     if operator in ("gram", "gram_matmul"):
         values += _with_other_covariances(operator, inputs, backend)
         used += ["mean"]
+    if operator == "gp_optimize":  # whose search passes on no gradient
+        used = ["query"]
     if operator == "gp_fit":
         values.append(_by_conjugate_gradients(inputs, backend))
     random = RandomTensors(seed=1)
@@ -135,8 +138,18 @@ def bind(operator: str, inputs: Tensors) -> Callable[..., Tensor | tuple[Tensor,
         "covariance": Matern(inputs["std"]),
     }
     arguments = [given[name] for name in ARGUMENTS[operator]]
-    function: Any = _fit_in_two_steps if operator == "gp_fit" else getattr(fastvrf, operator)
+    in_steps = {"gp_fit": _fit_in_two_steps, "gp_optimize": _optimize_and_predict}
+    function: Any = in_steps.get(operator, getattr(fastvrf, operator))
     return partial(function, *arguments)
+
+
+def _optimize_and_predict(
+    x: Tensor, y: Tensor, query: Tensor, **options: Any
+) -> reference.Posterior:
+    """Fit two tasks' hyperparameters to a noisy wave along two columns, and predict."""
+    x, query = (points[:2, :, :2] * points.shape[-1] ** 0.5 for points in (x, query))
+    targets = x.sin() + 0.1 * y[:2, :, :2]
+    return fastvrf.gp_optimize(1.0 * Matern(1.0), x, targets, **options).predict(query)
 
 
 def _fit_in_two_steps(

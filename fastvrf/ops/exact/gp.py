@@ -7,12 +7,10 @@ from torch import Tensor
 from fastvrf.covariances.base import CovarianceLike
 from fastvrf.engine import arguments
 from fastvrf.engine.autograd import apply
-from fastvrf.engine.options import Options
-from fastvrf.engine.shapes import Tensors
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.checks import require_variance
 from fastvrf.ops.exact.density import LOG_DENSITY
-from fastvrf.ops.exact.iterative.posterior import IterativeProcess, condition_iteratively
+from fastvrf.ops.exact.iterative.posterior import Checked, IterativeProcess, condition_iteratively
 from fastvrf.ops.exact.posterior import (
     GaussianProcess,
     condition,
@@ -101,7 +99,7 @@ def gp_fit(  # type: ignore[misc]
         torch.Size([16, 100, 1])
     """
 
-    def checked() -> tuple[CovarianceLike, Tensors, Options, ZeroRows | None]:
+    def checked() -> Checked:
         options = arguments.options(
             backend=backend, precision=precision, jitter=jitter, check=check
         )

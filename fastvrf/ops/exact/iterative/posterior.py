@@ -25,6 +25,8 @@ from fastvrf.ops.exact.iterative.variances import variances
 from fastvrf.ops.exact.zero_weights import ZeroRows
 from fastvrf.reference import Posterior, apart_from, joined
 
+Checked = tuple[CovarianceLike, Tensors, Options, ZeroRows | None]  # the arguments of a fit
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IterativeProcess(Checks):
@@ -195,7 +197,7 @@ class IterativeProcess(Checks):
 
 @eagerly
 def condition_iteratively(
-    checked: Callable[[], tuple[CovarianceLike, Tensors, Options, ZeroRows | None]],
+    checked: Callable[[], Checked],
     tolerance: float,
     group: Any,
     like: Any,
