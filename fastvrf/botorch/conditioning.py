@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fastvrf.botorch import checks
 from fastvrf.botorch.state import ModelState
+from fastvrf.reference import joined
 
 
 class ConditioningModel(ModelState, FantasizeMixin):
@@ -29,15 +30,15 @@ class ConditioningModel(ModelState, FantasizeMixin):
         Y = Y.to(self._Y.dtype)
         Yvar = None if noise is None else self._untransformed(noise.to(Y.dtype), X, Y)
         model = self._copy()
-        model._X = _joined(self._X, X)
-        model._Y = _joined(self._Y, Y.expand(*_batch(X, Y), -1, -1))
+        model._X = joined([self._X, X], -2)
+        model._Y = joined([self._Y, Y.expand(*_batch(X, Y), -1, -1)], -2)
         if Yvar is not None:
             earlier = self._Yvar
             if earlier is None:
                 earlier = Y.new_full(self._Y.shape[-2:], torch.nan)
-            model._Yvar = _joined(earlier, Yvar)
+            model._Yvar = joined([earlier, Yvar], -2)
         elif self._Yvar is not None:
-            model._Yvar = _joined(self._Yvar, Y.new_full(Y.shape[-2:], torch.nan))
+            model._Yvar = joined([self._Yvar, Y.new_full(Y.shape[-2:], torch.nan)], -2)
         model._process = self._conditioned().update(self._tasks(X, Y, Yvar))
         model._is_fitted = False
         return model
@@ -109,9 +110,3 @@ class ConditioningModel(ModelState, FantasizeMixin):
 
 def _batch(first: Tensor, second: Tensor) -> torch.Size:
     return torch.broadcast_shapes(first.shape[:-2], second.shape[:-2])
-
-
-def _joined(first: Tensor, second: Tensor) -> Tensor:
-    """The rows of both, whose leading dimensions broadcast."""
-    batch = _batch(first, second)
-    return torch.cat([rows.expand(*batch, -1, -1) for rows in (first, second)], -2)

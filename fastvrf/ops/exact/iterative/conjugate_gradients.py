@@ -86,7 +86,7 @@ class Solver:
         units = y.abs().amax(0)
         units = units.where(finite & (units > 0), 1)
         y = (y / units).where(finite, 0)
-        needed = float(self.team.of_first(tolerance * _telling_share(y)))
+        needed = float(self.team.of_first(tolerance * _signal_share(y)))
         needed = min(max(needed, TIGHTEST), tolerance)
         y = y[self.own]
         alpha = (start[self.own] / units).where(finite, 0)
@@ -196,10 +196,10 @@ def _suits_float32(x: Tensor, prior: Tensor, noise: Tensor) -> Tensor:
     return (noise.median() >= rounding) & (x.abs() < 1e18).all()
 
 
-def _telling_share(y: Tensor) -> Tensor:
+def _signal_share(y: Tensor) -> Tensor:
     """The least share of a column's norm that is neither an offset nor a few outliers, or about 1.
 
-    The residual must be as much smaller than the tolerance, or it would hide what the rows tell.
+    The residual must be as much smaller than the tolerance, or it would hide the signal.
     """
     squares = (y - y.median(0).values).square()
     if len(y) > 4 * OUTLIERS:

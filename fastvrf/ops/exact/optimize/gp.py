@@ -79,10 +79,8 @@ def gp_optimize(
         likelihood = Likelihood(covariance, tensors, options, log_prior)
         learned = learned_among(likelihood.fields, fixed)
         _require_valid_start(likelihood)
-        values, converged = (
-            likelihood.start,
-            torch.ones(math.prod(likelihood.tasks), dtype=torch.bool),
-        )
+        values = likelihood.start
+        converged = torch.ones(math.prod(likelihood.tasks), dtype=torch.bool)
         if learned and likelihood.data["y"].numel():
             if log_prior is None and (reduced := profiled(covariance, tensors, options, learned)):
                 likelihood = reduced
