@@ -68,7 +68,7 @@ def _set_up(job: Job) -> Prepare:
     def theirs() -> list[float]:
         from threadpoolctl import threadpool_limits
 
-        # It warns of lengthscales at their bounds. More threads gain it nothing at these sizes.
+        # It warns of lengthscales at their bounds. It runs on one BLAS thread.
         with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
             return [_scikit_learn(x[index], y[index]) for index in range(job.compared)]
 
