@@ -32,6 +32,12 @@ def model(x):
     return 1.0 * Matern(x.new_ones(x.shape[-1]))
 
 
+def log_normal_prior(covariance, noise):
+    """It leaves the scale free, which then has no gradient from it."""
+    prior = LogNormal(0.0, 1.0)
+    return prior.log_prob(covariance.covariance.lengthscale).sum(-1) + prior.log_prob(noise)
+
+
 @every_dtype
 @pytest.mark.parametrize(
     "model", [model, lambda x: model(x) * rational_quadratic], ids=["scaled", "product"]
@@ -57,11 +63,22 @@ def test_it_reaches_the_references_maximum(target, dtype, model):
 @pytest.mark.parametrize(
     "part", [RBF(1.0), Matern(1.0, nu=0.5), None], ids=["RBF", "Matern", "each"]
 )
-def test_the_cpus_route_without_autograd_takes_the_same_steps(cpu, dtype, part, monkeypatch):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"log_prior": log_normal_prior}, {"fixed": "noise_variance"}],
+    ids=["profiled", "prior", "fixed"],
+)
+@pytest.mark.parametrize(
+    "rows", [dict, ragged, lambda t: weighted(ragged(t))], ids=["all", "masked", "weighted"]
+)
+def test_the_cpus_route_without_autograd_takes_the_same_steps(
+    cpu, dtype, part, options, rows, monkeypatch
+):
     monkeypatch.setattr(bfgs, "MOST_EVALUATIONS", 5)
     x, y = data(3, dtype=dtype)
     covariance = model(x) if part is None else 2.0 * part
-    fits = [fastvrf.gp_optimize(covariance, x, y.tile(2), backend=b) for b in ("cpu", "reference")]
+    given = rows({"x": x, "y": y.tile(2)}) | options
+    fits = [fastvrf.gp_optimize(covariance, **given, backend=b) for b in ("cpu", "reference")]
     found, expected = (hyperparameters(fit.covariance, fit.noise_variance) for fit in fits)
     torch.testing.assert_close(
         [f.value for f in found.values()], [f.value for f in expected.values()]

@@ -7,10 +7,15 @@ from torch import Tensor
 
 from fastvrf import reference
 from fastvrf.engine.call import Call
+from fastvrf.engine.chunking import chunks
+from fastvrf.engine.interface import Backend
 from fastvrf.engine.operator import Operator, Rewrite, RunOperator
 from fastvrf.engine.rewrites import folding_pays
 from fastvrf.engine.shapes import Layout, Tensors
 from fastvrf.ops.solve import add_noise_grad, solve, wants_noise
+
+PANEL_COLUMNS = 64  # of the inverse, for each thread of a CPU
+MOST_PANELS = 16  # since torch copies the factor for each
 
 
 def _forward(call: Call) -> None:
@@ -26,6 +31,39 @@ def density(y: Tensor, mask: Tensor | None, alpha: Tensor, logdet: Tensor) -> Te
     return fit.add_(constant, alpha=y.shape[-1]).mul_(-0.5)
 
 
+def twice_density_gradient(
+    backend: Backend, factor: Tensor, alpha: Tensor, mask: Tensor | None = None
+) -> Tensor:
+    """α αᵀ − C A⁻¹, which is twice the gradient of the log density by A. Masked rows are 0.
+
+    From the diagonal down, a panel of A⁻¹'s columns depends only on the factor's trailing block.
+    Solving for that part and mirroring it saves up to two thirds of the arithmetic.
+    """
+    tasks, n, outputs = alpha.shape
+    twice = backend.inner(alpha, None, "full")
+    for columns in chunks(n, room=_panel_width(factor), even=False):
+        start = columns.start
+        width = columns.stop - start
+        units = torch.eye(n - start, width, dtype=alpha.dtype, device=alpha.device)
+        units = units.expand(tasks, -1, -1)
+        if mask is not None:
+            units = units.where(mask[:, start:, None], 0)
+        panel = backend.substitute(factor[:, start:, start:], units)
+        twice[:, start:, columns].sub_(panel, alpha=outputs)
+        if columns.stop < n:
+            twice[:, columns, columns.stop :].sub_(panel[:, width:].mT, alpha=outputs)
+    return twice
+
+
+def _panel_width(factor: Tensor) -> int:
+    """How many columns of the inverse to solve for at once. A GPU needs all to keep busy."""
+    n = factor.shape[1]
+    width = PANEL_COLUMNS * torch.get_num_threads()
+    if not factor.is_cpu or n < 3 * width:  # two panels save less than they cost
+        return n
+    return width * math.ceil(n / (MOST_PANELS * width))
+
+
 def _backward(call: Call) -> None:
     """The gradient of y is −α, and that of A is (α αᵀ − C A⁻¹) / 2."""
     alpha = call["alpha"]
@@ -34,10 +72,7 @@ def _backward(call: Call) -> None:
         call.add("y", (alpha * grad).neg_())
     if "gram" not in call.needs and not wants_noise(call):
         return
-    n = call.size("n")
-    eye = torch.eye(n, dtype=alpha.dtype, device=alpha.device).expand(len(alpha), n, n)
-    inverse = call.backend.substitute(call["factor"], call.real_rows(eye))
-    twice = call.inner(alpha).sub_(inverse, alpha=call.size("C"))
+    twice = twice_density_gradient(call.backend, call["factor"], alpha, call.get("mask"))
     total = twice.mul_(grad * 0.5)
     call.add("gram", total)
     if wants_noise(call):

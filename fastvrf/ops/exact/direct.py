@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fastvrf.covariances.built_in import BuiltIn
 from fastvrf.engine.interface import Backend, Radial, Solution
+from fastvrf.ops.exact import density
 
 
 @dataclass(slots=True)
@@ -72,15 +73,15 @@ def radial_gram(
 
 
 def twice_density_gradient(backend: Backend, solution: Solution) -> Tensor:
-    """α αᵀ − C A⁻¹, which is twice the gradient of the log density by A."""
+    """Twice the gradient of the log density by A, from a solution that has kept its factor."""
     assert solution.factor is not None
-    inverse = backend.substitute(solution.factor, _identity(solution.factor))
-    return backend.inner(solution.alpha, None, "full").sub_(inverse, alpha=solution.alpha.shape[2])
+    return density.twice_density_gradient(backend, solution.factor, solution.alpha)
 
 
-def traces(grad: Tensor) -> Tensor:
-    """The gradient by a noise variance, ``[T]``, from that by its gram."""
-    return grad.diagonal(dim1=1, dim2=2).sum(1)
+def traces(grad: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The gradient by a noise variance, ``[T]``, from that by its gram. Weights divide it."""
+    diagonal = grad.diagonal(dim1=1, dim2=2)
+    return (diagonal if weights is None else diagonal / weights).sum(1)
 
 
 def _identity(rows: Tensor) -> Tensor:

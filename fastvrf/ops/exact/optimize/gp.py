@@ -7,17 +7,20 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fastvrf.covariances.base import CovarianceLike
+from fastvrf.covariances.base import CovarianceLike, Scaled
 from fastvrf.covariances.copies import with_tensors
-from fastvrf.covariances.hyperparameters import learned_among
+from fastvrf.covariances.hyperparameters import NOISE, learned_among
 from fastvrf.engine import arguments
 from fastvrf.ops.eager import eagerly
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.gp import for_solver
 from fastvrf.ops.exact.optimize.likelihood import Likelihood, LogPrior
 from fastvrf.ops.exact.optimize.posterior import OptimizedProcess
-from fastvrf.ops.exact.optimize.profiled import SCALE, profiled
+from fastvrf.ops.exact.optimize.problem import Problem
+from fastvrf.ops.exact.optimize.profiled import SCALE, ProfiledLikelihood
+from fastvrf.ops.exact.optimize.radial import ProfiledRadialLikelihood, RadialLikelihood, is_radial
 from fastvrf.ops.exact.optimize.search import Search
+from fastvrf.ops.exact.optimize.starts import Guesses
 
 
 @eagerly("gp_optimize", "give it tasks as leading dimensions")
@@ -76,31 +79,43 @@ def gp_optimize(
     with torch.inference_mode(False), torch.no_grad():
         covariance = with_tensors(covariance, torch.clone)
         tensors = {name: t.clone() for name, t in for_solver(given, check=True).items()}
-        likelihood = Likelihood(covariance, tensors, options, log_prior)
-        learned = learned_among(likelihood.fields, fixed)
-        _require_valid_start(likelihood)
-        values = likelihood.start
-        converged = torch.ones(math.prod(likelihood.tasks), dtype=torch.bool)
-        if learned and likelihood.data["y"].numel():
-            if log_prior is None and (reduced := profiled(covariance, tensors, options, learned)):
-                likelihood = reduced
-                learned.remove(SCALE)
+        problem = Problem(covariance, tensors, options)
+        learned = learned_among(problem.fields, fixed)
+        _require_valid_start(problem)
+        values = problem.start
+        converged = torch.ones(math.prod(problem.tasks), dtype=torch.bool)
+        if learned and problem.data["y"].numel():
+            search = _search(problem, learned, log_prior)
             with torch.enable_grad():
-                values, converged = Search(likelihood, learned).run()
-        posterior = likelihood.posterior(values)
+                values, converged = search.run()
+        posterior = problem.posterior(values)
         is_sound = posterior.log_marginal().isfinite()
         if is_sound.all():  # an update that fails is then to raise, as after ``gp_fit``
             posterior = replace(posterior, _options=options)._watching_its_function()
-        covariance, noise = likelihood.as_given(values)
+        covariance, noise = problem.as_given(values)
         return OptimizedProcess(
             **vars(posterior),
-            converged=converged.to(x.device).view(likelihood.tasks) & is_sound,
+            converged=converged.to(x.device).view(problem.tasks) & is_sound,
             _given_covariance=with_tensors(covariance, torch.clone),
             _given_noise=noise.clone(),
         )
 
 
-def _require_valid_start(likelihood: Likelihood) -> None:
-    for path, value in likelihood.start.items():
-        if not likelihood.fields[path].unit.signed and (value < 0).any():
+def _search(problem: Problem, learned: list[str], log_prior: LogPrior | None) -> Search:
+    """The search for these hyperparameters, over the fastest likelihood that suits them."""
+    guesses = Guesses(problem, learned)
+    radial = is_radial(problem, learned)
+    learns_both = type(problem.covariance) is Scaled and SCALE in learned and NOISE in learned
+    if log_prior is not None or not learns_both:
+        whole = RadialLikelihood if radial else Likelihood
+        return Search(whole(problem, log_prior), guesses)
+    profiled = ProfiledRadialLikelihood if radial else ProfiledLikelihood
+    likelihood = profiled(problem, guesses.typical()[SCALE])
+    guesses.stop_guessing(SCALE)
+    return Search(likelihood, guesses)
+
+
+def _require_valid_start(problem: Problem) -> None:
+    for path, value in problem.start.items():
+        if not problem.fields[path].unit.signed and (value < 0).any():
             raise ValueError(f"{path} has a negative value; it must be ≥ 0")

@@ -1,7 +1,6 @@
 """The search itself: hyperparameters as one vector for each task, in the units of its data."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -23,14 +22,17 @@ REMOTE = 20  # a value so many times its typical size, or a share of it, may hav
 class Search:
     """A coordinate is the logarithm of a value over its typical size; if signed, that ratio."""
 
-    def __init__(self, likelihood: Likelihood, learned: Sequence[str]) -> None:
+    def __init__(self, likelihood: Likelihood, guesses: Guesses) -> None:
+        problem = likelihood.problem
+        self.problem = problem
         self.likelihood = likelihood
-        self.guesses = Guesses(likelihood, learned)
-        self.shapes = {path: likelihood.start[path].shape[1:] for path in learned}
+        self.guesses = guesses
+        learned = guesses.units
+        self.shapes = {path: problem.start[path].shape[1:] for path in learned}
         sizes = [math.prod(shape) for shape in self.shapes.values()]
         ends = np.cumsum(sizes)
         self.columns = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
-        self.signed = np.repeat([likelihood.fields[path].unit.signed for path in learned], sizes)
+        self.signed = np.repeat([unit.signed for unit in learned.values()], sizes)
         self.typical = self._rows(self.guesses.typical())
         self.upper = np.where(self.signed, RANGE, math.log(RANGE))
         self.lower = -self.upper
@@ -60,7 +62,7 @@ class Search:
                 better = other.value < cost[again] - bfgs.LEAST_GAIN
                 for kept, found in zip((best, cost, converged), other, strict=True):
                     kept[again[better]] = found[better]
-        values = self.likelihood.start | self._tensors(self._values(numbers, best))
+        values = self.problem.start | self._tensors(self._values(numbers, best))
         return self.likelihood.completed(values), torch.from_numpy(converged)
 
     def _minimize(self, numbers: ndarray, start: ndarray) -> bfgs.Minimum:
@@ -78,7 +80,7 @@ class Search:
         costs = np.empty(len(numbers))
         gradients = np.zeros_like(points)
         first = 0
-        for group in likelihood.groups(torch.from_numpy(numbers).to(likelihood.data["x"].device)):
+        for group in likelihood.groups(torch.from_numpy(numbers).to(self.problem.data["x"].device)):
             rows = slice(first, first + len(group))
             first = rows.stop
             learned = self._tensors(values[rows])
@@ -102,7 +104,7 @@ class Search:
 
     def _tensors(self, rows: ndarray) -> Tensors:
         """The inverse of ``_rows``."""
-        x = self.likelihood.data["x"]
+        x = self.problem.data["x"]
         return {
             path: torch.from_numpy(rows[:, columns].reshape(-1, *shape).copy()).to(x)
             for (path, shape), columns in zip(self.shapes.items(), self.columns, strict=True)

@@ -10,7 +10,7 @@ from fastvrf.covariances.built_in import is_built_in
 from fastvrf.covariances.hyperparameters import NOISE, with_values
 from fastvrf.engine.shapes import Tensors
 from fastvrf.ops.exact import gram
-from fastvrf.ops.exact.optimize.likelihood import Likelihood
+from fastvrf.ops.exact.optimize.problem import Problem
 
 REACHES = (1.0, 0.25, 0.0625)  # of the guessed lengthscales, over the distance between points
 NEAR_SHARE = 0.8  # of a column's values, none of which counts as distant
@@ -20,11 +20,11 @@ NOISE_SHARE = 0.1  # of the targets' variance
 class Guesses:
     """Guesses at the hyperparameters with these paths. The others keep their given values."""
 
-    def __init__(self, likelihood: Likelihood, learned: Sequence[str]) -> None:
-        self.likelihood = likelihood
-        self.units = {path: likelihood.fields[path].unit for path in learned}
-        x, y = likelihood.data["x"], likelihood.data["y"]
-        self.real = likelihood.data.get("mask", x.new_ones(x.shape[:2], dtype=torch.bool))
+    def __init__(self, problem: Problem, learned: Sequence[str]) -> None:
+        self.problem = problem
+        self.units = {path: problem.fields[path].unit for path in learned}
+        x, y = problem.data["x"], problem.data["y"]
+        self.real = problem.data.get("mask", x.new_ones(x.shape[:2], dtype=torch.bool))
         variances = self._spreads(x).square()
         self.distances = {  # by the number of a field's last dimension
             x.shape[2]: _or_one(variances * x.shape[2]).sqrt(),
@@ -34,9 +34,13 @@ class Guesses:
         changes = self._variances(y).mean(1)
         self.noise = NOISE_SHARE * changes.where(changes > 0, self.signal)
 
+    def stop_guessing(self, path: str) -> None:
+        """Leave this hyperparameter at its start from now on."""
+        del self.units[path]
+
     def given(self) -> list[Tensors]:
         """The given values, and the same with the scales and the noise guessed."""
-        return [self.likelihood.start, self._with_variances(self.likelihood.start)]
+        return [self.problem.start, self._with_variances(self.problem.start)]
 
     def guessed(self) -> list[Tensors]:
         """Values that do not depend on the data's units, from long lengthscales to short ones."""
@@ -44,12 +48,12 @@ class Guesses:
         guesses = []
         for reach in REACHES if lengths else REACHES[:1]:
             scaled = {path: v * reach ** self.units[path].length for path, v in lengths.items()}
-            guesses.append(self._with_variances(self.likelihood.start | scaled))
+            guesses.append(self._with_variances(self.problem.start | scaled))
         return guesses
 
     def typical(self) -> Tensors:
         """A positive size for each learned value, which depends on the data alone."""
-        values = dict(self.likelihood.start)
+        values = dict(self.problem.start)
         for path, unit in self.units.items():
             if unit.length:
                 values[path] = (self._distance(path) ** unit.length).expand_as(values[path])
@@ -61,7 +65,7 @@ class Guesses:
 
         Their ratios stay, or the parts of a sum would start as one and never part.
         """
-        given = self.likelihood.start
+        given = self.problem.start
         paths = [path for path, unit in self.units.items() if unit.length]
         excesses: dict[int, list[Tensor]] = {}
         for path in paths:
@@ -82,9 +86,9 @@ class Guesses:
     def _with_variances(self, values: Tensors) -> Tensors:
         """The values with scales and a noise that would explain the targets' size."""
         values = dict(values)
-        self._share_out(self.likelihood.covariance, self.signal, values, "")
+        self._share_out(self.problem.covariance, self.signal, values, "")
         if NOISE in self.units:
-            weights = self.likelihood.data.get("sample_weight")
+            weights = self.problem.data.get("sample_weight")
             weight = 1 if weights is None else self._mean(weights.log()[..., None])[:, 0].exp()
             values[NOISE] = self.noise * weight
         return values
@@ -115,18 +119,18 @@ class Guesses:
 
     def _prior_variance(self, part: Any, values: Tensors, prefix: str) -> Tensor:
         """The part's mean prior variance at the points, ``[T]``."""
-        x = self.likelihood.data["x"]
+        x = self.problem.data["x"]
         variances = gram.evaluate_diagonal(with_values(part, values, prefix), x, 1)
         return _or_one(self._mean(variances[..., None])[:, 0])
 
     def _width(self, path: str) -> int:
-        value = self.likelihood.start[path]
+        value = self.problem.start[path]
         return value.shape[-1] if value.dim() > 1 else 1
 
     def _distance(self, path: str) -> Tensor:
         """The distance between points, in a shape that broadcasts with this value."""
         distances = self.distances[self._width(path)]
-        dims = self.likelihood.fields[path].dims
+        dims = self.problem.fields[path].dims
         return distances[:, 0] if dims == 0 else distances[:, *[None] * (dims - 1)]
 
     def _spreads(self, x: Tensor) -> Tensor:
