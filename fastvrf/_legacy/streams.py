@@ -1,4 +1,4 @@
-"""``StreamingRidge`` as 0.2.0 stored it: the ridge was no buffer, and the rows had no tallies."""
+"""``StreamingRidge`` as 0.2.0 stored it: with no buffer for the ridge, tallies or sketches."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -8,17 +8,38 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from fastvrf.nn.row_sketches import MAX_HASH, sketch_size
+
 PARTS = ("shared", "own")
 SUMS = ("count", "squares", "moments", "targets")
 
 
 def upgrade_state_dict(state: dict[str, Any], prefix: str) -> None:
-    """Rename a stored model's ridge and add the tallies of its rows, in place."""
+    """Rename a stored model's ridge and add the tallies and sketches of its rows, in place."""
     if f"{prefix}ridge" in state:
         state[f"{prefix}_ridge"] = state.pop(f"{prefix}ridge")
     has_sums = all(f"{prefix}{part}.{name}" in state for part in PARTS for name in SUMS)
     if has_sums and f"{prefix}_tallies" not in state:
         state[f"{prefix}_tallies"] = _tallies_from_sums(state, prefix)
+    if has_sums:
+        for part in PARTS:
+            add_sketches(state, f"{prefix}{part}.")
+
+
+@torch.inference_mode(False)  # they become a buffer
+def add_sketches(state: dict[str, Any], prefix: str) -> None:
+    """Give sums that have no sketches those of distinct rows, with evenly spread hashes."""
+    if f"{prefix}sketches" in state:
+        return
+    count = state[f"{prefix}count"]
+    size = sketch_size(len(state[f"{prefix}moments"]))
+    sketches = count.new_zeros(2, size, 2, dtype=torch.int64)
+    if not count.is_meta and count:
+        step = MAX_HASH // (int(count) + 1)
+        places = torch.arange(1, min(int(count), size) + 1, device=count.device)
+        sketches[:, : len(places), 0] = MAX_HASH - step * places + _rows_id(state, prefix) % step
+        sketches[:, : len(places), 1] = 1
+    state[f"{prefix}sketches"] = sketches
 
 
 def upgraded_pickle(attributes: dict[str, Any], after_load: Callable[..., None]) -> dict[str, Any]:
@@ -46,12 +67,17 @@ def _tallies_from_sums(state: Mapping[str, Tensor], prefix: str) -> Tensor:
     """
     rows = []
     for part in PARTS:
-        count, squares, moments, targets = (state[f"{prefix}{part}.{name}"] for name in SUMS)
+        count = state[f"{prefix}{part}.count"]
         if count.is_meta or not count:
             continue
-        numbers = [count, squares, moments.diagonal(), targets[targets != 0]]
-        data = torch.cat([x.flatten().cpu().double() for x in numbers]).numpy().tobytes()
-        rows_id = int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())
         shared_count = int(count) if part == "shared" else 0
-        rows.append([rows_id, shared_count, int(count)])
+        rows.append([_rows_id(state, f"{prefix}{part}."), shared_count, int(count)])
     return torch.tensor(rows, dtype=torch.int64, device="cpu").view(-1, 3)
+
+
+def _rows_id(state: Mapping[str, Tensor], prefix: str) -> int:
+    """Hash one part's sums to 48 bits."""
+    count, squares, moments, targets = (state[prefix + name] for name in SUMS)
+    numbers = [count, squares, moments.diagonal(), targets[targets != 0]]
+    data = torch.cat([x.flatten().cpu().double() for x in numbers]).numpy().tobytes()
+    return int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from fastvrf import _distributed
 from fastvrf.nn.process_local import ProcessLocal
-from fastvrf.nn.ridge_sums import NativeCall, RidgeSums, run_uninterrupted
+from fastvrf.nn.ridge_sums import SUMS, NativeCall, RidgeSums, run_uninterrupted
 from fastvrf.nn.tallies import Tally, pack_tallies, unpack_tallies, which_parts_are_new
 
 ID_BITS = 48
@@ -103,10 +103,10 @@ class CountedRows(ProcessLocal):
         held = (held | merged) + Tally({self._id: new_rows})
         return partial(self._buffers.update, _tallies=pack_tallies(shared, held))
 
-    def _add_rows(self, z: Tensor, y: Tensor) -> None:
+    def _add_rows(self, z: Tensor, y: Tensor, entries: Tensor) -> None:
         """Add new weighted rows and count them, with no interruption between the two."""
         count = self._prepare_to_count(len(y), Tally())
-        run_uninterrupted([count, *self.own.calls_to_add(z, y)])
+        run_uninterrupted([count, *self.own.calls_to_add(z, y), self.own.call_to_sketch(entries)])
 
     def _add_sums(self, batch: RidgeSums) -> None:
         """Add the sums of new rows and count them, with no interruption between the two."""
@@ -159,8 +159,7 @@ class CountedRows(ProcessLocal):
 
         new = _select_own_rows(ours, *parts_to_send[_distributed.rank()])
         new.grow(0, max(process.outputs for process in processes))
-        for sums in new.buffers():
-            _distributed.summed(sums)
+        _sum_over_processes(new)
         run_uninterrupted(
             [
                 *self.shared.calls_to_add_sums(new),
@@ -224,11 +223,22 @@ def _select_own_rows(model: RowsSnapshot, with_start: bool, with_later: bool) ->
     """
     rows = model.own
     if with_start and not with_later:
-        run_uninterrupted([*rows.calls_to_clear(), *rows.calls_to_add_sums(model.start)])
+        run_uninterrupted(rows.calls_to_clear())
+        rows.add_sums(model.start)
     elif not with_start:
         unwanted = model.start if with_later else rows
         run_uninterrupted(rows.calls_to_add_sums(unwanted, sign=-1))
     return rows
+
+
+def _sum_over_processes(sums: RidgeSums) -> None:
+    """Add the sums of all other processes to these, in place."""
+    for name in SUMS:
+        _distributed.summed(sums.get_buffer(name))
+    entries = sums.sketches.new_zeros(2, _distributed.size(), *sums.sketches.shape[1:])
+    entries[:, _distributed.rank()] = sums.sketches
+    sums.sketches.zero_()
+    sums.call_to_sketch(_distributed.summed(entries).flatten(1, 2))()
 
 
 def _require_same_model(processes: list[_ProcessSummary]) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from fastvrf.engine import arguments
 from fastvrf.engine.options import Options
 from fastvrf.nn.ridge_sums import RidgeSums
+from fastvrf.nn.row_sketches import independent_rows
 from fastvrf.ops.band import PathTotals, band_totals
 from fastvrf.ops.path import solve_path
 from fastvrf.ops.products import inner
@@ -20,17 +21,10 @@ LARGE_SYSTEM = 1024  # from here on, one reduction to a band costs less than sol
 
 FEW_ROWS = 2 / 3  # of the features; up to this, a system of the rows' size is the faster
 
-# At ridges of these shares of ZᵀZ's trace, the degrees of freedom are the rank if it is sharp.
-RANK_PROBES = (1e-13, 1e-10)
-RANK_BLUR = 0.01  # of a sharp rank, how much the two may differ
-
-# The most copies of the average row. A rank further below n is taken to be the features' own.
-SHARP_COPIES = 1 / 4  # times the rank
-BLURRED_COPIES = 3
-
-# Without a sharp rank, a choice stands if it leaves this much of the rank unfitted, as noise.
-LEAST_NOISE_ROWS = 30
-LEAST_NOISE_SHARE = 0.4
+# Fewer rows than these, however often they came, must not decide the score by their own errors.
+LEAST_HEAVY_ROWS = 10
+BISECTIONS = 30
+MAX_LOG_LEVERAGE = 60.0
 
 
 class _Fits(NamedTuple):
@@ -57,59 +51,34 @@ def cross_validation_scores(sums: RidgeSums, ridges: Tensor, solving: Options) -
     """Return each ridge's squared error over (n − degrees of freedom)².
 
     It is ∞ if the ridge has no fit, or if the divisor may be nothing but the rounding of ZᵀZ.
-    Copies of a row are left out of n where the sums show them.
+    Copies of a row are left out of n: each would pass for a held-out row that is well predicted.
     """
-    probes = sums.moments.trace() * ridges.new_tensor(RANK_PROBES)
-    all_fits = _fits(sums, torch.cat([ridges, probes]), solving)
-    fits = _Fits(*(part[: len(ridges)] for part in all_fits))
-    probed = _Fits(*(part[len(ridges) :] for part in all_fits))
-    scores = _scores(sums, ridges, fits, sums.count)
-    without_copies = _scores_without_copies(sums, ridges, fits, probed, scores.argmin())
-    return scores if without_copies is None else without_copies
-
-
-def _scores_without_copies(
-    sums: RidgeSums, ridges: Tensor, fits: _Fits, probed: _Fits, best_with_copies: Tensor
-) -> Tensor | None:
-    """Score as if there were only as many rows as the rank, or return None if no copies show.
-
-    A copy would pass for a held-out row that an interpolating fit predicts perfectly. Copies show
-    as targets that have much less noise beyond the rank than within it.
-    """
-    rank, coarse_rank = probed.degrees_of_freedom
-    is_sharp = (rank - coarse_rank).abs() < RANK_BLUR * rank
-    if is_sharp:
-        rank = rank.round()
-    most_copies = SHARP_COPIES * rank if is_sharp else BLURRED_COPIES
-    live_features = sums.moments.diagonal().count_nonzero()
-    if not (rank.round() < live_features and 1 < sums.count / rank.round() <= most_copies):
-        return None
-
-    least_error = probed.squared_errors[0]
-    distinct = fits._replace(squared_errors=(fits.squared_errors - least_error).clamp(min=0))
-    scores = _scores(sums, ridges, distinct, rank)
-    # Near the first probe, subtracting its error would leave none.
-    scores = scores.where(ridges > 10 * RANK_PROBES[0] * sums.moments.trace(), torch.inf)
-
-    best = scores.argmin()
-    spare_rows = (rank - fits.degrees_of_freedom).abs()
-    leaves_noise = spare_rows > (LEAST_NOISE_SHARE * rank).clamp(min=LEAST_NOISE_ROWS)
-    if not is_sharp and (leaves_noise[best_with_copies] or not leaves_noise[best]):
-        return None
-    noise_within = scores[best] * spare_rows[best]
-    noise_beyond = least_error / (sums.count - rank)
-    return scores if noise_beyond <= noise_within / 2 else None
-
-
-def _scores(sums: RidgeSums, ridges: Tensor, fits: _Fits, count: Tensor) -> Tensor:
-    """Score these fits as those of ``count`` rows."""
-    features = len(sums.moments)
-    squared_errors = fits.squared_errors + RESIDUAL_ROUNDING * sums.squares
-    spare_rows = count - fits.degrees_of_freedom
-    inverse_trace = (features - fits.degrees_of_freedom) / ridges  # of ZᵀZ + ridge I
+    rows = independent_rows(sums.sketches, float(sums.count))
+    fits = _fits(sums, ridges, solving)
+    spare_rows = rows.number - fits.degrees_of_freedom
+    divisors = spare_rows.square() * _unevenness(rows.repeats, spare_rows / rows.number)
+    scores = (fits.squared_errors + RESIDUAL_ROUNDING * sums.squares) / divisors
+    inverse_trace = (len(sums.moments) - fits.degrees_of_freedom) / ridges  # of ZᵀZ + ridge I
     is_resolved = spare_rows > (_eigenvalue_rounding(sums) * inverse_trace).clamp(min=0)
-    scores = (squared_errors / spare_rows.square()).nan_to_num(torch.inf, torch.inf)
-    return scores.where(is_resolved, torch.inf)
+    return scores.nan_to_num(torch.inf, torch.inf).where(is_resolved, torch.inf)
+
+
+def _unevenness(repeats: Tensor, spare_shares: Tensor) -> Tensor:
+    """Return mean(c u²) / (mean(c) mean(u)²) for each ridge, which is 1 if all c are equal.
+
+    A row that came c times keeps u = 1 / (1 + c τ) of its held-out error, where τ is such that
+    mean(u) is the ridge's share of spare rows.
+    """
+    cap = repeats.topk(min(LEAST_HEAVY_ROWS, len(repeats))).values[-1]
+    counts, frequencies = repeats.clamp(max=cap).unique(return_counts=True)
+    if len(counts) == 1:
+        return torch.ones_like(spare_shares)
+    shares = frequencies.double() / len(repeats)
+    log_leverage = torch.zeros_like(spare_shares)  # log τ
+    for halvings in range(1, BISECTIONS + 1):
+        kept = 1 / (1 + counts * log_leverage.exp()[:, None])
+        log_leverage += (kept @ shares - spare_shares).sign() * MAX_LOG_LEVERAGE / 2**halvings
+    return (counts * kept.square()) @ shares / (counts @ shares * (kept @ shares).square())
 
 
 def _eigenvalue_rounding(sums: RidgeSums) -> Tensor:

@@ -11,12 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fastvrf._legacy import streams as legacy
+from fastvrf.nn.row_sketches import merged_sketches, sketch_size
+
 BLOCK_ROWS = 1024  # to add at a time: enough for a product at full speed
 
 # The lower triangle of zᵀ z is computed in about this many bands of rows, within these heights.
 BANDS = 8
 MIN_BAND_ROWS = 128
 MAX_BAND_ROWS = 512
+
+SUMS = ("moments", "targets", "squares", "count")  # the buffers that merge by addition
 
 NativeCall = Callable[[], object]  # a call of compiled code, with its arguments bound
 
@@ -51,6 +56,7 @@ class RidgeSums(nn.Module):
     targets: Tensor  # Σ w z yᵀ, [D, C]
     squares: Tensor  # Σ w ‖y‖²
     count: Tensor  # of the rows
+    sketches: Tensor  # of the rows' hashes, which show copies; int64 [2, k, 2]
 
     @torch.inference_mode(False)  # the buffers must outlive it
     def __init__(self, features: int, device: torch.device | None = None) -> None:
@@ -63,6 +69,8 @@ class RidgeSums(nn.Module):
         }
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64, device=device))
+        sketches = torch.zeros(2, sketch_size(features), 2, dtype=torch.int64, device=device)
+        self.register_buffer("sketches", sketches)
 
     def add(self, z: Tensor, y: Tensor, weights: Tensor | None) -> None:
         """Add rows of features ``[n, D]``, targets ``[n, C]`` and weights ``[n]``, in place."""
@@ -86,6 +94,10 @@ class RidgeSums(nn.Module):
             calls.append(partial(band.addmm_, z[:, start:stop].T, z[:, :stop]))
         return calls
 
+    def call_to_sketch(self, entries: Tensor, sign: int = 1) -> NativeCall:
+        """Return the call that adds ``row_entries``, or other sketches, ``sign`` times."""
+        return partial(self.sketches.copy_, merged_sketches(self.sketches, entries, sign))
+
     def add_sums(self, other: "RidgeSums") -> None:
         """Add the sums of other rows, in place."""
         run_uninterrupted(self.calls_to_add_sums(other))
@@ -93,8 +105,9 @@ class RidgeSums(nn.Module):
     def calls_to_add_sums(self, other: "RidgeSums", sign: int = 1) -> list[NativeCall]:
         """Make room for other sums, and return the calls that add them times ``sign``."""
         self.grow(*other.targets.shape)
-        calls: list[NativeCall] = []
-        for name, theirs in other.named_buffers():
+        calls = [self.call_to_sketch(other.sketches, sign)]
+        for name in SUMS:
+            theirs = other.get_buffer(name)
             corner = tuple(slice(size) for size in theirs.shape)
             ours = self.get_buffer(name)[corner]
             calls.append(partial(ours.add_, theirs.to(ours.device), alpha=sign))
@@ -112,6 +125,8 @@ class RidgeSums(nn.Module):
         grown = {}
         if new_features:
             grown["moments"] = F.pad(self.moments, (0, new_features, 0, new_features))
+            new_entries = sketch_size(features) - self.sketches.shape[1]
+            grown["sketches"] = F.pad(self.sketches, (0, 0, 0, new_entries))
         if new_features or new_outputs:
             grown["targets"] = F.pad(self.targets, (0, new_outputs, 0, new_features))
         self._buffers.update(grown)
@@ -141,6 +156,11 @@ class RidgeSums(nn.Module):
 
         return super()._apply(move_only, recurse)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore pickled sums. If they have no sketches, their rows count as distinct."""
+        super().__setstate__(state)
+        legacy.add_sketches(self._buffers, "")
+
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
@@ -153,6 +173,6 @@ class RidgeSums(nn.Module):
         """Resize the sums to the stored ones, and load those."""
         for name, ours in list(self.named_buffers()):
             stored = state.get(prefix + name)
-            if isinstance(stored, Tensor) and stored.dim() == 2 and stored.shape != ours.shape:
+            if isinstance(stored, Tensor) and stored.dim() >= 2 and stored.shape != ours.shape:
                 setattr(self, name, ours.new_zeros(stored.shape))
         super()._load_from_state_dict(state, prefix, *rest)

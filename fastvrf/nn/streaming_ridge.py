@@ -21,6 +21,7 @@ from fastvrf.nn.random_features import RandomFeatures
 from fastvrf.nn.ridge_choice import best_ridge
 from fastvrf.nn.ridge_solution import RidgeSolution, solution_of
 from fastvrf.nn.ridge_sums import BLOCK_ROWS, RidgeSums, weighted_rows
+from fastvrf.nn.row_sketches import row_entries
 from fastvrf.nn.stream_batches import checked_batch
 from fastvrf.ops.panel_factor import solve_lower
 from fastvrf.ops.rff.features import rff_features
@@ -104,14 +105,16 @@ class StreamingRidge(CountedRows):
             sample_weight: ``[n]``, ≥ 0. A weight of 2 equals a repeated row, and 0 an absent one.
         """
         x, y, weights = checked_batch(x, y, sample_weight, self.features.draws)
+        entries = row_entries(x, y)
         if len(x) <= max(BLOCK_ROWS, self.features.bases):  # z is then no larger than the sums
-            self._add_to_sums_and_factor(*weighted_rows(self._features_of(x), y, weights))
+            self._add_to_sums_and_factor(*weighted_rows(self._features_of(x), y, weights), entries)
             return
         batch = RidgeSums(self.features.bases, x.device)
         for start in range(0, len(x), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             block_weights = None if weights is None else weights[rows]
             batch.add(self._features_of(x[rows]), y[rows], block_weights)
+        batch.call_to_sketch(entries)()
         self._change_under_lock(self._add_sums, batch)
 
     def merge(self, other: "StreamingRidge") -> None:
@@ -149,7 +152,7 @@ class StreamingRidge(CountedRows):
 
         That is the squared error on the n rows seen, over (n − the fit's degrees of freedom)².
         It is computed exactly, in the time of a few solves for any usual number of candidates.
-        Copies of a row do not count toward n, where the sums show them.
+        Exact copies of a row, as from several passes over the data, do not count toward n.
 
         Args:
             ridges: the candidates, numbers > 0.
@@ -230,7 +233,7 @@ class StreamingRidge(CountedRows):
             finally:
                 _forget_solution(self)
 
-    def _add_to_sums_and_factor(self, z: Tensor, y: Tensor) -> None:
+    def _add_to_sums_and_factor(self, z: Tensor, y: Tensor, entries: Tensor) -> None:
         """Add weighted rows to the sums, and then to the kept factor if that is worth its time.
 
         The model has no solution in between, so after Ctrl-C it factors its sums again.
@@ -239,7 +242,7 @@ class StreamingRidge(CountedRows):
             solution = self._kept_solution()
             if solution is not None:
                 solution = solution.copy() if solution.is_worth_changing(z) else None
-            self._change_under_lock(self._add_rows, z, y)
+            self._change_under_lock(self._add_rows, z, y, entries)
             if solution is not None:
                 dtype = compute_dtype(self.features.draws.dtype)
                 changed = solution.with_rows(z, y, dtype, self._solving())

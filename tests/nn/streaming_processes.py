@@ -36,6 +36,7 @@ def from_one_saved_model(features, rank):
         model.update(*new[rank])
         model.all_reduce()
         assert_same_rows(model, whole)
+        assert torch.equal(model.shared.sketches, whole.own.sketches)
     base.update(*new[rank])  # the original goes on beside a copy
     base.all_reduce()
     assert_same_rows(base, whole)

@@ -63,7 +63,9 @@ def test_an_interrupted_batch_is_added_whole_or_not_at_all(size):
         signal.signal(signal.SIGALRM, handler)
     batches, rest = divmod(model.count, size)
     assert rest == 0
-    assert_same(list(model.own.buffers()), [batches * sums for sums in one.own.buffers()])
+    *sums, sketches = one.own.buffers()
+    expected = [batches * each for each in sums] + [sketches * torch.tensor([1, batches])]
+    assert_same(list(model.own.buffers()), expected)
 
 
 def update_until_interrupted(model, batch, seconds):

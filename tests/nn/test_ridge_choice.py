@@ -131,6 +131,51 @@ def test_copies_among_points_that_nearly_depend_on_each_other(activation, copies
     assert errors[1] < 1.1 * errors[0]
 
 
+def noisy_sine(count, width=3):
+    x = torch.randn(count, width)
+    return x, x[:, :1].sin() + 0.3 * torch.randn(count, 1)
+
+
+@pytest.mark.parametrize(
+    "repeats",
+    [
+        torch.full((400,), 2),
+        torch.full((400,), 20),
+        torch.tensor([50] * 100 + [1] * 300),
+        torch.tensor([5000] + [1] * 399),
+        torch.full((1500,), 10),
+    ],
+    ids=["twice", "twenty passes", "a replayed quarter", "one row", "beyond the sketch"],
+)
+@pytest.mark.parametrize("width", [3, 8])
+def test_copies_of_more_points_than_features_get_a_good_ridge(repeats, width):
+    torch.manual_seed(0)
+    x, y = noisy_sine(len(repeats), width)
+    query, truth = noisy_sine(1000, width)
+    model = StreamingRidge(RandomFeatures(width, 300, lengthscale=(width / 3) ** 0.5))
+    order = torch.repeat_interleave(repeats)
+    for batch in order[torch.randperm(len(order))].split(1500):
+        model.update(x[batch], y[batch])
+    errors = {}
+    for ridge in torch.logspace(-6, 3, 19).tolist():
+        model.ridge = ridge
+        errors[ridge] = (model(query) - truth).square().mean()
+    assert errors[model.choose_ridge(list(errors))] < 1.1 * min(errors.values())
+
+
+def test_labels_that_agree_by_chance_are_not_copies():
+    torch.manual_seed(0)
+    model = StreamingRidge(RandomFeatures(8, 100).double())
+    categories = torch.randint(20, (2000,))
+    x = torch.randn(20, 8, dtype=torch.float64)[categories]
+    y = torch.bernoulli(0.1 + 0.8 * (categories % 2)).double()[:, None]
+    best = float(RIDGES[true_scores(model.features(x), y).argmin()])
+    model.update(x, y)
+    assert model.choose_ridge(RIDGES) == best
+    model.update(x, y)
+    assert model.choose_ridge(2 * RIDGES) == 2 * best
+
+
 @pytest.mark.parametrize("noise", [0.0, 0.3])
 @pytest.mark.parametrize("n", [12, 100, 400])
 @pytest.mark.parametrize(
