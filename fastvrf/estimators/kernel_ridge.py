@@ -1,8 +1,6 @@
 """A drop-in for scikit-learn's ``KernelRidge``."""
 
-import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +8,6 @@ import torch
 from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 from sklearn import kernel_ridge
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 from torch import Tensor
@@ -19,15 +16,14 @@ from fastvrf.covariances import RBF, Cosine, Linear, Polynomial
 from fastvrf.covariances.base import Covariance
 from fastvrf.estimators.arrays import checked_examples, checked_queries, to_columns, to_tensor
 from fastvrf.estimators.guards import on_the_cpu
+from fastvrf.estimators.large_ridge import Coefficients, LargeRidge
+from fastvrf.estimators.primal_ridge import BLOCK_ROWS, Monomials, monomials_of
 from fastvrf.estimators.sklearn_kernels import translate
-from fastvrf.ops.exact.gp import gp_fit
 from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.exact.matmul import gram_matmul
 from fastvrf.ops.solve import krr_solve
 
 MAX_FACTORED = 23_170  # rows, for which the Gram matrix and its factor take 8 GiB in float64
-TOLERANCE = 1e-8  # the relative residual of conjugate gradients
-LOOSE_TOLERANCE = 1e-6  # the most that is accepted where rounding keeps them above the first
 SPARSE_FORMATS = ("csr", "csc")
 POLYNOMIAL = ("poly", "polynomial")
 
@@ -35,8 +31,9 @@ POLYNOMIAL = ("poly", "polynomial")
 class KernelRidge(kernel_ridge.KernelRidge):
     """Kernel ridge regression: scikit-learn's class, on our Gram matrices and solvers.
 
-    Above 23,170 rows it solves by conjugate gradients, to a relative residual of 1e-8, and stores
-    no n × n matrix. That needs dense rows and one of the kernels that we compute.
+    Above 23,170 rows it stores no n × n matrix, given dense rows and one of the kernels that we
+    compute. It then predicts within 1e-4 of the targets' standard deviation of the exact solution,
+    or ``fit`` raises ``numpy.linalg.LinAlgError``.
 
     Args:
         alpha: the ridge, ≥ 0: a number, or one for each target.
@@ -54,6 +51,8 @@ class KernelRidge(kernel_ridge.KernelRidge):
         [1.0, 0.0]
     """
 
+    _primal_coef: np.ndarray | None = None  # the weights of `Monomials`, if the fit found them
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve for ``dual_coef_``, and keep the rows as ``X_fit_``.
 
@@ -69,9 +68,12 @@ class KernelRidge(kernel_ridge.KernelRidge):
             coefficients = self._solve(rows, targets, weights)
         except torch.linalg.LinAlgError:  # the original warns, and turns to least squares
             coefficients = None
+        self._primal_coef = None
         if coefficients is None:  # outside the handler, whose traceback holds the Gram matrix
             return super().fit(X, y, sample_weight)
-        self.dual_coef_ = coefficients.numpy().reshape(targets.shape)
+        if coefficients.primal is not None:
+            self._primal_coef = coefficients.primal.numpy()
+        self.dual_coef_ = coefficients.dual.numpy().reshape(targets.shape)
         self.X_fit_ = rows
         return self
 
@@ -84,6 +86,10 @@ class KernelRidge(kernel_ridge.KernelRidge):
         if "dual_coef_" not in vars(self):
             check_is_fitted(self)
         X = checked_queries(self, X, accept_sparse=SPARSE_FORMATS)
+        if self._primal_coef is not None:
+            features = monomials_of(self._covariance(self.X_fit_), X.shape[1])
+            if features is not None:
+                return self._predict_by_features(features, X)
         covariance = None if issparse(X) else self._covariance(self.X_fit_)
         if covariance is None:
             return self._get_kernel(X, self.X_fit_) @ self.dual_coef_
@@ -93,20 +99,22 @@ class KernelRidge(kernel_ridge.KernelRidge):
         predictions = gram_matmul(covariance, self._points(X, dtype), values, support)
         return predictions.numpy().reshape(len(X), *self.dual_coef_.shape[1:])
 
-    def _solve(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> Tensor:
-        """The dual coefficients, ``[n, C]``."""
+    @on_the_cpu
+    def _predict_by_features(self, features: Monomials, X: Any) -> np.ndarray:
+        """Predict from the features' weights, whose terms cancel less than the dual's."""
+        weights = to_tensor(self._primal_coef)
+        predictions = []
+        for start in range(0, X.shape[0], BLOCK_ROWS):
+            block = X[start : start + BLOCK_ROWS]
+            dense = block.toarray() if issparse(block) else block
+            predictions.append(features(self._points(dense, np.float64)) @ weights)
+        return torch.cat(predictions).numpy().reshape(X.shape[0], *self.dual_coef_.shape[1:])
+
+    def _solve(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> Coefficients:
+        """The coefficients, from the whole Gram matrix unless that is too large."""
         covariance = self._covariance(X)
         if covariance is not None and len(X) > MAX_FACTORED:
-            try:
-                return self._iterate(covariance, X, y, weights)
-            except torch.linalg.LinAlgError:
-                warnings.warn(
-                    "conjugate gradients cannot reach a small enough residual, so the "
-                    f"whole Gram matrix of {len(X):,} rows is factored. Standardized columns or a "
-                    "larger alpha avoid this",
-                    ConvergenceWarning,
-                    stacklevel=3,
-                )
+            return self._solve_large(covariance, X, y, weights)
         dtype = self._dtype(X, y)
         if covariance is None:
             given = self._get_kernel(X)
@@ -115,21 +123,27 @@ class KernelRidge(kernel_ridge.KernelRidge):
         else:
             matrix = gram(covariance, self._points(X, dtype))
         sample_weight = None if weights is None else to_tensor(weights, dtype)
-        return _by_ridge(
+        dual = _by_ridge(
             lambda columns, ridge: krr_solve(matrix, columns, ridge, sample_weight=sample_weight),
             to_columns(y, dtype),
             self.alpha,
         )
+        return Coefficients(dual)
 
     @on_the_cpu
-    def _iterate(
+    def _solve_large(
         self, covariance: Covariance, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-    ) -> Tensor:
-        """The dual coefficients by conjugate gradients, in float64."""
-        x = self._points(X, np.float64)
-        sample_weight = None if weights is None else to_tensor(weights)
-        fit = partial(gp_fit, covariance, x, solver="cg", sample_weight=sample_weight)
-        return _by_ridge(partial(_iterated, fit), to_columns(y), self.alpha)
+    ) -> Coefficients:
+        """The coefficients in float64, without the Gram matrix."""
+        columns = to_columns(y)
+        problem = LargeRidge(
+            covariance,
+            x=self._points(X, np.float64),
+            y=columns,
+            weights=to_tensor(np.ones(len(X)) if weights is None else weights),
+            ridges=to_tensor(_ridge_of_each(columns, self.alpha)),
+        )
+        return problem.solve()
 
     def _covariance(self, X: Any) -> Covariance | None:
         """Our kernel function on these rows' ``_points``, or None if we have none."""
@@ -164,32 +178,22 @@ class KernelRidge(kernel_ridge.KernelRidge):
         return 1 / X.shape[1] if self.gamma is None else float(self.gamma)
 
 
-def _iterated(fit: Callable[..., Any], y: Tensor, ridge: float) -> Tensor:
-    """The coefficients at ``TOLERANCE``, or with a warning at what rounding allows."""
-    process = fit(y, ridge, tolerance=TOLERANCE, check=False)
-    if process._alpha.isfinite().all():
-        return process._alpha
-    attainable = 2 * process.residual.item()
-    if not attainable <= LOOSE_TOLERANCE:  # or NaN
-        raise torch.linalg.LinAlgError("conjugate gradients have not converged")
-    coefficients = fit(y, ridge, tolerance=attainable)._alpha
-    warnings.warn(
-        f"the system is ill-conditioned, so conjugate gradients stop at a residual of "
-        f"{attainable:.1g}, not {TOLERANCE:g}. Standardized columns or a larger alpha avoid this",
-        ConvergenceWarning,
-        stacklevel=2,
-    )
-    return coefficients
+def _ridge_of_each(y: Tensor, alpha: Any) -> np.ndarray:
+    """The ridge of each target, ``[C]``."""
+    ridges = np.ravel(alpha).astype(np.float64)
+    if len(set(ridges.tolist())) == 1:
+        return np.full(y.shape[1], ridges[0])
+    if len(ridges) != y.shape[1]:
+        raise ValueError(f"alpha has {len(ridges)} values; it must have 1 or {y.shape[1]}, as y")
+    return ridges
 
 
 def _by_ridge(solve: Callable[[Tensor, float], Tensor], y: Tensor, alpha: Any) -> Tensor:
     """``solve(columns, ridge)`` for all targets, with one call for each distinct ridge."""
-    ridges = np.ravel(alpha).astype(np.float64)
+    ridges = _ridge_of_each(y, alpha)
     distinct = set(ridges.tolist())
     if len(distinct) == 1:
         return solve(y, distinct.pop())
-    if len(ridges) != y.shape[1]:
-        raise ValueError(f"alpha has {len(ridges)} values; it must have 1 or {y.shape[1]}, as y")
     coefficients = torch.empty_like(y)
     for ridge in distinct:
         chosen = to_tensor(ridges == ridge, bool)

@@ -1,11 +1,12 @@
 """``KernelRidge`` and ``RBFSampler`` against scikit-learn's."""
 
+from fractions import Fraction
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import kernel_approximation, kernel_ridge
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import kernels
 
 from fastvrf.estimators import KernelRidge, RBFSampler
@@ -97,7 +98,7 @@ def test_bad_ridges_and_weights_are_refused_by_name():
         {"kernel": "poly", "alpha": 1e-2},
     ],
 )
-def test_conjugate_gradients_predict_within_1e_4(arguments, monkeypatch):
+def test_many_rows_predict_within_1e_4(arguments, monkeypatch):
     monkeypatch.setattr("fastvrf.estimators.kernel_ridge.MAX_FACTORED", 1000)
     monkeypatch.setattr("fastvrf.estimators.kernel_ridge.krr_solve", None)
     random = np.random.default_rng(1)
@@ -110,31 +111,97 @@ def test_conjugate_gradients_predict_within_1e_4(arguments, monkeypatch):
     assert (abs(found - expected) / y.std(0)).max() < 1e-4
 
 
-@pytest.mark.parametrize(("kernel", "scale"), [("linear", 1000), ("poly", 10)])
-def test_unscaled_columns_need_no_gram_matrix(kernel, scale, monkeypatch):
-    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.MAX_FACTORED", 100)
-    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.krr_solve", None)
-    x = np.random.default_rng(0).normal(size=(700, 4))
-    y = np.sin(x.sum(1))
-    with pytest.warns(ConvergenceWarning, match="ill-conditioned"):
-        found = KernelRidge(kernel=kernel).fit(scale * x, y).predict(scale * QUERY)
-    expected = kernel_ridge.KernelRidge(kernel=kernel).fit(scale * x, y).predict(scale * QUERY)
-    assert abs(found - expected).max() < 1e-4 * y.std()
-
-
-def test_a_singular_system_of_many_rows_takes_least_squares(monkeypatch):
+@pytest.fixture
+def many_rows(monkeypatch):
     monkeypatch.setattr("fastvrf.estimators.kernel_ridge.MAX_FACTORED", 2)
-    with pytest.warns(UserWarning, match="Singular"), pytest.warns(ConvergenceWarning):
-        model = KernelRidge(alpha=0).fit(np.ones((3, 1)), [1.0, 2.0, 6.0])
-    assert model.predict([[1.0]]) == pytest.approx(3)
+    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.krr_solve", None)
+    monkeypatch.setattr("fastvrf.estimators.primal_ridge.BLOCK_ROWS", 32)
 
 
-def test_conjugate_gradients_that_fail_warn_and_factor(monkeypatch):
-    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.MAX_FACTORED", 10)
-    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.TOLERANCE", 1e-30)
-    monkeypatch.setattr("fastvrf.estimators.kernel_ridge.LOOSE_TOLERANCE", 1e-30)
-    with pytest.warns(ConvergenceWarning, match="alpha"):
-        assert_same_ridge({"kernel": "rbf"})
+def exact_predictions(x, y, query, degree, coef0):
+    """Solve the dual system at alpha = gamma = 1 in fractions, since float64 loses the ridge."""
+    x, y, query = (np.vectorize(Fraction)(array) for array in (x, y, query))
+    system = np.column_stack([(x @ x.T + coef0) ** degree + np.eye(len(x), dtype=int), y])
+    for row in range(len(x)):
+        system[row] /= system[row, row]
+        others = np.arange(len(x)) != row
+        system[others] -= np.outer(system[others, row], system[row])
+    return ((query @ x.T + coef0) ** degree @ system[:, -1]).astype(float)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "degree", "coef0"),
+    [("linear", 1, 0), ("poly", 3, 1), (kernels.DotProduct(2) * kernels.DotProduct(2), 2, 4)],
+)
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(1e3, 0), (1e7, 0), ([1, 1e6], 0), (10, 2000)], ids=str
+)
+@pytest.mark.parametrize("few_features", [2048, 0], ids=["at once", "after iterating"])
+def test_unscaled_columns_predict_within_1e_4(
+    kernel, degree, coef0, scale, offset, few_features, many_rows, monkeypatch
+):
+    monkeypatch.setattr("fastvrf.estimators.large_ridge.FEW_FEATURES", few_features)
+    x, query = (np.round(rows[:, :2] * scale + offset) for rows in (X[:24], QUERY))
+    y = 1000 + Y[:24, 0]
+    found = KernelRidge(kernel=kernel, gamma=1).fit(x, y).predict(query)
+    assert abs(found - exact_predictions(x, y, query, degree, coef0)).max() < 1e-4 * y.std()
+
+
+def test_a_binary_column_beside_an_unscaled_one_is_not_refused(many_rows):
+    x = np.column_stack([np.round(1e6 * X[:40, 0]), X[:40, 1] > 0])
+    y = Y[:30, 0]
+    found = KernelRidge(kernel="poly", gamma=1).fit(x[:30], y).predict(x[30:])
+    assert abs(found - exact_predictions(x[:30], y, x[30:], 3, 1)).max() < 1e-4 * y.std()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"kernel": "cosine"},
+        {"kernel": "poly", "alpha": [0.1, 1.0, 0.1]},
+        {"kernel": "poly", "degree": 2, "coef0": 0},
+        {"kernel": 2 * kernels.DotProduct(0.5) + 3},
+        {"kernel": "rbf", "alpha": [0.1, 1.0, 0.1]},
+    ],
+)
+def test_many_rows_have_the_original_coefficients(arguments, many_rows):
+    assert_same_ridge(arguments, weights=WEIGHTS)
+
+
+def test_feature_weights_take_sparse_queries_and_yield_to_a_new_fit(many_rows, monkeypatch):
+    model = KernelRidge().fit(X, Y)
+    assert_same(model.predict(sparse.csr_matrix(QUERY)), model.predict(QUERY))
+    monkeypatch.undo()
+    expected = kernel_ridge.KernelRidge().fit(X, -Y).predict(QUERY)
+    assert_same(model.fit(X, -Y).predict(QUERY), expected)
+
+
+def test_many_rows_without_a_ridge_take_least_squares(many_rows):
+    model = KernelRidge(alpha=0).fit(X, Y)
+    assert_same(model.predict(QUERY), QUERY @ np.linalg.pinv(X) @ Y)
+    assert_same(model.dual_coef_, np.linalg.pinv(X @ X.T, 1e-10) @ Y)
+
+
+@pytest.mark.parametrize("y", [1e8 + Y, np.full(70, 0.1), np.zeros(70)], ids=["offset", "0.1", "0"])
+def test_conjugate_gradients_take_targets_that_hardly_vary(y, many_rows):
+    assert_same_ridge({"kernel": "rbf"}, y=y, tolerance=1e-12 if y.ndim == 2 else 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "x"),
+    [
+        ({"kernel": "rbf", "gamma": 1e-4, "alpha": 1e-14}, X),
+        ({"kernel": kernels.DotProduct() + kernels.RBF(1e6)}, 1e7 * X),
+        ({"kernel": "poly"}, 1e9 + 1e3 * X),
+        ({"kernel": "rbf", "alpha": 0}, np.ones((70, 1))),
+        ({"alpha": 0}, np.ones((70, 2))),
+    ],
+    ids=["tiny ridge", "unscaled sum", "timestamps", "equal rows", "equal columns"],
+)
+def test_many_rows_that_rounding_decides_are_refused(arguments, x, many_rows):
+    with pytest.raises(np.linalg.LinAlgError, match="raise alpha"):
+        KernelRidge(**arguments).fit(x, Y)
 
 
 @pytest.mark.parametrize("gamma", [0.3, "scale"])
