@@ -12,9 +12,9 @@ from numpy import ndarray
 
 MOST_EVALUATIONS = 1000
 LONGEST_STEP = 1.5  # along any coordinate
-# A problem has converged once a step gains this little, and the slopes are gentle.
-LEAST_GAIN = 3e-4
-GENTLE_SLOPE = 2e-2
+# A problem has converged once a step gains less than a tolerance, and the slopes are gentle.
+TOLERANCE = 3e-4
+GENTLE_SLOPE = 2e-2  # at that tolerance; it grows as the tolerance's root
 # If a step this short gains nothing either, the value is as low as its rounding can show.
 SHORTEST_STEP = 1e-4
 
@@ -46,7 +46,13 @@ class _Searches:
 
 
 @np.errstate(all="ignore")  # a step may well land where the value is not finite
-def minimize(objective: Objective, start: ndarray, lower: ndarray, upper: ndarray) -> Minimum:
+def minimize(
+    objective: Objective,
+    start: ndarray,
+    lower: ndarray,
+    upper: ndarray,
+    tolerance: float = TOLERANCE,
+) -> Minimum:
     """Search from ``start`` ``[T, P]``, within bounds ``[P]``."""
     point = start.clip(lower, upper)
     numbers = np.arange(len(point))
@@ -59,7 +65,7 @@ def minimize(objective: Objective, start: ndarray, lower: ndarray, upper: ndarra
     for left in reversed(range(MOST_EVALUATIONS)):
         if not len(live.numbers):
             break
-        converged, blocked = _advance(objective, live, lower, upper)
+        converged, blocked = _advance(objective, live, lower, upper, tolerance)
         ended = converged | blocked | (left == 0)
         if ended.any():
             for whole, part in zip(found, (live.point, live.value, converged), strict=True):
@@ -69,7 +75,7 @@ def minimize(objective: Objective, start: ndarray, lower: ndarray, upper: ndarra
 
 
 def _advance(
-    objective: Objective, live: _Searches, lower: ndarray, upper: ndarray
+    objective: Objective, live: _Searches, lower: ndarray, upper: ndarray, tolerance: float
 ) -> tuple[ndarray, ndarray]:
     """Try one step in each problem. Gives those that have converged, and those that cannot move."""
     free = np.where(live.gradient > 0, live.point > lower, live.point < upper)  # of the bounds
@@ -91,10 +97,10 @@ def _advance(
     parabola = np.fmax(promised / (2 * (promised - gain)), 0.1)  # its lowest point along the step
     live.trust = np.where(taken, 1, live.trust * np.minimum(parabola, 0.5))
 
-    is_gentle = np.abs(live.gradient * free).max(1) < GENTLE_SLOPE
+    is_gentle = np.abs(live.gradient * free).max(1) < GENTLE_SLOPE * (tolerance / TOLERANCE) ** 0.5
     is_stuck = ~taken & (np.abs(step).max(1) < SHORTEST_STEP)
     at_a_wall = is_stuck & np.isinf(value) & ~is_gentle  # as of a prior that is 0 beyond it
-    return (is_stuck & ~at_a_wall) | (is_gentle & (np.abs(gain) < LEAST_GAIN)), at_a_wall
+    return (is_stuck & ~at_a_wall) | (is_gentle & (np.abs(gain) < tolerance)), at_a_wall
 
 
 def _update(

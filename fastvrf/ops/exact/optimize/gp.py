@@ -1,7 +1,7 @@
 """A Gaussian process whose hyperparameters are fitted to its support."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import torch
@@ -14,13 +14,15 @@ from fastvrf.engine import arguments
 from fastvrf.ops.eager import eagerly
 from fastvrf.ops.exact import gram
 from fastvrf.ops.exact.gp import for_solver
+from fastvrf.ops.exact.optimize.bfgs import TOLERANCE
 from fastvrf.ops.exact.optimize.likelihood import Likelihood, LogPrior
 from fastvrf.ops.exact.optimize.posterior import OptimizedProcess
 from fastvrf.ops.exact.optimize.problem import Problem
 from fastvrf.ops.exact.optimize.profiled import SCALE, ProfiledLikelihood
 from fastvrf.ops.exact.optimize.radial import ProfiledRadialLikelihood, RadialLikelihood, is_radial
-from fastvrf.ops.exact.optimize.search import Search
+from fastvrf.ops.exact.optimize.search import Search, SearchOptions
 from fastvrf.ops.exact.optimize.starts import Guesses
+from fastvrf.ops.exact.optimize.ties import checked_groups
 
 
 @eagerly("gp_optimize", "give it tasks as leading dimensions")
@@ -34,6 +36,9 @@ def gp_optimize(
     log_prior: LogPrior | None = None,
     mask: Tensor | None = None,
     sample_weight: Tensor | None = None,
+    groups: Sequence[int] | Tensor | None = None,
+    tolerance: float = TOLERANCE,
+    guess: bool = True,
     backend: str | None = None,
     precision: str = "full",
 ) -> OptimizedProcess:
@@ -55,6 +60,10 @@ def gp_optimize(
             gives each task's log density, ``[...]``. By default it is maximum likelihood.
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
         sample_weight: ``[..., n]``, ≥ 0. It divides a point's noise variance; 0 masks the point.
+        groups: a whole number for each column. Columns with the same number share their
+            lengthscale, as the one-hot columns of a category should.
+        tolerance: a task has converged once a step gains less log likelihood than this.
+        guess: False searches from the given values alone, which is faster if they are good.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
         precision: ``"full"`` or ``"fast"``, which differ only for random features.
 
@@ -76,6 +85,10 @@ def gp_optimize(
     options = arguments.options(backend=backend, precision=precision)
     system = arguments.system(x, noise_variance, mask, sample_weight, "noise_variance")
     covariance, given = gram.checked(covariance, {"x": x, "y": y} | system, options)
+    if not arguments.number("tolerance", tolerance, signed=True) > 0:
+        raise ValueError(f"tolerance is {tolerance}; it must be above 0")
+    numbers = None if groups is None else checked_groups(groups, x.shape[-1])
+    search_options = SearchOptions(numbers, float(tolerance), guess)
     with torch.inference_mode(False), torch.no_grad():
         covariance = with_tensors(covariance, torch.clone)
         tensors = {name: t.clone() for name, t in for_solver(given, check=True).items()}
@@ -85,7 +98,7 @@ def gp_optimize(
         values = problem.start
         converged = torch.ones(math.prod(problem.tasks), dtype=torch.bool)
         if learned and problem.data["y"].numel():
-            search = _search(problem, learned, log_prior)
+            search = _search(problem, learned, log_prior, search_options)
             with torch.enable_grad():
                 values, converged = search.run()
         posterior = problem.posterior(values)
@@ -101,18 +114,20 @@ def gp_optimize(
         )
 
 
-def _search(problem: Problem, learned: list[str], log_prior: LogPrior | None) -> Search:
+def _search(
+    problem: Problem, learned: list[str], log_prior: LogPrior | None, options: SearchOptions
+) -> Search:
     """The search for these hyperparameters, over the fastest likelihood that suits them."""
     guesses = Guesses(problem, learned)
     radial = is_radial(problem, learned)
     learns_both = type(problem.covariance) is Scaled and SCALE in learned and NOISE in learned
     if log_prior is not None or not learns_both:
         whole = RadialLikelihood if radial else Likelihood
-        return Search(whole(problem, log_prior), guesses)
+        return Search(whole(problem, log_prior), guesses, options)
     profiled = ProfiledRadialLikelihood if radial else ProfiledLikelihood
     likelihood = profiled(problem, guesses.typical()[SCALE])
     guesses.stop_guessing(SCALE)
-    return Search(likelihood, guesses)
+    return Search(likelihood, guesses, options)
 
 
 def _require_valid_start(problem: Problem) -> None:
