@@ -24,7 +24,6 @@ from fastvrf.estimators.encoder import (
     ignore_progress,
 )
 from fastvrf.estimators.encoder_choice import open_backbone
-from fastvrf.estimators.grid_search import choose_hyperparameters
 from fastvrf.estimators.guards import on_the_cpu
 from fastvrf.estimators.hyperparameters import FixedHyperparameters
 from fastvrf.estimators.inputs import (
@@ -37,6 +36,7 @@ from fastvrf.estimators.inputs import (
 )
 from fastvrf.estimators.intake import InputDescription, Inputs, Intake
 from fastvrf.estimators.run_encoder import RunEncoder, is_run
+from fastvrf.estimators.search import best_single_process
 from fastvrf.estimators.solver import Solver
 from fastvrf.estimators.solver_choice import fit_solver
 from fastvrf.estimators.storable import StorableEstimator
@@ -195,8 +195,8 @@ class FewShotEstimator(StorableEstimator):
         """Keep a sample of the unlabeled inputs, and return the support set moved towards it."""
         sample = np.random.default_rng(0).permutation(count_inputs(unlabeled))[:MOST_UNLABELED]
         features = self._features_of_checked(take_inputs(unlabeled, np.sort(sample)))
-        hyperparameters = choose_hyperparameters(
-            support, self._fixed_hyperparameters(), self._intake.groups
+        hyperparameters = best_single_process(
+            support, self._fixed_hyperparameters(), self._intake.columns(support.points.shape[1])
         )
         pool = UnlabeledPool.fit(features, support.points, hyperparameters.scaling_for(support))
         self._intake = replace(self._intake, pool=pool)
@@ -223,10 +223,8 @@ class FewShotEstimator(StorableEstimator):
         return solver.extended(_as_support(features, y, weights), class_numbers, fit)
 
     def _fit_solver(self, support: SupportSet) -> Solver:
-        intake = self._intake
-        return fit_solver(
-            support, intake.encoder.head, self._fixed_hyperparameters(), intake.groups
-        )
+        groups = self._intake.columns(support.points.shape[1])
+        return fit_solver(support, self._intake.encoder.head, self._fixed_hyperparameters(), groups)
 
     def _has_run(self) -> bool:
         return self.run is not None or is_run(self.backbone)

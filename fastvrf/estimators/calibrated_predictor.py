@@ -87,7 +87,7 @@ class CalibratedPredictor:
             predicted, confidence, plausibility = self._assess_classes(held_out.mean, support.y)
         else:
             predicted, confidence, plausibility = self._assess_targets(held_out, support.y)
-        rows = self.solver.can_leave_out()
+        rows = self.solver.validated()
         return Validation(
             truth=support.y[rows].numpy(),
             predicted=predicted[rows].numpy(),

@@ -34,11 +34,13 @@ def fit_temperature(solver: Solver, held_out: Prediction) -> tuple[float, float 
     The temperature has a log-normal prior. Without it, a few examples that are all predicted
     rightly would send it to 0.
     """
+    if solver.gives_log_probabilities:
+        return 1.0, None
     support = solver.support
-    rows = solver.can_leave_out()
+    rows = solver.validated()
     if solver.has_trained_logits:
         expected, tail = 1.0, None
-    elif _is_mostly_one_shot(support, rows):
+    elif is_mostly_one_shot(support, solver.can_leave_out()):
         expected, tail = _one_shot_temperature(held_out, support), TAIL
     else:
         expected, tail = _usual_temperature(support), None
@@ -62,16 +64,15 @@ def fit_spread(solver: Solver, held_out: Prediction) -> Tensor:
     """
     support = solver.support
     squares = (support.y - held_out.mean).square() / held_out.variance[:, None]
-    total = support.copies @ squares
-    rows = float(support.copies.sum())
+    is_valid = solver.validated()
+    total = support.copies[is_valid] @ squares[is_valid]
+    rows = float(support.copies[is_valid].sum())
     if solver.has_trained_variance:
         return torch.sqrt((total + TRAINED_VARIANCE_WEIGHT) / (rows + TRAINED_VARIANCE_WEIGHT))
-    stretches = solver.hyperparameters.stretches if solver.hyperparameters else None
-    lengthscales = len(set(stretches or ()))
-    return torch.sqrt(total / max(rows - 4 - lengthscales, rows / 4))
+    return torch.sqrt(total / max(rows - 4 - solver.learned_lengthscales(), rows / 4, 1e-9))
 
 
-def _is_mostly_one_shot(support: SupportSet, can_leave_out: Tensor) -> bool:
+def is_mostly_one_shot(support: SupportSet, can_leave_out: Tensor) -> bool:
     """Whether most examples are alone in their class."""
     alone = ~can_leave_out & ~support.is_class_name
     return bool(alone.sum() > support.copies[can_leave_out].sum())

@@ -1,5 +1,6 @@
 """The exact Gaussian process on a weighted support set: solved once, then asked many times."""
 
+from functools import cached_property
 from typing import Self
 
 from torch import Tensor
@@ -22,36 +23,50 @@ class ExactSolver(Solver):
         self.support = support
         self.hyperparameters = hyperparameters
         self.scaling = hyperparameters.scaling_for(support)
+        scaled = self.scaling(support.points)
+        self.warp = hyperparameters.warp_for(scaled)
         self.prior_mean = support.prior_mean
         self.posterior = gp_fit(
             hyperparameters.kernel_function(),
-            self.scaling(support.points),
+            self.warp(scaled),
             support.targets - self.prior_mean,
             hyperparameters.ridge,
             sample_weight=None if support.weights.eq(1).all() else support.weights,
         )
 
     def predict(self, query: Tensor) -> Prediction:
-        mean, latent_variance = self.posterior.predict(self.scaling(query))
+        mean, latent_variance = self.posterior.predict(self.warp(self.scaling(query)))
         assert latent_variance is not None
         return Prediction(self.prior_mean + mean, latent_variance + self.hyperparameters.ridge)
 
     def mean(self, query: Tensor) -> Tensor:
-        return self.prior_mean + self.posterior.predict(self.scaling(query), None).mean
+        return self.prior_mean + self.posterior.predict(self.warp(self.scaling(query)), None).mean
 
     def hold_out(self) -> Prediction:
-        """Leave each point out whole, in closed form, and then put all its rows back but one."""
+        """Leave each point out whole, and then put all its rows back but one."""
         support = self.support
         ridge = self.hyperparameters.ridge
-        mean, latent_variance = self.posterior.leave_one_out()
-        assert latent_variance is not None
+        mean, latent_variance = self._without_each_point
         other_copies = support.weights * (1 - 1 / support.copies) * latent_variance
         gain = other_copies / (other_copies + ridge)
-        mean = mean.add_(self.prior_mean).lerp_(support.targets, gain[:, None])
+        mean = mean.lerp(support.targets, gain[:, None])
         return Prediction(mean, latent_variance * (1 - gain) + ridge / support.row_weights)
+
+    def leave_points_out(self) -> Prediction:
+        """Predict each point, with all its copies, from the other points."""
+        mean, latent_variance = self._without_each_point
+        return Prediction(mean, latent_variance + self.hyperparameters.ridge / self.support.weights)
+
+    @cached_property
+    def _without_each_point(self) -> tuple[Tensor, Tensor]:
+        """The mean and the latent variance at each point that the others give, in closed form."""
+        mean, latent_variance = self.posterior.leave_one_out()
+        assert latent_variance is not None
+        return mean.add_(self.prior_mean), latent_variance
 
     def keep_means_only(self) -> None:
         self.posterior = self.posterior._for_means()
+        vars(self).pop("_without_each_point", None)
 
     def scaled(self, features: Tensor) -> Tensor:
         return self.scaling(features)

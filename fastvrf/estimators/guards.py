@@ -1,6 +1,7 @@
 """The decorators around the estimators' methods."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -15,7 +16,8 @@ def on_the_cpu(method: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(method)
     def wrapped(*arguments: P.args, **keywords: P.kwargs) -> R:
-        with torch.device("cpu"):
+        is_default = torch.get_default_device().type == "cpu"
+        with nullcontext() if is_default else torch.device("cpu"):  # which slows every call
             return method(*arguments, **keywords)
 
     return wrapped

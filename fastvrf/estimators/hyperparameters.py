@@ -8,17 +8,29 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from fastvrf.covariances import RBF, Covariance, Matern
+from fastvrf.covariances import RBF, Covariance, Linear, Matern
 from fastvrf.estimators.feature_scaling import SCALINGS, Scaling, fit_scaling
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.support_set import SupportSet
+from fastvrf.estimators.warps import Warp, fit_warp
 
 MATERN_1_5 = "matern"  # as fitted models store it; everywhere else, that name means ν = 2.5
+LINEAR = "linear"
 COVARIANCES: dict[str, Callable[[Tensor | float], Covariance]] = {
     MATERN_1_5: partial(Matern, nu=1.5),
+    "matern52": partial(Matern, nu=2.5),
     "rbf": RBF,
     "exponential": partial(Matern, nu=0.5),
+    LINEAR: lambda lengthscale: Linear(),
 }
+_KERNEL_NAMES = {
+    MATERN_1_5: "Matérn 3/2",
+    "matern52": "Matérn 5/2",
+    "rbf": "RBF",
+    "exponential": "Matérn 1/2",
+    LINEAR: "linear",
+}
+_WARP_NAMES = {"asinh": "tails pulled in", "steps": "quantile steps"}
 
 
 class Hyperparameters(NamedTuple):
@@ -29,15 +41,35 @@ class Hyperparameters(NamedTuple):
     bandwidth: float  # the lengthscale, over the support's root-mean-square distance
     ridge: float  # the noise variance at weight 1, over the signal's
     stretches: Sequence[float] | None = None  # each feature's lengthscale, over the bandwidth
+    warp: str | None = None  # one of WARPS
+    warped: Sequence[int] = ()  # the features that it changes
+
+    @property
+    def lengthscales(self) -> int:
+        """How many columns have a lengthscale of their own."""
+        return len(set(self.stretches or ()) - {1.0})
 
     def scaling_for(self, support: SupportSet) -> Scaling:
         """The scaling of this support set, with each feature's own lengthscale divided out."""
         name, factors = fit_scaling(self.scaling, support)
         return Scaling(name, factors / factors.new_tensor(self.stretches or 1))
 
+    def warp_for(self, scaled_points: Tensor) -> Warp:
+        """The warp of a support set's scaled points, after which the kernel function takes them."""
+        return fit_warp(self.warp, self.warped, scaled_points, centers=self.covariance == LINEAR)
+
     def kernel_function(self) -> Covariance:
-        """The covariance between scaled points."""
+        """The covariance between scaled and warped points."""
         return COVARIANCES[self.covariance](self.bandwidth)
+
+    def describe(self) -> str:
+        """The kernel function and what it takes, in words."""
+        words = [_KERNEL_NAMES[self.covariance]]
+        if self.stretches:
+            words.append("a lengthscale for each column")
+        if self.warp:
+            words.append(_WARP_NAMES[self.warp])
+        return ", ".join(words)
 
     def to_record(self) -> ModelRecord:
         return ModelRecord({"settings": self._asdict()})

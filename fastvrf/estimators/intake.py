@@ -59,6 +59,12 @@ class Intake:
         features = self.encoder.encode_rows(rows)
         return features, None if self.encoder.changes_rows else torch.from_numpy(groups)
 
+    def columns(self, width: int) -> Tensor:
+        """The number of the column that each feature comes from. An embedding is one column."""
+        if self.encoder.changes_rows or self.encoder.takes_images:
+            return torch.zeros(width, dtype=torch.long)
+        return torch.arange(width) if self.groups is None else self.groups
+
     def with_schema(self, schema: Schema) -> tuple["Intake", Widening | None]:
         """The intake whose schema has learned more examples, and any features that those add."""
         assert self.schema is not None

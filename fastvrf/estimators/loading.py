@@ -8,7 +8,8 @@ import torch
 from fastvrf.errors import InputError
 from fastvrf.estimators.classifier import FewShotClassifier
 from fastvrf.estimators.guards import on_the_cpu
-from fastvrf.estimators.limits import MAX_EXACT
+from fastvrf.estimators.iterative_solver import ITERATIVE_PREFIX
+from fastvrf.estimators.limits import MAX_EXACT, MAX_ITERATIVE
 from fastvrf.estimators.record import ModelRecord, read_model
 from fastvrf.estimators.regressor import FewShotRegressor
 from fastvrf.estimators.sparse_solver import SPARSE_PREFIX
@@ -45,7 +46,8 @@ def _require_consistent(record: ModelRecord) -> None:
     values = record.values
     support = SupportSet.from_record(record)
     numbers = (support.points, support.y, support.weights, record.tensors["scale"])
-    if len(support) > MAX_EXACT or not all(tensor.isfinite().all() for tensor in numbers):
+    most = MAX_ITERATIVE if record.tensors_under(ITERATIVE_PREFIX) else MAX_EXACT
+    if len(support) > most or not all(tensor.isfinite().all() for tensor in numbers):
         raise ValueError("the examples are too many, or not finite")
     if not (support.weights.min() > 0 and (support.weights.mean() - 1).abs() < 1e-6):
         raise ValueError("the weights are not positive with a mean of 1")

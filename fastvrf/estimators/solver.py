@@ -35,6 +35,7 @@ class Solver(Protocol):
     takes_weights: bool = True
     has_trained_logits: bool = False  # its scores need no temperature, until examples say so
     has_trained_variance: bool = False  # likewise, its variance needs no factor
+    gives_log_probabilities: bool = False  # its scores need no temperature at all
 
     def predict(self, query: Tensor) -> Prediction:
         """The mean and the variance at each query."""
@@ -43,7 +44,7 @@ class Solver(Protocol):
         """The mean alone, ``[m, C]``, which may be much cheaper."""
 
     def hold_out(self) -> Prediction:
-        """Predict one row of each point of ``support`` from the other rows."""
+        """Predict one row of each point of ``support`` from the others; see ``validated``."""
 
     def keep_means_only(self) -> None:
         """Free the memory that only ``predict`` and ``hold_out`` need."""
@@ -77,8 +78,20 @@ class Solver(Protocol):
         return other
 
     def can_leave_out(self) -> Tensor:
-        """Which of the predictions of ``hold_out`` are valid, ``[n]``."""
+        """Which points have a row that the other rows can predict, ``[n]``."""
         return self.support.can_leave_out
+
+    def validated(self) -> Tensor:
+        """Which of the predictions of ``hold_out`` are valid, ``[n]``."""
+        return self.can_leave_out()
+
+    def learned_lengthscales(self) -> float:
+        """How many lengthscales were fitted to the examples, apart from a common one."""
+        return self.hyperparameters.lengthscales if self.hyperparameters else 0
+
+    def describe(self) -> dict[str, float]:
+        """Each of its Gaussian processes in words, and that one's share in the predictions."""
+        return {self.hyperparameters.describe(): 1.0} if self.hyperparameters else {}
 
     def class_totals(self) -> Tensor:
         """The total weight of each class's examples, ``[C]``."""

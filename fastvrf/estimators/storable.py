@@ -52,6 +52,7 @@ class StorableEstimator(BaseEstimator):
         "bandwidth_",
         "column_kinds_",
         "feature_names_in_",
+        "kernels_",
         "n_features_in_",
         "ridge_",
         "scaling_",
@@ -181,6 +182,7 @@ class StorableEstimator(BaseEstimator):
         self.scaling_ = used.scaling if used else None
         self.bandwidth_ = used.bandwidth if used else None
         self.ridge_ = used.ridge if used else None
+        self.kernels_ = predictor.solver.describe()
         schema = self._intake.schema
         if schema and schema.named:
             self.column_kinds_ = {column.name: column.kind for column in schema.every}

@@ -66,6 +66,11 @@ class SupportSet:
         return self.weights / self.copies * self.copies.mean()
 
     @property
+    def counts(self) -> Tensor:
+        """How many observations each point is. If every row came twice, that is no evidence."""
+        return self.row_weights * self.copies / self.copies.min()
+
+    @property
     def is_class_name(self) -> Tensor:
         """Which points are the name of a class, and no example that was given."""
         return self.origins == CLASS_NAME

@@ -11,6 +11,7 @@ pytest.importorskip("pandas")
 def small_limits(monkeypatch):
     """So that a few hundred rows are many."""
     monkeypatch.setattr("fastvrf.estimators.solver_choice.MAX_EXACT", 200)
-    monkeypatch.setattr("fastvrf.estimators.grid_search.SEARCHED", 100)
+    monkeypatch.setattr("fastvrf.estimators.limits.MAX_ITERATIVE", 200)
+    monkeypatch.setattr("fastvrf.estimators.samples.SEARCHED", 100)
     for name, value in {"INDUCING": 80, "MOST_INDUCING": 160, "SAMPLED": 150}.items():
         monkeypatch.setattr(f"fastvrf.estimators.sparse_solver.{name}", value)

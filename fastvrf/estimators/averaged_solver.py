@@ -1,0 +1,117 @@
+"""A weighted average of several exact Gaussian processes on the same support set."""
+
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+from fastvrf.estimators.hyperparameters import LINEAR, Hyperparameters
+from fastvrf.estimators.probit_process import ProbitProcess
+from fastvrf.estimators.record import ModelRecord, with_prefix
+from fastvrf.estimators.ridge_process import RidgeProcess
+from fastvrf.estimators.run_head import RunHead
+from fastvrf.estimators.solver import Prediction, Solver
+from fastvrf.estimators.support_set import SupportSet
+
+AVERAGED_PREFIX = "averaged."  # of its tensors in a record
+
+
+class Member(Protocol):
+    """Like a ``Solver``, but its means are the classes' probabilities, or the targets."""
+
+    hyperparameters: Hyperparameters
+
+    def predict(self, query: Tensor) -> Prediction: ...
+    def mean(self, query: Tensor) -> Tensor: ...
+    def hold_out(self) -> Prediction: ...
+    def keep_means_only(self) -> None: ...
+    def scaled(self, features: Tensor) -> Tensor: ...
+    def describe(self) -> str: ...
+    def to_record(self) -> ModelRecord: ...
+
+
+class AveragedSolver(Solver):
+    """Its scores for classes are the logarithms of the members' mean probabilities.
+
+    Args:
+        support: the examples.
+        plain: the hyperparameters to report, which are those with one lengthscale for all.
+        members: the processes, the one with the largest share first.
+        shares: of each member in the mean, ``[members]``.
+        variance_factors: of each member's variance in the average's, ``[members]``.
+    """
+
+    hyperparameters: Hyperparameters
+    validation_scheme = "leave-one-out"
+    gives_log_probabilities = True
+
+    def __init__(
+        self,
+        support: SupportSet,
+        plain: Hyperparameters,
+        members: Sequence[Member],
+        shares: Tensor,
+        variance_factors: Tensor,
+    ) -> None:
+        self.support = support
+        self.hyperparameters = plain
+        self.members = members
+        self.shares = shares
+        self.variance_factors = variance_factors
+
+    def predict(self, query: Tensor) -> Prediction:
+        return self._mixed([member.predict(query) for member in self.members])
+
+    def mean(self, query: Tensor) -> Tensor:
+        return self._mixed_mean([member.mean(query) for member in self.members])
+
+    def hold_out(self) -> Prediction:
+        return self._mixed([member.hold_out() for member in self.members])
+
+    def keep_means_only(self) -> None:
+        for member in self.members:
+            member.keep_means_only()
+
+    def scaled(self, features: Tensor) -> Tensor:
+        """The features as the first member sees them that measures distance, but not warped."""
+        nonlinear = (each for each in self.members if each.hyperparameters.covariance != LINEAR)
+        return next(nonlinear, self.members[0]).scaled(features)
+
+    def learned_lengthscales(self) -> float:
+        """The prior holds each column's lengthscale near the others, so it counts for less."""
+        counts = [member.hyperparameters.lengthscales for member in self.members]
+        return float(self.shares @ self.shares.new_tensor(counts)) * 0.75
+
+    def describe(self) -> dict[str, float]:
+        shares = self.shares.tolist()
+        return {each.describe(): share for each, share in zip(self.members, shares, strict=True)}
+
+    def to_record(self) -> ModelRecord:
+        records = [member.to_record() for member in self.members]
+        tensors = {"shares": self.shares, "variance_factors": self.variance_factors}
+        for number, record in enumerate(records):
+            tensors |= with_prefix(f"{number}.", record.tensors)
+        values = {"members": [record.values for record in records]}
+        own = ModelRecord(values, with_prefix(AVERAGED_PREFIX, tensors))
+        return self.hyperparameters.to_record() | self.support.to_record() | own
+
+    @classmethod
+    def from_record(cls, record: ModelRecord, head: RunHead | None) -> Self:
+        support = SupportSet.from_record(record)
+        members: list[Member] = []
+        for number, values in enumerate(record.values["members"]):
+            own = ModelRecord(values, record.tensors_under(f"{AVERAGED_PREFIX}{number}."))
+            kind = ProbitProcess if "precisions" in own.tensors else RidgeProcess
+            members.append(kind.from_record(own, support))
+        tensors = record.tensors_under(AVERAGED_PREFIX)
+        plain = Hyperparameters.from_record(record)
+        return cls(support, plain, members, tensors["shares"], tensors["variance_factors"])
+
+    def _mixed(self, predictions: Sequence[Prediction]) -> Prediction:
+        means, variances = zip(*predictions, strict=True)
+        return Prediction(self._mixed_mean(means), self.variance_factors @ torch.stack(variances))
+
+    def _mixed_mean(self, means: Sequence[Tensor]) -> Tensor:
+        mixed = torch.stack(list(means), -1) @ self.shares
+        return mixed.clamp(min=1e-300).log() if self.support.has_classes else mixed
