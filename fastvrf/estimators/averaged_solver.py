@@ -61,7 +61,13 @@ class AveragedSolver(Solver):
         self.variance_factors = variance_factors
 
     def predict(self, query: Tensor) -> Prediction:
-        return self._mixed([member.predict(query) for member in self.members])
+        """The members' disagreement adds to the variance, as it shows what tuning has hidden."""
+        predictions = [member.predict(query) for member in self.members]
+        mean, variance = self._mixed(predictions)
+        if not self.support.has_classes:
+            offsets = torch.stack([each.mean - mean for each in predictions])
+            variance += self.shares @ (offsets * self.support.target_factors).square().mean(2)
+        return Prediction(mean, variance)
 
     def mean(self, query: Tensor) -> Tensor:
         return self._mixed_mean([member.mean(query) for member in self.members])

@@ -146,11 +146,11 @@ def may_tune_columns(support: SupportSet, fixed: FixedHyperparameters, groups: T
     return is_narrow and can_search and not is_embedding and fixed.bandwidth is None
 
 
-def varying_columns(points: Tensor, groups: Tensor) -> Tensor:
+def varying_columns(points: Tensor, groups: Tensor) -> list[int]:
     """The place of one feature of each column that varies; if none does, of the first feature."""
     places = varies(points).nonzero()[:, 0]
     _, first = np.unique(groups[places].numpy(), return_index=True)
-    return places[first] if len(places) else torch.zeros(1, dtype=torch.long)
+    return places[first].tolist() or [0]
 
 
 def _optimize(

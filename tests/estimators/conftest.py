@@ -15,3 +15,11 @@ def small_limits(monkeypatch):
     monkeypatch.setattr("fastvrf.estimators.samples.SEARCHED", 100)
     for name, value in {"INDUCING": 80, "MOST_INDUCING": 160, "SAMPLED": 150}.items():
         monkeypatch.setattr(f"fastvrf.estimators.sparse_solver.{name}", value)
+
+
+@pytest.fixture
+def iterating(small_limits, monkeypatch):
+    """So that 201 to 1,000 rows are solved by conjugate gradients."""
+    monkeypatch.setattr("fastvrf.estimators.limits.MAX_ITERATIVE", 1000)
+    monkeypatch.setattr("fastvrf.estimators.iterative_solver.HELD_OUT", 100)
+    monkeypatch.setattr("fastvrf.estimators.iterative_solver.NEIGHBORS", 48)

@@ -177,6 +177,13 @@ def test_feature_weights_take_sparse_queries_and_yield_to_a_new_fit(many_rows, m
     assert_same(model.fit(X, -Y).predict(QUERY), expected)
 
 
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("ridge", [-1.0, np.nan, np.inf])
+def test_many_rows_refuse_a_bad_ridge_of_one_target(kernel, ridge, many_rows):
+    with pytest.raises(ValueError, match=r"alpha .* finite"):
+        KernelRidge([1.0, ridge, 1.0], kernel=kernel).fit(X, Y)
+
+
 def test_many_rows_without_a_ridge_take_least_squares(many_rows):
     model = KernelRidge(alpha=0).fit(X, Y)
     assert_same(model.predict(QUERY), QUERY @ np.linalg.pinv(X) @ Y)

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor, classifier, regressor
-from fastvrf.estimators.exact_solver import ExactSolver
+from fastvrf.estimators.averaged_solver import AveragedSolver
 
 
 def few(name, shot=5, seed=0):
@@ -170,7 +170,7 @@ def test_torchs_default_device_does_not_matter():
 def test_predictions_keep_nothing_of_a_block_and_solve_for_no_unasked_variance(monkeypatch):
     x, y, query, _ = few("iris")
     model, blocks = FewShotRegressor().fit(x, y), []
-    expected, mean = model.predict(query), ExactSolver.mean
+    expected, mean = model.predict(query), AveragedSolver.mean
 
     def watched(self, block):
         assert all(earlier() is None for earlier in blocks)
@@ -178,7 +178,7 @@ def test_predictions_keep_nothing_of_a_block_and_solve_for_no_unasked_variance(m
         return result
 
     monkeypatch.setattr("fastvrf.estimators.calibrated_predictor.QUERY_BLOCK", 50)
-    monkeypatch.setattr(ExactSolver, "mean", watched)
+    monkeypatch.setattr(AveragedSolver, "mean", watched)
     monkeypatch.delattr(torch.linalg, "solve_triangular")
     np.testing.assert_allclose(model.predict(query), expected)
     assert len(blocks) == 3
@@ -233,4 +233,6 @@ def test_a_far_query_leaves_the_others_alone(far):
     model = FewShotClassifier().fit(x, y)
     among = model.predict_proba(np.vstack([query, [far, 0, 0, 0]]))
     np.testing.assert_allclose(among[:-1], model.predict_proba(query), atol=1e-10)
-    np.testing.assert_allclose(among[-1], 1 / 3)
+    assert among[-1].max() < 0.5
+    one_process = FewShotClassifier(bandwidth=1).fit(x, y)
+    np.testing.assert_allclose(one_process.predict_proba([[far, 0, 0, 0]]), 1 / 3)

@@ -1,13 +1,21 @@
 """The closed forms, against scikit-learn's Gaussian process and against refitting."""
 
+from itertools import product, starmap
+
 import numpy as np
 import pytest
 import torch
+from scipy.special import ndtr
+from sklearn import clone
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-from fastvrf.estimators import grid_search
+from fastvrf import gram
+from fastvrf.covariances import RBF
+from fastvrf.estimators import samples
 from fastvrf.estimators.exact_solver import ExactSolver
 from fastvrf.estimators.hyperparameters import FixedHyperparameters, Hyperparameters
+from fastvrf.estimators.propagation import Labels, Latent
+from fastvrf.estimators.search import plain_process
 from fastvrf.estimators.support_set import merge_examples
 
 RANDOM = np.random.default_rng(0)
@@ -64,30 +72,41 @@ def test_a_row_is_left_out_with_all_its_weight(unit):
         assert float(ours.variance[row]) == pytest.approx(std**2 + 0.1 * GIVEN.mean() / GIVEN[row])
 
 
-def test_the_search_uses_the_marginal_likelihood_at_the_best_signal():
-    ridges, truths = [0.01, 0.1, 1.0], []
-    for ridge in ridges:
-        process = ExactSolver(SUPPORT, Hyperparameters("raw", "rbf", 0.7, ridge))
-        fitted = oracle(process)
-        signal = fitted.y_train_ @ fitted.alpha_ / 12
-        truths.append(-oracle(process, signal=signal).log_marginal_likelihood())
-    matrix = torch.from_numpy(ORACLES["rbf"](process.scaling(SUPPORT.points).numpy()))
-    ours = grid_search.negative_log_marginals(matrix, SUPPORT, matrix.new_tensor(ridges))
-    np.testing.assert_allclose(ours.diff(), np.diff(truths), rtol=1e-8)
+def test_the_search_finds_the_most_probable_bandwidth_and_ridge():
+    x = np.random.default_rng(1).normal(size=(40, 2))
+    support = merge_examples(x, np.sin(2 * x[:, 0]) + np.random.default_rng(2).normal(size=40) / 5)
+    best = plain_process(support, FixedHyperparameters("raw"))
+    points = best.scaling_for(support)(support.points).numpy()
+    y = support.standardized_targets[:, 0].numpy()
+
+    def log_posterior(bandwidth, ridge):
+        kernel = clone(ORACLES[best.covariance]).set_params(length_scale=bandwidth)
+        matrix = kernel(points) + ridge * np.eye(40)
+        likelihood = -20 * np.log(y @ np.linalg.solve(matrix, y)) - np.linalg.slogdet(matrix)[1] / 2
+        return likelihood - ((np.log2(bandwidth) - 0.5) ** 2 + (np.log10(ridge) + 1.5) ** 2) / 2
+
+    grid = product(np.geomspace(0.1, 10, 25), np.geomspace(1e-4, 1, 25))
+    assert log_posterior(best.bandwidth, best.ridge) > max(starmap(log_posterior, grid)) - 0.1
 
 
 @pytest.mark.parametrize(("classes", "each", "taken"), [(300, 5, 5), (2, 700, 250)])
 def test_a_large_support_is_searched_on_several_points_of_each_class(classes, each, taken):
     y = np.arange(classes).repeat(each)
-    sample = grid_search.sample_to_search(
-        merge_examples(np.arange(len(y))[:, None], y), grid_search.SEARCHED
+    sample = samples.sample_to_search(merge_examples(np.arange(len(y))[:, None], y))
+    assert sample.y.bincount().tolist() == [taken] * (samples.SEARCHED // taken)
+
+
+@pytest.mark.parametrize("counts", [[1, 1, 1], [3, 1, 2]])
+def test_expectation_propagation_gives_the_probabilities_of_the_exact_posterior(counts):
+    x = torch.tensor([[-1.0], [0.0], [0.8], [0.3]], dtype=torch.float64)  # the last is the query
+    kernel = 4.0 * RBF(1.0) + 1.0
+    labels = Labels(x.new_tensor([[1, -1, 1]]), x.new_tensor(counts))
+    sites = labels.propagate(kernel, x[:3], labels.first_sites(), 30)
+    mean, variance = labels.posterior(kernel, x[:3], sites).predict(x[3:])
+    ours = torch.special.ndtr(Latent(mean[..., 0], variance).probit)
+
+    draws = np.random.default_rng(0).multivariate_normal(
+        np.zeros(4), gram(kernel, x).numpy(), 400_000
     )
-    assert sample.y.bincount().tolist() == [taken] * (grid_search.SEARCHED // taken)
-
-
-def test_screening_keeps_the_likeliest_gram_of_a_smooth_function(monkeypatch):
-    x = np.random.default_rng(1).normal(size=(2 * grid_search.SCREENED, 4))
-    support = merge_examples(x[:, :3], np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + x[:, 3] / 10)
-    screened = grid_search.search_grid(support, FixedHyperparameters("standard"))
-    monkeypatch.setattr(grid_search, "SCREENED", len(x))
-    assert screened == grid_search.search_grid(support, FixedHyperparameters("standard"))
+    weights = (ndtr(draws[:, :3] * labels.signs.numpy()) ** counts).prod(1)
+    assert float(ours) == pytest.approx(np.average(ndtr(draws[:, 3]), weights=weights), abs=0.01)

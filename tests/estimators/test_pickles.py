@@ -30,10 +30,13 @@ HERE = Path(__file__).parent
 X = fitted.ROWS
 CLASSES, TARGETS = np.where(X[:, 0] > 0, "oak", "elm"), np.sin(X[:, 0]) + X[:, 1]
 KINDS = {
-    "exact classes": lambda: FewShotClassifier(class_weight={"oak": 2}).fit(
+    "exact classes": lambda: FewShotClassifier().fit(X[:8], CLASSES[:8]),
+    "exact targets": lambda: FewShotRegressor().fit(X[:8], TARGETS[:8]),
+    "averaged classes": lambda: FewShotClassifier(class_weight={"oak": 2}).fit(
         X[:12], CLASSES[:12].astype(object), unlabeled=X[12:40]
     ),
-    "exact targets": lambda: FewShotRegressor().fit(X[:12], X[:12, :2], np.arange(12) % 3),
+    "averaged targets": lambda: FewShotRegressor().fit(X[:18], X[:18, :2], np.arange(18) % 3),
+    "averaged logarithms": lambda: FewShotRegressor().fit(X[:20], np.exp(2 * X[:20, 0])),
     "sparse classes": lambda: FewShotClassifier(bandwidth=1).fit(X, CLASSES),
     "sparse targets": lambda: FewShotRegressor(bandwidth=1).fit(X, TARGETS),
     "a run's head": lambda: FewShotRegressor(run=FOLDER / "runs/sine").fit(X[:6, :1], TARGETS[:6]),
@@ -276,14 +279,8 @@ def assert_goes_on_whole(model, query, path):
         np.testing.assert_allclose(answers(other, query), after, rtol=1e-5, atol=1e-7)
 
 
-@pytest.fixture
-def quick_search(monkeypatch):
-    monkeypatch.setattr("fastvrf.estimators.lengthscales.LEAST_POINTS", 1000)
-    monkeypatch.setattr("fastvrf.estimators.grid_search.BANDWIDTHS", [0.5, 1.0])
-
-
 @pytest.mark.parametrize("name", ["classes", "quantity", "run", "pretrained"])
-def test_a_model_of_the_first_release_goes_on_whole(name, tmp_path, quick_search):
+def test_a_model_of_the_first_release_goes_on_whole(name, tmp_path):
     query = pd.read_csv(HERE / "format-1/query.csv")
     if name == "pretrained":
         pytest.importorskip("transformers")
@@ -292,15 +289,13 @@ def test_a_model_of_the_first_release_goes_on_whole(name, tmp_path, quick_search
 
 
 @pytest.mark.parametrize("name", ["classifier", "regressor", "regressor on a run"])
-def test_a_pickle_of_the_first_release_goes_on_whole(name, tmp_path, quick_search):
+def test_a_pickle_of_the_first_release_goes_on_whole(name, tmp_path):
     model = pickle.loads((FOLDER.with_name("0.1.0") / "estimators.pickle").read_bytes())[name]
     assert_goes_on_whole(model, X[:5, :1].repeat(model.n_features_in_, 1), tmp_path / "model")
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("fitted/*.pickle")), ids=lambda path: path.stem)
-def test_the_second_releases_pickle_and_model_are_one_and_go_on_whole(
-    path, tmp_path, monkeypatch, quick_search
-):
+def test_the_second_releases_pickle_and_model_are_one_and_go_on_whole(path, tmp_path, monkeypatch):
     name = path.stem
     if name in fitted.PRETRAINED and pytest.importorskip("transformers").__version__ != "5.27.1":
         pytest.skip("it holds the classes of another release of transformers")

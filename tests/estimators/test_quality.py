@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from fastvrf.estimators import FewShotClassifier, FewShotRegressor, lengthscales
-from fastvrf.estimators.grid_search import choose_hyperparameters
+from fastvrf.estimators import FewShotClassifier, FewShotRegressor
 from fastvrf.estimators.hyperparameters import FixedHyperparameters
+from fastvrf.estimators.search import best_single_process
 from fastvrf.estimators.support_set import merge_examples
 
 
@@ -16,9 +16,8 @@ def clusters(classes, each, width, spread, seed=0):
     return centers[y] + spread * np.random.default_rng(seed).normal(size=(len(y), width)), y
 
 
-@pytest.mark.parametrize(("ridge", "many"), [(None, 10_000), (0.01, 10_000), (None, 100)])
-def test_a_quantity_gets_a_lengthscale_for_each_column(monkeypatch, ridge, many):
-    monkeypatch.setattr(lengthscales, "MANY_POINTS", many)
+@pytest.mark.parametrize("ridge", [None, 0.01])
+def test_a_quantity_gets_a_lengthscale_for_each_column(ridge):
     x = np.random.default_rng(0).normal(size=(600, 6))
     y = np.sin(3 * x[:, 0]) + 0.1 * np.random.default_rng(1).normal(size=600)
     with torch.inference_mode():
@@ -40,7 +39,7 @@ def test_classes_get_them_only_on_evidence():
 def test_a_columns_features_share_a_lengthscale():
     x = np.random.default_rng(0).normal(size=(80, 4))
     support, groups = merge_examples(x, np.sin(3 * x[:, 0])), torch.tensor([0, 1, 1, 1])
-    first, *others = choose_hyperparameters(support, FixedHyperparameters(), groups).stretches
+    first, *others = best_single_process(support, FixedHyperparameters(), groups).stretches
     assert first < others[0] == others[1] == others[2]
 
 

@@ -370,3 +370,45 @@ def test_bad_arguments(options, error, message):
     x, y = data(2)
     with pytest.raises(error, match=message):
         fastvrf.gp_optimize(**{"covariance": RBF(1.0), "x": x, "y": y} | options)
+
+
+def test_the_columns_of_a_group_share_the_best_lengthscale(target):
+    x, y = data(3, d=3)
+    x[..., 2] = x[..., 0]  # so that tied, the two act as one column that is √2 times as wide
+    y = y + x[..., :1].sin()
+    on_device = [tensor.to(target.device) for tensor in (x, y)]
+    found = fastvrf.gp_optimize(
+        model(on_device[0]), *on_device, groups=[7, 2, 7], backend=target.name
+    )
+    lengthscale = found.covariance.covariance.lengthscale
+    assert torch.equal(lengthscale[:, 0], lengthscale[:, 2])
+    expected = reference.gp_optimize(model(x[..., :2]), x[..., :2], y)
+    torch.testing.assert_close(found.log_marginal(), expected.log_marginal(), **NATS)
+
+
+def test_a_wide_tolerance_and_no_guess_take_fewer_evaluations():
+    x, y = data()
+    best = fastvrf.gp_optimize(model(x), x, y, log_prior=log_normal_prior)
+    counts = []
+    for options in ({}, {"tolerance": 0.1}, {"tolerance": 0.1, "guess": False}):
+        calls = []
+        found = fastvrf.gp_optimize(
+            model(x),
+            x,
+            y,
+            log_prior=lambda *values, calls=calls: calls.append(0) or log_normal_prior(*values),
+            **options,
+        )
+        counts.append(len(calls))
+        assert found.converged
+        assert found.log_marginal() > best.log_marginal() - 0.5
+    assert counts[0] > counts[1] > counts[2]
+
+
+@pytest.mark.parametrize(
+    "options", [{"groups": [0]}, {"groups": [0.0, 1.0]}, {"tolerance": 0}, {"tolerance": -1}]
+)
+def test_bad_options_of_the_search_are_named(options):
+    x, y = data()
+    with pytest.raises(ValueError, match=next(iter(options))):
+        fastvrf.gp_optimize(model(x), x, y, **options)

@@ -41,6 +41,8 @@ def predictions(result):
         ("16_none_is_zero", "premium", 2.8),
         ("19_units", "dose", 0.5),
         ("20_season", "temp", 1.3),
+        ("30_linear_tail", "applied", 0.9),
+        ("31_positive_skewed", "cost", 850),
         ("32_many_categories", "price", 0.65),
     ],
 )

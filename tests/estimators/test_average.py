@@ -1,0 +1,114 @@
+"""The average of several processes, on laws that each of its members is there for."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import log_loss
+
+from fastvrf.estimators import FewShotClassifier, FewShotRegressor
+
+
+def rows(n, seed, width=4):
+    random = np.random.default_rng(seed)
+    return random.normal(size=(n, width)), random.normal(size=n)
+
+
+def rmse(model, x, y):
+    return np.sqrt(np.mean((model.predict(x) - y) ** 2))
+
+
+def share_of(model, words):
+    return sum(share for name, share in model.kernels_.items() if words in name)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_line_goes_on_far_beyond_the_examples(seed):
+    x, noise = rows(40, seed)
+    model = FewShotRegressor().fit(x, 3 * x[:, 0] + 0.3 * noise)
+    far = [[-20, 0, 0, 0], [20, 0, 0, 0]]
+    mean, std = model.predict(far, return_std=True)
+    np.testing.assert_allclose(mean, [-60, 60], rtol=0.1)
+    np.testing.assert_allclose(model.predict(far), mean)
+    assert std.min() > model.predict(x, return_std=True)[1].max()
+    assert sum(model.kernels_.values()) == pytest.approx(1)
+
+
+def test_a_far_value_in_a_column_that_tells_nothing_changes_little():
+    x, noise = rows(40, 0)
+    model = FewShotRegressor().fit(x, 3 * x[:, 0] + 0.3 * noise)
+    np.testing.assert_allclose(model.predict([[1, 500, 0, 0], [1, 0, -1e9, 0]]), 3, atol=0.6)
+
+
+def test_a_curve_is_not_continued_as_a_line():
+    x, noise = rows(100, 0, width=2)
+    model = FewShotRegressor().fit(x, np.tanh(4 * x[:, 0]) + 0.02 * noise)
+    np.testing.assert_allclose(model.predict([[30, 0], [-30, 0]]), [1, -1], atol=0.3)
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+def test_a_skewed_target_is_fitted_by_its_logarithm(zeros):
+    (x, noise), (query, new_noise) = rows(80, 0), rows(2000, 1)
+    y, truth = (np.exp(5 + a[:, 0] + 0.3 * b) for a, b in [(x, noise), (query, new_noise)])
+    if zeros:
+        y[y.argmin()] = 0
+    model = FewShotRegressor().fit(x, y)
+    mean, std = model.predict(query, return_std=True)
+    assert share_of(model, "logarithm") > 0.7
+    assert np.mean(mean - 1.96 * std < 0) < 0.1
+    assert np.mean(abs(mean - truth) < 1.96 * std) == pytest.approx(0.95, abs=0.03)
+    assert mean.mean() == pytest.approx(truth.mean(), rel=0.15)
+
+
+def test_a_skewed_target_that_is_linear_keeps_its_own_scale():
+    x, noise = rows(80, 0)
+    x = np.exp(x)
+    model = FewShotRegressor().fit(x, 1 + x[:, 0] + x[:, 1] + 0.02 * noise)
+    assert share_of(model, "logarithm") < 0.1
+
+
+def test_thresholds_are_found_by_steps():
+    (x, noise), (query, _) = rows(300, 0), rows(1000, 1)
+
+    def law(x):
+        return (x[:, 0] > 0) + 2.0 * (x[:, 1] > 0.7) - (x[:, 2] > -0.3)
+
+    model = FewShotRegressor().fit(x, law(x) + 0.05 * noise)
+    assert share_of(model, "steps") > 0.5
+    assert rmse(model, query, law(query)) < 0.3 * law(query).std()
+
+
+@pytest.mark.parametrize("offset", [0, -4])
+def test_probabilities_are_as_good_as_logistic_regressions_on_its_own_law(offset):
+    losses = []
+    for seed in range(3):
+        x, _ = rows(2200, seed)
+        y = np.random.default_rng(seed + 9).random(2200) < expit(offset + 2 * x[:, 0] - x[:, 1])
+        models = [FewShotClassifier(), LogisticRegressionCV(cv=3, scoring="neg_log_loss")]
+        fitted = [model.fit(x[:200], y[:200]) for model in models]
+        losses.append([log_loss(y[200:], model.predict_proba(x[200:])) for model in fitted])
+    ours, theirs = np.mean(losses, 0)
+    assert ours < 1.05 * theirs
+
+
+def test_a_table_that_came_twice_is_no_more_certain():
+    x, noise = rows(60, 0)
+    y = x[:, 0] + noise > 0
+    once = FewShotClassifier().fit(x, y)
+    twice = FewShotClassifier().fit(np.vstack([x, x]), np.tile(y, 2))
+    query, new_noise = rows(1000, 1)
+    truth = query[:, 0] + new_noise > 0
+    losses = [log_loss(truth, model.predict_proba(query)) for model in (once, twice)]
+    assert losses[1] < 1.05 * losses[0]
+
+
+def test_more_rows_keep_fewer_members(monkeypatch):
+    monkeypatch.setattr("fastvrf.estimators.candidates.COMPARED", 60)
+    monkeypatch.setattr("fastvrf.estimators.candidates.MOST_ENTRIES", 2 * 150**2)
+    x, noise = rows(150, 0)
+    y = np.sin(2 * x[:, 0]) + 0.1 * noise
+    regressor, classifier = FewShotRegressor().fit(x, y), FewShotClassifier().fit(x, y > 0)
+    assert len(regressor.kernels_) == len(classifier.kernels_) == 2
+    assert len(regressor.last_validation().truth) == 150
+    assert regressor.loo_rmse_ < 0.15
+    assert classifier.loo_accuracy_ > 0.88
