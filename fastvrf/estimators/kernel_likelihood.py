@@ -11,7 +11,7 @@ from fastvrf.engine.selection import BACKENDS, select
 from fastvrf.estimators.arrays import to_columns, to_tensor
 from fastvrf.estimators.sklearn_kernels import hyperparameter_of, is_free, radial_covariance
 from fastvrf.ops.exact import direct
-from fastvrf.ops.exact.density import density
+from fastvrf.ops.exact.density import density, twice_density_gradient
 from fastvrf.ops.exact.direct import DirectGram
 
 
@@ -32,7 +32,8 @@ def log_likelihood(
     value = density(targets, None, solution.alpha, solution.logdet).item()
     if not with_gradient or np.isnan(value):
         return value, None
-    slopes = gram.pull_back(direct.twice_density_gradient(backend, solution))
+    assert solution.factor is not None
+    slopes = gram.pull_back(twice_density_gradient(backend, solution.factor, solution.alpha))
     return value, np.concatenate([[], *(each.numpy() for each in slopes)], axis=None) / 2
 
 

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.covariances.built_in import BuiltIn
-from fastvrf.engine.interface import Backend, Radial, Solution
-from fastvrf.ops.exact import density
+from fastvrf.engine.interface import Backend, Radial
 
 
 @dataclass(slots=True)
@@ -70,12 +69,6 @@ def radial_gram(
         return [by_scales.mul_(radial.scales).neg_().sum_to_size(lengthscale.shape)]
 
     return DirectGram(values, pull_back)
-
-
-def twice_density_gradient(backend: Backend, solution: Solution) -> Tensor:
-    """Twice the gradient of the log density by A, from a solution that has kept its factor."""
-    assert solution.factor is not None
-    return density.twice_density_gradient(backend, solution.factor, solution.alpha)
 
 
 def traces(grad: Tensor, weights: Tensor | None = None) -> Tensor:
