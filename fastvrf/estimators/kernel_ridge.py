@@ -181,6 +181,8 @@ class KernelRidge(kernel_ridge.KernelRidge):
 def _ridge_of_each(y: Tensor, alpha: Any) -> np.ndarray:
     """The ridge of each target, ``[C]``."""
     ridges = np.ravel(alpha).astype(np.float64)
+    if not (np.isfinite(ridges) & (ridges >= 0)).all():  # scikit-learn checks only a number
+        raise ValueError(f"alpha is {ridges.tolist()}; each value must be finite and ≥ 0")
     if len(set(ridges.tolist())) == 1:
         return np.full(y.shape[1], ridges[0])
     if len(ridges) != y.shape[1]:
