@@ -156,9 +156,13 @@ class RidgeSums(nn.Module):
 
         return super()._apply(move_only, recurse)
 
+    @torch.inference_mode(False)
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore pickled sums. If they have no sketches, their rows count as distinct."""
         super().__setstate__(state)
+        for name, sums in list(self.named_buffers()):
+            if sums.is_inference():  # which could not be added to outside that mode
+                setattr(self, name, sums.clone())
         legacy.add_sketches(self._buffers, "")
 
     def _save_to_state_dict(

@@ -82,6 +82,8 @@ def _distinct(sketch: Tensor, count: float) -> tuple[float, Tensor]:
     """Return how many of ``count`` hashes are distinct, and the repeats of those in the sketch."""
     hashes, counts = sketch.unbind(1)
     repeats = counts[counts > 0]
+    if not len(repeats):  # averaging state_dicts can round every 1 down to 0
+        return count, repeats
     has_copies = bool((repeats > 1).any())
     if not hashes[-1]:
         return len(repeats) if has_copies else count, repeats

@@ -67,3 +67,27 @@ def test_rows_that_were_stored_without_sketches_count_as_distinct(n, pickled, mo
     assert independent(model) == n
     model.update(torch.randn(100, 2).repeat(20, 1), torch.ones(2000, 1))
     assert independent(model) == pytest.approx(n + 100, rel=0 if n < 1024 else 0.1)
+
+
+def test_an_average_of_state_dicts_counts_its_rows_as_distinct(model):
+    model.update(torch.randn(3000, 2), torch.randn(3000, 1))
+    ridges = [0.01, 1.0, 100.0]
+    expected = model.choose_ridge(ridges)
+    state = model.state_dict()
+    state["own.sketches"] = sum(state["own.sketches"] / 12 for _ in range(12))
+    model.load_state_dict(state)
+    assert independent(model) == 3000
+    assert model.choose_ridge(ridges) == expected
+
+
+@pytest.mark.parametrize(
+    "copied", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))], ids=["deepcopy", "pickle"]
+)
+def test_a_copy_from_inference_mode_takes_rows_outside_it(copied, model):
+    x, y = torch.randn(30, 2), torch.randn(30, 1)
+    model.update(x, y)
+    with torch.inference_mode():
+        other = copied(model)
+    other.update(x, y)
+    assert other.count == 60
+    assert independent(other) == 30
