@@ -28,7 +28,8 @@ TITLES = {
     "1000-classes-of-16": "`FewShotClassifier`, 1,000 generated classes × 16",
     "1000-classes-of-17": "the same × 17, with inducing points",
     "16000-rows-of-kin40k": "`FewShotRegressor`, 16,000 rows of kin40k",
-    "all-of-kin40k": "all 36,000 rows, with inducing points",
+    "all-of-kin40k": "all 36,000 rows, by conjugate gradients",
+    "all-of-protein": "all 41,157 rows of protein, likewise",
     "stream-of-one-million": "`StreamingRidge`, D = 1,024, one million rows",
     "stream-of-ten-million": "ten million rows",
     "shuffled-stream": "one million shuffled rows",
@@ -36,13 +37,14 @@ TITLES = {
 
 
 def cases(options: Options) -> Iterator[Case]:
-    data = uci.folder_with(options, "many-rows", "kin40k")
+    data = uci.folder_with(options, "many-rows", "kin40k", "protein")
     shrink = 100 if options.smoke else 1
     fits = {
         "1000-classes-of-16": partial(_many_classes, 1000 // shrink, 16),
         "1000-classes-of-17": partial(_many_classes, 1000 // shrink, 17),
-        "16000-rows-of-kin40k": partial(_kin40k, data, 16_000 // shrink),
-        "all-of-kin40k": partial(_kin40k, data, 36_000 // shrink),
+        "16000-rows-of-kin40k": partial(_uci, data, "kin40k", 16_000 // shrink),
+        "all-of-kin40k": partial(_uci, data, "kin40k", 36_000 // shrink),
+        "all-of-protein": partial(_uci, data, "protein", 41_157 // shrink),
         "stream-of-one-million": partial(_stream, 10**6 // shrink),
         "stream-of-ten-million": partial(_stream, 10**7 // shrink),
         "shuffled-stream": partial(_shuffled_stream, 10**6 // shrink),
@@ -80,11 +82,11 @@ def _many_classes(classes: int, shots: int) -> Fit:
     return seconds, f"accuracy {model.score(query, np.arange(classes)):.1%}"
 
 
-def _kin40k(data: Path, rows: int) -> Fit:
+def _uci(data: Path, name: str, rows: int) -> Fit:
     """Regress on split 0. The error is over the training targets' standard deviation."""
     from fastvrf.estimators import FewShotRegressor
 
-    train, test = uci.first_split(data, "kin40k")
+    train, test = uci.first_split(data, name)
     train = train[:rows]
     model = FewShotRegressor()
     seconds = time_once(lambda: model.fit(train[:, :-1], train[:, -1]), "cpu")

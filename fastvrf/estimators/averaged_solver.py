@@ -6,7 +6,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
-from fastvrf.estimators.hyperparameters import LINEAR, Hyperparameters
+from fastvrf.estimators.hyperparameters import Hyperparameters
 from fastvrf.estimators.probit_process import ProbitProcess
 from fastvrf.estimators.record import ModelRecord, with_prefix
 from fastvrf.estimators.ridge_process import RidgeProcess
@@ -15,6 +15,12 @@ from fastvrf.estimators.solver import Prediction, Solver
 from fastvrf.estimators.support_set import SupportSet
 
 AVERAGED_PREFIX = "averaged."  # of its tensors in a record
+MOST_MEMBERS = 8
+FREEDOM = 0.75  # the degrees of freedom of a column's lengthscale, which its prior holds back
+_KINDS: dict[str, type[ProbitProcess | RidgeProcess]] = {
+    ProbitProcess.KIND: ProbitProcess,
+    RidgeProcess.KIND: RidgeProcess,
+}
 
 
 class Member(Protocol):
@@ -26,7 +32,6 @@ class Member(Protocol):
     def mean(self, query: Tensor) -> Tensor: ...
     def hold_out(self) -> Prediction: ...
     def keep_means_only(self) -> None: ...
-    def scaled(self, features: Tensor) -> Tensor: ...
     def describe(self) -> str: ...
     def to_record(self) -> ModelRecord: ...
 
@@ -36,7 +41,7 @@ class AveragedSolver(Solver):
 
     Args:
         support: the examples.
-        plain: the hyperparameters to report, which are those with one lengthscale for all.
+        plain: the hyperparameters to report, and to measure distances by.
         members: the processes, the one with the largest share first.
         shares: of each member in the mean, ``[members]``.
         variance_factors: of each member's variance in the average's, ``[members]``.
@@ -44,7 +49,7 @@ class AveragedSolver(Solver):
 
     hyperparameters: Hyperparameters
     validation_scheme = "leave-one-out"
-    gives_log_probabilities = True
+    has_trained_logits = True
 
     def __init__(
         self,
@@ -56,6 +61,7 @@ class AveragedSolver(Solver):
     ) -> None:
         self.support = support
         self.hyperparameters = plain
+        self.scaling = plain.scaling_for(support)
         self.members = members
         self.shares = shares
         self.variance_factors = variance_factors
@@ -80,14 +86,11 @@ class AveragedSolver(Solver):
             member.keep_means_only()
 
     def scaled(self, features: Tensor) -> Tensor:
-        """The features as the first member sees them that measures distance, but not warped."""
-        nonlinear = (each for each in self.members if each.hyperparameters.covariance != LINEAR)
-        return next(nonlinear, self.members[0]).scaled(features)
+        return self.scaling(features)
 
     def learned_lengthscales(self) -> float:
-        """The prior holds each column's lengthscale near the others, so it counts for less."""
         counts = [member.hyperparameters.lengthscales for member in self.members]
-        return float(self.shares @ self.shares.new_tensor(counts)) * 0.75
+        return float(self.shares @ self.shares.new_tensor(counts)) * FREEDOM
 
     def describe(self) -> dict[str, float]:
         shares = self.shares.tolist()
@@ -105,14 +108,17 @@ class AveragedSolver(Solver):
     @classmethod
     def from_record(cls, record: ModelRecord, head: RunHead | None) -> Self:
         support = SupportSet.from_record(record)
+        tensors = record.tensors_under(AVERAGED_PREFIX)
+        shares, factors = tensors["shares"], tensors["variance_factors"]
+        is_each_once = len(shares) == len(factors) == len(record.values["members"]) <= MOST_MEMBERS
+        if not (is_each_once and (shares.sum() - 1).abs() < 1e-9 and factors.min() >= 0):
+            raise ValueError("the members' shares are not those of an average")
         members: list[Member] = []
         for number, values in enumerate(record.values["members"]):
             own = ModelRecord(values, record.tensors_under(f"{AVERAGED_PREFIX}{number}."))
-            kind = ProbitProcess if "precisions" in own.tensors else RidgeProcess
-            members.append(kind.from_record(own, support))
-        tensors = record.tensors_under(AVERAGED_PREFIX)
+            members.append(_KINDS[values["kind"]].from_record(own, support))
         plain = Hyperparameters.from_record(record)
-        return cls(support, plain, members, tensors["shares"], tensors["variance_factors"])
+        return cls(support, plain, members, shares, factors)
 
     def _mixed(self, predictions: Sequence[Prediction]) -> Prediction:
         means, variances = zip(*predictions, strict=True)

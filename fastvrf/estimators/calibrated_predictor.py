@@ -122,7 +122,8 @@ class CalibratedPredictor:
 
     def _moments(self, prediction: Prediction) -> tuple[Tensor, Tensor]:
         """Turn a solver's prediction into means and calibrated standard deviations."""
-        return _require_finite(prediction.mean), prediction.variance.sqrt()[:, None] * self.scale
+        std = prediction.variance.sqrt()[:, None] * self.scale
+        return _require_finite(prediction.mean), _require_finite(std)
 
     def _assess_classes(self, scores: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The predicted class, its probability, and that of the true class."""
@@ -174,8 +175,8 @@ def _by_blocks(work: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> list[n
     return [result.numpy() for result in results]
 
 
-def _require_finite(mean: Tensor) -> Tensor:
-    """Return the means, unless some input has made one overflow."""
-    if not mean.isfinite().all():
+def _require_finite(values: Tensor) -> Tensor:
+    """Return the values, unless some input has made one overflow."""
+    if not values.isfinite().all():
         raise InputError("an input's numbers are too large to predict from; check its units")
-    return mean
+    return values

@@ -34,8 +34,6 @@ def fit_temperature(solver: Solver, held_out: Prediction) -> tuple[float, float 
     The temperature has a log-normal prior. Without it, a few examples that are all predicted
     rightly would send it to 0.
     """
-    if solver.gives_log_probabilities:
-        return 1.0, None
     support = solver.support
     rows = solver.validated()
     if solver.has_trained_logits:

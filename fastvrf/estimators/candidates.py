@@ -34,7 +34,9 @@ from fastvrf.estimators.support_set import SupportSet
 from fastvrf.estimators.tails import fit_tails
 from fastvrf.estimators.warps import warpable
 
-LEAST_POINTS = 10
+LEAST_AVERAGED = 15  # points
+MOST_STEPPED = 64  # columns, each of which becomes several features
+MOST_LATENT = 12  # functions, of all probit candidates together
 MOST_CLASSES = 10
 MOST_ENTRIES = 8192**2  # of all members' factors together, unless there is only one member
 LEAST_SHARE = 0.02
@@ -45,7 +47,7 @@ Process = RidgeProcess | ProbitProcess
 
 def suits_average(support: SupportSet, fixed: FixedHyperparameters, groups: Tensor) -> bool:
     """Whether the examples are a table's rows, with enough of them to weigh several processes."""
-    if len(support) < LEAST_POINTS or not may_tune_columns(support, fixed, groups):
+    if len(support) < LEAST_AVERAGED or not may_tune_columns(support, fixed, groups):
         return False
     if not support.has_classes:
         return True
@@ -103,7 +105,8 @@ def _for_classes(
 ) -> Iterator[Settings]:
     """The candidates for classes, beside the plain process."""
     pulled_in, stepped = _warped(start, support, groups)
-    for each in dict.fromkeys([pulled_in, stepped, pulled_in._replace(covariance=LINEAR)]):
+    starts = list(dict.fromkeys([pulled_in, stepped, pulled_in._replace(covariance=LINEAR)]))
+    for each in starts[: MOST_LATENT // latent_functions(support)]:
         yield tuned_probit(each, support, groups)
 
 
@@ -114,7 +117,8 @@ def _warped(
     warped = warpable(support.points, groups)
     if not warped:
         return start, start
-    return start._replace(warp="asinh", warped=warped), start._replace(warp="steps", warped=warped)
+    pulled_in = start._replace(warp="asinh", warped=warped)
+    return pulled_in, pulled_in._replace(warp="steps") if len(warped) <= MOST_STEPPED else pulled_in
 
 
 def _add_tails(members: Sequence[RidgeProcess], support: SupportSet, groups: Tensor) -> None:

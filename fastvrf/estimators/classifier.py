@@ -26,10 +26,11 @@ from fastvrf.estimators.validation import Validation
 
 
 class FewShotClassifier(ClassifierMixin, FewShotEstimator):
-    """Kernel ridge regression on one-hot labels, tuned and calibrated on the examples themselves.
+    """Gaussian process classification, tuned and calibrated on the examples themselves.
 
-    What is left at None is chosen by the marginal likelihood. It is exact up to 16,384 distinct
-    examples. Past that it uses inducing points, in memory that does not grow with the examples.
+    What is left at None is chosen by the marginal likelihood. On a table, with no ``bandwidth``
+    given, several Gaussian processes are averaged. It is exact up to 65,536 distinct examples, or
+    fewer wide ones. Past that it uses inducing points, in memory that does not grow with them.
 
     Args:
         bandwidth: the kernel function's lengthscale, over the examples' root-mean-square distance.
@@ -58,7 +59,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
 
     Attributes:
         classes_: the labels, sorted. One whose rows all have weight 0 has probability 0.
-        bandwidth_, ridge_, scaling_: what was used; None with a run's head.
+        bandwidth_, ridge_, scaling_: those of the simplest process; None with a run's head.
+        kernels_: each Gaussian process in words, with its share in the predictions.
         column_kinds_: what each column of a DataFrame was taken for.
         loo_accuracy_: leave-one-out accuracy in 0..1, over the classes with two examples or more.
         class_names_: whether the names were used.

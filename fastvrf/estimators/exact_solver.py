@@ -58,6 +58,11 @@ class ExactSolver(Solver):
         return Prediction(mean, latent_variance + self.hyperparameters.ridge / self.support.weights)
 
     @cached_property
+    def signal_variances(self) -> Tensor:
+        """The factor on the variances that suits each output best, yᵀ A⁻¹ y / n: ``[C]``."""
+        return ((self.support.targets - self.prior_mean) * self.posterior._alpha).mean(0)
+
+    @cached_property
     def _without_each_point(self) -> tuple[Tensor, Tensor]:
         """The mean and the latent variance at each point that the others give, in closed form."""
         mean, latent_variance = self.posterior.leave_one_out()

@@ -86,6 +86,11 @@ class FixedHyperparameters(NamedTuple):
     bandwidth: float | None = None
     ridge: float | None = None
 
+    @property
+    def has_tiny_ridge(self) -> bool:
+        """Whether the ridge is too small to factor the gram of a smooth or linear kernel."""
+        return self.ridge is not None and self.ridge < 1e-10
+
     @classmethod
     def checked(cls, scaling: Any, bandwidth: Any, ridge: Any) -> "FixedHyperparameters":
         """Check an estimator's arguments, and return them."""

@@ -96,7 +96,7 @@ class IterativeSolver(Solver):
         self, more: SupportSet, class_numbers: Tensor | None, fit: Callable[[SupportSet], Solver]
     ) -> Solver:
         """Iterate on from the present solutions, unless the rows bring new features or too many."""
-        both = self.support.as_earlier().renumbered(class_numbers).joined(more)
+        both = self.support.renumbered(class_numbers).appended(more)
         if suits_iteration(both) and both.points.shape[1] == self.points.shape[1]:
             start = self.alphas.new_zeros(2, len(both), len(both.prior_mean))
             outputs = slice(None) if class_numbers is None else class_numbers
@@ -112,7 +112,10 @@ class IterativeSolver(Solver):
     @classmethod
     def from_record(cls, record: ModelRecord, head: RunHead | None) -> Self:
         alphas = record.tensors_under(ITERATIVE_PREFIX)["alphas"]
-        return cls(SupportSet.from_record(record), Hyperparameters.from_record(record), alphas)
+        support = SupportSet.from_record(record)
+        if alphas.shape != (2, len(support), len(support.prior_mean)):
+            raise ValueError("the solutions are not those of the examples")
+        return cls(support, Hyperparameters.from_record(record), alphas)
 
     def _means(self, scaled: Tensor, alpha: Tensor) -> Tensor:
         return self.prior_mean + gram_matmul(self.kernel, scaled, alpha, self.points)

@@ -10,7 +10,7 @@ from fastvrf.estimators.classifier import FewShotClassifier
 from fastvrf.estimators.guards import on_the_cpu
 from fastvrf.estimators.iterative_solver import ITERATIVE_PREFIX
 from fastvrf.estimators.limits import MAX_EXACT, MAX_ITERATIVE
-from fastvrf.estimators.record import ModelRecord, read_model
+from fastvrf.estimators.record import ENCODER_PREFIX, ModelRecord, read_model
 from fastvrf.estimators.regressor import FewShotRegressor
 from fastvrf.estimators.sparse_solver import SPARSE_PREFIX
 from fastvrf.estimators.support_set import SupportSet
@@ -45,7 +45,7 @@ def _require_consistent(record: ModelRecord) -> None:
     """Refuse a record that no fit can have made, before anything is solved for it."""
     values = record.values
     support = SupportSet.from_record(record)
-    numbers = (support.points, support.y, support.weights, record.tensors["scale"])
+    numbers = [each for name, each in record.tensors.items() if not name.startswith(ENCODER_PREFIX)]
     most = MAX_ITERATIVE if record.tensors_under(ITERATIVE_PREFIX) else MAX_EXACT
     if len(support) > most or not all(tensor.isfinite().all() for tensor in numbers):
         raise ValueError("the examples are too many, or not finite")

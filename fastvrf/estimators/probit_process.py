@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from fastvrf import gp_optimize
+from fastvrf import gp_fit, gp_optimize
 from fastvrf.covariances import Covariance
 from fastvrf.estimators import priors
 from fastvrf.estimators.hyperparameters import COVARIANCES, LINEAR, Hyperparameters
 from fastvrf.estimators.propagation import Labels, Latent, Sites, left_out, matched_sites
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.samples import rows_to_search, searched_points
-from fastvrf.estimators.search import TOLERANCE, varying_columns
+from fastvrf.estimators.search import SEARCH_TOLERANCE, varying_columns
 from fastvrf.estimators.solver import Prediction
 from fastvrf.estimators.support_set import SupportSet
 from fastvrf.ops.exact.posterior import GaussianProcess
@@ -25,6 +25,7 @@ from fastvrf.ops.exact.posterior import GaussianProcess
 ROUNDS = 2  # of finding the sites, and then the hyperparameters that suit them
 SWEEPS_IN_A_ROUND = 3
 MOST_SWEEPS = 12
+SUMMARY = 256  # points that stand for all in the variance of a query
 OFFSET_VARIANCE = 1.0  # of a latent function's constant part
 
 
@@ -47,6 +48,8 @@ class ProbitSettings(NamedTuple):
 class ProbitProcess:
     """A ``Member`` whose means are the classes' probabilities."""
 
+    KIND = "probit"
+
     def __init__(
         self, support: SupportSet, settings: ProbitSettings, sites: Sites | None = None
     ) -> None:
@@ -65,9 +68,16 @@ class ProbitProcess:
             sites = self.labels.propagate(kernel, x, start, MOST_SWEEPS)
         self.sites = sites
         self.posterior = self.labels.posterior(kernel, x, sites)
+        self.summary = self.posterior
+        if len(x) > SUMMARY:
+            self.summary = _summary(kernel, x, sites.precisions * self.labels.counts)
 
     def predict(self, query: Tensor) -> Prediction:
-        return _as_prediction(_latent(self.posterior, 0.0, self.warp(self.scaling(query))))
+        points = self.warp(self.scaling(query))
+        mean = self.posterior.predict(points, None).mean[..., 0]
+        variance = self.summary.predict(points).variance
+        assert variance is not None
+        return _as_prediction(Latent(mean, variance))
 
     def mean(self, query: Tensor) -> Tensor:
         return self.predict(query).mean
@@ -77,17 +87,16 @@ class ProbitProcess:
         return _as_prediction(left_out(self.posterior, self.sites, kept))
 
     def keep_means_only(self) -> None:
-        """Do nothing, since a probability depends on the variance."""
-
-    def scaled(self, features: Tensor) -> Tensor:
-        return self.scaling(features)
+        self.posterior = self.posterior._for_means()
 
     def describe(self) -> str:
         return f"probit, {self.hyperparameters.describe()}"
 
     def to_record(self) -> ModelRecord:
         tensors = {"variances": self.settings.variances, "lengthscales": self.settings.lengthscales}
-        return self.hyperparameters.to_record() | ModelRecord({}, tensors | self.sites._asdict())
+        return self.hyperparameters.to_record() | ModelRecord(
+            {"kind": self.KIND}, tensors | self.sites._asdict()
+        )
 
     @classmethod
     def from_record(cls, record: ModelRecord, support: SupportSet) -> Self:
@@ -142,7 +151,7 @@ def tuned_probit(start: Hyperparameters, support: SupportSet, groups: Tensor) ->
             log_prior=log_prior,
             sample_weight=sites.precisions * labels.counts,
             groups=groups[warp.sources],
-            tolerance=TOLERANCE,
+            tolerance=SEARCH_TOLERANCE,
             guess=False,
         )
         found: Any = best.covariance
@@ -158,7 +167,15 @@ def _labels(support: SupportSet) -> Labels:
     return Labels(signs, support.counts)
 
 
-def _latent(posterior: GaussianProcess, offsets: Tensor | float, points: Tensor) -> Latent:
+def _summary(kernel: Covariance, x: Tensor, weights: Tensor) -> GaussianProcess:
+    """A small posterior with about the same variances: points are drawn by their weights."""
+    shares = weights.sum(1, keepdim=True) / SUMMARY
+    marks = shares * (torch.arange(SUMMARY) + 0.5)
+    points = x[torch.searchsorted(weights.cumsum(1), marks)]
+    return gp_fit(kernel, points, x.new_zeros(SUMMARY, 1), 1 / shares[:, 0])
+
+
+def _latent(posterior: GaussianProcess, offsets: Tensor, points: Tensor) -> Latent:
     """The posterior at these points, with constants ``[T, 1, 1]`` added to its means."""
     mean, variance = posterior.predict(points)
     assert variance is not None

@@ -17,6 +17,8 @@ from fastvrf.ops.exact.posterior import GaussianProcess
 DAMPING = 0.8  # the share of the way to its new value that a site moves
 SETTLED = 0.01  # the root-mean-square change of the points' probabilities in a last sweep
 LEAST_PRECISION = 1e-6
+FIRST_PRECISION = 0.4
+FIRST_MEAN = 1.25  # with that precision, about the site of a label whose cavity is N(0, 1)
 
 
 class Sites(NamedTuple):
@@ -50,8 +52,8 @@ class Labels(NamedTuple):
 
     def first_sites(self) -> Sites:
         """Sites to start from, if nothing is known."""
-        precisions = torch.full_like(self.signs, 0.4)
-        return Sites(precisions, 1.25 * precisions * self.signs)
+        precisions = torch.full_like(self.signs, FIRST_PRECISION)
+        return Sites(precisions, FIRST_MEAN * precisions * self.signs)
 
     def posterior(self, kernel: Covariance, x: Tensor, sites: Sites) -> GaussianProcess:
         """The latent functions, given the sites."""

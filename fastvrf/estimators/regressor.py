@@ -19,8 +19,9 @@ _Y_CHECKS = {"multi_output": True, "y_numeric": True}
 class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
     """A Gaussian process, tuned and calibrated on the examples themselves.
 
-    What is left at None is chosen by the marginal likelihood. It is exact up to 16,384 distinct
-    examples. Past that it uses inducing points, in memory that does not grow with the examples.
+    What is left at None is chosen by the marginal likelihood. On a table, with no ``bandwidth``
+    given, several Gaussian processes are averaged. It is exact up to 65,536 distinct examples, or
+    fewer wide ones. Past that it uses inducing points, in memory that does not grow with them.
 
     Args:
         bandwidth: the kernel function's lengthscale, over the examples' root-mean-square distance.
@@ -43,7 +44,8 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
             default, ``"bfloat16"`` or ``"float16"``.
 
     Attributes:
-        bandwidth_, ridge_, scaling_: what was used; None with a run's head.
+        bandwidth_, ridge_, scaling_: those of the simplest process; None with a run's head.
+        kernels_: each Gaussian process in words, with its share in the predictions.
         column_kinds_: what each column of a DataFrame was taken for.
         loo_rmse_: the root-mean-square error of leaving one example out.
         n_outputs_: the number of targets that each example has.

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from fastvrf.estimators.calibration import fit_temperature
 from fastvrf.estimators.exact_solver import ExactSolver
-from fastvrf.estimators.hyperparameters import Hyperparameters
+from fastvrf.estimators.hyperparameters import LINEAR, Hyperparameters
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.solver import Prediction
 from fastvrf.estimators.support_set import SupportSet
 from fastvrf.estimators.tails import Tails
 
-MARGIN = 0.5  # of the range of the targets' logarithms, which a prediction may lie beyond it
+OVERSHOOT = 0.5  # of the range of the targets' logarithms, which a prediction may lie beyond it
 EXPONENTIAL = 0.5  # the trend of a logarithm up to which it is followed as it is
 
 
@@ -36,6 +36,8 @@ class RidgeProcess:
         factor: a temperature for classes. For logarithms, what makes the mean prediction right.
     """
 
+    KIND = "ridge"
+
     def __init__(
         self, support: SupportSet, settings: RidgeSettings, factor: float | None = None
     ) -> None:
@@ -47,14 +49,13 @@ class RidgeProcess:
         self.factor = self._fit_factor() if factor is None else factor
 
     def predict(self, query: Tensor) -> Prediction:
-        mean, variance = self.solver.predict(query)
-        tails = self.settings.tails
-        if tails is not None and (is_far := (tails.clamped(query) != query).any(1)).any():
-            mean[is_far] = self._extrapolated(query[is_far])
-        return self._converted(Prediction(mean, variance))
+        own, variance = self.solver.predict(query)
+        mean, doubt = self._with_tails(query, own)
+        return self._converted(Prediction(mean, variance + doubt))
 
     def mean(self, query: Tensor) -> Tensor:
-        return self._converted_mean(self._extrapolated(query))
+        mean, _ = self._with_tails(query, self.solver.mean(query))
+        return self._converted_mean(mean)
 
     def hold_out(self) -> Prediction:
         return self._converted(self.solver.hold_out())
@@ -66,15 +67,16 @@ class RidgeProcess:
     def keep_means_only(self) -> None:
         self.solver.keep_means_only()
 
-    def scaled(self, features: Tensor) -> Tensor:
-        return self.solver.scaled(features)
-
     def describe(self) -> str:
         words = self.hyperparameters.describe()
         return f"{words}, on the target's logarithm" if self.settings.takes_logarithm else words
 
     def to_record(self) -> ModelRecord:
-        values = {"logarithm": self.settings.takes_logarithm, "factor": self.factor}
+        values = {
+            "kind": self.KIND,
+            "logarithm": self.settings.takes_logarithm,
+            "factor": self.factor,
+        }
         tensors = {} if self.settings.tails is None else self.settings.tails._asdict()
         return self.hyperparameters.to_record() | ModelRecord(values, tensors)
 
@@ -86,16 +88,25 @@ class RidgeProcess:
         )
         return cls(support, settings, record.values["factor"])
 
-    def _extrapolated(self, query: Tensor) -> Tensor:
-        """The solver's mean, with any tails. Far out, even a logarithm's target grows linearly."""
+    def _with_tails(self, query: Tensor, own: Tensor) -> Prediction:
+        """The solver's ``own`` means with any tails, and the variance that the change adds."""
         tails = self.settings.tails
-        if tails is None:
-            return self.solver.mean(query)
-        trend = tails.trend(query)
-        if self.settings.takes_logarithm:
+        doubt = own.new_zeros(len(own))
+        if tails is None or not (is_far := (tails.clamped(query) != query).any(1)).any():
+            return Prediction(own, doubt)
+        far = query[is_far]
+        trend = tails.trend(far)
+        if self.settings.takes_logarithm:  # far out, the target itself grows only linearly
             followed = trend.clamp(-EXPONENTIAL, EXPONENTIAL)
             trend = followed + trend.sign() * (trend - followed).abs().log1p()
-        return self.solver.mean(tails.clamped(query)) + trend
+        mean = own.clone()
+        mean[is_far] = own[is_far].lerp(
+            self.solver.mean(tails.clamped(far)) + trend, tails.share(far)
+        )
+        if self.hyperparameters.covariance != LINEAR:  # whose variance already grows without end
+            squares = (mean - own).square() * (1 - tails.trust)
+            doubt = (squares / self.solver.signal_variances).nan_to_num(0).mean(1)
+        return Prediction(mean, doubt)
 
     def _fit_factor(self) -> float:
         support = self.support
@@ -123,7 +134,7 @@ class RidgeProcess:
     def _exponentials(self, logarithms: Tensor) -> Tensor:
         """Undo the logarithm, of values that are first kept near the examples' range."""
         least, largest = self.solver.support.y.aminmax()
-        margin = MARGIN * (largest - least)
+        margin = OVERSHOOT * (largest - least)
         return logarithms.clamp(least - margin, largest + margin).exp()
 
 
@@ -147,4 +158,4 @@ def _shift(support: SupportSet) -> Tensor:
     positive = support.y[support.y > 0]
     if len(positive) == len(support):
         return torch.zeros_like(positive[0])
-    return positive.quantile(0.1)
+    return positive.quantile(min(1 - len(positive) / len(support), 0.1))

@@ -29,7 +29,7 @@ from fastvrf.estimators.support_set import SupportSet
 from fastvrf.tables.rounding import varies
 
 EMBEDDING = 32  # the least width at which rows may be embeddings, whose length means little
-TOLERANCE = 0.05  # in nats
+SEARCH_TOLERANCE = 0.05  # in nats
 LEAST_RIDGE = 1e-6
 FIRST_RIDGE = 0.2
 LEAST_POINTS = 20  # for a lengthscale for each column
@@ -56,7 +56,8 @@ def plain_process(support: SupportSet, fixed: FixedHyperparameters) -> Hyperpara
 
     x = torch.stack([fit_scaling(name, support)(sample.points) for name in names])
     candidates = {}
-    for covariance in [MATERN_1_5] if support.has_classes else [MATERN_1_5, "rbf"]:
+    stays_rough = support.has_classes or fixed.has_tiny_ridge
+    for covariance in [MATERN_1_5] if stays_rough else [MATERN_1_5, "rbf"]:
         start = COVARIANCES[covariance](bandwidth_prior.median)
         found, ridges, evidence = _optimize(start, x, sample, fixed, log_prior)
         bandwidths = found.lengthscale[:, 0].tolist()
@@ -143,7 +144,8 @@ def may_tune_columns(support: SupportSet, fixed: FixedHyperparameters, groups: T
     has_many_points = len(support) > MANY_POINTS and not support.has_classes
     is_narrow = columns <= MOST_COLUMNS or has_many_points
     can_search = sample_to_search(support) is not None
-    return is_narrow and can_search and not is_embedding and fixed.bandwidth is None
+    is_free = fixed.bandwidth is None and not fixed.has_tiny_ridge
+    return is_narrow and can_search and is_free and not is_embedding
 
 
 def varying_columns(points: Tensor, groups: Tensor) -> list[int]:
@@ -171,7 +173,7 @@ def _optimize(
         fixed.ridge or FIRST_RIDGE,
         log_prior=lambda *values: outputs * log_prior(*values),
         sample_weight=None if sample.weights.eq(1).all() else sample.weights,
-        tolerance=outputs * TOLERANCE,
+        tolerance=outputs * SEARCH_TOLERANCE,
         **options,
     )
     found: Any = posterior.covariance

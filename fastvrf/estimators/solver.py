@@ -35,7 +35,6 @@ class Solver(Protocol):
     takes_weights: bool = True
     has_trained_logits: bool = False  # its scores need no temperature, until examples say so
     has_trained_variance: bool = False  # likewise, its variance needs no factor
-    gives_log_probabilities: bool = False  # its scores need no temperature at all
 
     def predict(self, query: Tensor) -> Prediction:
         """The mean and the variance at each query."""

@@ -67,8 +67,8 @@ class SupportSet:
 
     @property
     def counts(self) -> Tensor:
-        """How many observations each point is. If every row came twice, that is no evidence."""
-        return self.row_weights * self.copies / self.copies.min()
+        """How many observations each point is. A whole table that came twice counts once."""
+        return self.row_weights * self.copies / int(np.gcd.reduce(self.copies.long().numpy()))
 
     @property
     def is_class_name(self) -> Tensor:
@@ -142,6 +142,15 @@ class SupportSet:
             copies=both.copies.numpy(),
             origins=both.origins.numpy(),
         )
+
+    def appended(self, later: "SupportSet") -> "SupportSet":
+        """Like ``merged``, but these points keep their places, and the new ones follow."""
+        both = self.as_earlier().joined(later)
+        merged = merge_examples(
+            both.points.numpy(), both.y.numpy(), both.totals.numpy(), copies=both.copies.numpy()
+        )
+        first_rows, order = merged.origins.sort()
+        return replace(merged.rows(order), origins=both.origins[first_rows])
 
     def as_earlier(self) -> "SupportSet":
         """The same points, marked as rows of an earlier call."""

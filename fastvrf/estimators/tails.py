@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from fastvrf.estimators.exact_solver import ExactSolver
 from fastvrf.estimators.hyperparameters import LINEAR
 
-MARGIN = 0.1  # of a feature's range, on each side, within which the processes still predict
+MARGIN = 0.1  # of a feature's range, on each side, within which the processes alone predict
+FADE = 1.5  # ranges, over which they give way to the tails even if no line suits the targets
 REACH = 100  # ranges, over which the line levels off, so that a typo gives a finite answer
 DOUBT = 4.0  # a trend counts once its square is this many times its variance
 TOLERATED = 2.0  # a line is fully trusted up to this many times the best squared error
@@ -29,6 +30,11 @@ class Tails(NamedTuple):
     def clamped(self, query: Tensor) -> Tensor:
         """The nearest points within the bounds."""
         return query.index_copy(1, self.places, query[:, self.places].clamp(*self.bounds))
+
+    def share(self, query: Tensor) -> Tensor:
+        """The tails' share in each query's mean, ``[m, C]``. The process's own has the rest."""
+        beyond = (query - self.clamped(query))[:, self.places] / (self.bounds[1] - self.bounds[0])
+        return (beyond.abs().amax(1, keepdim=True) / FADE).clamp(max=1).square().maximum(self.trust)
 
     def trend(self, query: Tensor) -> Tensor:
         """What each query's mean gains over that of its clamped point, ``[m, C]``."""
@@ -57,12 +63,13 @@ def fit_tails(solvers: Sequence[ExactSolver], points: Tensor, places: Tensor) ->
     axes = F.one_hot(places, points.shape[1]) * linear.scaling.factors
     slopes, covariance = linear.posterior.predict(axes, "full")
     assert covariance is not None
-    variances = (_squared_errors(linear) / linear.leave_points_out().variance[:, None]).mean(0)
-    errors = {each: each.support.average(_squared_errors(each)) for each in solvers}
-    ratios = torch.stack(list(errors.values())).amin(0) / errors[linear]
+    ratios = torch.stack([_squared_error(each) for each in solvers]).amin(0) / _squared_error(
+        linear
+    )
     trust = (TOLERATED * ratios).nan_to_num(0).clamp(max=1).square()
-    return Tails(places, bounds, slopes, covariance, variances, trust)
+    return Tails(places, bounds, slopes, covariance, linear.signal_variances, trust)
 
 
-def _squared_errors(solver: ExactSolver) -> Tensor:
-    return (solver.leave_points_out().mean - solver.support.y).square()
+def _squared_error(solver: ExactSolver) -> Tensor:
+    """Each output's mean squared leave-one-out error."""
+    return solver.support.average((solver.leave_points_out().mean - solver.support.y).square())

@@ -49,12 +49,13 @@ def fit_warp(name: str | None, warped: Sequence[int], points: Tensor, centers: b
         values = points[:, place].numpy()
         curves[place] = WARPS[name](values)
         variances = curves[place](values).var(0)
-        factors += [(values.var() / variances.sum()) ** 0.5] * len(variances)
+        factor = (values.var() / variances.sum()) ** 0.5 if variances.any() else 0.0
+        factors += [factor] * len(variances)
         sources += [place] * len(variances)
     warp = Warp(
         torch.tensor(kept, dtype=torch.long),
         curves,
-        points.new_tensor(factors).nan_to_num(0, 0),
+        points.new_tensor(factors),
         torch.tensor(sources),
     )
     return warp._replace(center=warp(points).mean(0)) if centers else warp

@@ -112,3 +112,36 @@ def test_more_rows_keep_fewer_members(monkeypatch):
     assert len(regressor.last_validation().truth) == 150
     assert regressor.loo_rmse_ < 0.15
     assert classifier.loo_accuracy_ > 0.88
+
+
+def test_a_curve_goes_on_just_outside_the_examples():
+    random = np.random.default_rng(0)
+    x, query = random.random((200, 2)), random.random((500, 2)) * [0.2, 1] + [1.1, 0]
+    y, truth = (
+        3 * a[:, 0] * np.sin(3 * a[:, 1]) + 0.05 * random.normal(size=len(a)) for a in (x, query)
+    )
+    mean, std = FewShotRegressor().fit(x, y).predict(query, return_std=True)
+    assert np.sqrt(np.mean((mean - truth) ** 2)) < 0.2
+    assert np.mean(abs(mean - truth) < 1.96 * std) > 0.9
+
+
+def test_rows_that_recur_by_chance_are_evidence():
+    x = np.random.default_rng(0).integers(2, size=(5000, 4))
+    y = x[:, 0] * x[:, 1]
+    assert log_loss(y, FewShotClassifier().fit(x, y).predict_proba(x)) < 0.002
+
+
+def test_a_summary_of_the_points_gives_nearly_the_exact_probabilities(monkeypatch):
+    x, noise = rows(200, 0)
+    y = x[:, 0] * x[:, 1] + 0.3 * noise > 0
+    query, _ = rows(300, 1)
+    exact = FewShotClassifier().fit(x, y).predict_proba(query)
+    monkeypatch.setattr("fastvrf.estimators.probit_process.SUMMARY", 100)
+    assert 0 < np.abs(FewShotClassifier().fit(x, y).predict_proba(query) - exact).mean() < 0.01
+
+
+def test_a_tiny_ridge_and_a_huge_query():
+    x, _ = rows(100, 0)
+    assert FewShotRegressor(ridge=1e-16).fit(x, x[:, 0] ** 2).score(x, x[:, 0] ** 2) > 0.999
+    with pytest.raises(ValueError, match="too large"):
+        FewShotRegressor().fit(x, x[:, 0]).predict(1e200 * x, return_std=True)

@@ -77,3 +77,10 @@ def test_later_classes_and_categories_are_learned():
     model.partial_fit(frame[400:].assign(shop="r"), y[400:])
     assert is_iterative(model)
     assert min(model.score(frame, y), model.loo_accuracy_) > 0.97
+
+
+def test_a_batch_that_comes_again_adds_no_points():
+    x, y = waves(600)
+    model = FewShotRegressor().fit(x, y).partial_fit(x, y)
+    assert is_iterative(model)
+    assert model.to_record().tensors["counts"].tolist() == [2] * 600

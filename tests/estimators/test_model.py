@@ -14,7 +14,7 @@ from fastvrf.cli import main
 from fastvrf.data.io.files import write_tensors
 from fastvrf.errors import InputError
 from fastvrf.estimators import load
-from fastvrf.estimators.record import HEADER_KEY
+from fastvrf.estimators.record import HEADER_KEY, read_model, write_model
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -32,6 +32,9 @@ STORED = Path(__file__).parent / "format-1"
         (5, "table", "query.csv"),  # of every kind but text, with gaps, markers and units
         (5, "texts", "texts-query.csv"),  # with a Dense module and a prompt
         (5, "photos", "query.png"),
+        (5, "averaged-classes", "numbers.csv"),  # three, with every kind of member
+        (5, "averaged-target", "numbers.csv"),  # with logarithms and tails
+        (5, "iterative", "numbers.csv"),
     ],
 )
 def test_stored_models_predict_as_they_did(number, name, query, capsys, monkeypatch):
@@ -67,6 +70,23 @@ def test_a_format_that_no_release_wrote_is_named(tmp_path, number, cure):
 def test_a_spoiled_record(tmp_path, changes):
     with pytest.raises(InputError, match="is damaged"):
         load(rewritten(tmp_path / "model", **changes))
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "spoil"),
+    [
+        ("averaged-target", "averaged.shares", lambda shares: 3 * shares),
+        ("averaged-target", "averaged.variance_factors", lambda factors: -factors),
+        ("averaged-target", "averaged.0.slopes", lambda slopes: slopes * np.nan),
+        ("iterative", "iterative.alphas", lambda alphas: alphas[:, 1:].contiguous()),
+    ],
+)
+def test_a_spoiled_tensor(tmp_path, name, tensor, spoil):
+    record = read_model(STORED.with_name("format-5") / f"{name}.model")
+    record.tensors[tensor] = spoil(record.tensors[tensor])
+    write_model(tmp_path / "model", record)
+    with pytest.raises(InputError, match="is damaged"):
+        load(tmp_path / "model")
 
 
 def test_any_changed_byte_is_noticed(tmp_path):

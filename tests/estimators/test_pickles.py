@@ -33,7 +33,7 @@ KINDS = {
     "exact classes": lambda: FewShotClassifier().fit(X[:8], CLASSES[:8]),
     "exact targets": lambda: FewShotRegressor().fit(X[:8], TARGETS[:8]),
     "averaged classes": lambda: FewShotClassifier(class_weight={"oak": 2}).fit(
-        X[:12], CLASSES[:12].astype(object), unlabeled=X[12:40]
+        X[:16], CLASSES[:16].astype(object), unlabeled=X[16:40]
     ),
     "averaged targets": lambda: FewShotRegressor().fit(X[:18], X[:18, :2], np.arange(18) % 3),
     "averaged logarithms": lambda: FewShotRegressor().fit(X[:20], np.exp(2 * X[:20, 0])),

@@ -60,8 +60,8 @@ def gp_optimize(
             gives each task's log density, ``[...]``. By default it is maximum likelihood.
         mask: ``[..., n]``, true for real support points. Padding may hold anything.
         sample_weight: ``[..., n]``, ≥ 0. It divides a point's noise variance; 0 masks the point.
-        groups: a whole number for each column. Columns with the same number share their
-            lengthscale, as the one-hot columns of a category should.
+        groups: a whole number for each column. Where each column has a learned lengthscale,
+            those with the same number share it, as the one-hot columns of a category should.
         tolerance: a task has converged once a step gains less log likelihood than this.
         guess: False searches from the given values alone, which is faster if they are good.
         backend: ``"cpu"``, ``"cuda"``, ``"torch"`` or ``"reference"``; by default the device's own.
