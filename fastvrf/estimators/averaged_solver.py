@@ -81,6 +81,10 @@ class AveragedSolver(Solver):
     def hold_out(self) -> Prediction:
         return self._mixed([member.hold_out() for member in self.members])
 
+    def validated(self) -> Tensor:
+        """Of classes, a whole table's copies are left out with a row, and may leave it no peer."""
+        return self.support.taken_once().can_leave_out
+
     def keep_means_only(self) -> None:
         for member in self.members:
             member.keep_means_only()

@@ -43,7 +43,7 @@ def fit_temperature(solver: Solver, held_out: Prediction) -> tuple[float, float 
     else:
         expected, tail = _usual_temperature(support), None
     scores = held_out.mean[rows]
-    weights = (support.row_weights * support.copies)[rows]
+    weights = support.counts[rows]
 
     def cost(log_ratio: float) -> float:
         scaled = logits(scores, expected * math.exp(log_ratio), tail)

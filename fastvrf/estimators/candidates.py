@@ -53,7 +53,8 @@ def suits_average(support: SupportSet, fixed: FixedHyperparameters, groups: Tens
         return True
     has_few_classes = len(support.prior_mean) <= MOST_CLASSES
     fits = latent_functions(support) * len(support) ** 2 <= MOST_ENTRIES
-    has_peers = not is_mostly_one_shot(support, support.can_leave_out)
+    once = support.taken_once()
+    has_peers = not is_mostly_one_shot(once, once.can_leave_out)
     return has_few_classes and fits and has_peers and fixed.ridge is None
 
 
@@ -67,9 +68,10 @@ def fit_average(support: SupportSet, fixed: FixedHyperparameters, groups: Tensor
     start = start_for_columns(plain, fixed)
     others = _for_classes if support.has_classes else _for_targets
     candidates = [RidgeSettings(plain), *others(start, support, fixed, groups)]
-    compared = support
+    fitted = support.taken_once() if support.has_classes else support
+    compared = fitted
     if len(support) > COMPARED:
-        compared = support.rows(rows_to_search(support, torch.arange(len(support)), COMPARED))
+        compared = fitted.rows(rows_to_search(support, torch.arange(len(support)), COMPARED))
     members = [settings.fit(compared) for settings in candidates]
     left_out = [_left_out(member) for member in members]
     kept, shares = _kept_members(left_out, compared, _most_members(support))
@@ -80,8 +82,8 @@ def fit_average(support: SupportSet, fixed: FixedHyperparameters, groups: Tensor
         factors = variance_factors(left_out, mean, compared)
         _add_tails([each for each in members if isinstance(each, RidgeProcess)], support, groups)
     members = [members[number] for number in kept]
-    if compared is not support:
-        members = [member.settings.fit(support) for member in members]
+    if compared is not fitted:
+        members = [member.settings.fit(fitted) for member in members]
     return AveragedSolver(support, plain, members, shares, factors)
 
 

@@ -75,19 +75,23 @@ class ProbitProcess:
     def predict(self, query: Tensor) -> Prediction:
         points = self.warp(self.scaling(query))
         mean = self.posterior.predict(points, None).mean[..., 0]
-        variance = self.summary.predict(points).variance
-        assert variance is not None
-        return _as_prediction(Latent(mean, variance))
+        return _as_prediction(Latent(mean, self._variance(points)))
 
     def mean(self, query: Tensor) -> Tensor:
         return self.predict(query).mean
 
     def hold_out(self) -> Prediction:
         kept = self.labels.counts * (1 - 1 / self.support.copies)
-        return _as_prediction(left_out(self.posterior, self.sites, kept))
+        mean, variance = left_out(self.posterior, self.sites, kept)
+        if self.summary is not self.posterior:  # so that calibration sees what queries will get
+            variance = variance.maximum(
+                self._variance(self.warp(self.scaling(self.support.points)))
+            )
+        return _as_prediction(Latent(mean, variance))
 
     def keep_means_only(self) -> None:
         self.posterior = self.posterior._for_means()
+        self.settings = self.settings._replace(guess=None)  # which holds the search's factors
 
     def describe(self) -> str:
         return f"probit, {self.hyperparameters.describe()}"
@@ -104,6 +108,12 @@ class ProbitProcess:
         shared = Hyperparameters.from_record(record)
         settings = ProbitSettings(shared, tensors["variances"], tensors["lengthscales"])
         return cls(support, settings, Sites(tensors["precisions"], tensors["shifts"]))
+
+    def _variance(self, points: Tensor) -> Tensor:
+        """The latent functions' variances at warped points, ``[T, m]``."""
+        variance = self.summary.predict(points).variance
+        assert variance is not None
+        return variance
 
 
 def latent_functions(support: SupportSet) -> int:

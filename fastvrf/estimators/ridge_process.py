@@ -105,7 +105,8 @@ class RidgeProcess:
         )
         if self.hyperparameters.covariance != LINEAR:  # whose variance already grows without end
             squares = (mean - own).square() * (1 - tails.trust)
-            doubt = (squares / self.solver.signal_variances).nan_to_num(0).mean(1)
+            ratios = squares / self.solver.signal_variances
+            doubt = ratios.where(self.support.target_factors > 0, 0).mean(1)
         return Prediction(mean, doubt)
 
     def _fit_factor(self) -> float:

@@ -68,7 +68,7 @@ class SupportSet:
     @property
     def counts(self) -> Tensor:
         """How many observations each point is. A whole table that came twice counts once."""
-        return self.row_weights * self.copies / int(np.gcd.reduce(self.copies.long().numpy()))
+        return self.row_weights * self.taken_once().copies
 
     @property
     def is_class_name(self) -> Tensor:
@@ -151,6 +151,10 @@ class SupportSet:
         )
         first_rows, order = merged.origins.sort()
         return replace(merged.rows(order), origins=both.origins[first_rows])
+
+    def taken_once(self) -> "SupportSet":
+        """The same points with one copy of the table, if all its rows came equally many times."""
+        return replace(self, copies=self.copies / int(np.gcd.reduce(self.copies.long().numpy())))
 
     def as_earlier(self) -> "SupportSet":
         """The same points, marked as rows of an earlier call."""

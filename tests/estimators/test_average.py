@@ -91,15 +91,23 @@ def test_probabilities_are_as_good_as_logistic_regressions_on_its_own_law(offset
     assert ours < 1.05 * theirs
 
 
-def test_a_table_that_came_twice_is_no_more_certain():
-    x, noise = rows(60, 0)
+def test_a_table_that_came_many_times_is_no_more_certain():
+    x, noise = rows(60, 0, width=20)
     y = x[:, 0] + noise > 0
     once = FewShotClassifier().fit(x, y)
-    twice = FewShotClassifier().fit(np.vstack([x, x]), np.tile(y, 2))
-    query, new_noise = rows(1000, 1)
-    truth = query[:, 0] + new_noise > 0
-    losses = [log_loss(truth, model.predict_proba(query)) for model in (once, twice)]
-    assert losses[1] < 1.05 * losses[0]
+    often = FewShotClassifier().fit(np.tile(x, (5, 1)), np.tile(y, 5))
+    query, _ = rows(100, 1, width=20)
+    np.testing.assert_allclose(often.predict_proba(query), once.predict_proba(query), atol=1e-6)
+    assert often.loo_accuracy_ == pytest.approx(once.loo_accuracy_)
+
+
+def test_a_constant_output_leaves_the_others_bands_alone():
+    x, _ = rows(200, 0, width=2)
+    models = [
+        FewShotRegressor().fit(x, np.c_[np.sin(3 * x[:, 0]), np.full(200, c)]) for c in (0, 0.1)
+    ]
+    zero, other = (model.predict([[50, 0]], return_std=True)[1][0, 0] for model in models)
+    assert other == pytest.approx(zero, rel=1e-3)
 
 
 def test_more_rows_keep_fewer_members(monkeypatch):
