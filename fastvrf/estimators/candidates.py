@@ -93,8 +93,10 @@ def _for_targets(
     """The candidates for regression, beside the plain process."""
     pulled_in, stepped = _warped(start, support, groups)
     linear = start._replace(covariance=LINEAR)
+    # An RBF that suits the compared sample is too smooth for many more points.
+    smooth = start._replace(covariance="rbf" if len(support) <= COMPARED else "matern52")
     rough = pulled_in._replace(covariance="exponential")
-    for each in dict.fromkeys([start, start._replace(covariance="rbf"), rough, stepped, linear]):
+    for each in dict.fromkeys([start, smooth, rough, stepped, linear]):
         yield RidgeSettings(tuned(each, support, fixed, groups))
     if suits_logarithm(support):
         logarithms = with_logarithms(support)
