@@ -73,7 +73,6 @@ nav:
           - Running on a GPU: gpu.md
       - Your own few examples:
           - Photos, tables and text: own-data.md
-          - Reading tables: tables.md
           - scikit-learn estimators: estimators.md
       - Meta-learning:
           - From the command line: training.md
@@ -90,6 +89,13 @@ nav:
       - api/estimators.md
       - api/botorch.md
       - commands.md
+      - environment.md
+      - Rules and limits:
+          - Kernel methods: kernel-rules.md
+          - Estimators: estimator-rules.md
+          - Reading tables: tables.md
+          - Meta-learning: training-rules.md
+          - GPUs: gpu-reference.md
   - Results:
       - Speed and memory: benchmarks.md
       - Few-shot accuracy: results.md
