@@ -3,7 +3,7 @@
     pip install lightgbm catboost xrfm
     python experiments/real_tables.py LIST FOLDER [--cache FILE]
 
-LIST is a CSV file with the columns name, path, label and task. FOLDER holds each table under its
+LIST is a CSV file such as real_tables.csv, beside this script. FOLDER holds each table under its
 name, with the suffix of its path. The cache keeps the other libraries' scores between runs.
 """
 
