@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fastvrf.errors import InputError
-from fastvrf.estimators.calibration import fit_spread, fit_temperature, logits
+from fastvrf.estimators.calibration import fit_spread, fit_temperature, logits, optimism
 from fastvrf.estimators.neighbors import OutlierDetector
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_head import RunHead
@@ -97,6 +97,7 @@ class CalibratedPredictor:
             copies=support.copies[rows].numpy(),
             origins=support.origins[rows].numpy(),
             scheme=self.solver.validation_scheme,
+            optimism=optimism(self.solver),
         )
 
     def to_record(self) -> ModelRecord:

@@ -67,7 +67,21 @@ def fit_spread(solver: Solver, held_out: Prediction) -> Tensor:
     rows = float(support.copies[is_valid].sum())
     if solver.has_trained_variance:
         return torch.sqrt((total + TRAINED_VARIANCE_WEIGHT) / (rows + TRAINED_VARIANCE_WEIGHT))
-    return torch.sqrt(total / max(rows - 4 - solver.learned_lengthscales(), rows / 4, 1e-9))
+    return torch.sqrt(total / _degrees_of_freedom(rows, 4 + solver.learned_lengthscales()))
+
+
+def optimism(solver: Solver) -> float:
+    """About how many times larger squared errors are on new rows than on the held-out ones.
+
+    A row that is left out has still helped to choose each column's lengthscale.
+    """
+    points = len(solver.support)
+    return points / _degrees_of_freedom(points, solver.learned_lengthscales())
+
+
+def _degrees_of_freedom(rows: float, fitted: float) -> float:
+    """What is left of the rows after so many values were fitted; at least a quarter."""
+    return max(rows - fitted, rows / 4, 1e-9)
 
 
 def is_mostly_one_shot(support: SupportSet, can_leave_out: Tensor) -> bool:

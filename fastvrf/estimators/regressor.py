@@ -47,7 +47,8 @@ class FewShotRegressor(MultiOutputMixin, RegressorMixin, FewShotEstimator):
         bandwidth_, ridge_, scaling_: those of the simplest process; None with a run's head.
         kernels_: each Gaussian process in words, with its share in the predictions.
         column_kinds_: what each column of a DataFrame was taken for.
-        loo_rmse_: the root-mean-square error of leaving one example out.
+        loo_rmse_: the root-mean-square error of leaving one example out, raised to allow for the
+            lengthscales that were fitted to all of them.
         n_outputs_: the number of targets that each example has.
 
     Example:

@@ -19,6 +19,7 @@ class Validation(NamedTuple):
     origins: np.ndarray  # the number of its first row; negative for one of an earlier call
     scheme: str  # how they were left out
     classes: Sequence[str] | None = None  # the names of the class numbers; None for regression
+    optimism: float = 1.0  # the factor by which tuning on these very examples shrank squared errors
 
     @property
     def accuracy(self) -> float:
@@ -27,8 +28,8 @@ class Validation(NamedTuple):
 
     @property
     def squared_errors(self) -> np.ndarray:
-        """Each example's squared error, averaged over the outputs."""
-        return np.square(self.predicted - self.truth).mean(1)
+        """Each example's squared error, averaged over the outputs, without the optimism."""
+        return self.optimism * np.square(self.predicted - self.truth).mean(1)
 
     @property
     def rmse(self) -> float:

@@ -153,3 +153,13 @@ def test_a_tiny_ridge_and_a_huge_query():
     assert FewShotRegressor(ridge=1e-16).fit(x, x[:, 0] ** 2).score(x, x[:, 0] ** 2) > 0.999
     with pytest.raises(ValueError, match="too large"):
         FewShotRegressor().fit(x, x[:, 0]).predict(1e200 * x, return_std=True)
+
+
+def test_the_score_on_few_rows_is_near_the_error_on_new_ones():
+    ratios = []
+    for seed in range(12):
+        x, noise = rows(530, seed, width=10)
+        y = x[:, 0] + np.sin(2 * x[:, 1]) + 0.5 * noise
+        model = FewShotRegressor().fit(x[:30], y[:30])
+        ratios.append(model.loo_rmse_ / rmse(model, x[30:], y[30:]))
+    assert np.mean(ratios) == pytest.approx(1, abs=0.15)
