@@ -283,7 +283,7 @@ def test_every_large_fit_runs(bench, capsys):
     if not (DATA / "uci" / "kin40k").is_dir():
         pytest.skip("needs kin40k in FASTVRF_DATA")
     results = whole_part(bench, capsys, "many-rows", "--data", str(DATA))
-    assert len(results["rows"]) == 7
+    assert len(results["rows"]) == 8
 
 
 def test_the_gram_error_falls_with_more_features_and_with_orthogonal_pairs(bench, capsys, tmp_path):
