@@ -12,7 +12,7 @@ from fastvrf.estimators.probit_process import (
     ProbitProcess,
     ProbitSettings,
     latent_functions,
-    tuned_probit,
+    tune_probit,
 )
 from fastvrf.estimators.ridge_process import (
     RidgeProcess,
@@ -26,7 +26,7 @@ from fastvrf.estimators.search import (
     may_tune_columns,
     plain_process,
     start_for_columns,
-    tuned,
+    tune_columns,
 )
 from fastvrf.estimators.solver import Prediction
 from fastvrf.estimators.stacking import mean_shares, variance_factors
@@ -97,11 +97,11 @@ def _for_targets(
     smooth = start._replace(covariance="rbf" if len(support) <= COMPARED else "matern52")
     rough = pulled_in._replace(covariance="exponential")
     for each in dict.fromkeys([start, smooth, rough, stepped, linear]):
-        yield RidgeSettings(tuned(each, support, fixed, groups))
+        yield RidgeSettings(tune_columns(each, support, fixed, groups))
     if suits_logarithm(support):
         logarithms = with_logarithms(support)
         for each in (pulled_in, linear):
-            yield RidgeSettings(tuned(each, logarithms, fixed, groups), takes_logarithm=True)
+            yield RidgeSettings(tune_columns(each, logarithms, fixed, groups), takes_logarithm=True)
 
 
 def _for_classes(
@@ -111,7 +111,7 @@ def _for_classes(
     pulled_in, stepped = _warped(start, support, groups)
     starts = list(dict.fromkeys([pulled_in, stepped, pulled_in._replace(covariance=LINEAR)]))
     for each in starts[: MOST_LATENT // latent_functions(support)]:
-        yield tuned_probit(each, support, groups)
+        yield tune_probit(each, support, groups)
 
 
 def _warped(

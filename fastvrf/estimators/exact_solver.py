@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fastvrf import gp_fit
 from fastvrf.estimators.hyperparameters import Hyperparameters
+from fastvrf.estimators.input_transform import fit_input_transform
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.solver import Prediction, Solver
@@ -22,25 +23,23 @@ class ExactSolver(Solver):
     def __init__(self, support: SupportSet, hyperparameters: Hyperparameters) -> None:
         self.support = support
         self.hyperparameters = hyperparameters
-        self.scaling = hyperparameters.scaling_for(support)
-        scaled = self.scaling(support.points)
-        self.warp = hyperparameters.warp_for(scaled)
+        self.transform = fit_input_transform(hyperparameters, support)
         self.prior_mean = support.prior_mean
         self.posterior = gp_fit(
             hyperparameters.kernel_function(),
-            self.warp(scaled),
+            self.transform(support.points),
             support.targets - self.prior_mean,
             hyperparameters.ridge,
             sample_weight=None if support.weights.eq(1).all() else support.weights,
         )
 
     def predict(self, query: Tensor) -> Prediction:
-        mean, latent_variance = self.posterior.predict(self.warp(self.scaling(query)))
+        mean, latent_variance = self.posterior.predict(self.transform(query))
         assert latent_variance is not None
         return Prediction(self.prior_mean + mean, latent_variance + self.hyperparameters.ridge)
 
     def mean(self, query: Tensor) -> Tensor:
-        return self.prior_mean + self.posterior.predict(self.warp(self.scaling(query)), None).mean
+        return self.prior_mean + self.posterior.predict(self.transform(query), None).mean
 
     def hold_out(self) -> Prediction:
         """Leave each point out whole, and then put all its rows back but one."""
@@ -74,7 +73,7 @@ class ExactSolver(Solver):
         vars(self).pop("_without_each_point", None)
 
     def scaled(self, features: Tensor) -> Tensor:
-        return self.scaling(features)
+        return self.transform.scaling(features)
 
     def to_record(self) -> ModelRecord:
         return self.hyperparameters.to_record() | self.support.to_record()

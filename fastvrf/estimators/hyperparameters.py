@@ -12,7 +12,6 @@ from fastvrf.covariances import RBF, Covariance, Linear, Matern
 from fastvrf.estimators.feature_scaling import SCALINGS, Scaling, fit_scaling
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.support_set import SupportSet
-from fastvrf.estimators.warps import Warp, fit_warp
 
 MATERN_1_5 = "matern"  # as fitted models store it; everywhere else, that name means ν = 2.5
 LINEAR = "linear"
@@ -53,10 +52,6 @@ class Hyperparameters(NamedTuple):
         """The scaling of this support set, with each feature's own lengthscale divided out."""
         name, factors = fit_scaling(self.scaling, support)
         return Scaling(name, factors / factors.new_tensor(self.stretches or 1))
-
-    def warp_for(self, scaled_points: Tensor) -> Warp:
-        """The warp of a support set's scaled points, after which the kernel function takes them."""
-        return fit_warp(self.warp, self.warped, scaled_points, centers=self.covariance == LINEAR)
 
     def kernel_function(self) -> Covariance:
         """The covariance between scaled and warped points."""

@@ -14,6 +14,7 @@ from fastvrf import gp_fit, gp_optimize
 from fastvrf.covariances import Covariance
 from fastvrf.estimators import priors
 from fastvrf.estimators.hyperparameters import COVARIANCES, LINEAR, Hyperparameters
+from fastvrf.estimators.input_transform import fit_input_transform
 from fastvrf.estimators.propagation import Labels, Latent, Sites, left_out, matched_sites
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.samples import rows_to_search, searched_points
@@ -56,10 +57,8 @@ class ProbitProcess:
         self.support = support
         self.settings = settings
         self.hyperparameters = settings.shared
-        self.scaling = settings.shared.scaling_for(support)
-        scaled = self.scaling(support.points)
-        self.warp = settings.shared.warp_for(scaled)
-        x = self.warp(scaled)
+        self.transform = fit_input_transform(settings.shared, support)
+        x = self.transform(support.points)
         self.labels = _labels(support)
         kernel = settings.kernel_function() + OFFSET_VARIANCE
         if sites is None:
@@ -73,7 +72,7 @@ class ProbitProcess:
             self.summary = _summary(kernel, x, sites.precisions * self.labels.counts)
 
     def predict(self, query: Tensor) -> Prediction:
-        points = self.warp(self.scaling(query))
+        points = self.transform(query)
         mean = self.posterior.predict(points, None).mean[..., 0]
         return _as_prediction(Latent(mean, self._variance(points)))
 
@@ -84,9 +83,7 @@ class ProbitProcess:
         kept = self.labels.counts * (1 - 1 / self.support.copies)
         mean, variance = left_out(self.posterior, self.sites, kept)
         if self.summary is not self.posterior:  # so that calibration sees what queries will get
-            variance = variance.maximum(
-                self._variance(self.warp(self.scaling(self.support.points)))
-            )
+            variance = variance.maximum(self._variance(self.transform(self.support.points)))
         return _as_prediction(Latent(mean, variance))
 
     def keep_means_only(self) -> None:
@@ -122,7 +119,7 @@ def latent_functions(support: SupportSet) -> int:
     return 1 if classes == 2 else classes
 
 
-def tuned_probit(start: Hyperparameters, support: SupportSet, groups: Tensor) -> ProbitSettings:
+def tune_probit(start: Hyperparameters, support: SupportSet, groups: Tensor) -> ProbitSettings:
     """The most probable variances and lengthscales, by turns with the sites.
 
     At the right sites, their regression's marginal likelihood has the slopes of the labels' own.
@@ -130,13 +127,13 @@ def tuned_probit(start: Hyperparameters, support: SupportSet, groups: Tensor) ->
     tasks = latent_functions(support)
     most = int(searched_points(support) / tasks ** (1 / 3))
     rows = rows_to_search(support, torch.arange(len(support)), most)
-    scaled = start.scaling_for(support)(support.points)
-    warp = start.warp_for(scaled)
-    x = warp(scaled[rows])
+    transform = fit_input_transform(start, support)
+    x = transform(support.points[rows])
+    warped_groups = groups[transform.warp.sources]
     signs, counts = _labels(support)
     labels = Labels(signs[:, rows], counts[rows])
     is_linear = start.covariance == LINEAR
-    columns = varying_columns(x, groups[warp.sources])
+    columns = varying_columns(x, warped_groups)
 
     def log_prior(kernel: Any, noise: Tensor) -> Tensor:
         if is_linear:
@@ -160,7 +157,7 @@ def tuned_probit(start: Hyperparameters, support: SupportSet, groups: Tensor) ->
             fixed=["noise_variance"],
             log_prior=log_prior,
             sample_weight=sites.precisions * labels.counts,
-            groups=groups[warp.sources],
+            groups=warped_groups,
             tolerance=SEARCH_TOLERANCE,
             guess=False,
         )

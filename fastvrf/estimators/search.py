@@ -23,6 +23,7 @@ from fastvrf.estimators.hyperparameters import (
     FixedHyperparameters,
     Hyperparameters,
 )
+from fastvrf.estimators.input_transform import fit_input_transform
 from fastvrf.estimators.limits import MAX_EXACT
 from fastvrf.estimators.samples import COMPARED, random_sample, sample_to_search, searched_points
 from fastvrf.estimators.support_set import SupportSet
@@ -68,7 +69,7 @@ def plain_process(support: SupportSet, fixed: FixedHyperparameters) -> Hyperpara
     return min(candidates, key=candidates.__getitem__)
 
 
-def tuned(
+def tune_columns(
     start: Hyperparameters,
     support: SupportSet,
     fixed: FixedHyperparameters,
@@ -82,11 +83,11 @@ def tuned(
     """
     sample = sample_to_search(support, most or searched_points(support))
     assert sample is not None
-    scaled = start.scaling_for(support)(sample.points)
-    warp = start.warp_for(scaled)
-    x = warp(scaled)[None]
+    transform = fit_input_transform(start, support, sample)
+    x = transform(sample.points)[None]
+    warped_groups = groups[transform.warp.sources]
     ridge_prior = priors.RIDGE.held_at(fixed.ridge)
-    columns = varying_columns(x[0], groups[warp.sources])
+    columns = varying_columns(x[0], warped_groups)
 
     def log_prior(kernel: Any, noise: Tensor) -> Tensor:
         of_ridge = ridge_prior(noise / kernel.scale)
@@ -96,14 +97,14 @@ def tuned(
 
     kernel = COVARIANCES[start.covariance](x.new_full(x.shape[-1:], start.bandwidth))
     found, [ridge], _ = _optimize(
-        kernel, x, sample, fixed, log_prior, groups=groups[warp.sources], guess=False
+        kernel, x, sample, fixed, log_prior, groups=warped_groups, guess=False
     )
     if start.covariance == LINEAR:
         return start._replace(ridge=ridge)
     lengthscales = found.lengthscale[0, columns]
     bandwidth = lengthscales.log().mean().exp()
     stretches = x.new_ones(int(groups.max()) + 1)
-    stretches[groups[warp.sources][columns]] = lengthscales / bandwidth
+    stretches[warped_groups[columns]] = lengthscales / bandwidth
     return start._replace(
         bandwidth=float(bandwidth), ridge=ridge, stretches=tuple(stretches[groups].tolist())
     )
@@ -129,11 +130,11 @@ def best_single_process(
     costs = {plain: _leave_one_out_cost(compared, plain)}
     start = start_for_columns(plain, fixed)
     for covariance in [MATERN_1_5] if support.has_classes else STATIONARY:
-        learned = tuned(start._replace(covariance=covariance), support, fixed, groups)
+        learned = tune_columns(start._replace(covariance=covariance), support, fixed, groups)
         costs[learned] = _leave_one_out_cost(compared, learned) + PRICE * (columns + 1)
     best = min(costs, key=costs.__getitem__)
     if has_many and best is not plain:
-        return tuned(best._replace(stretches=None), support, fixed, groups, COMPARED)
+        return tune_columns(best._replace(stretches=None), support, fixed, groups, COMPARED)
     return best
 
 

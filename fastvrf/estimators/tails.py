@@ -55,12 +55,12 @@ def fit_tails(solvers: Sequence[ExactSolver], points: Tensor, places: Tensor) ->
         places: the features that get tails.
     """
     linear = next(each for each in solvers if each.hyperparameters.covariance == LINEAR)
-    if linear.scaling.name == "unit":
+    if linear.transform.scaling.name == "unit":
         return None
     least, largest = points[:, places].aminmax(dim=0)
     margin = MARGIN * (largest - least)
     bounds = torch.stack([least - margin, largest + margin])
-    axes = F.one_hot(places, points.shape[1]) * linear.scaling.factors
+    axes = F.one_hot(places, points.shape[1]) * linear.transform.scaling.factors
     slopes, covariance = linear.posterior.predict(axes, "full")
     assert covariance is not None
     ratios = torch.stack([_squared_error(each) for each in solvers]).amin(0) / _squared_error(

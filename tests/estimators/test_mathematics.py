@@ -35,7 +35,7 @@ def oracle(process, weights=GIVEN, signal=1.0):
     noise = signal * ridge * GIVEN.mean() / weights[rows]
     model = GaussianProcessRegressor(signal * covariance, alpha=noise, optimizer=None)
     return model.fit(
-        process.scaling(SUPPORT.points)[rows], (SUPPORT.y - process.prior_mean)[rows, 0]
+        process.scaled(SUPPORT.points)[rows], (SUPPORT.y - process.prior_mean)[rows, 0]
     )
 
 
@@ -43,7 +43,7 @@ def oracle(process, weights=GIVEN, signal=1.0):
 def test_weighted_mean_and_variance(covariance):
     process = ExactSolver(SUPPORT, Hyperparameters("standard", covariance, 0.7, 0.1))
     query = SUPPORT.points[:5] + 0.3
-    mean, std = oracle(process).predict(process.scaling(query), return_std=True)
+    mean, std = oracle(process).predict(process.scaled(query), return_std=True)
     ours = process.predict(query)
     np.testing.assert_allclose((ours.mean - process.prior_mean)[:, 0], mean, rtol=1e-9)
     np.testing.assert_allclose(ours.variance, std**2 + 0.1, rtol=1e-9)
@@ -55,7 +55,7 @@ def test_leave_one_out_equals_refitting_with_one_row_less():
     assert GIVEN.min() == 1 < GIVEN.max()
     for row in range(12):
         others = oracle(process, GIVEN - (np.arange(12) == row))
-        [mean], [std] = others.predict(process.scaling(SUPPORT.points)[[row]], return_std=True)
+        [mean], [std] = others.predict(process.scaled(SUPPORT.points)[[row]], return_std=True)
         assert float(ours.mean[row] - process.prior_mean) == pytest.approx(mean, rel=1e-9)
         assert float(ours.variance[row]) == pytest.approx(std**2 + 0.1)
 
@@ -67,7 +67,7 @@ def test_a_row_is_left_out_with_all_its_weight(unit):
     ours = process.hold_out()
     for row in range(12):
         others = oracle(process, GIVEN * (np.arange(12) != row))
-        [mean], [std] = others.predict(process.scaling(SUPPORT.points)[[row]], return_std=True)
+        [mean], [std] = others.predict(process.scaled(SUPPORT.points)[[row]], return_std=True)
         assert float(ours.mean[row] - process.prior_mean) == pytest.approx(mean, rel=1e-9)
         assert float(ours.variance[row]) == pytest.approx(std**2 + 0.1 * GIVEN.mean() / GIVEN[row])
 
