@@ -134,23 +134,13 @@ class SupportSet:
     def merged(self, later: "SupportSet") -> "SupportSet":
         """The examples of both, as if they had come in one call. Class names are left out."""
         both = self.as_earlier().joined(later)
-        both = both.rows(~both.is_class_name)
-        return merge_examples(
-            both.points.numpy(),
-            both.y.numpy(),
-            both.totals.numpy(),
-            copies=both.copies.numpy(),
-            origins=both.origins.numpy(),
-        )
+        merged, _ = _merge_equal_points(both.rows(~both.is_class_name))
+        return merged
 
     def appended(self, later: "SupportSet") -> "SupportSet":
-        """Like ``merged``, but these points keep their places, and the new ones follow."""
-        both = self.as_earlier().joined(later)
-        merged = merge_examples(
-            both.points.numpy(), both.y.numpy(), both.totals.numpy(), copies=both.copies.numpy()
-        )
-        first_rows, order = merged.origins.sort()
-        return replace(merged.rows(order), origins=both.origins[first_rows])
+        """Like ``merged``, but all these points keep their places, and the new ones follow."""
+        merged, first_places = _merge_equal_points(self.as_earlier().joined(later))
+        return merged.rows(first_places.argsort())
 
     def taken_once(self) -> "SupportSet":
         """The same points with one copy of the table, if all its rows came equally many times."""
@@ -227,6 +217,15 @@ def merge_examples(
         torch.from_numpy(totals),
         torch.from_numpy(first_rows if origins is None else origins[first_rows]),
     )
+
+
+def _merge_equal_points(support: SupportSet) -> tuple[SupportSet, Tensor]:
+    """The support set with equal points merged, and the place where each of them first was."""
+    merged = merge_examples(
+        support.points.numpy(), support.y.numpy(), support.totals.numpy(), support.copies.numpy()
+    )
+    first_places = merged.origins
+    return replace(merged, origins=support.origins[first_places]), first_places
 
 
 def _from_totals(
