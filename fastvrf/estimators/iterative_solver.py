@@ -126,7 +126,9 @@ class IterativeSolver(Solver):
         x, weights, alpha = self.points[rows], weights[rows], start[rows]
         ridge = self.hyperparameters.ridge
         y = self.support.targets[rows] - self.prior_mean
-        residual = y - gram_matmul(self.kernel, x, alpha) - ridge * alpha / weights[:, None]
+        residual = y
+        if alpha.any():  # a product with the gram costs as much as an iteration
+            residual = y - gram_matmul(self.kernel, x, alpha) - ridge * alpha / weights[:, None]
         allowed = tolerance * y.norm(dim=0)
         unsolved = residual.norm(dim=0) > allowed
         if unsolved.any():

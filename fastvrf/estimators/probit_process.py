@@ -4,7 +4,7 @@ Two classes need one latent function. More need one each, against the rest, as t
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -26,7 +26,7 @@ from fastvrf.ops.exact.posterior import GaussianProcess
 ROUNDS = 2  # of finding the sites, and then the hyperparameters that suit them
 SWEEPS_IN_A_ROUND = 3
 MOST_SWEEPS = 12
-SUMMARY = 256  # points that stand for all in the variance of a query
+VARIANCE_POINTS = 256  # points that stand for all in the variance of a query
 OFFSET_VARIANCE = 1.0  # of a latent function's constant part
 
 
@@ -47,7 +47,11 @@ class ProbitSettings(NamedTuple):
 
 
 class ProbitProcess:
-    """A ``Member`` whose means are the classes' probabilities."""
+    """A ``Member`` whose means are the classes' probabilities.
+
+    Attributes:
+        variance_posterior: gives the variances. It is on ``VARIANCE_POINTS`` points at most.
+    """
 
     KIND = "probit"
 
@@ -58,18 +62,19 @@ class ProbitProcess:
         self.settings = settings
         self.hyperparameters = settings.shared
         self.transform = fit_input_transform(settings.shared, support)
-        x = self.transform(support.points)
+        self.points = self.transform(support.points)
         self.labels = _labels(support)
         kernel = settings.kernel_function() + OFFSET_VARIANCE
         if sites is None:
             assert settings.guess is not None
-            start = matched_sites(settings.guess(x), self.labels.signs)
-            sites = self.labels.propagate(kernel, x, start, MOST_SWEEPS)
+            start = matched_sites(settings.guess(self.points), self.labels.signs)
+            sites = self.labels.propagate(kernel, self.points, start, MOST_SWEEPS)
         self.sites = sites
-        self.posterior = self.labels.posterior(kernel, x, sites)
-        self.summary = self.posterior
-        if len(x) > SUMMARY:
-            self.summary = _summary(kernel, x, sites.precisions * self.labels.counts)
+        self.posterior = self.labels.posterior(kernel, self.points, sites)
+        self.variance_posterior = self.posterior
+        if len(support) > VARIANCE_POINTS:
+            weights = sites.precisions * self.labels.counts
+            self.variance_posterior = _thinned_posterior(kernel, self.points, weights)
 
     def predict(self, query: Tensor) -> Prediction:
         points = self.transform(query)
@@ -80,11 +85,7 @@ class ProbitProcess:
         return self.predict(query).mean
 
     def hold_out(self) -> Prediction:
-        kept = self.labels.counts * (1 - 1 / self.support.copies)
-        mean, variance = left_out(self.posterior, self.sites, kept)
-        if self.summary is not self.posterior:  # so that calibration sees what queries will get
-            variance = variance.maximum(self._variance(self.transform(self.support.points)))
-        return _as_prediction(Latent(mean, variance))
+        return self._held_out
 
     def keep_means_only(self) -> None:
         self.posterior = self.posterior._for_means()
@@ -106,9 +107,19 @@ class ProbitProcess:
         settings = ProbitSettings(shared, tensors["variances"], tensors["lengthscales"])
         return cls(support, settings, Sites(tensors["precisions"], tensors["shifts"]))
 
+    @cached_property
+    def _held_out(self) -> Prediction:
+        """The result of ``hold_out``, which both the shares and the temperature are fitted to."""
+        kept = self.labels.counts * (1 - 1 / self.support.copies)
+        mean, variance = left_out(self.posterior, self.sites, kept)
+        if self.variance_posterior is not self.posterior:
+            # Calibration has to see the variances that queries will get.
+            variance = variance.maximum(self._variance(self.points))
+        return _as_prediction(Latent(mean, variance))
+
     def _variance(self, points: Tensor) -> Tensor:
         """The latent functions' variances at warped points, ``[T, m]``."""
-        variance = self.summary.predict(points).variance
+        variance = self.variance_posterior.predict(points).variance
         assert variance is not None
         return variance
 
@@ -174,12 +185,12 @@ def _labels(support: SupportSet) -> Labels:
     return Labels(signs, support.counts)
 
 
-def _summary(kernel: Covariance, x: Tensor, weights: Tensor) -> GaussianProcess:
+def _thinned_posterior(kernel: Covariance, x: Tensor, weights: Tensor) -> GaussianProcess:
     """A small posterior with about the same variances: points are drawn by their weights."""
-    shares = weights.sum(1, keepdim=True) / SUMMARY
-    marks = shares * (torch.arange(SUMMARY) + 0.5)
+    shares = weights.sum(1, keepdim=True) / VARIANCE_POINTS
+    marks = shares * (torch.arange(VARIANCE_POINTS) + 0.5)
     points = x[torch.searchsorted(weights.cumsum(1), marks)]
-    return gp_fit(kernel, points, x.new_zeros(SUMMARY, 1), 1 / shares[:, 0])
+    return gp_fit(kernel, points, x.new_zeros(VARIANCE_POINTS, 1), 1 / shares[:, 0])
 
 
 def _latent(posterior: GaussianProcess, offsets: Tensor, points: Tensor) -> Latent:

@@ -22,9 +22,13 @@ def random_sample(support: SupportSet, most: int) -> SupportSet:
 
 def sample_to_search(support: SupportSet, most: int | None = None) -> SupportSet | None:
     """The points of ``rows_to_search``, or None where their labels say nothing about distances."""
-    rows = rows_to_search(support, support.has_peer.nonzero()[:, 0], most or SEARCHED)
-    labels_differ = (support.y[rows] != support.y[rows[:1]]).any()
-    return support.subsample(rows) if labels_differ else None
+    rows = _informative_rows(support, most or SEARCHED)
+    return None if rows is None else support.subsample(rows)
+
+
+def can_search(support: SupportSet) -> bool:
+    """Whether ``sample_to_search`` has a sample to give."""
+    return _informative_rows(support, SEARCHED) is not None
 
 
 def rows_to_search(support: SupportSet, rows: Tensor, most: int) -> Tensor:
@@ -40,3 +44,10 @@ def rows_to_search(support: SupportSet, rows: Tensor, most: int) -> Tensor:
         rest = rows[~torch.isin(rows, torch.cat(first))]
         rows = torch.cat([*first, rest])
     return rows[:most]
+
+
+def _informative_rows(support: SupportSet, most: int) -> Tensor | None:
+    """At most ``most`` random rows that have a peer; None if their labels are all the same."""
+    rows = rows_to_search(support, support.has_peer.nonzero()[:, 0], most)
+    labels_differ = (support.y[rows] != support.y[rows[:1]]).any()
+    return rows if labels_differ else None

@@ -25,7 +25,13 @@ from fastvrf.estimators.hyperparameters import (
 )
 from fastvrf.estimators.input_transform import fit_input_transform
 from fastvrf.estimators.limits import MAX_EXACT
-from fastvrf.estimators.samples import COMPARED, random_sample, sample_to_search, searched_points
+from fastvrf.estimators.samples import (
+    COMPARED,
+    can_search,
+    random_sample,
+    sample_to_search,
+    searched_points,
+)
 from fastvrf.estimators.support_set import SupportSet
 from fastvrf.tables.rounding import varies
 
@@ -144,9 +150,8 @@ def may_tune_columns(support: SupportSet, fixed: FixedHyperparameters, groups: T
     is_embedding = columns == 1 < len(groups)
     has_many_points = len(support) > MANY_POINTS and not support.has_classes
     is_narrow = columns <= MOST_COLUMNS or has_many_points
-    can_search = sample_to_search(support) is not None
     is_free = fixed.bandwidth is None and not fixed.has_tiny_ridge
-    return is_narrow and can_search and is_free and not is_embedding
+    return is_narrow and is_free and not is_embedding and can_search(support)
 
 
 def varying_columns(points: Tensor, groups: Tensor) -> list[int]:

@@ -139,12 +139,12 @@ def test_rows_that_recur_by_chance_are_evidence():
     assert log_loss(y, FewShotClassifier().fit(x, y).predict_proba(x)) < 0.002
 
 
-def test_a_summary_of_the_points_gives_nearly_the_exact_probabilities(monkeypatch):
+def test_variances_from_some_of_the_points_give_nearly_the_exact_probabilities(monkeypatch):
     x, noise = rows(200, 0)
     y = x[:, 0] * x[:, 1] + 0.3 * noise > 0
     query, _ = rows(300, 1)
     exact = FewShotClassifier().fit(x, y).predict_proba(query)
-    monkeypatch.setattr("fastvrf.estimators.probit_process.SUMMARY", 100)
+    monkeypatch.setattr("fastvrf.estimators.probit_process.VARIANCE_POINTS", 100)
     assert 0 < np.abs(FewShotClassifier().fit(x, y).predict_proba(query) - exact).mean() < 0.01
 
 
