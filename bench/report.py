@@ -9,10 +9,12 @@ from pathlib import Path
 from bench.harness.case import Part
 from bench.harness.result_files import Results, hardware
 from bench.harness.tables import by_case, table
+from bench.highlights import highlights
 from bench.parts import PARTS, results_name
 from bench.parts.jobs.tables import headline
 
 ROOT = Path(__file__).parents[1]
+STORED = ROOT / "bench/results"
 
 
 def tables(results: Results) -> str:
@@ -93,15 +95,25 @@ def write_headline(results: Results, readme: Path) -> None:
         _replace_between(results["device"], readme, text)
 
 
+def write_highlights(docs: Path, readme: Path) -> None:
+    """Replace the table of selected speed-ups, which always shows the stored results."""
+    stored = {path.stem: json.loads(path.read_text()) for path in STORED.glob("*.json")}
+    _replace_between("highlights", readme, highlights(stored, "docs/benchmarks.md"))
+    for page in docs.glob("*.md"):
+        _replace_between("highlights", page, highlights(stored))
+
+
 def _replace_between(mark: str, page: Path, text: str) -> None:
     between = re.compile(f"(?<=<!-- {mark} -->\n).*(?=<!-- /{mark} -->)", re.DOTALL)
-    replaced = between.sub(lambda _: f"{text}\n", page.read_text(encoding="utf-8"))
-    page.write_text(replaced, encoding="utf-8")
+    before = page.read_text(encoding="utf-8")
+    after = between.sub(lambda _: f"{text}\n", before)
+    if after != before:
+        page.write_text(after, encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.report", description=__doc__)
-    stored = sorted(ROOT.glob("bench/results/*.json"))
+    stored = sorted(STORED.glob("*.json"))
     parser.add_argument("results", type=Path, nargs="*", default=stored)
     parser.add_argument("--docs", type=Path, default=ROOT / "docs")
     parser.add_argument("--readme", type=Path, default=ROOT / "README.md")
@@ -110,6 +122,7 @@ def main() -> None:
         results = json.loads(path.read_text())
         write(results, args.docs)
         write_headline(results, args.readme)
+    write_highlights(args.docs, args.readme)
 
 
 if __name__ == "__main__":

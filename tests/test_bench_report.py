@@ -1,8 +1,8 @@
 """The docs show the stored results, and the report hides neither a loss nor a gap."""
 
+import itertools
 import json
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -46,16 +46,25 @@ def rows(tables, start):
 
 def test_the_docs_are_what_the_command_writes(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
-    page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
-    stale = re.sub(r"\| (Gram matrix|spectral mixture) \|(?=.*\d×)", "| stale |", page)
-    assert stale != page
-    (tmp_path / "benchmarks.md").write_text(stale, encoding="utf-8")
-    readme = Path(shutil.copy(ROOT / "README.md", tmp_path))
-    monkeypatch.setattr(sys, "argv", ["report", "--docs", str(tmp_path), "--readme", str(readme)])
+    marks = "|".join(["highlights", *(path.stem for path in report.STORED.glob("*.json"))])
+    generated = re.compile(f"(<!-- ({marks}) -->\n).*(<!-- /\\2 -->)", re.DOTALL)
+    docs = tmp_path / "docs"
+    (docs / "figures").mkdir(parents=True)
+    pages, found = {}, set()
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        text = path.read_text(encoding="utf-8")
+        copy = tmp_path / path.relative_to(ROOT)
+        copy.write_text(generated.sub(r"\1stale\n\3", text), encoding="utf-8")
+        pages[copy] = text
+        found |= {(path.name, match[2]) for match in generated.finditer(text)}
+    assert found >= {*itertools.product(["README.md", "benchmarks.md"], ["highlights", "cpu"])}
+
+    readme = tmp_path / "README.md"
+    monkeypatch.setattr(sys, "argv", ["report", "--docs", str(docs), "--readme", str(readme)])
     report.main()
-    assert readme.read_bytes() == (ROOT / "README.md").read_bytes()
-    assert (tmp_path / "benchmarks.md").read_text(encoding="utf-8") == page
-    assert (tmp_path / "speed-cpu.png").stat().st_size > 0
+    for copy, text in pages.items():
+        assert copy.read_text(encoding="utf-8") == text, f"{copy.name}: run python -m bench.report"
+    assert (docs / "speed-cpu.png").stat().st_size > 0
 
 
 def test_the_headline_and_the_chart_are_against_the_fastest_baseline(results, tmp_path):

@@ -99,17 +99,18 @@ def _compared(results: Results) -> Iterator[tuple[Job, Row, Row, float]]:
     for name, found in by_case(results, "gp-optimize").items():
         if len(found) == 2:
             ours, theirs = found["fastvrf"], found[RIVAL]
-            yield JOBS[name], ours, theirs, _per_task(theirs) / _per_task(ours)
+            yield JOBS[name], ours, theirs, seconds_per_task(theirs) / seconds_per_task(ours)
 
 
-def _per_task(row: Row) -> float:
+def seconds_per_task(row: Row) -> float:
+    """Return the time of one task, since the contenders fit different numbers of them."""
     return row["seconds"] / row["tasks"]
 
 
 def tables(results: Results) -> list[str]:
     rows = []
     for job, ours, theirs, speed_up in _compared(results):
-        times = [f"{1000 * _per_task(row):.3g}" for row in (ours, theirs)]
+        times = [f"{1000 * seconds_per_task(row):.3g}" for row in (ours, theirs)]
         likelihoods = [f"{row['likelihood']:.2f}" for row in (ours, theirs)]
         rows.append([job.title, *times, times_as_fast(speed_up), *likelihoods])
     head = ["job", "ms a task", RIVAL, "speed-up", "mean log likelihood", RIVAL]
