@@ -103,6 +103,8 @@ nav:
       - Numerical accuracy and limits: numerics.md
   - Internals:
       - architecture.md
+      - extending.md
+      - cpu-kernels.md
       - gpu-kernels.md
       - gpu-solver.md
       - gpu-check.md

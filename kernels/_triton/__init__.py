@@ -1,1 +1,1 @@
-"""The Triton kernels, each beside its launcher. ``docs/gpu.md`` shows how they fit together."""
+"""The Triton kernels, each beside its launcher. ``docs/gpu-kernels.md`` explains them."""
