@@ -7,26 +7,27 @@ import torch
 from torch import Tensor
 
 from fastvrf.estimators.hyperparameters import Hyperparameters
+from fastvrf.estimators.limits import MAX_MEMBERS
+from fastvrf.estimators.log_target_process import LogTargetProcess
 from fastvrf.estimators.probit_process import ProbitProcess
 from fastvrf.estimators.record import ModelRecord, with_prefix
-from fastvrf.estimators.ridge_process import RidgeProcess
+from fastvrf.estimators.ridge_process import OneHotProcess, RidgeProcess, TargetProcess
 from fastvrf.estimators.run_head import RunHead
 from fastvrf.estimators.solver import Prediction, Solver
 from fastvrf.estimators.support_set import SupportSet
 
 AVERAGED_PREFIX = "averaged."  # of its tensors in a record
-MOST_MEMBERS = 8
 FREEDOM = 0.75  # the degrees of freedom of a column's lengthscale, which its prior holds back
-_KINDS: dict[str, type[ProbitProcess | RidgeProcess]] = {
-    ProbitProcess.KIND: ProbitProcess,
-    RidgeProcess.KIND: RidgeProcess,
-}
 
 
 class Member(Protocol):
     """Like a ``Solver``, but its means are the classes' probabilities, or the targets."""
 
-    hyperparameters: Hyperparameters
+    @property
+    def hyperparameters(self) -> Hyperparameters: ...
+
+    def refitted(self, support: SupportSet) -> "Member":
+        """A process with the same settings, on other examples."""
 
     def predict(self, query: Tensor) -> Prediction: ...
     def mean(self, query: Tensor) -> Tensor: ...
@@ -114,13 +115,13 @@ class AveragedSolver(Solver):
         support = SupportSet.from_record(record)
         tensors = record.tensors_under(AVERAGED_PREFIX)
         shares, factors = tensors["shares"], tensors["variance_factors"]
-        is_each_once = len(shares) == len(factors) == len(record.values["members"]) <= MOST_MEMBERS
+        is_each_once = len(shares) == len(factors) == len(record.values["members"]) <= MAX_MEMBERS
         if not (is_each_once and (shares.sum() - 1).abs() < 1e-9 and factors.min() >= 0):
             raise ValueError("the members' shares are not those of an average")
         members: list[Member] = []
         for number, values in enumerate(record.values["members"]):
             own = ModelRecord(values, record.tensors_under(f"{AVERAGED_PREFIX}{number}."))
-            members.append(_KINDS[values["kind"]].from_record(own, support))
+            members.append(_restore_member(own, support))
         plain = Hyperparameters.from_record(record)
         return cls(support, plain, members, shares, factors)
 
@@ -131,3 +132,17 @@ class AveragedSolver(Solver):
     def _mixed_mean(self, means: Sequence[Tensor]) -> Tensor:
         mixed = torch.stack(list(means), -1) @ self.shares
         return mixed.clamp(min=1e-300).log() if self.support.has_classes else mixed
+
+
+def _restore_member(record: ModelRecord, support: SupportSet) -> Member:
+    """The member whose ``to_record`` gave this record."""
+    kind = record.values["kind"]
+    if kind == ProbitProcess.KIND:
+        return ProbitProcess.from_record(record, support)
+    if kind != RidgeProcess.KIND:
+        raise ValueError(f"a member is of the unknown kind {kind!r}")
+    if support.has_classes:
+        return OneHotProcess.from_record(record, support)
+    if record.values["logarithm"]:
+        return LogTargetProcess.from_record(record, support)
+    return TargetProcess.from_record(record, support)

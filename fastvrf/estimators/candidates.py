@@ -1,25 +1,20 @@
 """The Gaussian processes that are tried on a table, and the average of those that earn a share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastvrf.estimators.averaged_solver import AveragedSolver
+from fastvrf.estimators.averaged_solver import AveragedSolver, Member
 from fastvrf.estimators.calibration import is_mostly_one_shot
+from fastvrf.estimators.extrapolation import fit_extrapolation
 from fastvrf.estimators.hyperparameters import LINEAR, FixedHyperparameters, Hyperparameters
-from fastvrf.estimators.probit_process import (
-    ProbitProcess,
-    ProbitSettings,
-    latent_functions,
-    tune_probit,
-)
-from fastvrf.estimators.ridge_process import (
-    RidgeProcess,
-    RidgeSettings,
-    suits_logarithm,
-    with_logarithms,
-)
+from fastvrf.estimators.limits import MAX_MEMBERS
+from fastvrf.estimators.log_target_process import LogTargetProcess, suits_logarithm, with_logarithms
+from fastvrf.estimators.probit_process import ProbitProcess, latent_functions, tune_probit
+from fastvrf.estimators.ridge_process import OneHotProcess, TargetProcess
 from fastvrf.estimators.samples import COMPARED, rows_to_search
 from fastvrf.estimators.search import (
     best_single_process,
@@ -31,7 +26,6 @@ from fastvrf.estimators.search import (
 from fastvrf.estimators.solver import Prediction
 from fastvrf.estimators.stacking import mean_shares, variance_factors
 from fastvrf.estimators.support_set import SupportSet
-from fastvrf.estimators.tails import fit_tails
 from fastvrf.estimators.warps import warpable
 
 LEAST_AVERAGED = 15  # points
@@ -41,8 +35,14 @@ MOST_CLASSES = 10
 MOST_ENTRIES = 8192**2  # of all members' factors together, unless there is only one member
 LEAST_SHARE = 0.02
 
-Settings = RidgeSettings | ProbitSettings
-Process = RidgeProcess | ProbitProcess
+
+class _Mixture(NamedTuple):
+    """The candidates that have earned a share, still fitted to the compared sample."""
+
+    plain: Hyperparameters
+    members: Sequence[Member]
+    shares: Tensor
+    variance_factors: Tensor
 
 
 def suits_average(support: SupportSet, fixed: FixedHyperparameters, groups: Tensor) -> bool:
@@ -60,58 +60,73 @@ def suits_average(support: SupportSet, fixed: FixedHyperparameters, groups: Tens
 
 def fit_average(support: SupportSet, fixed: FixedHyperparameters, groups: Tensor) -> AveragedSolver:
     """Tune the candidates, weigh them on a sample, and fit those that are kept to all points."""
-    plain = (
-        best_single_process(support, fixed, groups)
-        if support.has_classes
-        else plain_process(support, fixed)
-    )
-    start = start_for_columns(plain, fixed)
-    others = _for_classes if support.has_classes else _for_targets
-    candidates = [RidgeSettings(plain), *others(start, support, fixed, groups)]
     fitted = support.taken_once() if support.has_classes else support
     compared = fitted
     if len(support) > COMPARED:
         compared = fitted.rows(rows_to_search(support, torch.arange(len(support)), COMPARED))
-    members = [settings.fit(compared) for settings in candidates]
-    left_out = [_left_out(member) for member in members]
-    kept, shares = _kept_members(left_out, compared, _most_members(support))
-    left_out = [left_out[number] for number in kept]
-    factors = torch.ones_like(shares)
-    if not support.has_classes:
-        mean = torch.stack([each.mean for each in left_out], -1) @ shares
-        factors = variance_factors(left_out, mean, compared)
-        _add_tails([each for each in members if isinstance(each, RidgeProcess)], support, groups)
-    members = [members[number] for number in kept]
+    mix = _mix_for_classes if support.has_classes else _mix_for_targets
+    plain, members, shares, factors = mix(support, compared, fixed, groups)
     if compared is not fitted:
-        members = [member.settings.fit(fitted) for member in members]
+        members = [member.refitted(fitted) for member in members]
     return AveragedSolver(support, plain, members, shares, factors)
 
 
-def _for_targets(
-    start: Hyperparameters, support: SupportSet, fixed: FixedHyperparameters, groups: Tensor
-) -> Iterator[Settings]:
-    """The candidates for regression, beside the plain process."""
+def _mix_for_classes(
+    support: SupportSet, compared: SupportSet, fixed: FixedHyperparameters, groups: Tensor
+) -> _Mixture:
+    """Weigh a regression on one-hot classes and the probit processes."""
+    plain = best_single_process(support, fixed, groups)
+    pulled_in, stepped = _warped(start_for_columns(plain, fixed), support, groups)
+    starts = list(dict.fromkeys([pulled_in, stepped, pulled_in._replace(covariance=LINEAR)]))
+    starts = starts[: MOST_LATENT // latent_functions(support)]
+    probits = [tune_probit(start, support, groups) for start in starts]
+    candidates: list[Member] = [OneHotProcess.fit(compared, plain)]
+    candidates += [ProbitProcess(compared, settings) for settings in probits]
+    left_out = [each.hold_out() for each in candidates]
+    kept, shares = _kept_members(left_out, compared, _most_members(support))
+    members = [candidates[number] for number in kept]
+    return _Mixture(plain, members, shares, torch.ones_like(shares))
+
+
+def _mix_for_targets(
+    support: SupportSet, compared: SupportSet, fixed: FixedHyperparameters, groups: Tensor
+) -> _Mixture:
+    """Weigh the regressions, for their means and then for their variances."""
+    plain = plain_process(support, fixed)
+    candidates = _regressions(plain, support, compared, fixed, groups)
+    # Copies of a real target say nothing of how well a process predicts it.
+    left_out = [each.leave_points_out() for each in candidates]
+    kept, shares = _kept_members(left_out, compared, _most_members(support))
+    members = [candidates[number] for number in kept]
+    left_out = [left_out[number] for number in kept]
+    mean = torch.stack([each.mean for each in left_out], -1) @ shares
+    return _Mixture(plain, members, shares, variance_factors(left_out, mean, compared))
+
+
+def _regressions(
+    plain: Hyperparameters,
+    support: SupportSet,
+    compared: SupportSet,
+    fixed: FixedHyperparameters,
+    groups: Tensor,
+) -> list[TargetProcess]:
+    """The candidates for real targets, tuned on ``support`` and fitted to ``compared``."""
+    start = start_for_columns(plain, fixed)
     pulled_in, stepped = _warped(start, support, groups)
     linear = start._replace(covariance=LINEAR)
     # An RBF that suits the compared sample is too smooth for many more points.
     smooth = start._replace(covariance="rbf" if len(support) <= COMPARED else "matern52")
     rough = pulled_in._replace(covariance="exponential")
-    for each in dict.fromkeys([start, smooth, rough, stepped, linear]):
-        yield RidgeSettings(tune_columns(each, support, fixed, groups))
+    starts = dict.fromkeys([start, smooth, rough, stepped, linear])
+    tuned = [tune_columns(each, support, fixed, groups) for each in starts]
+    on_targets = [TargetProcess.fit(compared, each) for each in [plain, *tuned]]
+    candidates = _extrapolating(on_targets, support, groups)
     if suits_logarithm(support):
         logarithms = with_logarithms(support)
-        for each in (pulled_in, linear):
-            yield RidgeSettings(tune_columns(each, logarithms, fixed, groups), takes_logarithm=True)
-
-
-def _for_classes(
-    start: Hyperparameters, support: SupportSet, fixed: FixedHyperparameters, groups: Tensor
-) -> Iterator[Settings]:
-    """The candidates for classes, beside the plain process."""
-    pulled_in, stepped = _warped(start, support, groups)
-    starts = list(dict.fromkeys([pulled_in, stepped, pulled_in._replace(covariance=LINEAR)]))
-    for each in starts[: MOST_LATENT // latent_functions(support)]:
-        yield tune_probit(each, support, groups)
+        tuned = [tune_columns(each, logarithms, fixed, groups) for each in (pulled_in, linear)]
+        on_logarithms = [LogTargetProcess.fit(compared, each) for each in tuned]
+        candidates += _extrapolating(on_logarithms, support, groups)
+    return candidates
 
 
 def _warped(
@@ -125,27 +140,19 @@ def _warped(
     return pulled_in, pulled_in._replace(warp="steps") if len(warped) <= MOST_STEPPED else pulled_in
 
 
-def _add_tails(members: Sequence[RidgeProcess], support: SupportSet, groups: Tensor) -> None:
-    """Give tails to the columns of numbers: one kind for targets, and one for their logarithms."""
+def _extrapolating(
+    processes: Sequence[TargetProcess], support: SupportSet, groups: Tensor
+) -> list[TargetProcess]:
+    """Copies of processes on the same targets, which all follow the linear one's slopes."""
     places = torch.tensor(warpable(support.points, groups), dtype=torch.long)
-    for takes_logarithm in (False, True):
-        family = [each for each in members if each.settings.takes_logarithm == takes_logarithm]
-        if family and len(places):
-            tails = fit_tails([each.solver for each in family], support.points, places)
-            for member in family:
-                member.settings = member.settings._replace(tails=tails)
-
-
-def _left_out(member: Process) -> Prediction:
-    """What a member is judged by. Copies of a real target say nothing of how well it predicts."""
-    if isinstance(member, RidgeProcess) and not member.support.has_classes:
-        return member.leave_points_out()
-    return member.hold_out()
+    extrapolation = fit_extrapolation([each.solver for each in processes], support.points, places)
+    return [replace(each, extrapolation=extrapolation) for each in processes]
 
 
 def _most_members(support: SupportSet) -> int:
     factors_of_each = latent_functions(support) if support.has_classes else 1
-    return max(1, MOST_ENTRIES // (factors_of_each * len(support) ** 2))
+    within_memory = MOST_ENTRIES // (factors_of_each * len(support) ** 2)
+    return max(1, min(within_memory, MAX_MEMBERS))
 
 
 def _kept_members(

@@ -6,6 +6,7 @@ from fastvrf.estimators.support_set import SupportSet
 MAX_EXACT = 16_384  # distinct examples: the exact solver holds float64 matrices of this squared
 MAX_ITERATIVE = 65_536  # likewise, for conjugate gradients, if features and outputs are few
 MAX_CLASSES = 16_384
+MAX_MEMBERS = 8  # of an average: a fit keeps no more, and a file with more is refused
 PAIR_COST = 32  # of a kernel value, in the multiplications that one feature or output adds to it
 
 

@@ -42,9 +42,6 @@ class ProbitSettings(NamedTuple):
         """The covariance of the latent functions, without their constant parts."""
         return self.variances * COVARIANCES[self.shared.covariance](self.lengthscales)
 
-    def fit(self, support: SupportSet) -> "ProbitProcess":
-        return ProbitProcess(support, self)
-
 
 class ProbitProcess:
     """A ``Member`` whose means are the classes' probabilities.
@@ -75,6 +72,9 @@ class ProbitProcess:
         if len(support) > VARIANCE_POINTS:
             weights = sites.precisions * self.labels.counts
             self.variance_posterior = _thinned_posterior(kernel, self.points, weights)
+
+    def refitted(self, support: SupportSet) -> Self:
+        return type(self)(support, self.settings)
 
     def predict(self, query: Tensor) -> Prediction:
         points = self.transform(query)

@@ -1,162 +1,147 @@
-"""An exact Gaussian process regression, calibrated to be one member of an average."""
+"""Exact Gaussian process regressions, on classes or on targets, as members of an average."""
 
-from dataclasses import replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
-import torch
 from torch import Tensor
 
 from fastvrf.estimators.calibration import fit_temperature
 from fastvrf.estimators.exact_solver import ExactSolver
+from fastvrf.estimators.extrapolation import Extrapolation
 from fastvrf.estimators.hyperparameters import LINEAR, Hyperparameters
 from fastvrf.estimators.record import ModelRecord
 from fastvrf.estimators.solver import Prediction
 from fastvrf.estimators.support_set import SupportSet
-from fastvrf.estimators.tails import Tails
-
-OVERSHOOT = 0.5  # of the range of the targets' logarithms, which a prediction may lie beyond it
-EXPONENTIAL = 0.5  # the trend of a logarithm up to which it is followed as it is
 
 
-class RidgeSettings(NamedTuple):
-    """All that defines the process."""
-
-    hyperparameters: Hyperparameters
-    takes_logarithm: bool = False  # of the targets
-    tails: Tails | None = None
-
-    def fit(self, support: SupportSet) -> "RidgeProcess":
-        return RidgeProcess(support, self)
-
-
+@dataclass(frozen=True, eq=False)
 class RidgeProcess:
-    """A ``Member`` that fits the targets, their logarithms, or one-hot classes.
+    """The base of each ``Member`` that is one ``ExactSolver``."""
 
-    Attributes:
-        factor: a temperature for classes. For logarithms, what makes the mean prediction right.
-    """
+    KIND: ClassVar[str] = "ridge"
 
-    KIND = "ridge"
+    solver: ExactSolver
 
-    def __init__(
-        self, support: SupportSet, settings: RidgeSettings, factor: float | None = None
-    ) -> None:
-        self.support = support
-        self.settings = settings
-        self.hyperparameters = settings.hyperparameters
-        fitted = with_logarithms(support) if settings.takes_logarithm else support
-        self.solver = ExactSolver(fitted, settings.hyperparameters)
-        self.factor = self._fit_factor() if factor is None else factor
-
-    def predict(self, query: Tensor) -> Prediction:
-        own, variance = self.solver.predict(query)
-        mean, doubt = self._with_tails(query, own)
-        return self._converted(Prediction(mean, variance + doubt))
-
-    def mean(self, query: Tensor) -> Tensor:
-        mean, _ = self._with_tails(query, self.solver.mean(query))
-        return self._converted_mean(mean)
-
-    def hold_out(self) -> Prediction:
-        return self._converted(self.solver.hold_out())
-
-    def leave_points_out(self) -> Prediction:
-        """Like ``hold_out``, but a point's copies are left out with it."""
-        return self._converted(self.solver.leave_points_out())
+    @property
+    def hyperparameters(self) -> Hyperparameters:
+        return self.solver.hyperparameters
 
     def keep_means_only(self) -> None:
         self.solver.keep_means_only()
 
     def describe(self) -> str:
-        words = self.hyperparameters.describe()
-        return f"{words}, on the target's logarithm" if self.settings.takes_logarithm else words
+        return self.hyperparameters.describe()
 
     def to_record(self) -> ModelRecord:
-        values = {
-            "kind": self.KIND,
-            "logarithm": self.settings.takes_logarithm,
-            "factor": self.factor,
-        }
-        tensors = {} if self.settings.tails is None else self.settings.tails._asdict()
-        return self.hyperparameters.to_record() | ModelRecord(values, tensors)
+        """Subclasses replace the values ``logarithm`` and ``factor`` where they use them."""
+        values = {"kind": self.KIND, "logarithm": False, "factor": 1.0}
+        return self.hyperparameters.to_record() | ModelRecord(values)
+
+
+@dataclass(frozen=True, eq=False)
+class OneHotProcess(RidgeProcess):
+    """A ``Member`` that fits one-hot classes, and whose means are their probabilities."""
+
+    temperature: float
+
+    @classmethod
+    def fit(cls, support: SupportSet, hyperparameters: Hyperparameters) -> Self:
+        solver = ExactSolver(support, hyperparameters)
+        temperature, _ = fit_temperature(solver, solver.hold_out())
+        return cls(solver, temperature)
+
+    def refitted(self, support: SupportSet) -> Self:
+        return self.fit(support, self.hyperparameters)
+
+    def predict(self, query: Tensor) -> Prediction:
+        scores, variance = self.solver.predict(query)
+        return Prediction(self._probabilities(scores), variance)
+
+    def mean(self, query: Tensor) -> Tensor:
+        return self._probabilities(self.solver.mean(query))
+
+    def hold_out(self) -> Prediction:
+        scores, variance = self.solver.hold_out()
+        return Prediction(self._probabilities(scores), variance)
+
+    def to_record(self) -> ModelRecord:
+        return super().to_record() | ModelRecord({"factor": self.temperature})
 
     @classmethod
     def from_record(cls, record: ModelRecord, support: SupportSet) -> Self:
-        tails = Tails(**record.tensors) if record.tensors else None
-        settings = RidgeSettings(
-            Hyperparameters.from_record(record), record.values["logarithm"], tails
-        )
-        return cls(support, settings, record.values["factor"])
+        solver = ExactSolver(support, Hyperparameters.from_record(record))
+        return cls(solver, float(record.values["factor"]))
 
-    def _with_tails(self, query: Tensor, own: Tensor) -> Prediction:
-        """The solver's ``own`` means with any tails, and the variance that the change adds."""
-        tails = self.settings.tails
-        doubt = own.new_zeros(len(own))
-        if tails is None or not (is_far := (tails.clamped(query) != query).any(1)).any():
-            return Prediction(own, doubt)
-        far = query[is_far]
-        trend = tails.trend(far)
-        if self.settings.takes_logarithm:  # far out, the target itself grows only linearly
-            followed = trend.clamp(-EXPONENTIAL, EXPONENTIAL)
-            trend = followed + trend.sign() * (trend - followed).abs().log1p()
+    def _probabilities(self, scores: Tensor) -> Tensor:
+        return (scores / self.temperature).softmax(1)
+
+
+@dataclass(frozen=True, eq=False)
+class TargetProcess(RidgeProcess):
+    """A ``Member`` that fits real targets, and may follow a line beyond the examples' range."""
+
+    support: SupportSet  # with the targets as they were given, whatever the solver fits
+    extrapolation: Extrapolation | None
+
+    @classmethod
+    def fit(
+        cls,
+        support: SupportSet,
+        hyperparameters: Hyperparameters,
+        extrapolation: Extrapolation | None = None,
+    ) -> Self:
+        return cls(ExactSolver(support, hyperparameters), support, extrapolation)
+
+    def refitted(self, support: SupportSet) -> Self:
+        return self.fit(support, self.hyperparameters, self.extrapolation)
+
+    def predict(self, query: Tensor) -> Prediction:
+        own, variance = self.solver.predict(query)
+        mean = self._extrapolated(query, own)
+        return Prediction(mean, variance + self._extrapolation_variance(mean - own))
+
+    def mean(self, query: Tensor) -> Tensor:
+        return self._extrapolated(query, self.solver.mean(query))
+
+    def hold_out(self) -> Prediction:
+        return self.solver.hold_out()
+
+    def leave_points_out(self) -> Prediction:
+        """Like ``hold_out``, but a point's copies are left out with it."""
+        return self.solver.leave_points_out()
+
+    def to_record(self) -> ModelRecord:
+        tensors = {} if self.extrapolation is None else self.extrapolation._asdict()
+        return super().to_record() | ModelRecord(tensors=tensors)
+
+    @classmethod
+    def from_record(cls, record: ModelRecord, support: SupportSet) -> Self:
+        return cls.fit(support, Hyperparameters.from_record(record), stored_extrapolation(record))
+
+    def _extrapolated(self, query: Tensor, own: Tensor) -> Tensor:
+        """The solver's ``own`` means, with those of far queries moved towards the line."""
+        far = None if self.extrapolation is None else self.extrapolation.far_queries(query)
+        if far is None:
+            return own
+        line = self.solver.mean(far.clamped) + self._followed(far.trend)
         mean = own.clone()
-        mean[is_far] = own[is_far].lerp(
-            self.solver.mean(tails.clamped(far)) + trend, tails.share(far)
-        )
-        if self.hyperparameters.covariance != LINEAR:  # whose variance already grows without end
-            squares = (mean - own).square() * (1 - tails.trust)
-            ratios = squares / self.solver.signal_variances
-            doubt = ratios.where(self.support.target_factors > 0, 0).mean(1)
-        return Prediction(mean, doubt)
-
-    def _fit_factor(self) -> float:
-        support = self.support
-        if support.has_classes:
-            return fit_temperature(self.solver, self.solver.hold_out())[0]
-        if not self.settings.takes_logarithm:
-            return 1.0
-        medians = self._exponentials(self.solver.leave_points_out().mean)
-        return float(support.average(support.y + _shift(support)) / support.average(medians))
-
-    def _converted(self, prediction: Prediction) -> Prediction:
-        mean = self._converted_mean(prediction.mean)
-        if not self.settings.takes_logarithm:
-            return Prediction(mean, prediction.variance)
-        slopes = self._exponentials(prediction.mean)[:, 0]
-        return Prediction(mean, prediction.variance * (slopes / self.support.y.max()).square())
-
-    def _converted_mean(self, mean: Tensor) -> Tensor:
-        if self.support.has_classes:
-            return (mean / self.factor).softmax(1)
-        if self.settings.takes_logarithm:
-            return self.factor * self._exponentials(mean) - _shift(self.support)
+        mean[far.rows] = own[far.rows].lerp(line, far.share)
         return mean
 
-    def _exponentials(self, logarithms: Tensor) -> Tensor:
-        """Undo the logarithm, of values that are first kept near the examples' range."""
-        least, largest = self.solver.support.y.aminmax()
-        margin = OVERSHOOT * (largest - least)
-        return logarithms.clamp(least - margin, largest + margin).exp()
+    def _followed(self, trend: Tensor) -> Tensor:
+        """The part of the line's trend that the means follow."""
+        return trend
+
+    def _extrapolation_variance(self, change: Tensor) -> Tensor:
+        """The variance ``[m]`` that comes of changing the solver's means by ``[m, C]``."""
+        is_linear = self.hyperparameters.covariance == LINEAR  # its variance grows without end
+        if self.extrapolation is None or is_linear or not change.any():
+            return change.new_zeros(len(change))
+        squares = change.square() * (1 - self.extrapolation.trust)
+        ratios = squares / self.solver.signal_variances
+        return ratios.where(self.support.target_factors > 0, 0).mean(1)
 
 
-def suits_logarithm(support: SupportSet) -> bool:
-    """Whether there is one target, never negative, that is more nearly log-normal than normal."""
-    y = support.y
-    if support.has_classes or y.shape[1] > 1 or y.min() < 0 or not support.variance(y):
-        return False
-    logarithms = with_logarithms(support).y
-    as_log_normal = support.variance(logarithms).log() / 2 + support.average(logarithms)
-    return bool(as_log_normal < support.variance(y).log() / 2 - 0.01)
-
-
-def with_logarithms(support: SupportSet) -> SupportSet:
-    """The support set with the logarithms of its targets."""
-    return replace(support, y=(support.y + _shift(support)).log())
-
-
-def _shift(support: SupportSet) -> Tensor:
-    """What is added before the logarithm: 0, or if a target is 0, a small one of the others."""
-    positive = support.y[support.y > 0]
-    if len(positive) == len(support):
-        return torch.zeros_like(positive[0])
-    return positive.quantile(min(1 - len(positive) / len(support), 0.1))
+def stored_extrapolation(record: ModelRecord) -> Extrapolation | None:
+    """The extrapolation in the record of a ``TargetProcess``, if it has one."""
+    return Extrapolation(**record.tensors) if record.tensors else None
