@@ -26,6 +26,11 @@ def named(argument: str, value: Any = None) -> str:
     return flag if value is None or isinstance(value, bool) else f"{flag} {value}"
 
 
+def install_advice(extra: str) -> str:
+    """The end of a message that says how to install an extra. fastvrf is on no package index."""
+    return f'install fastvrf\'s extra `{extra}`: pip install ".[{extra}]" in a clone'
+
+
 @contextmanager
 def reading_as(kind: str, path: Path, *failures: type[Exception]) -> Iterator[None]:
     """Turn a library's ``failures`` into an error that names the file."""

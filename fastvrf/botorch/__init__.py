@@ -2,10 +2,11 @@
 
 from importlib.util import find_spec
 
+from fastvrf.errors import install_advice
+
 if find_spec("botorch") is None:
     raise ModuleNotFoundError(
-        "fastvrf.botorch needs BoTorch, which is not installed. Install fastvrf's extra "
-        '`botorch`: pip install ".[botorch]" in a clone',
+        f"fastvrf.botorch needs BoTorch, which is not installed; {install_advice('botorch')}",
         name="botorch",
     )
 

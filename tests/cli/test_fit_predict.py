@@ -274,7 +274,7 @@ def test_sigterm_leaves_no_temporary_file(fastvrf, fitted, monkeypatch, request)
 
 def test_a_missing_extra_is_named(fastvrf, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
-    refused(fastvrf("fit t.csv --out model"), "pip install 'fastvrf[estimators]'")
+    refused(fastvrf("fit t.csv --out model"), 'pip install ".[estimators]"')
 
 
 def test_predicts_memory_does_not_grow_with_a_table(fastvrf, fitted, monkeypatch):

@@ -234,7 +234,7 @@ def test_a_model_of_images_is_refused(tiny_backbone):
 
 def test_the_missing_library_is_named(tiny_sentences, monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    with pytest.raises(ValueError, match=r"fastvrf\[pretrained\]"):
+    with pytest.raises(ValueError, match=r"\.\[pretrained\]"):
         SentenceEncoder(str(tiny_sentences))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from fastvrf._progress import note
-from fastvrf.errors import InputError
+from fastvrf.errors import InputError, install_advice
 
 if TYPE_CHECKING:
     from fastvrf.tables.read.sheets import TableOptions
@@ -61,7 +61,7 @@ def needs_estimators() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f"this command needs {error.name}: run pip install 'fastvrf[estimators]'"
+            f"this command needs {error.name}; {install_advice('estimators')}"
         ) from error
 
 

@@ -14,7 +14,7 @@ from fastvrf.data.inputs import label_names
 from fastvrf.data.io import arrays
 from fastvrf.data.numbers import require_float32_holds
 from fastvrf.data.splits import split_classes
-from fastvrf.errors import InputError, named
+from fastvrf.errors import InputError, install_advice, named
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl"}
 
@@ -161,5 +161,5 @@ def _grouped_tables() -> ModuleType:
     try:
         from fastvrf.tables import grouped
     except ModuleNotFoundError as error:
-        raise InputError("tables need pandas: run pip install 'fastvrf[estimators]'") from error
+        raise InputError(f"tables need pandas; {install_advice('estimators')}") from error
     return grouped

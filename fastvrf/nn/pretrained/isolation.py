@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import torch
 
+from fastvrf.errors import install_advice
+
 _LIBRARIES = ("transformers", "sentence_transformers")
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"  # else a service is asked to convert pickles
 _SETTINGS_LOCK = threading.RLock()  # loading changes settings of the whole process
@@ -29,7 +31,7 @@ def calling_transformers(failure: str) -> Iterator[None]:
         except Exception as error:  # each architecture and each hub failure has its own kind
             reason = " ".join(str(error).split()) or type(error).__name__
             if isinstance(error, ImportError) and str(error.name).startswith(_LIBRARIES):
-                reason = "run pip install 'fastvrf[pretrained]'"
+                reason = install_advice("pretrained")
             raise ValueError(f"{failure}: {reason}") from error
 
 
