@@ -73,7 +73,8 @@ class LogTargetProcess(TargetProcess):
     def _of_targets(self, logarithms: Prediction) -> Prediction:
         """Turn a prediction of logarithms into one of targets."""
         medians = _exponentials(logarithms.mean, self.solver)
-        slopes = medians[:, 0] / self.support.y.max()  # of exp, up to a factor
+        # Of exp, between the standardized logarithms and the standardized targets.
+        slopes = medians[:, 0] * self.support.target_factors / self.solver.support.target_factors
         return Prediction(self._target_means(medians), logarithms.variance * slopes.square())
 
     def _target_means(self, medians: Tensor) -> Tensor:

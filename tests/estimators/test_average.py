@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
@@ -108,6 +109,21 @@ def test_a_constant_output_leaves_the_others_bands_alone():
     ]
     zero, other = (model.predict([[50, 0]], return_std=True)[1][0, 0] for model in models)
     assert other == pytest.approx(zero, rel=1e-3)
+
+
+def test_a_log_members_variance_keeps_its_units_when_a_huge_target_is_added():
+    (x, noise), (query, _) = rows(200, 0, width=2), rows(500, 1, width=2)
+    x[0, 0] = 5
+    y = np.exp(x[:, 0] + 0.2 * noise)
+    solver = FewShotRegressor().fit(x, y)._predictor.solver
+    member = next(each for each in solver.members if "logarithm" in each.describe())
+    ordinary = solver.support.rows(solver.support.y[:, 0].argsort()[:-1])
+
+    def deviations(support):
+        variance = member.refitted(support).predict(torch.from_numpy(query)).variance
+        return variance.sqrt() / support.target_factors
+
+    assert (deviations(solver.support) / deviations(ordinary)).median() == pytest.approx(1, abs=0.1)
 
 
 def test_more_rows_keep_fewer_members(monkeypatch):
