@@ -2,13 +2,11 @@ site_name: fastvrf
 site_description: Fast kernel methods for few-shot learning in PyTorch
 use_directory_urls: false # so that a built site opens from a folder too, though without search
 watch: [fastvrf, examples]
-hooks: [docs/hooks.py]
 exclude_docs: |
-  hooks.py
+  griffe_examples.py
   __pycache__
 
 theme:
-  name: material
   font: false
   icon: { logo: material/sine-wave }
   features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
@@ -29,13 +27,14 @@ markdown_extensions:
 
 plugins:
   - search
+  - markdown-exec
   - mkdocstrings:
       handlers:
         python:
           paths: [.]
           options:
             docstring_section_style: list
-            extensions: [docs/hooks.py]
+            extensions: [docs/griffe_examples.py]
             filters: ["!^_", "!^extra_repr$"]
             heading_level: 2
             line_length: 80

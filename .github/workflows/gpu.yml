@@ -26,7 +26,7 @@ jobs:
         env:
           FASTVRF_CACHE: ${{ runner.temp }}/cache
           PATIENCE: ${{ inputs.patience }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: gpu-check

@@ -19,8 +19,8 @@ jobs:
           python-version: "3.13"
       - run: python -m pip install "pip>=25.1" && pip install . --group docs # the page of commands imports fastvrf
         env: { FASTVRF_BUILD_CPU: "off", FASTVRF_BUILD_CUDA: "off" }
-      - run: mkdocs build --strict
-      - uses: actions/upload-artifact@v4
+      - run: zensical build --strict
+      - uses: actions/upload-artifact@v6
         with:
           name: site
           path: site/

@@ -27,7 +27,7 @@ jobs:
       - run: python -m cibuildwheel --output-dir dist
       - run: python -m build --sdist
         if: matrix.os == 'ubuntu-24.04'
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: dist-${{ matrix.os }}
           path: dist/

@@ -1,6 +1,8 @@
 """The help and the manual's page of commands describe every command and option."""
 
-import runpy
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,9 +46,9 @@ def test_the_bare_command_lists_the_commands(arguments, capsys):
 
 
 def test_the_manual_lists_every_command_and_option():
-    pytest.importorskip("griffe")  # of the docs' dependencies
-    hooks = runpy.run_path(Path(__file__).parents[2] / "docs/hooks.py")
-    page = hooks["on_page_markdown"]("# `fastvrf`\n<!-- help -->")
+    source = (Path(__file__).parents[2] / "docs/commands.md").read_text(encoding="utf-8")
+    [arguments] = re.findall(r"^python (-m typer [^|]+)", source, re.MULTILINE)
+    page = subprocess.check_output([sys.executable, *arguments.split()], text=True)
     for words, command in COMMANDS.items():
         section = page.split(f"# `{' '.join(['fastvrf', *words])}`\n")[1].split("\n#")[0]
         assert [flag for flag in flags(command) if flag not in section] == []
