@@ -2,11 +2,11 @@
 
 import argparse
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from bench.harness.case import Part
+from bench.harness.pages import replace_between
 from bench.harness.result_files import Results, hardware
 from bench.harness.tables import by_case, table
 from bench.highlights import highlights
@@ -83,7 +83,7 @@ def write(results: Results, docs: Path) -> None:
         return
     mark = results_name(results["device"], measured)
     for page in docs.glob("*.md"):
-        _replace_between(mark, page, tables(results))
+        replace_between(mark, page, tables(results))
     for name in measured:
         if draw := PARTS[name].draw:
             draw(results, docs)
@@ -92,23 +92,15 @@ def write(results: Results, docs: Path) -> None:
 def write_headline(results: Results, readme: Path) -> None:
     """Replace the README's table of speed-ups, if these results have the jobs."""
     if text := headline(results):
-        _replace_between(results["device"], readme, text)
+        replace_between(results["device"], readme, text)
 
 
 def write_highlights(docs: Path, readme: Path) -> None:
     """Replace the table of selected speed-ups, which always shows the stored results."""
     stored = {path.stem: json.loads(path.read_text()) for path in STORED.glob("*.json")}
-    _replace_between("highlights", readme, highlights(stored, "docs/benchmarks.md"))
+    replace_between("highlights", readme, highlights(stored, "docs/benchmarks.md"))
     for page in docs.glob("*.md"):
-        _replace_between("highlights", page, highlights(stored))
-
-
-def _replace_between(mark: str, page: Path, text: str) -> None:
-    between = re.compile(f"(?<=<!-- {mark} -->\n).*(?=<!-- /{mark} -->)", re.DOTALL)
-    before = page.read_text(encoding="utf-8")
-    after = between.sub(lambda _: f"{text}\n", before)
-    if after != before:
-        page.write_text(after, encoding="utf-8")
+        replace_between("highlights", page, highlights(stored))
 
 
 def main() -> None:

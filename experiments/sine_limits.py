@@ -5,17 +5,20 @@ at which det[sin(w x), cos(w x), y] = 0. Each such root is weighted by its prior
 Jacobian determinant of (a, c, w) → y.
 """
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy.optimize import brentq
 
-from fastvrf.data import load_dataset
-from fastvrf.data.episodes import TaskShape
-from fastvrf.evaluation.scoring import mean_and_ci95
+from fastvrf.data import Episode
+from fastvrf.evaluation.scoring import Score, mean_and_ci95
 
-TASKS = 10_000
 SLACK = 1e-3  # on the prior's bounds, as the tasks are rounded to float32
 FREQUENCIES = np.linspace(0.8 - SLACK, 1.2 + SLACK, 2001)
+
+Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # of x, y and the queries
 
 
 def waves(w: np.ndarray | float, x: np.ndarray) -> np.ndarray:
@@ -55,10 +58,8 @@ def bayes_optimal(x: np.ndarray, y: np.ndarray, query: np.ndarray) -> np.ndarray
     return np.average(fits, 0, weights)
 
 
-if __name__ == "__main__":
-    episode = load_dataset("sine", "test").sample(TaskShape(1, 3, 15), 0, range(TASKS))
-    tasks = list(zip(*(part[..., 0].double().numpy() for part in episode), strict=True))
-    for predictor in (true_covariance, bayes_optimal):
-        errors = [np.square(predictor(*task) - truth).mean() for *task, truth in tasks]
-        mean, ci95 = mean_and_ci95(torch.tensor(errors))
-        print(f"{predictor.__name__}: {mean:.4f} ± {ci95:.4f}")
+def score_of(predictor: Predictor, episode: Episode) -> Score:
+    """Return a predictor's mean squared error on the episode's tasks."""
+    tasks = zip(*(part[..., 0].double().numpy() for part in episode), strict=True)
+    errors = torch.tensor([np.square(predictor(*task) - truth).mean() for *task, truth in tasks])
+    return Score("mse", *mean_and_ci95(errors), math.nan, errors)

@@ -1,0 +1,1 @@
+"""What the experiments share: training and scoring runs, and writing tables."""
