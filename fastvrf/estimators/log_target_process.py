@@ -73,8 +73,8 @@ class LogTargetProcess(TargetProcess):
     def _of_targets(self, logarithms: Prediction) -> Prediction:
         """Turn a prediction of logarithms into one of targets."""
         medians = _exponentials(logarithms.mean, self.solver)
-        # Of exp, between the standardized logarithms and the standardized targets.
-        slopes = medians[:, 0] * self.support.target_factors / self.solver.support.target_factors
+        # The derivative of exp, over a typical target, since a member's variance has no unit.
+        slopes = medians[:, 0] / self.solver.support.prior_mean.exp()
         return Prediction(self._target_means(medians), logarithms.variance * slopes.square())
 
     def _target_means(self, medians: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
 
 from fastvrf.estimators import FewShotClassifier, FewShotRegressor
+from fastvrf.estimators.ridge_process import TargetProcess
 
 
 def rows(n, seed, width=4):
@@ -111,19 +112,23 @@ def test_a_constant_output_leaves_the_others_bands_alone():
     assert other == pytest.approx(zero, rel=1e-3)
 
 
-def test_a_log_members_variance_keeps_its_units_when_a_huge_target_is_added():
+def test_one_huge_target_leaves_the_members_variances_in_proportion():
     (x, noise), (query, _) = rows(200, 0, width=2), rows(500, 1, width=2)
     x[0, 0] = 5
     y = np.exp(x[:, 0] + 0.2 * noise)
     solver = FewShotRegressor().fit(x, y)._predictor.solver
-    member = next(each for each in solver.members if "logarithm" in each.describe())
+    logarithm = next(each for each in solver.members if "logarithm" in each.describe())
+    plain = TargetProcess.fit(solver.support, logarithm.hyperparameters)
     ordinary = solver.support.rows(solver.support.y[:, 0].argsort()[:-1])
 
-    def deviations(support):
-        variance = member.refitted(support).predict(torch.from_numpy(query)).variance
-        return variance.sqrt() / support.target_factors
+    def proportion(support):
+        first, second = (
+            member.refitted(support).predict(torch.from_numpy(query)).variance
+            for member in (logarithm, plain)
+        )
+        return (first / second).median()
 
-    assert (deviations(solver.support) / deviations(ordinary)).median() == pytest.approx(1, abs=0.1)
+    assert proportion(solver.support) / proportion(ordinary) == pytest.approx(1, abs=0.1)
 
 
 def test_more_rows_keep_fewer_members(monkeypatch):
