@@ -15,6 +15,7 @@ from fastvrf.nn.settings import holds_all_weights
 
 BOUND = "_bound"  # the buffer that only the bounded layers have
 LOG_VARIANCE_CLAMP = 10.0
+ABSENT_FIELDS = {"prototypes": False, "hadamard": False, "spectra": 1, "weigh_ridges": False}
 
 
 class UnboundedCell(ContextCell):
@@ -61,7 +62,7 @@ def upgrade_pickled_head(attributes: dict[str, Any]) -> None:
     if "normalise" not in attributes:
         return
     attributes["normalize"] = attributes.pop("normalise")
-    for name, absent in {"prototypes": False, "hadamard": False, "spectra": 1}.items():
+    for name, absent in ABSENT_FIELDS.items():
         attributes.setdefault(name, absent)
     children = filter(None, attributes["_modules"].values())
     for layer in [layer for child in children for layer in child.modules()]:

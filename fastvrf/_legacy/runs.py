@@ -45,6 +45,7 @@ ABSENT_OPTIONS: Values = {
     "prototypes": False,
     "see_targets": False,
     "spectra": 1,
+    "weigh_ridges": False,
     "covariance": None,
     "adapt_variance": False,
     "inner_steps": 5,

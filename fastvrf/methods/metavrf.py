@@ -53,6 +53,11 @@ class MetaVRFOptions(MethodOptions):
         check=require_range,
         example="sine",
     )
+    weigh_ridges: bool = option(
+        "Regression: in evaluation, weigh larger ridges by their likelihood, for noisy supports.",
+        False,
+        example="sine",
+    )
     normalize: bool = option("Scale features to unit length, or near it.", True)
     resample: bool = option("Draw new random features at every step.", True)
     kl_weight: float = option("The weight of the ELBO's KL term.", 0.01, check=require_nonnegative)
@@ -89,6 +94,8 @@ class MetaVRFOptions(MethodOptions):
             raise InputError(f"{named('prototypes')} is for classes; leave it out")
         if self.spectra != 1 and has_classes:
             raise InputError(f"{named('spectra')} is for regression; leave it out")
+        if self.weigh_ridges and has_classes:
+            raise InputError(f"{named('weigh_ridges')} is for regression; leave it out")
         _require_draws(self.bases, hadamard=self.hadamard)
 
 
@@ -105,8 +112,9 @@ class MetaVRF(Method):
             features. It becomes the head's ``precision``.
         **options: for the head that is built: ``bases`` (the number of random features, or
             ``"exact"``), ``hadamard``, ``context``, ``prior``, ``infer``, ``focus``, ``normalize``,
-            ``resample``, ``prototypes`` and, for regression, ``see_targets`` and ``spectra``. Those
-            that are left out come from the recipe of the first tasks that the model meets.
+            ``resample``, ``prototypes`` and, for regression, ``see_targets``, ``spectra`` and
+            ``weigh_ridges``. Those that are left out come from the recipe of the first tasks that
+            the model meets.
 
     Example:
         >>> model = MetaVRF(torch.nn.Linear(3, 16), MetaVRFHead(16, logit_scale=None))
@@ -146,15 +154,23 @@ class MetaVRF(Method):
 
     @property
     def options(self) -> Any:
-        """The settled options, with the head's ``prototypes``: loaded weights bring their own."""
+        """The settled options, with those of the head's that loaded weights bring along."""
         settled = vars(self)["options"]
         if settled is None or not self.is_built:
             return settled
-        return replace(settled, prototypes=self.head.prototypes)
+        head = self.head
+        return replace(settled, prototypes=head.prototypes, weigh_ridges=head.weigh_ridges)
 
     @options.setter
     def options(self, settled: Any) -> None:
         vars(self)["options"] = settled
+
+    def build_from(
+        self, data: DataSpec, values: Values | None = None, stored: Values | None = None
+    ) -> None:
+        if stored and "weigh_ridges" in self.defaulted_options & set(stored):
+            self.head.weigh_ridges = stored["weigh_ridges"]  # no weight depends on it
+        super().build_from(data, values, stored)
 
     def build(self, data: DataSpec) -> None:
         options: MetaVRFOptions = self.options
@@ -174,6 +190,7 @@ class MetaVRF(Method):
             prototypes=options.prototypes,
             targets=data.outputs if options.see_targets else None,
             spectra=options.spectra,
+            weigh_ridges=options.weigh_ridges,
             normalize=options.normalize,
             resample=options.resample,
             hadamard=options.hadamard,

@@ -29,6 +29,8 @@ VARIANTS = {
     "targets": {"targets": 3, **REGRESSION},
     "spectra": {"spectra": 4, "targets": 3, **REGRESSION},
     "spectra-fixed": {"spectra": 2, "bases": "exact", "infer": False, **REGRESSION},
+    "ridges": {"weigh_ridges": True, "spectra": 2, "targets": 3, **REGRESSION},
+    "ridges-fixed": {"weigh_ridges": True, "bases": "exact", "infer": False, **REGRESSION},
 }
 
 
@@ -153,6 +155,62 @@ def test_spectra_are_weighed_by_their_marginal_likelihoods():
     torch.testing.assert_close(head(x, y, query), first * fits[0] + second * fits[1])
 
 
+def test_ridges_are_weighed_by_their_evidence_at_any_amplitude():
+    head = make(**VARIANTS["ridges-fixed"], normalize=False, ridge=0.01)
+    x, y, query = task()
+    x, query, fits, evidence = x / 3, query / 3, [], []
+    gram = (-torch.cdist(torch.cat([x, query]), x).square() / 2).exp()
+    amplitudes = torch.logspace(-2, 2, 400).double()[:, None, None, None]
+    for step, odds in [(0, 1), (1e-4, 0.05), (1e-3, 0.05), (1e-2, 0.05), (1e-1, 0.05)]:
+        system = gram[:7] + (head.ridge + step) * torch.eye(7)
+        fits.append(gram[7:] @ torch.linalg.solve(system, y))
+        prior = MultivariateNormal(torch.zeros(7).double(), amplitudes**2 * system)
+        evidence.append(odds * prior.log_prob(y.T).sum(-1).exp().sum())
+    shares = torch.stack(evidence) / sum(evidence)
+    expected = (shares[:, None, None] * torch.stack(fits)).sum(0)
+    for unit in (1, 1e-9, 1e9):
+        torch.testing.assert_close(head(x, unit * y, query) / unit, expected)
+    torch.testing.assert_close(head(x, 0 * y, query), 0 * expected)
+    torch.testing.assert_close(head.train()(x, y, query), fits[0])
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e20])
+def test_weighed_ridges_suit_noisy_supports_and_exact_ones(unit):
+    torch.manual_seed(0)
+    options = {"infer": False, "normalize": False, "bandwidth": 0.5, **REGRESSION}
+    options |= {"ridge": 2e-6, "ridge_floor": 1e-6}
+    plain = MetaVRFHead(1, "exact", **options).eval()
+    weighing = MetaVRFHead(1, "exact", weigh_ridges=True, **options).eval()
+    x, query = (10 * torch.rand(2, 200, 12, 1) - 5).unbind()
+
+    def error(head, noise):
+        fitted = head(x, unit * (x.sin() + noise), query) / unit
+        return (fitted - query.sin()).square().mean()
+
+    noise = 0.1 * torch.randn_like(x)
+    assert error(weighing, noise) < error(plain, noise) / 4
+    assert error(weighing, 0) < 1.1 * error(plain, 0)
+
+
+def test_a_ridge_that_is_far_the_likeliest_leaves_the_spectra_their_weights():
+    options = VARIANTS["spectra-fixed"] | {"normalize": False, "ridge": 2e-6, "ridge_floor": 1e-6}
+    head = make(weigh_ridges=True, **options)
+    nn.init.constant_(head.log_amplitude, 0.5)
+    x = torch.linspace(-2, 2, 30).double()[:, None].expand(-1, 6) / 3
+    inputs = x, x[:, :1].sin(), 2 * x
+    torch.testing.assert_close(head(*inputs), head.train()(*inputs), rtol=0, atol=1e-6)
+
+
+def test_weights_that_were_stored_with_one_ridge_keep_to_it():
+    stored = make(**VARIANTS["ridges"] | {"weigh_ridges": False})
+    head, inputs = make(**VARIANTS["ridges"]), task(2)
+    weighing = copy.deepcopy(head.state_dict())
+    head.load_state_dict(stored.state_dict())
+    assert torch.equal(head(*inputs), stored(*inputs))
+    stored.load_state_dict(weighing)
+    assert stored.weigh_ridges
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_prototypes_regress_on_class_means_and_keep_their_lengths_in_training(training):
     head = make(bases="exact", infer=False, prototypes=True, bandwidth=0.5).train(training)
@@ -230,7 +288,7 @@ def test_a_head_on_the_meta_device_loads_its_own_weights():
     assert "prior._bound" in head.state_dict()
 
 
-@pytest.mark.parametrize("variant", ["spectra", "prototypes"])
+@pytest.mark.parametrize("variant", ["spectra", "ridges", "prototypes"])
 def test_a_weight_of_two_is_a_repeated_point(variant):
     head, (x, y, query), twice = make(**VARIANTS[variant]), task(), [*range(7), 0]
     weights = torch.tensor([2.0, 1, 1, 1, 1, 1, 1]).double()
@@ -303,6 +361,7 @@ def test_the_bidirectional_lstm_sees_later_tasks_in_training_alone():
         ({"focus": True, **REGRESSION}, "focus .* a logit_scale"),
         ({"prototypes": True, **REGRESSION}, "prototypes .* need a logit_scale"),
         ({"spectra": 2}, "spectra is for regression"),
+        ({"weigh_ridges": True}, "weigh_ridges is for regression"),
         ({"spectra": 0, **REGRESSION}, "spectra is 0"),
         ({"bandwidth": 0}, "bandwidth is 0"),
         ({"ridge_floor": 0}, "ridge_floor is 0"),

@@ -30,6 +30,7 @@ HEADS = {
     "process": lambda: GPHead("rbf"),
     "MetaVRF": lambda: MetaVRFHead(4),
     "spectra": lambda: MetaVRFHead(4, spectra=3, logit_scale=None),
+    "ridges": lambda: MetaVRFHead(4, spectra=2, weigh_ridges=True, logit_scale=None),
 }
 
 

@@ -134,6 +134,21 @@ def test_the_same_weights_are_trained(name, preset, method, dataset, tmp_path):
     assert ours["model"]["options"] == theirs["model"]["options"]
 
 
+def test_a_prepared_model_goes_on_with_a_run_that_has_one_ridge(tmp_path):
+    tasks = load_dataset("sine")
+
+    def prepared(**options):
+        torch.manual_seed(0)
+        return MetaVRF(mlp((1,)), **options).prepare(tasks)
+
+    stored = train(prepared(weigh_ridges=False), tasks, steps=1, out=tmp_path, progress=False)
+    model = prepared()
+    assert model.head.weigh_ridges
+    with pytest.warns(UserWarning, match="has finished"):
+        assert_same(train(model, tasks, out=tmp_path, resume=True, progress=False), stored)
+    assert not model.options.weigh_ridges
+
+
 def test_the_preset_of_train_reaches_the_models_options():
     model = train(MetaVRF(mlp((1,))), load_dataset("sine"), preset="paper", steps=1)
     assert (model.head.bases, model.kl_weight, model.head.spectra) == (512, 1.0, 1)

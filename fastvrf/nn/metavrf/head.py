@@ -21,6 +21,7 @@ from fastvrf.nn.arguments import (
 from fastvrf.nn.class_means import attend, class_means, present_classes, span_factors
 from fastvrf.nn.half_precision import at_least_float32
 from fastvrf.nn.metavrf.context import CONTEXTS
+from fastvrf.nn.metavrf.evidence import RidgeProblem
 from fastvrf.nn.metavrf.posterior import (
     Gaussian,
     PairEncoder,
@@ -69,6 +70,9 @@ class MetaVRFHead(SpectralRidge):
             the bounds of tanh, and the regression is about a learned mean function.
         spectra: for regression, try the spectrum at this many learned bandwidths, and weigh their
             predictions by the support's marginal likelihood.
+        weigh_ridges: for regression, in evaluation also try four larger ridges, and weigh them
+            likewise. A support may then be noisier than those of the training were. A
+            ``state_dict`` brings its own value, which the attribute of this name can change.
         normalize: scale each feature vector to unit length, or near it with ``prototypes``; on by
             default. Without it, features must lie within a distance of about 1 of each other: much
             further apart, the Gram matrix is the identity and nothing is learned.
@@ -107,6 +111,7 @@ class MetaVRFHead(SpectralRidge):
         prototypes: bool = False,
         targets: int | None = None,
         spectra: int = 1,
+        weigh_ridges: bool = False,
         normalize: bool = True,
         resample: bool = True,
         hadamard: bool = False,
@@ -128,13 +133,15 @@ class MetaVRFHead(SpectralRidge):
             )
         if prototypes and logit_scale is None:
             raise ValueError("prototypes are the means of classes; they need a logit_scale")
-        if (targets or spectra > 1) and logit_scale is not None:
-            name = "targets" if targets else "spectra"
-            raise ValueError(f"{name} is for regression; it needs logit_scale=None")
+        for_regression = {"targets": targets, "spectra": spectra > 1, "weigh_ridges": weigh_ridges}
+        for name, is_asked in for_regression.items():
+            if is_asked and logit_scale is not None:
+                raise ValueError(f"{name} is for regression; it needs logit_scale=None")
         self.width = width
         self.normalize = normalize
         self.resample = resample
         self.prototypes = prototypes
+        self.weigh_ridges = weigh_ridges
         self.attends = prior == "attention"
         self.backend = backend
         self.precision = precision
@@ -215,6 +222,8 @@ class MetaVRFHead(SpectralRidge):
             options.append("prototypes=True")
         if self.spectra > 1:
             options.append(f"spectra={self.spectra}")
+        if self.weigh_ridges:
+            options.append("weigh_ridges=True")
         return ", ".join(options)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -291,15 +300,16 @@ class MetaVRFHead(SpectralRidge):
             means = class_means(x, y, weights)
             present = present_classes(y, weights)
             labels = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
-            fitted = at_least_float32(self._regress(means, labels, query, present, None, mean, std))
+            problem = RidgeProblem(means, labels, query, present, None, mean, std, self.ridge)
+            fitted = at_least_float32(self._regress(problem))
             shared = fitted.sum(-1, keepdim=True) / present.sum(-1).clamp(min=1)[..., None, None]
             # What all classes share would swamp their differences in 16 bits.
             centered = fitted.sub_(shared) if is_plain_eager([fitted]) else fitted - shared
             return self._scaled(centered)
-        regress = self._regress if self.spectra == 1 else self._weigh_spectra
+        problem = RidgeProblem(x, y, query, mask, weights, mean, std, self.ridge)
         if self.mean is None:
-            return self._scaled(regress(x, y, query, mask, weights, mean, std))
-        fitted = regress(x, y - self.mean(x), query, mask, weights, mean, std)
+            return self._scaled(self._fitted(problem))
+        fitted = self._fitted(problem._replace(y=y - self.mean(x)))
         return self._scaled(self.mean(query) + fitted)
 
 

@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from fastvrf._bases import GaussianBases, HadamardDraws
 from fastvrf._legacy import heads as legacy
-from fastvrf._zero_weights import zero_rows
 from fastvrf.covariances import GaussianSpectrum
 from fastvrf.nn.arguments import require_counts
+from fastvrf.nn.metavrf.evidence import RidgeProblem, joint_shares, log_evidence
 from fastvrf.nn.ridge_head import RidgeRegression
 from fastvrf.nn.spectral_draws import orthogonal_draws, uniform_biases
-from fastvrf.ops.exact.gp import gp_fit, gp_log_marginal
 from fastvrf.ops.exact.gram import gram
 from fastvrf.ops.exact.matmul import gram_matmul, storing_pays
 from fastvrf.ops.rff.ridge import rff_krr
@@ -35,10 +34,11 @@ class SpectralRidge(RidgeRegression):
     hadamard: bool
     samples: int
     spectra: int
+    weigh_ridges: bool
     resample: bool
     backend: str | None
     precision: str
-    _settings: ClassVar = RidgeRegression._settings | {"samples": 1}
+    _settings: ClassVar = RidgeRegression._settings | {"samples": 1, "weigh_ridges": False}
 
     @property
     def bases(self) -> int | Literal["exact"]:
@@ -109,20 +109,41 @@ class SpectralRidge(RidgeRegression):
             for name, tensor in ours.items()
         )
 
-    def _regress(
-        self,
-        x: Tensor,
-        y: Tensor,
-        query: Tensor,
-        mask: Tensor | None,
-        weights: Tensor | None,
-        mean: Tensor,
-        std: Tensor,
-    ) -> Tensor:
+    def _fitted(self, problem: RidgeProblem) -> Tensor:
+        """Predict the queries, as an average over the spectra and ridges that the head tries."""
+        if self.weigh_ridges and not self.training:
+            return self._weigh_ridges(problem)
+        return self._weigh_spectra(problem) if self.spectra > 1 else self._regress(problem)
+
+    def _weigh_spectra(self, problem: RidgeProblem) -> Tensor:
+        """Average the stretched spectra's fits, weighted by their exact marginal likelihoods."""
+        problem = problem.with_spectra(self.log_stretches.exp())
+        scaled = problem._replace(y=problem.y / self.log_amplitude.exp())
+        evidence = log_evidence(scaled, self._evidence_options())
+        return _average(self._regress(problem), evidence.softmax(-1))
+
+    def _weigh_ridges(self, problem: RidgeProblem) -> Tensor:
+        """Average the fits of every spectrum under the learned ridge and under larger ones."""
+        stretches = amplitude = problem.std.new_ones(1)
+        if self.spectra > 1:
+            stretches = self.log_stretches.exp()
+            amplitude = self.log_amplitude.exp()
+        problem = problem.with_spectra(stretches)
+        shares = joint_shares(problem, amplitude, self._evidence_options())
+        fits = torch.stack([self._regress(each) for each in problem.with_larger_ridges()])
+        return _average(fits, shares.to(fits.dtype)).sum(0)
+
+    def _evidence_options(self) -> dict[str, Any]:
+        options = self._solver_options() | {"backend": self.backend, "precision": self.precision}
+        del options["ridge"]  # the problem has its own
+        return options
+
+    def _regress(self, problem: RidgeProblem) -> Tensor:
         """Fit each task's support under its spectrum, and predict its queries."""
+        x, y, query, mask, weights, mean, std, ridge = problem
         options: dict[str, Any] = {"backend": self.backend, "precision": self.precision}
         solving = options | self._solver_options()
-        solving.update(mask=mask, sample_weight=weights)
+        solving.update(ridge=ridge, mask=mask, sample_weight=weights)
         if self.bases == "exact":
             covariance = GaussianSpectrum(mean, std)
             alpha = krr_solve(gram(covariance, x, **options), y, **solving)
@@ -138,32 +159,6 @@ class SpectralRidge(RidgeRegression):
         )
         return sum(others, first) / self.samples if others else first
 
-    def _weigh_spectra(
-        self,
-        x: Tensor,
-        y: Tensor,
-        query: Tensor,
-        mask: Tensor | None,
-        weights: Tensor | None,
-        mean: Tensor,
-        std: Tensor,
-    ) -> Tensor:
-        """Average the stretched spectra's fits, weighted by their exact marginal likelihoods."""
-        x, y, query = (points[..., None, :, :] for points in (x, y, query))  # [..., spectra, ·, ·]
-        mask, weights = (None if rows is None else rows[..., None, :] for rows in (mask, weights))
-        mean, std = (part[..., None, :] * self.log_stretches.exp()[:, None] for part in (mean, std))
-        solving = self._solver_options()
-        noise_variance = solving.pop("ridge")
-        task = GaussianSpectrum(mean, std), x, y / self.log_amplitude.exp(), noise_variance
-        solving |= {"backend": self.backend, "precision": self.precision}
-        solving |= {"mask": mask, "sample_weight": weights}
-        if zero_rows(mask, weights) is None:
-            evidence = gp_log_marginal(*task, **solving)
-        else:
-            evidence = gp_fit(*task, **solving)._evidence()
-        fitted = self._regress(x, y, query, mask, weights, mean, std)
-        return (evidence.softmax(-1)[..., None, None] * fitted).sum(-3)
-
     def _draws_of_samples(self, fresh: bool) -> Sequence[Tensor | HadamardDraws]:
         """Return the draws of each sample: the saved ones, or new ones like them."""
         if not self.hadamard:
@@ -175,3 +170,8 @@ class SpectralRidge(RidgeRegression):
             else HadamardDraws(signs, lengths, self.width)
             for signs, lengths in sets
         ]
+
+
+def _average(fits: Tensor, shares: Tensor) -> Tensor:
+    """Average ``[..., k, m, C]`` with the shares ``[..., k]``."""
+    return (shares[..., None, None] * fits).sum(-3)
