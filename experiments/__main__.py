@@ -19,8 +19,14 @@ EXPERIMENTS = [
     "cifar_fs",
     "emnist",
     "omniglot",
+    "own_photos",
+    "own_size",
+    "own_tables",
+    "own_texts",
     "periodic",
+    "pretrained_speed",
     "qmul",
+    "real_tables",
     "sine",
 ]
 

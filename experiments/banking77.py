@@ -1,13 +1,9 @@
 """Meta-training on frozen sentence embeddings of Banking77's intents, split by class.
 
-    python experiments/banking77.py [accuracy] [speed] [--data DIR]
-
-``--data`` holds ``banking77/train.csv.gz``. Each model's settings are chosen from its grid, on the
-validation classes. The embeddings are computed once, and kept in the cache.
+Each model's settings are chosen from its grid, on the validation classes. The embeddings are
+computed once, and kept in the cache.
 """
 
-import argparse
-import os
 import time
 from collections.abc import Callable
 from itertools import product
@@ -19,6 +15,9 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from experiments.data_files import data_path
+from experiments.harness.lab import SMOKE_STEPS, Lab
+from experiments.harness.tables import Table, shape_names
 from fastvrf._files import cache_folder
 from fastvrf.data import load_dataset
 from fastvrf.methods import R2D2, MetaVRF, Method, ProtoNet
@@ -26,8 +25,12 @@ from fastvrf.nn import backbones
 from fastvrf.nn.pretrained.sentences import SentenceEncoder
 from fastvrf.training import evaluate, train
 
-ENCODER, WIDTH = "sentence-transformers/all-MiniLM-L6-v2", 384
-STEPS, SEEDS = 1000, (0, 1, 2)
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+WIDTH = 384
+STEPS = 1000
+SEEDS = (0, 1, 2)
+SHAPES = [(5, 1), (5, 5), (15, 1), (15, 5)]
+SMOKE_SENTENCES = 20  # of each class: 5 shots and 15 queries
 RATES = (1e-4, 3e-4, 1e-3)
 SCALES = (5, 10, 20, 40)  # the first value of a rival's learned factor on its logits
 GAINS = (7, 20)  # on R2-D2's features, which it divides by √384: first ridges of 0.8 and 0.1
@@ -62,18 +65,23 @@ def grid(*axes: tuple[float, ...]) -> list[Setting]:
 
 MODELS: dict[str, tuple[Callable[[float], Method], list[Setting]]] = {
     "MetaVRF": (lambda _: MetaVRF(linear()), grid()),
-    "with infer=False": (lambda _: MetaVRF(linear(), infer=False), grid()),
-    "with prototypes=True": (lambda _: MetaVRF(linear(), prototypes=True), grid()),
+    "with `infer=False`": (lambda _: MetaVRF(linear(), infer=False), grid()),
+    "with `prototypes=True`": (lambda _: MetaVRF(linear(), prototypes=True), grid()),
     "R2-D2": (lambda gain: R2D2(linear(gain)), grid(SCALES, GAINS)),
-    "R2-D2, unit length": (lambda gain: R2D2(linear(gain, unit=True)), grid(SCALES, GAINS)),
+    "R2-D2 on features of unit length": (
+        lambda gain: R2D2(linear(gain, unit=True)),
+        grid(SCALES, GAINS),
+    ),
     "ProtoNet": (lambda _: ProtoNet(linear()), grid(SCALES)),
-    "ProtoNet, unit length": (lambda _: ProtoNet(linear(unit=True)), grid(SCALES)),
+    "ProtoNet on features of unit length": (lambda _: ProtoNet(linear(unit=True)), grid(SCALES)),
 }
 
 
-def accuracy(path: Path) -> None:
-    """Each model's test accuracy over the seeds, at the setting that validates best."""
+def accuracy(lab: Lab) -> Table:
+    """Score each model over the seeds, at the setting that validates best."""
+    path = _embedded(lab)
     tasks, validation, test = (load_dataset(path, split) for split in ("train", "val", "test"))
+    steps = SMOKE_STEPS if lab.smoke else STEPS
 
     def trained(make: Callable[[float], Method], setting: Setting, seed: int) -> Method:
         torch.manual_seed(seed)
@@ -81,61 +89,71 @@ def accuracy(path: Path) -> None:
         if setting.scale:
             nn.init.constant_(getattr(model, "head", model).log_scale, np.log(setting.scale))
         rate = setting.rate
-        return train(model, tasks, steps=STEPS, learning_rate=rate, seed=seed, progress=False)
+        return train(model, tasks, steps=steps, learning_rate=rate, seed=seed, progress=False)
 
     def validated(model: Method) -> float:
-        return sum(evaluate(model, validation, way=12, shot=k, episodes=200).mean for k in (1, 5))
+        episodes = lab.episodes(200)
+        return sum(
+            evaluate(model, validation, way=12, shot=shot, episodes=episodes).mean
+            for shot in (1, 5)
+        )
 
     def scores(model: Method) -> list[float]:
-        shapes = product((5, 15), (1, 5))
-        return [evaluate(model, test, way=way, shot=k, episodes=500).mean for way, k in shapes]
+        episodes = lab.episodes(500)
+        return [
+            evaluate(model, test, way=way, shot=shot, episodes=episodes).mean
+            for way, shot in SHAPES
+        ]
 
-    print("| model | chosen | 5-way 1-shot | 5-shot | 15-way 1-shot | 5-shot |")
     untrained = scores(ProtoNet(backbones.identity((WIDTH,))))
-    print("| class means, untrained | |", " | ".join(f"{x:.1f}" for x in untrained), "|")
+    rows = [["class means, untrained", *(f"{score:.1f}" for score in untrained)]]
     for name, (make, settings) in MODELS.items():
-        candidates = [trained(make, setting, SEEDS[0]) for setting in settings]
+        tried = settings[:1] if lab.smoke else settings
+        candidates = [trained(make, setting, SEEDS[0]) for setting in tried]
         best = np.argmax([validated(model) for model in candidates])
-        models = [candidates[best], *(trained(make, settings[best], seed) for seed in SEEDS[1:])]
+        print(f"{name}: chose {tried[best]}", flush=True)
+        models = [candidates[best], *(trained(make, tried[best], seed) for seed in SEEDS[1:])]
         columns = np.transpose([scores(model) for model in models])
         cells = [f"{column.mean():.1f} ± {column.std(ddof=1):.1f}" for column in columns]
-        print(f"| {name} | {settings[best]} |", " | ".join(cells), "|", flush=True)
+        rows.append([name, *cells])
+    return Table(["model", *shape_names(SHAPES)], rows)
 
 
-def speed(path: Path) -> None:
-    """Steps a second: the median of three rounds, in which the backends take turns."""
-    tasks = load_dataset(path, "train")
+def speed(lab: Lab) -> Table:
+    """Measure steps a second: the median of three rounds, in which the backends take turns."""
+    tasks = load_dataset(_embedded(lab), "train")
 
     def rate(backend: str, bases: int | str, way: int, shot: int, steps: int) -> float:
+        steps = SMOKE_STEPS if lab.smoke else steps
         model = MetaVRF(linear(), bases=bases, backend=backend).prepare(tasks)
         start = time.perf_counter()
         train(model, tasks, steps=steps, way=way, shot=shot, queries=5, turns=1, progress=False)
         return steps / (time.perf_counter() - start)
 
-    print("| task | random features | cpu | reference |")
-    for (way, shot, steps), bases in product([(5, 1, 100), (50, 5, 20)], ("exact", 2048)):
-        rounds = [[rate(b, bases, way, shot, steps) for b in ("cpu", "reference")] for _ in "abc"]
-        ours, plain = np.median(rounds, 0)
-        print(f"| {way}-way {shot}-shot | {bases} | {ours:.1f} | {plain:.1f} |", flush=True)
+    rows = []
+    for way, shot, steps in [(5, 1, 100), (50, 5, 20)]:
+        for bases, label in {"exact": "exact", 2048: "2,048"}.items():
+            rounds = [
+                [rate(backend, bases, way, shot, steps) for backend in ("cpu", "reference")]
+                for _ in range(1 if lab.smoke else 3)
+            ]
+            cpu, reference = np.median(rounds, 0)
+            task = f"{way}-way {shot}-shot" if bases == "exact" else ""
+            rows.append([task, label, f"{cpu:.0f}", f"{reference:.0f}", f"{cpu / reference:.1f}×"])
+    return Table(["task", "random features", '`backend="cpu"`', '`"reference"`', "ratio"], rows)
 
 
-def embedded(data: Path) -> Path:
-    """The file of the sentences' features and labels, computed once."""
-    if not (path := cache_folder() / "banking77-minilm.npz").exists():
-        table = pd.read_csv(data / "banking77/train.csv.gz")
+def _embedded(lab: Lab) -> Path:
+    """Return the file of the sentences' features and labels, which is computed once."""
+    path = (lab.runs if lab.smoke else cache_folder()) / "banking77-minilm.npz"
+    if not path.exists():
+        table = pd.read_csv(data_path(lab, "banking77", "train.csv.gz"))
+        if lab.smoke:
+            table = table.groupby("category").head(SMOKE_SENTENCES)
         features = SentenceEncoder(ENCODER).eval()(list(table["text"]))
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, features=features.numpy(), labels=table["category"].to_numpy(str))
     return path
 
 
-if __name__ == "__main__":
-    parts = {"accuracy": accuracy, "speed": speed}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default both")
-    parser.add_argument("--data", type=Path, default=os.environ.get("FASTVRF_DATA", "."))
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"there is no part {min(unknown)}")
-    for part in options.parts or parts:
-        parts[part](embedded(options.data))
+TABLES = [accuracy, speed]
