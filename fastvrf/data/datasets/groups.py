@@ -117,9 +117,9 @@ def require_precision(path: Path, columns: TaskColumns) -> None:
     if not rows.have_one_length:  # which `load` refuses
         return
     group_numbers = torch.from_numpy(np.unique(rows.groups, return_inverse=True)[1])
-    x = torch.from_numpy(rows.features)
+    x = torch.tensor(rows.features)  # a table's own array may be read-only
     require_float32_holds(f"the features in {path}", x, columns.features, group_numbers)
-    y = torch.from_numpy(rows.targets)
+    y = torch.tensor(rows.targets)
     target_names = [columns.label] if y.shape[1] == 1 else None
     require_float32_holds(f"the targets in {path}", y, target_names, group_numbers)
 
