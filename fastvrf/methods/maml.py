@@ -30,6 +30,7 @@ class MAML(DescentMethod):
     """Backbone and linear head take a few gradient steps on each task's support.
 
     For classes the head starts each task at zero, so that it suits any way and any numbering.
+    The gradient is of first order, except that it passes through the features that make that head.
     Batch norm uses the support's statistics, so that no query sees another: a backbone with batch
     norm is copied for that, and the copy is trained. A frozen one keeps its running statistics.
 
@@ -92,24 +93,50 @@ class MAML(DescentMethod):
     def _solve(self, support: Tensor, y: Tensor, query: Tensor) -> Tensor:
         """Adapt to one task's support, and predict its queries."""
         start = dict(self.backbone.named_parameters()) | self._first_head(y)
-        change = self._descend(start, support, y)
+        change, pulls = self._descend(start, support, y)
+        weights = _moved(start, change)
+        if self.training and self.head is None:
+            return self._logits_through_head(weights, support, query, pulls)
         if self.training or self.is_transductive:
             parts: Sequence[Tensor] = [query]
         else:
             parts = query.split(max(len(support), QUERY_INPUTS // self.inputs))
-        outputs = (self._outputs(change, start, torch.cat([support, part])) for part in parts)
+        outputs = (self._outputs(weights, torch.cat([support, part])) for part in parts)
         return torch.cat([part[len(support) :] for part in outputs])
 
-    def _descend(self, start: Weights, support: Tensor, y: Tensor) -> Weights:
-        """Return how far gradient descent on the support moves each weight that adapts."""
+    def _descend(self, start: Weights, support: Tensor, y: Tensor) -> tuple[Weights, Tensor]:
+        """Descend on the support's loss.
+
+        Returns:
+            How far each weight that adapts has moved, and for classes how much of each support
+            point's features the steps have added to each row of the head, ``[n, C]``.
+        """
         adapting = [name for name, weight in start.items() if self._adapts(name, weight)]
         change = {name: torch.zeros_like(start[name]) for name in (*adapting, ".weight", ".bias")}
+        pulls = torch.zeros_like(y)
         with torch.no_grad():  # first order: the change counts as a constant
             for _ in range(self.inner_steps):
-                gradients = grad(self._support_loss)(change, start, support, y)
+                gradients, outputs = grad(self._support_loss, has_aux=True)(
+                    change, start, support, y
+                )
                 rate = self._step_size(gradients)
                 change = {name: change[name] - rate * gradients[name] for name in change}
-        return change
+                if self.head is None:
+                    pulls = pulls + rate * (y - outputs.softmax(-1)) / len(y)
+        return change, pulls
+
+    def _logits_through_head(
+        self, weights: Weights, support: Tensor, query: Tensor, pulls: Tensor
+    ) -> Tensor:
+        """Return the queries' logits, with a gradient that reaches the support's features too.
+
+        A head that starts at zero is made of those features. Without their gradient, training
+        moves only one side of each comparison, and the loss can climb.
+        """
+        features = self._features(weights, torch.cat([support, query]))
+        of_support, of_query = features.split([len(support), len(query)])
+        zeros = pulls.mT.to(features.dtype) @ (of_support - of_support.detach())
+        return F.linear(of_query, weights[".weight"] + zeros, weights[".bias"])
 
     def _adapts(self, name: str, weight: Tensor) -> bool:
         """Return whether a weight is not frozen. One from ``functional_call`` follows our own."""
@@ -133,17 +160,23 @@ class MAML(DescentMethod):
             ".bias": self.head.bias.expand(outputs),
         }
 
-    def _outputs(self, change: Weights, start: Weights, inputs: Tensor) -> Tensor:
-        """Run backbone and head with the weights ``start + change``."""
-        weights = {name: start[name] + change[name] for name in change}
-        head = weights.pop(".weight"), weights.pop(".bias")
-        return F.linear(functional_call(self.backbone, weights, inputs).flatten(1), *head)
+    def _features(self, weights: Weights, inputs: Tensor) -> Tensor:
+        """Run the backbone with its part of these weights."""
+        own = {name: weight for name, weight in weights.items() if not name.startswith(".")}
+        return functional_call(self.backbone, own, inputs).flatten(1)
 
-    def _support_loss(self, change: Weights, start: Weights, inputs: Tensor, y: Tensor) -> Tensor:
-        outputs = self._outputs(change, start, inputs)
+    def _outputs(self, weights: Weights, inputs: Tensor) -> Tensor:
+        """Run backbone and head with these weights."""
+        return F.linear(self._features(weights, inputs), weights[".weight"], weights[".bias"])
+
+    def _support_loss(
+        self, change: Weights, start: Weights, inputs: Tensor, y: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the loss at ``start + change``, and the outputs that it is of."""
+        outputs = self._outputs(_moved(start, change), inputs)
         if self.head is None:
-            return -(y * outputs.log_softmax(-1)).sum(-1).mean()
-        return (outputs - y).square().mean()
+            return -(y * outputs.log_softmax(-1)).sum(-1).mean(), outputs
+        return (outputs - y).square().mean(), outputs
 
     def floats_per_task(self, shape: TaskShape) -> int:
         points = shape.way * (shape.shot + shape.queries)
@@ -159,3 +192,8 @@ class MAML(DescentMethod):
         for norm in self.norms:
             norm.drop_statistics()
         self.is_transductive = True
+
+
+def _moved(start: Weights, change: Weights) -> Weights:
+    """Return the weights that adapt, after this change."""
+    return {name: start[name] + change[name] for name in change}

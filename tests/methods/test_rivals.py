@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from fastvrf.data import Episode
+from fastvrf.methods import MAML
 from fastvrf.nn.support_norm import SupportNorm
 from tests.training.configs import build_model, recipe
 
@@ -67,6 +68,20 @@ def test_maml_descends_on_each_support_and_takes_the_gradient_where_it_ends(size
         gradients.append(torch.autograd.grad(loss, list(network.parameters())))
     expected = [sum(pair) for pair in zip(*gradients, strict=True)]
     torch.testing.assert_close([weight.grad for weight in model.parameters()], expected)
+
+
+def test_one_step_of_maml_on_classes_has_the_exact_gradient():
+    torch.manual_seed(0)
+    backbone = nn.Sequential(nn.Linear(4, 6), nn.Tanh()).double()
+    x, query = torch.randn(2, 2, 6, 4).double()
+    labels = torch.tensor([0, 1, 2, 0, 1, 2]).expand(2, -1)
+    y = F.one_hot(labels).double()
+    head = 0.5 * (y - 1 / 3).mT @ backbone(x) / 6  # from zero, where the backbone gets no step
+    loss = F.cross_entropy(head @ backbone(query).mT, labels)
+    expected = torch.autograd.grad(loss, list(backbone.parameters()))
+    _, losses = MAML(backbone, inner_steps=1, inner_rate=0.5)(Episode(x, y, query, labels))
+    ours = torch.autograd.grad(losses["prediction"], list(backbone.parameters()))
+    torch.testing.assert_close((losses["prediction"], ours), (loss, expected))
 
 
 def test_transductive_maml_is_ordinary_batch_norm_under_a_head_that_starts_at_zero():
