@@ -27,6 +27,7 @@ EXPERIMENTS = [
     "pretrained_speed",
     "qmul",
     "real_tables",
+    "regret",
     "sine",
 ]
 

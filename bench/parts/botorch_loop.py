@@ -42,13 +42,13 @@ def cases(options: Options) -> Iterator[Case]:
         yield Case(f"botorch-loop {name}", CONTENDERS, set_up, measures_itself=True)
 
 
-def _ours(x: Tensor, y: Tensor) -> Any:
+def fit_ours(x: Tensor, y: Tensor) -> Any:
     from fastvrf.botorch import SingleTaskGP
 
     return SingleTaskGP(x, y)
 
 
-def _original(x: Tensor, y: Tensor) -> Any:
+def fit_original(x: Tensor, y: Tensor) -> Any:
     from botorch.fit import fit_gpytorch_mll
     from botorch.models import SingleTaskGP
     from gpytorch.mlls import ExactMarginalLogLikelihood
@@ -59,7 +59,7 @@ def _original(x: Tensor, y: Tensor) -> Any:
 
 
 def _set_up(loop: Loop) -> Prepare:
-    fits = dict(zip(CONTENDERS, (_ours, _original), strict=True))
+    fits = dict(zip(CONTENDERS, (fit_ours, fit_original), strict=True))
     x, query = _sobol(80, seed=100)[:, :2].chunk(2)
     y = (4 * x).sin().sum(1, keepdim=True)
     ours, original = (fit(x, y).posterior(query).mean.detach() for fit in fits.values())
@@ -79,7 +79,7 @@ def _sobol(points: int, seed: int) -> Tensor:
 
 def _figures(fit: Fit, loop: Loop) -> dict[str, Any]:
     """Run the loop from each seed. Times are those of a mean step."""
-    runs = [_run(fit, loop, seed) for seed in loop.seeds]
+    runs = [run_loop(fit, loop, seed) for seed in loop.seeds]
     fitting, choosing, regrets = zip(*runs, strict=True)
     return {
         "fit_seconds": statistics.mean(fitting) / loop.steps,
@@ -89,7 +89,7 @@ def _figures(fit: Fit, loop: Loop) -> dict[str, Any]:
     }
 
 
-def _run(fit: Fit, loop: Loop, seed: int) -> tuple[float, float, float]:
+def run_loop(fit: Fit, loop: Loop, seed: int) -> tuple[float, float, float]:
     """Return the seconds of fitting and of choosing points, and the regret at the end."""
     from botorch.acquisition import LogExpectedImprovement
     from botorch.optim import optimize_acqf
