@@ -18,9 +18,29 @@ RECIPES = {
     "protonet": f"--method protonet {AUGMENTED}",
 }
 
+# The paper's network, optimizer and tasks, for a twentieth of its steps.
+ONE_BUDGET = "omniglot-emnist --preset paper --steps 3000 --validations 6 --bf16"
+# Each row's name in the command, and the paper's accuracy at one shot and at five.
+KERNELS = {
+    "linear": "75.97 / 89.51",
+    "rbf": "74.46 / 88.38",
+    "matern": "75.46 / 88.04",
+    "poly1": "74.33 / 90.72",
+    "poly2": "75.58 / 88.06",
+    "cossim": "73.06 / 88.10",
+    "bncossim": "75.40 / 90.30",
+}
+
 
 def _run(lab: Lab, recipe: str) -> Path:
     return lab.train(f"emnist/{recipe}", f"omniglot-emnist {RECIPES[recipe]}")
+
+
+def _at_one_budget(lab: Lab, method: str, covariance: str = "bncossim") -> Path:
+    flags = f"--method {method}"
+    if method == "dkt":
+        flags += f" --covariance {covariance}"
+    return lab.train_variant("emnist", ONE_BUDGET, flags)
 
 
 def _cells(lab: Lab, run: Path) -> list[str]:
@@ -47,10 +67,19 @@ def recipes(lab: Lab) -> Table:
     return Table(["training", *COLUMNS], rows)
 
 
+def kernels(lab: Lab) -> Table:
+    """Score DKT with each kernel function, beside the paper's Table 9."""
+    rows = [
+        [f"`{name}`", *_cells(lab, _at_one_budget(lab, "dkt", name)), published]
+        for name, published in KERNELS.items()
+    ]
+    return Table(["`--covariance`", *COLUMNS, "the paper"], rows)
+
+
 def draw(lab: Lab) -> None:
     """Draw the reliability diagrams."""
     runs = [("DKT", _run(lab, "dkt")), ("ProtoNet", _run(lab, "protonet"))]
     lab.plot("reliability --way 5 --shot 1", runs, "reliability", episodes=EPISODES)
 
 
-TABLES = [recipes]
+TABLES = [recipes, kernels]

@@ -26,7 +26,10 @@ VARIANTS = {
 
 
 def _run(lab: Lab, method: str, shot: int) -> Path:
-    return lab.train(f"sine/{method}-{shot}", f"sine --method {method} --shot {shot}")
+    steps = 20_000 if method == "maml" else 10_000  # so that MAML has no less time than MetaVRF
+    return lab.train(
+        f"sine/{method}-{shot}", f"sine --method {method} --shot {shot} --steps {steps}"
+    )
 
 
 def _test_tasks(lab: Lab, shot: int) -> Episode:

@@ -1,5 +1,6 @@
 """The tables that experiments return, and the wording of their cells."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,12 +26,12 @@ def shape_names(shapes: Sequence[tuple[int, int]]) -> list[str]:
 
 def mean(score: Score) -> str:
     """Word a score alone."""
-    return f"{score.mean:.{DIGITS[score.metric]}f}"
+    return f"{score.mean:.{_digits(score)}f}"
 
 
 def with_interval(score: Score) -> str:
     """Word a score with its 95% interval."""
-    return f"{mean(score)} ± {score.ci95:.{DIGITS[score.metric]}f}"
+    return f"{mean(score)} ± {score.ci95:.{_digits(score)}f}"
 
 
 def against(score: Score, baseline: Score) -> str:
@@ -38,7 +39,7 @@ def against(score: Score, baseline: Score) -> str:
     if score is baseline:
         return with_interval(score)
     difference = score - baseline
-    digits = DIGITS[score.metric]
+    digits = _digits(score)
     gap = f"{difference.mean:+.{digits}f} ± {difference.ci95:.{digits}f}"
     return f"{mean(score)} ({_with_minus_sign(gap)})"
 
@@ -57,6 +58,12 @@ def regression_cells(evaluator: RunEvaluator) -> list[str]:
     if not band:
         return [with_interval(score), "", ""]
     return [with_interval(score), f"{band['coverage']:.1f}", _with_minus_sign(f"{band['nll']:.2f}")]
+
+
+def _digits(score: Score) -> int:
+    """Return the usual number of decimals, or more if the interval would be shown as zero."""
+    needed = -math.floor(math.log10(score.ci95)) if score.ci95 > 0 else 0
+    return max(DIGITS[score.metric], needed)
 
 
 def _with_minus_sign(number: str) -> str:
