@@ -50,7 +50,7 @@ def shots(lab: Lab) -> Table:
         for method, label in METHODS.items()
     ]
     paper = lab.train("sine/paper", "sine --preset paper")
-    rows.append(["MetaVRF with `--preset paper`", "", cell(paper, 5), ""])
+    rows.append(["MetaVRF with `--preset paper`, 20,000 steps", "", cell(paper, 5), ""])
     limits = {
         "a Gaussian process with the true kernel function": true_covariance,
         "the Bayes-optimal predictor": bayes_optimal,

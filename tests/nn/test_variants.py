@@ -183,13 +183,15 @@ def test_weighed_ridges_suit_noisy_supports_and_exact_ones(unit):
     weighing = MetaVRFHead(1, "exact", weigh_ridges=True, **options).eval()
     x, query = (10 * torch.rand(2, 200, 12, 1) - 5).unbind()
 
-    def error(head, noise):
-        fitted = head(x, unit * (x.sin() + noise), query) / unit
+    def error(head, noise, weights=None):
+        fitted = head(x, unit * (x.sin() + noise), query, None, weights) / unit
         return (fitted - query.sin()).square().mean()
 
     noise = 0.1 * torch.randn_like(x)
     assert error(weighing, noise) < error(plain, noise) / 4
     assert error(weighing, 0) < 1.1 * error(plain, 0)
+    shares = torch.full((12,), 1 / 12)
+    assert error(weighing, 0, shares) < 1.1 * error(plain, 0, shares)
 
 
 def test_a_ridge_that_is_far_the_likeliest_leaves_the_spectra_their_weights():

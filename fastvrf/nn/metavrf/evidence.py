@@ -70,7 +70,7 @@ def joint_shares(problem: RidgeProblem, amplitude: Tensor, options: dict[str, An
     their log evidence is then log p(0) − N/2 log(yᵀ (K + ridge I)⁻¹ y).
     """
     present, weights = _present_weights(problem)
-    count = weights.sum(-1)
+    count = _observations(weights)
     y = at_least_float32(_real_rows(problem.y, problem.mask))
     size = _size(y, weights)
     y = y / size[..., None, None]
@@ -117,6 +117,17 @@ def _present_weights(problem: RidgeProblem) -> tuple[Tensor, Tensor]:
     present, _ = without_absent(problem.mask, weights)
     assert present is not None
     return present, _real_rows(weights[..., None], problem.mask)[..., 0]
+
+
+def _observations(weights: Tensor) -> Tensor:
+    """Return the weights' sum or, if that is more, Kish's effective number of points.
+
+    Weights that add up to 1 must not pass for one observation, which the largest ridge would suit.
+    """
+    total = weights.sum(-1)
+    shares = weights / total.where(total > 0, 1)[..., None]
+    concentration = shares.square().sum(-1)
+    return total.maximum(1 / concentration.where(total > 0, torch.inf))
 
 
 def _size(y: Tensor, weights: Tensor) -> Tensor:
